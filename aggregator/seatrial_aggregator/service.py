@@ -29,6 +29,7 @@ from seatrial_aggregator.sites import Site, Standalone
 from seatrial_catalog.endpoint import Endpoint
 from seatrial_catalog.entries import load_entries
 from seatrial_catalog.errors import InputError
+from seatrial_catalog.open_files import allow_open_files
 from seatrial_catalog.profiles import load_profiles
 from seatrial_catalog.state_directory import exclusive
 from seatrial_proto.v1 import agent_pb2_grpc, control_pb2_grpc
@@ -37,7 +38,7 @@ log = logging.getLogger(__name__)
 
 _SERVICES = ("seatrial.v1.AgentService", "seatrial.v1.ControlService", health.SERVICE_NAME)
 _FAREWELL_SECONDS = 0.3
-_SERVER_OPTIONS = (
+SERVER_OPTIONS = (
     # Otherwise a second aggregator binds the same port, and gets half of the agents.
     ("grpc.so_reuseport", 0),
     # A whole fleet may dial at once.
@@ -67,6 +68,7 @@ class Settings:
 @asynccontextmanager
 async def serving(settings: Settings) -> AsyncIterator[Endpoint]:
     """Serve for as long as the context lasts. It gives the address, with its real port."""
+    allow_open_files()
     catalog = load_entries(settings.catalog_dirs)
     profiles, rules = load_profiles(settings.catalog_dirs), load_rules(settings.catalog_dirs)
     async with AsyncExitStack() as stack:
@@ -89,7 +91,7 @@ async def serving(settings: Settings) -> AsyncIterator[Endpoint]:
         )
         ports = rendezvous_ports(settings.rendezvous_ports)
         manager = Manager(Facilities(fleet, journal, profiles, ports), catalog)
-        server = grpc.aio.server(options=_SERVER_OPTIONS)
+        server = grpc.aio.server(options=SERVER_OPTIONS)
         _add_services(
             server, manager, fleet, Access(site.identifier() if settings.secure else None)
         )

@@ -1,6 +1,5 @@
 """A real aggregator and a scenario's agents, over gRPC on loopback, in this one process."""
 
-import resource
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
@@ -12,6 +11,7 @@ from seatrial_aggregator.fleet.topology import Topology
 from seatrial_aggregator.service import Settings, serving
 from seatrial_catalog.endpoint import Endpoint
 from seatrial_catalog.errors import InputError
+from seatrial_catalog.open_files import allow_open_files
 from seatrial_simulator.cluster import Cluster
 from seatrial_simulator.operator import Operator, operating
 from seatrial_simulator.simulation import Simulation
@@ -32,7 +32,7 @@ class Rig:
 @asynccontextmanager
 async def rigged(cluster: Cluster, *, topology: Topology | None = None) -> AsyncIterator[Rig]:
     """It begins once every agent has connected, and leaves nothing behind."""
-    _allow_open_files(len(cluster.nodes))
+    _check_open_files(len(cluster.nodes))
     async with AsyncExitStack() as stack:
         settings = Settings(
             listen=Endpoint("127.0.0.1", 0),
@@ -48,15 +48,10 @@ async def rigged(cluster: Cluster, *, topology: Topology | None = None) -> Async
         yield Rig(simulation, operator)
 
 
-def _allow_open_files(agents: int) -> None:
+def _check_open_files(agents: int) -> None:
     needed = agents * _FILES_PER_AGENT + _SPARE_FILES
-    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    if soft == resource.RLIM_INFINITY or soft >= needed:
-        return
-    try:
-        resource.setrlimit(resource.RLIMIT_NOFILE, (needed, hard))
-    except (ValueError, OSError):
+    if allow_open_files() < needed:
         raise InputError(
             f"{agents:,} agents need {needed:,} open files, which is more than this user may "
             "have. Raise `ulimit -Hn`, or simulate fewer nodes."
-        ) from None
+        )
