@@ -1,0 +1,1 @@
+"""Trials that run as Kubernetes Jobs: how one is described, and the objects that it becomes."""
