@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from datetime import datetime
 
 from seatrial_aggregator.fleet import standings
@@ -48,6 +48,8 @@ class Fleet:
         self.scheduler = scheduler or Scheduler()
         self.scheduler.on_tenant = self._make_way
         self.standings = {record.about.node: record.standings for record in records}
+        self.on_standings: list[Callable[[str], None]] = []
+        """Told the name of each node whose standings have changed. They must not block."""
         self._journal = journal
         self._rules = rules
         self._tick = min(lease / 8, 1)
@@ -121,8 +123,7 @@ class Fleet:
         for name, outcome in standings.outcomes(verdict):
             if name in self.registry.agents:
                 new = Standing.model_validate(common | outcome)
-                self.standings[name] = standings.updated(self.standings.get(name, ()), new)
-                self.registry.unsaved.add(name)
+                self._set_standings(name, standings.updated(self.standings.get(name, ()), new))
 
     async def clear(self, name: str) -> None:
         """Release latched faults and old verdicts. The node must earn its pass again."""
@@ -130,8 +131,7 @@ class Fleet:
             await self.registry.find(name).probe(clear=True, within=PROBE_TIMEOUT)
         except AgentGoneError as error:
             raise InputError(f"cannot clear {name}: {error}. The agent holds its faults.") from None
-        self.standings.pop(name, None)
-        self.registry.unsaved.add(name)
+        self._set_standings(name, ())
         await self.save()
 
     async def forget(self, name: str) -> None:
@@ -142,6 +142,13 @@ class Fleet:
         self.registry.forget(name)
         self.standings.pop(name, None)
         await self._journal.delete_node(name)
+
+    def _set_standings(self, name: str, held: tuple[Standing, ...]) -> None:
+        if held != self.standings.get(name, ()):
+            self.standings[name] = held
+            self.registry.unsaved.add(name)
+            for listener in self.on_standings:
+                listener(name)
 
     def _make_way(self, name: str, tenant: str) -> None:
         if agent := self.registry.agents.get(name):

@@ -6,8 +6,9 @@ A node whose agent is down is still a target, so it is reported as untested and 
 import asyncio
 import logging
 import time
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
+from functools import partial
 
 from seatrial_aggregator.fleet.agent import Introduction, RemoteAgent, Stream
 from seatrial_catalog.errors import InputError, suggest
@@ -31,6 +32,8 @@ class Registry:
     def __init__(self, known: Iterable[Introduction], *, lease: float) -> None:
         self._lease = lease
         self._arrival = asyncio.Event()
+        self.on_change: list[Callable[[RemoteAgent], None]] = []
+        """Told when an agent connects, reports its health or goes. They must not block."""
         self._settled_at = time.monotonic() + max(lease + 1, _LONGEST_REDIAL)
         self.agents = {about.node: self._remote(about, self._settled_at) for about in known}
         self.unsaved: set[str] = set()
@@ -80,6 +83,11 @@ class Registry:
         return 0 if agent.is_connected else agent.returns_by
 
     def _remote(self, about: Introduction, returns_by: float) -> RemoteAgent:
-        return RemoteAgent(
-            about, lease=self._lease, returns_by=returns_by, on_change=self._arrival.set
-        )
+        on_change = partial(self._changed, about.node)
+        return RemoteAgent(about, lease=self._lease, returns_by=returns_by, on_change=on_change)
+
+    def _changed(self, name: str) -> None:
+        self._arrival.set()
+        if agent := self.agents.get(name):
+            for listener in self.on_change:
+                listener(agent)

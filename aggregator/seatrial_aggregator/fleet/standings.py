@@ -1,12 +1,16 @@
 """How each node came out of the checks that it has been through."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import Literal
 
+from seatrial_aggregator.fleet.fingerprint import Lapse
 from seatrial_catalog.model import Model
 from seatrial_catalog.spec import Scale
-from seatrial_catalog.verdict import Verdict
+from seatrial_catalog.verdict import Reason, Verdict
+
+Check = tuple[str, Scale]
+"""A category at a scale. Only a pass of the same check releases a failure."""
 
 
 class Standing(Model):
@@ -16,24 +20,65 @@ class Standing(Model):
     message: str = ""
     certification: str
     at: datetime
+    reason: Reason | None = None
+    components: tuple[str, ...] | None = None
+    lapsed: Lapse | None = None
+    """Only a pass lapses."""
+
+    @property
+    def check(self) -> Check:
+        return self.category, self.scale
+
+    @property
+    def is_current_pass(self) -> bool:
+        return self.status == "passed" and not self.lapsed
 
 
 def updated(held: Iterable[Standing], new: Standing) -> tuple[Standing, ...]:
     """Newest last. A failure stands until the same category passes at the same scale."""
-    same = [old for old in held if (old.category, old.scale) == (new.category, new.scale)]
+    same = [old for old in held if old.check == new.check]
     if new.status == "undecided" and any(old.status == "failed" for old in same):
         return tuple(held)
     return (*(old for old in held if old not in same), new)
 
 
-def outcomes(verdict: Verdict) -> Iterator[tuple[str, dict[str, str]]]:
+def outcomes(verdict: Verdict) -> Iterator[tuple[str, dict[str, object]]]:
     """An untested node learned nothing, and keeps what it had."""
     yield from ((name, {"status": "passed"}) for name in verdict.passed)
-    yield from ((n.name, {"status": "failed", "message": n.message}) for n in verdict.failed)
+    for node in verdict.failed:
+        why = {"message": node.message, "reason": node.reason, "components": node.components}
+        yield node.name, {"status": "failed", **why}
     yield from ((n.name, {"status": "undecided", "message": n.message}) for n in verdict.undecided)
 
 
+def after_change(held: Iterable[Standing], change: Lapse) -> tuple[Standing, ...]:
+    """For good: a driver that is rolled back does not bring the pass back."""
+    return tuple(
+        one.model_copy(update={"lapsed": change}) if _stands_but_for_age(one) else one
+        for one in held
+    )
+
+
+def aged(held: Iterable[Standing], now: datetime, lifetime: timedelta) -> tuple[Standing, ...]:
+    """By today's lifetime, so that a longer one brings a pass back."""
+
+    def judged(one: Standing) -> Standing:
+        if not _stands_but_for_age(one) or (too_old := now - one.at >= lifetime) == bool(
+            one.lapsed
+        ):
+            return one
+        lapse = Lapse(cause="age", message=f"it dates from {one.at:%Y-%m-%d}") if too_old else None
+        return one.model_copy(update={"lapsed": lapse})
+
+    return tuple(map(judged, held))
+
+
 def can_lend(held: Sequence[Standing], *, to_groups: bool) -> bool:
-    """Whether a node has passed with nothing open against it, and for groups, over the network."""
-    networked = any(standing.scale is not Scale.INTRA_NODE for standing in held)
-    return {standing.status for standing in held} == {"passed"} and (networked or not to_groups)
+    """Whether a node has a pass and nothing open against it, and for groups, over the network."""
+    return all(one.status == "passed" for one in held) and any(
+        not one.lapsed and not (to_groups and one.scale is Scale.INTRA_NODE) for one in held
+    )
+
+
+def _stands_but_for_age(one: Standing) -> bool:
+    return one.status == "passed" and (not one.lapsed or one.lapsed.cause == "age")

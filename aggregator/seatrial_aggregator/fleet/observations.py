@@ -1,0 +1,74 @@
+"""What is remembered of a node's reports while its agent is away, and what is news in the next."""
+
+from datetime import datetime
+from typing import NamedTuple
+
+from seatrial_aggregator.fleet.fingerprint import Fingerprint, Lapse
+from seatrial_catalog.findings import Entity, Finding, Status
+from seatrial_catalog.health import NodeHealth
+from seatrial_catalog.model import Model
+
+_MOST_FINDINGS = 64
+_LONGEST_MESSAGE = 500
+
+Condition = tuple[Status, str, Entity | None]
+
+
+class Observation(Model):
+    fingerprint: Fingerprint = Fingerprint()
+    findings: tuple[Finding, ...] = ()
+    """The faults and warnings of its last report."""
+    changed_at: datetime | None = None
+    """The last sign that someone worked on it: a reboot, a new part, or a fault that went."""
+    repaired_at: datetime | None = None
+    """When its last probe fault went, or an operator cleared it."""
+
+    @property
+    def faults(self) -> tuple[Finding, ...]:
+        return tuple(one for one in self.findings if one.status is Status.FAIL)
+
+
+class News(NamedTuple):
+    changes: tuple[Lapse, ...] = ()
+    raised: tuple[Finding, ...] = ()
+    gone: tuple[Finding, ...] = ()
+    cleared: bool = False
+    """By an operator."""
+
+
+def observe(old: Observation, health: NodeHealth, now: datetime) -> tuple[Observation, News]:
+    """`old` itself, unless there is something to store. Messages drift, so they do not count."""
+    fingerprint = old.fingerprint.followed_by(Fingerprint.of(health.inventory))
+    before, after = {condition(one): one for one in old.findings}, _worth_keeping(health)
+    news = News(
+        changes=tuple(old.fingerprint.changes_to(fingerprint)),
+        raised=tuple(one for key, one in after.items() if key not in before),
+        gone=tuple(one for key, one in before.items() if key not in after),
+    )
+    if fingerprint == old.fingerprint and not any(news):
+        return old, news
+    repaired = old.faults and not any(one.status is Status.FAIL for one in after.values())
+    new = Observation(
+        fingerprint=fingerprint,
+        findings=tuple(after.values()),
+        changed_at=now if repaired or news.changes else old.changed_at,
+        repaired_at=now if repaired else old.repaired_at,
+    )
+    return new, news
+
+
+def condition(finding: Finding) -> Condition:
+    return finding.status, finding.code, finding.entity
+
+
+def _worth_keeping(health: NodeHealth) -> dict[Condition, Finding]:
+    worst_first = [
+        one
+        for status in (Status.FAIL, Status.WARN)
+        for one in health.findings
+        if one.status is status
+    ]
+    return {
+        condition(one): one.model_copy(update={"message": one.message[:_LONGEST_MESSAGE]})
+        for one in worst_first[:_MOST_FINDINGS]
+    }
