@@ -74,4 +74,8 @@ class Baseline(UserModel):
     """What an earlier run measured. `certification run --baseline` writes it from a report."""
 
     name: _Text
-    levels: tuple[Level, ...] = Field(min_length=1, max_length=MAX_LEVELS)
+    levels: tuple[Level, ...] = Field(max_length=MAX_LEVELS)
+
+    def for_category(self, category: str) -> Self:
+        levels = tuple(level for level in self.levels if level.of.category == category)
+        return self.model_copy(update={"levels": levels})
