@@ -1,0 +1,193 @@
+"""One aggregator process under a whole fleet of simulated agents, each on its own TLS connection.
+
+The agents start at one instant, are certified with 1% of their nodes faulty while Prometheus
+scrapes, and outlive a kill -9 of the aggregator. A round's overhead is the time from one round's
+results being ready until the next round's last assignment has arrived: collecting, journalling,
+planning and dispatching. Both cores must be idle. The last line is JSON.
+"""
+
+import argparse
+import asyncio
+import json
+import logging
+import re
+import signal
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from itertools import cycle, islice, pairwise
+from pathlib import Path
+from statistics import fmean
+from typing import Any
+
+import aiohttp
+
+from benchmarks.netlab.services import Services
+from benchmarks.scale_lib.crowd import Crowd
+from benchmarks.scale_lib.floor import bare_fan_out
+from seatrial_agent.dial import Dial
+from seatrial_aggregator.background import running
+from seatrial_aggregator.report.model import Report
+from seatrial_aggregator.security.certificates import certificate_path
+from seatrial_aggregator.security.tokens import Caller, Tokens
+from seatrial_catalog.endpoint import Endpoint
+from seatrial_catalog.open_files import allow_open_files
+from seatrial_simulator.cluster import Cluster
+from seatrial_simulator.comparison import compare
+from seatrial_simulator.scenario import Scenario
+
+MAX_OVERHEAD_RATIO = 3
+MAX_RSS_MIB = 1536
+MAX_SCRAPE_SECONDS = 2
+FAULTS = ("slow-node", "crashing-node", "slow-nic", "corrupting-node")
+SCRAPE_INTERVAL = 15
+PATIENCE = 1800
+FLAGS = ("--tls", "--metrics", "127.0.0.1:0")
+
+
+def say(text: str) -> None:
+    print(text, file=sys.stderr, flush=True)
+
+
+async def seconds_until(condition: Callable[[], bool]) -> float:
+    began = time.monotonic()
+    while not condition() and time.monotonic() < began + PATIENCE / 6:
+        await asyncio.sleep(0.25)
+    return round(time.monotonic() - began, 1)
+
+
+class Trial:
+    def __init__(self, services: Services, cluster: Cluster) -> None:
+        self.services, self.cluster, self.crowd = services, cluster, Crowd(cluster)
+        self.scrapes: list[float] = []
+        self.peak_mib = 0
+        self.given_up = 0
+
+    async def run(self) -> dict[str, Any]:
+        services, crowd, size = self.services, self.crowd, len(self.cluster.nodes)
+        services.start_aggregator(*FLAGS)
+        services.act_as_operator()
+        await crowd.probe(self._dials())
+        async with running(crowd.run()):
+            connect = await seconds_until(lambda: crowd.connected == size)
+            say(f"{crowd.connected:,} connected in {connect} s")
+            async with running(self._scrape_regularly()):
+                report = await self._certify()
+            await self._scrape()
+            self._take_stock()
+            await asyncio.to_thread(services.stop, "aggregator", signal.SIGKILL)
+            await asyncio.to_thread(services.start_aggregator, *FLAGS)
+            welcomed = [member.welcomes for member in crowd.members]
+            again = await seconds_until(
+                lambda: all(m.welcomes > n for m, n in zip(crowd.members, welcomed, strict=True))
+            )
+            say(f"{crowd.connected:,} connected again in {again} s")
+            nodes = (await asyncio.to_thread(services.json, "nodes"))["nodes"]
+            self._take_stock()
+        comparison = compare(self.cluster, report)
+        for mistake in (*comparison.mistakes, *(p for p in comparison.planted if not p.found)):
+            say(f"wrong: {mistake}")
+        return {
+            "connected": sum(node["connected"] for node in nodes),
+            "verdictCorrect": comparison.exact,
+            "aggregatorRssMiB": self.peak_mib,
+            "markedDead": self.given_up,
+            "redials": sum(member.welcomes for member in crowd.members) - 2 * size,
+            "connectSeconds": connect,
+            "reconnectSeconds": again,
+            "rounds": len(crowd.rounds),
+            "certificationSeconds": report.runtime_seconds,
+            "roundOverheadSeconds": self._overhead(),
+            "slowestScrapeSeconds": round(max(self.scrapes), 2),
+        }
+
+    def _dials(self) -> Callable[[str], Dial]:
+        state = self.services.state
+        address, tokens = Endpoint.parse(self.services.address, flag=""), Tokens(state)
+
+        def dial(node: str) -> Dial:
+            token = self.services.folder / f"{node}.token"
+            token.write_text(tokens.issue(Caller(node=node)))
+            return Dial(address, certificate_path(state), token)
+
+        return dial
+
+    async def _certify(self) -> Report:
+        run = ("certification", "run", "--category", "communication/nccl-all-reduce", "--wait")
+        done = await asyncio.to_thread(self.services.run, *run, "-o", "json")
+        if not done.stdout:
+            raise RuntimeError(done.stderr)
+        return await asyncio.to_thread(Report.model_validate_json, done.stdout)
+
+    def _overhead(self) -> float:
+        """The mean over the rounds that take in most of the fleet, before or after."""
+        most, gaps = len(self.cluster.nodes) / 2, []
+        for before, after in pairwise(self.crowd.rounds):
+            gap = after.dispatched - before.finished
+            say(f"{gap:.2f} s from a round of {before.nodes:,} nodes to one of {after.nodes:,}")
+            if before.nodes > most and after.nodes > most:
+                gaps.append(gap)
+        return round(fmean(gaps), 3)
+
+    async def _scrape_regularly(self) -> None:
+        while True:
+            await asyncio.sleep(SCRAPE_INTERVAL)
+            await self._scrape()
+
+    async def _scrape(self) -> None:
+        url = self.services.await_log("aggregator", r"serving metrics at (\S+)")[1]
+        began = time.monotonic()
+        async with aiohttp.request("GET", url, raise_for_status=True) as response:
+            await response.read()
+        self.scrapes.append(time.monotonic() - began)
+
+    def _take_stock(self) -> None:
+        status = Path(f"/proc/{self.services.processes['aggregator'].pid}/status").read_text()
+        [peak_kib] = re.findall(r"VmHWM:\s+(\d+)", status)
+        self.peak_mib = max(self.peak_mib, int(peak_kib) >> 10)
+        self.given_up += self.services.log("aggregator").count("no heartbeat")
+
+
+async def measure(agents: int, seed: int, folder: Path) -> dict[str, Any]:
+    bare = await bare_fan_out(agents, folder / "bare")
+    say(f"a bare fan-out to {agents:,} streams takes {bare:.2f} s")
+    faults = islice(cycle(FAULTS), max(agents // 100, 1))
+    cluster = Cluster(Scenario.of(agents, *faults, seed=seed, racks_per_block=32))
+    with Services(folder) as services:
+        async with asyncio.timeout(PATIENCE):
+            figures = await Trial(services, cluster).run()
+    ratio = round(figures["roundOverheadSeconds"] / bare, 2)
+    return {"agents": agents, **figures, "bareSeconds": round(bare, 3), "roundOverheadRatio": ratio}
+
+
+def misses(figures: dict[str, Any]) -> list[str]:
+    targets = {
+        "connected": figures["connected"] == figures["agents"],
+        "verdictCorrect": figures["verdictCorrect"],
+        "markedDead": figures["markedDead"] == 0,
+        "aggregatorRssMiB": figures["aggregatorRssMiB"] < MAX_RSS_MIB,
+        "roundOverheadRatio": figures["roundOverheadRatio"] <= MAX_OVERHEAD_RATIO,
+        "slowestScrapeSeconds": figures["slowestScrapeSeconds"] < MAX_SCRAPE_SECONDS,
+    }
+    return [name for name, met in targets.items() if not met]
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--agents", type=int, default=1000)
+    parser.add_argument("--seed", type=int, default=1)
+    arguments = parser.parse_args()
+    if not 16 <= arguments.agents <= (most := min(allow_open_files() - 256, 16_384)):
+        parser.error(f"--agents must be from 16 to {most:,}. `ulimit -Hn` may be what limits it.")
+    logging.disable(logging.WARNING)  # Every agent would say that it lost the aggregator.
+    with tempfile.TemporaryDirectory(prefix="seatrial-scale-") as folder:
+        figures = asyncio.run(measure(arguments.agents, arguments.seed, Path(folder)))
+    for name in (missed := misses(figures)):
+        say(f"missed: {name} is {figures[name]}")
+    print(json.dumps(figures))
+    return 1 if missed else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

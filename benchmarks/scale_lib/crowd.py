@@ -1,0 +1,130 @@
+"""Thousands of simulated agents in one process, each on its own TLS connection.
+
+They dial, redial and beat with the agent's own link. Their health comes from the real probes and
+their results from the simulator. They leave out the rest of an agent's work on a trial, which a
+fleet does on as many machines as it has nodes, and which here would be charged to the aggregator.
+"""
+
+import asyncio
+import time
+import uuid
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from seatrial_agent.dial import Dial
+from seatrial_agent.link import Link
+from seatrial_agent.probes.monitor import Monitor, ProbeSettings
+from seatrial_catalog.trials import Assignment, NodeResult, TrialId
+from seatrial_catalog.wire import PROTOCOL, from_message, to_message
+from seatrial_proto.v1 import agent_pb2 as pb
+from seatrial_simulator.cluster import Cluster
+from seatrial_simulator.fabric import Trial
+from seatrial_simulator.node import Node
+
+_QUIET_SECONDS = 1
+"""With no new assignment for this long, the round is taken to have been dispatched."""
+
+
+@dataclass(frozen=True)
+class RoundTimes:
+    nodes: int
+    dispatched: float
+    """When its last assignment arrived."""
+    finished: float
+    """When its results were ready to be sent. Between the two, the trials ran."""
+
+
+class Member:
+    def __init__(self, node: Node, health: str, dial: Dial, crowd: "Crowd") -> None:
+        self.node = node
+        self.link = Link(dial, hello=self._hello, heartbeat=self._heartbeat, receive=self._receive)
+        self.welcomes = 0
+        self.running: pb.TrialId | None = None
+        self._health = health
+        self._crowd = crowd
+        self._instance = uuid.uuid4().hex
+
+    async def _hello(self) -> pb.Hello:
+        return pb.Hello(
+            node=self.node.site.name,
+            instance=self._instance,
+            protocol=PROTOCOL,
+            labels=self.node.site.labels,
+            device="simulated",
+            address="127.0.0.1",
+            heartbeat=self._heartbeat(),
+        )
+
+    def _heartbeat(self) -> pb.Heartbeat:
+        return pb.Heartbeat(clock=time.monotonic(), running=self.running)
+
+    def _receive(self, message: pb.ConnectResponse) -> None:
+        send = self.link.send
+        match message.WhichOneof("message"):
+            case "welcome" | "probe":
+                self.welcomes += message.HasField("welcome")
+                health = pb.Health(request=message.probe.request, json=self._health)
+                send(pb.ConnectRequest(health=health))
+            case "prepare":
+                send(pb.ConnectRequest(prepared=pb.Prepared(request=message.prepare.request)))
+            case "start_trial":
+                self.running = message.start_trial.assignment.id
+                send(pb.ConnectRequest(trial_running=pb.TrialRunning(id=self.running)))
+                self._crowd.seat(self, message.start_trial.assignment)
+
+
+class Crowd:
+    def __init__(self, cluster: Cluster) -> None:
+        self.members: list[Member] = []
+        self.rounds: list[RoundTimes] = []
+        self._cluster = cluster
+        self._seated: list[tuple[Member, pb.Assignment]] = []
+        self._last_seated = 0.0
+
+    async def probe(self, dial: Callable[[str], Dial]) -> None:
+        for name, node in self._cluster.nodes.items():
+            health = await Monitor(ProbeSettings(device="simulated"), node.readers()).sweep()
+            report = health.model_dump_json(exclude_none=True)
+            self.members.append(Member(node, report, dial(name), self))
+
+    @property
+    def connected(self) -> int:
+        return sum(member.link.is_connected for member in self.members)
+
+    async def run(self) -> None:
+        async with asyncio.TaskGroup() as tasks:
+            for member in self.members:
+                tasks.create_task(member.link.maintain())
+            while True:
+                await asyncio.sleep(_QUIET_SECONDS / 10)
+                if self._seated and time.monotonic() > self._last_seated + _QUIET_SECONDS:
+                    await self._run_round()
+
+    def seat(self, member: Member, assignment: pb.Assignment) -> None:
+        self._seated.append((member, assignment))
+        self._last_seated = time.monotonic()
+
+    async def _run_round(self) -> None:
+        groups: dict[TrialId, list[tuple[Member, pb.Assignment]]] = {}
+        for member, order in sorted(self._seated, key=lambda seat: seat[1].first_rank):
+            groups.setdefault(from_message(order.id, TrialId), []).append((member, order))
+        if any(len(g) * g[0][1].local_ranks < g[0][1].world_size for g in groups.values()):
+            return
+        seated, self._seated = [seat for group in groups.values() for seat in group], []
+
+        def simulate() -> list[NodeResult]:
+            trials = [
+                Trial(from_message(g[0][1], Assignment), tuple(member.node for member, _ in g))
+                for g in groups.values()
+            ]
+            return [result for results in self._cluster.run(trials) for result in results]
+
+        # In a thread, so that the heartbeats go on.
+        results = await asyncio.to_thread(
+            lambda: [to_message(result, pb.NodeResult) for result in simulate()]
+        )
+        self.rounds.append(RoundTimes(len(seated), self._last_seated, time.monotonic()))
+        for (member, order), result in zip(seated, results, strict=True):
+            member.running = None
+            ended = pb.TrialEnded(id=order.id, result=result)
+            member.link.send(pb.ConnectRequest(trial_ended=ended))
