@@ -8,10 +8,11 @@ from pydantic import Field, model_validator
 
 from seatrial_catalog import documents
 from seatrial_catalog.errors import InputError
+from seatrial_catalog.jobs.job import Job
 from seatrial_catalog.model import UserModel
 from seatrial_catalog.spec import Scale
 from seatrial_catalog.units import Seconds
-from seatrial_catalog.workloads import Workload
+from seatrial_catalog.workloads import CollectiveSweep, Workload
 
 _BUILT_IN = Path(__file__).parent / "categories"
 
@@ -41,8 +42,8 @@ class Entry(UserModel):
             raise ValueError("give a gpu or cpu recipe, unless scope is probes, which takes none.")
         if len(kinds) > 1:
             raise ValueError("the gpu and cpu recipes must run the same kind of workload.")
-        if self.scope == "group" and not self.recipes[0].workload.collective:
-            raise ValueError("only a collective runs across nodes. Set scope: node.")
+        if self.scope == "group" and not kinds & {CollectiveSweep, Job}:
+            raise ValueError("only a collective or a job runs across nodes. Set scope: node.")
         return self
 
     @property

@@ -6,6 +6,7 @@ from typing import Any
 from seatrial_catalog.entries import Entry, Recipe
 from seatrial_catalog.errors import InputError, suggest
 from seatrial_catalog.health import Device
+from seatrial_catalog.jobs.job import Job
 from seatrial_catalog.model import Document, Model
 from seatrial_catalog.spec import Certification, CertificationSpec, Options, Scale, Target
 from seatrial_catalog.thresholds import Threshold
@@ -43,6 +44,12 @@ class Category(Model):
     @property
     def runs_trials(self) -> bool:
         return bool(self.gpu or self.cpu)
+
+    @property
+    def job(self) -> Job | None:
+        """What its trials run, if they run as Kubernetes Jobs and not in the agents."""
+        recipe = self.gpu or self.cpu
+        return recipe.workload.job if recipe else None
 
     @property
     def spans_nodes(self) -> bool:

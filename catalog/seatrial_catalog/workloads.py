@@ -6,6 +6,7 @@ from pydantic import Field, model_validator
 
 from seatrial_catalog import environment
 from seatrial_catalog.collectives import Collective
+from seatrial_catalog.jobs.job import Job
 from seatrial_catalog.model import UserModel
 from seatrial_catalog.units import Bytes, Seconds
 
@@ -69,7 +70,7 @@ class DcgmDiagnostic(UserModel):
     busy_pause: Seconds = 20
 
 
-Parameters = CollectiveSweep | Gemm | MemoryCopy | DcgmDiagnostic
+Parameters = CollectiveSweep | Gemm | MemoryCopy | DcgmDiagnostic | Job
 
 
 class Workload(UserModel):
@@ -79,12 +80,14 @@ class Workload(UserModel):
     gemm: Gemm | None = None
     memory_copy: MemoryCopy | None = None
     dcgm: DcgmDiagnostic | None = None
+    job: Job | None = None
+    """Runs in pods of its own. The agent protocol has no such field, so no agent is sent one."""
     env: dict[environment.Name, environment.Value] = {}
 
     @model_validator(mode="after")
     def _is_one_kind(self) -> Self:
         if len(self._kinds()) != 1:
-            raise ValueError("give exactly one of collective, gemm, memoryCopy and dcgm.")
+            raise ValueError("give exactly one of collective, gemm, memoryCopy, dcgm and job.")
         return self
 
     @property
@@ -92,4 +95,4 @@ class Workload(UserModel):
         return self._kinds()[0]
 
     def _kinds(self) -> list[Parameters]:
-        return [kind for kind in (self.collective, self.gemm, self.memory_copy, self.dcgm) if kind]
+        return [value for _, value in self if isinstance(value, Parameters)]
