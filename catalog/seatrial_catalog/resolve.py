@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
+from seatrial_catalog.baseline import Baseline
 from seatrial_catalog.entries import Entry, Recipe
 from seatrial_catalog.errors import InputError, suggest
 from seatrial_catalog.health import Device
@@ -40,6 +41,7 @@ class Category(Model):
     thresholds: dict[str, str]
     gpu: Recipe | None
     cpu: Recipe | None
+    baseline: Baseline | None = None
 
     @property
     def runs_trials(self) -> bool:
@@ -133,7 +135,7 @@ def _check(options: Options, entries: list[Entry], *, field: str) -> None:
             raise InputError(f"{where}: {error}") from None
 
 
-def _category(entry: Entry, shared: Options, own: Options) -> Category:
+def _category(entry: Entry, shared: CertificationSpec, own: Options) -> Category:
     chosen: dict[str, Any] = {
         name: getattr(shared if getattr(own, name) is None else own, name)
         for name in Options.model_fields
@@ -160,6 +162,7 @@ def _category(entry: Entry, shared: Options, own: Options) -> Category:
         enable_mnnvl=options.enable_mnnvl,
         peer_tolerance=entry.peer_tolerance,
         thresholds={name: thresholds[name] for name in entry.metrics if name in thresholds},
+        baseline=shared.baseline and shared.baseline.for_category(entry.name),
         gpu=entry.gpu and _adjusted(entry.gpu, options),
         cpu=entry.cpu and _adjusted(entry.cpu, options),
     )

@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import AfterValidator, Field, model_validator
 
 from seatrial_catalog import environment
+from seatrial_catalog.baseline import Baseline
 from seatrial_catalog.model import UserModel
 from seatrial_catalog.names import check_run_name
 from seatrial_catalog.trials import MAX_RANKS_PER_NODE
@@ -142,6 +143,7 @@ class CertificationSpec(Options):
     """How long to wait for tenants to leave. By default a busy node is skipped."""
     max_nodes: int | None = Field(default=None, ge=1)
     topology_keys: tuple[str, ...] | None = None
+    baseline: Baseline | None = None
 
 
 class Metadata(UserModel):

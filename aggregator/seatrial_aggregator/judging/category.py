@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping
 from functools import partial
 
 from seatrial_aggregator.fleet.topology import natural_key
+from seatrial_aggregator.judging.baseline import held_to_baseline
 from seatrial_aggregator.judging.diagnosis import Diagnosis, rail_names
 from seatrial_aggregator.judging.explain import with_retest_of
 from seatrial_aggregator.judging.fixed_scale import FixedScale
@@ -68,6 +69,7 @@ class CategoryJudge:
 
     def conclude(self) -> Conclusion:
         conclusion = self._method.conclude() if self._category.runs_trials else self._by_probes()
+        conclusion = held_to_baseline(conclusion, self._category, self._state.rounds, self._members)
         targets = set(self._run.all_targets)
         trials = self._worded(conclusion.verdict)
         barred = [OpenNode(name=n, message=why) for n, why in self._barred.items() if n in targets]

@@ -73,6 +73,8 @@ def _summarise(
     values = [r.value for record, _ in trials for r in record.readings if r.metric == metric]
     last = trials[-1][0]
     expectations = [e for _, one in trials for e in one.expectations if e.metric == metric]
+    # Trials that peers had already faulted were not held to the baseline.
+    expectations.sort(key=lambda expectation: expectation.judge == "baseline")
     judge: Judge = expectations[-1].judge if expectations else "none"
     if metric in category.thresholds and last.thresholds_met is not None:
         judge = "thresholds"
@@ -82,6 +84,9 @@ def _summarise(
         or " and ".join(f"{name}: {source}" for name, source in category.thresholds.items()),
         "peers": f"peers, and the floor: {floor.source}" if floor else "peers only",
         "floor": floor.source if floor else "",
+        "baseline": f"the baseline {category.baseline.name}, and peers"
+        if category.baseline
+        else "",
         "none": "nothing to compare with: no threshold, floor or peer",
     }
     return Measurement(
@@ -95,7 +100,7 @@ def _summarise(
         median=median(values),
         highest=max(values),
         judge=judge,
-        expected=expectations[-1].value if judge in ("peers", "floor") else None,
+        expected=expectations[-1].value if judge in ("peers", "floor", "baseline") else None,
         floor=floor and floor.gbps,
         source=sources[judge],
     )

@@ -14,7 +14,7 @@ from seatrial_catalog.spec import Scale
 from seatrial_catalog.trials import Reading
 from seatrial_catalog.verdict import Reason, Result, Verdict
 
-Judge = Literal["thresholds", "peers", "floor", "none"]
+Judge = Literal["thresholds", "peers", "floor", "baseline", "none"]
 
 
 class NodeFinding(Finding):

@@ -91,7 +91,7 @@ class Expectation(Model):
     """What one metric of one trial was held to."""
 
     metric: str
-    judge: Literal["thresholds", "peers", "floor", "none"]
+    judge: Literal["thresholds", "peers", "floor", "baseline", "none"]
     value: float | None = None
 
 
