@@ -1,5 +1,6 @@
 """How commands print and exit. Every line of text passes through here to stay text."""
 
+import io
 import json
 import os
 import re
@@ -39,6 +40,23 @@ class Format(StrEnum):
 FormatOption = Annotated[Format, typer.Option("--output", "-o", help="How to print the result.")]
 
 
+class ReportFormat(StrEnum):
+    TEXT = "text"
+    JSON = "json"
+    HTML = "html"
+    JUNIT = "junit"
+    CSV = "csv"
+    HOSTFILE = "hostfile"
+
+
+ReportFormatOption = Annotated[
+    ReportFormat,
+    typer.Option(
+        "--output", "-o", metavar="FORMAT", help="text, json, html, junit, csv or hostfile."
+    ),
+]
+
+
 def show(lines: Iterable[str]) -> None:
     """Print a result on stdout."""
     _deliver(_safe(line, sys.stdout) for line in lines)
@@ -47,6 +65,13 @@ def show(lines: Iterable[str]) -> None:
 def show_json(document: str) -> None:
     """In ASCII, so that no character of a node's text can act on a terminal."""
     _deliver([re.sub(r"[^\x00-\x7e]", lambda found: json.dumps(found[0])[1:-1], document)])
+
+
+def show_file(content: str) -> None:
+    """Print a file that its renderer has made safe. It is UTF-8 whatever the locale."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
+    _deliver([content.removesuffix("\n")])
 
 
 def tell(line: str) -> None:

@@ -18,8 +18,8 @@ _MOST_GROUPS = 10
 _LOG_LINES, _LOG_WIDTH = 5, 200
 
 
-def report_lines(document: str) -> Iterator[str]:
-    report = Report.model_validate_json(document)
+def report_lines(document: str | Report) -> Iterator[str]:
+    report = Report.model_validate_json(document) if isinstance(document, str) else document
     verdict = report.verdict
     counts = {
         "passed": verdict.passed,

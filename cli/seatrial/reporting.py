@@ -1,0 +1,99 @@
+"""Waits for runs and prints their reports, in every format, for every command that has one."""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, NoReturn, Protocol
+
+import typer
+
+from seatrial.connection import LostContactError
+from seatrial.output import (
+    EXIT_FOR_RESULT,
+    INCOMPLETE,
+    ReportFormat,
+    show,
+    show_file,
+    show_json,
+    tell,
+)
+from seatrial_catalog.errors import InputError
+
+if TYPE_CHECKING:
+    from seatrial_aggregator.report.model import Report
+
+
+class Runs(Protocol):
+    def follow(self, name: str, on_progress: Callable[[str], None]) -> None: ...
+
+    def report(self, name: str) -> str: ...
+
+
+def require_wait(output: ReportFormat, *, wait: bool) -> None:
+    """Call it before starting a run, whose start can only be told as text or JSON."""
+    if not wait and output not in (ReportFormat.TEXT, ReportFormat.JSON):
+        raise InputError(f"-o {output} prints the finished report. Add --wait.")
+
+
+def wait_and_print(
+    runs: Runs,
+    name: str,
+    *,
+    wait: bool,
+    output: ReportFormat,
+    command: str = "certification",
+    flags: str = "",
+) -> NoReturn:
+    """Exit with the run's result. `command` and `flags` go into the advice after a Ctrl-C."""
+    from seatrial.progress import showing_progress
+
+    try:
+        if wait:
+            with showing_progress() as on_progress:
+                runs.follow(name, on_progress)
+    except (KeyboardInterrupt, LostContactError):
+        tell(f"No longer waiting. {name} goes on.")
+        tell(f"  Follow it: seatrial {command} report {name} --wait {flags}".rstrip())
+        tell(f"  Stop it:   seatrial {command} cancel {name} {flags}".rstrip())
+        raise typer.Exit(INCOMPLETE) from None
+    raise typer.Exit(print_document(runs.report(name), output))
+
+
+def print_document(document: str, output: ReportFormat) -> int:
+    """Print a report's JSON in any format, and return its exit status. JSON is left as it is."""
+    import json
+
+    if output is ReportFormat.JSON:
+        show_json(document)
+        return EXIT_FOR_RESULT[json.loads(document)["result"]]
+    from seatrial_aggregator.report.digest import read_report
+
+    report = read_report(document)
+    print_report(report, output)
+    return EXIT_FOR_RESULT[report.result]
+
+
+def print_report(report: "Report", output: ReportFormat) -> None:
+    match output:
+        case ReportFormat.TEXT:
+            from seatrial.render.report import report_lines
+
+            show(report_lines(report))
+        case ReportFormat.JSON:
+            show_json(report.json_text())
+        case ReportFormat.HTML:
+            from seatrial.render.html import html_page
+
+            show_file(html_page(report))
+        case ReportFormat.JUNIT:
+            from seatrial.render.junit import render_junit
+
+            show_file(render_junit(report))
+        case ReportFormat.CSV:
+            from seatrial.render.spreadsheet import render_csv
+
+            show_file(render_csv(report))
+        case ReportFormat.HOSTFILE:
+            from seatrial.render.hostfile import caveats, hosts
+
+            for caveat in caveats(report):
+                tell(caveat)
+            show(hosts(report))
