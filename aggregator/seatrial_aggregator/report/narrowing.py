@@ -1,6 +1,6 @@
 """How each round narrowed the search, from which trials ran well and which did not."""
 
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from seatrial_aggregator.report.host_ranges import brief_ranges
@@ -17,26 +17,24 @@ class Seen(NamedTuple):
 def narrow(
     rounds: Sequence[Sequence[Seen]], targets: Iterable[str], verdict: Verdict | None = None
 ) -> Iterator[Narrowing]:
-    """A node is a suspect from a bad trial until its next good one on all its rails.
+    """A good trial on all its rails clears a node. Until then, a bad one makes it a suspect.
 
-    With the verdict in hand, a suspect that did not pass in the end is never shown as cleared, and
-    one that the planner excused is cleared by the last round.
+    A cleared node stays so, as it goes on to partner suspects. With the verdict in hand, a node
+    that failed or stayed undecided is never shown as cleared, and the last round agrees with it.
     """
     searched = set(targets)
-    doubted: Collection[str] = (
-        {node.name for node in verdict.failed} | {node.name for node in verdict.undecided}
-        if verdict
-        else ()
-    )
+    known = verdict or Verdict()
+    doubted = {node.name for node in known.failed} | {node.name for node in known.undecided}
     cleared: set[str] = set()
-    suspects: set[str] = set()
+    # These failed their probes, before any trial.
+    suspects = doubted.difference(name for trials in rounds for one in trials for name in one.nodes)
     for number, trials in enumerate(rounds, 1):
         good = {name for one in trials if one.good and one.rail is None for name in one.nodes}
         bad = {name for one in trials if one.good is False for name in one.nodes}
-        suspects = (suspects - good.difference(doubted) | bad) & searched
-        cleared = (cleared | good) & searched - suspects
+        cleared |= (good & searched) - doubted
+        suspects = ((suspects | bad) & searched) - cleared
         if verdict and number == len(rounds):
-            cleared, suspects = searched.intersection(verdict.passed), searched & set(doubted)
+            cleared, suspects = searched.intersection(verdict.passed), searched & doubted
         yield Narrowing(
             trials=len(trials),
             bad_trials=sum(one.good is False for one in trials),
