@@ -1,9 +1,11 @@
 """The built-in transformer: what an agent may be asked to train, and its account of the run."""
 
-from typing import Annotated, ClassVar, Literal, Self
+from collections.abc import Mapping
+from typing import Annotated, Any, ClassVar, Literal
 
-from pydantic import Field, model_validator
+from pydantic import Field
 
+from seatrial_catalog.errors import InputError
 from seatrial_catalog.model import Model, UserModel
 from seatrial_catalog.units import Seconds
 
@@ -17,6 +19,7 @@ MAX_STEPS = 1_000_000
 
 Steps = Annotated[int, Field(ge=2, le=MAX_STEPS)]
 SaveInterval = Annotated[int, Field(ge=1, le=MAX_STEPS)]
+Minutes = Annotated[float, Field(gt=0, le=30 * 1440)]
 Restarts = Annotated[int, Field(ge=0, le=100)]
 
 
@@ -36,7 +39,7 @@ class Training(UserModel):
     steps: Steps
     warmups: int = Field(default=3, ge=1, le=100)
     """Steps of each attempt that count for goodput, but not for speed."""
-    duration: Seconds = 1800
+    exit_minutes: Minutes = 30
     """Training ends after this long, even if steps remain."""
     join_timeout: Seconds = 60
     startup_stall_timeout: Seconds = 1200
@@ -46,14 +49,18 @@ class Training(UserModel):
     save_interval: SaveInterval = 250
     max_restarts: Restarts = 3
 
-    @model_validator(mode="after")
-    def _saves_if_asked_to(self) -> Self:
-        if self.checkpoint and self.save_interval >= self.steps:
-            raise ValueError(
-                f"a saveInterval of {self.save_interval} saves no checkpoint within "
-                f"{self.steps} steps. Lower it, or raise maxSteps."
+    def check_changes(self, changes: Mapping[str, Any]) -> None:
+        """Refuse a spec's options where they ask for a checkpoint that would never be saved."""
+        new = self.model_copy(update=changes)
+        if new.checkpoint and new.save_interval >= new.steps:
+            raise InputError(
+                f"saveInterval: at {new.save_interval}, no checkpoint is saved within "
+                f"{new.steps} steps. Lower it, or raise maxSteps."
             )
-        return self
+        if changes.get("max_restarts") and not new.checkpoint:
+            raise InputError(
+                "maxRestarts: training restarts from a checkpoint. Set enableCheckpoint: true."
+            )
 
 
 class RankTime(Model):
