@@ -1,6 +1,7 @@
 """A real Kubernetes control plane on loopback.
 
-There is no kubelet: pods are bound to nodes but stay Pending, and go only when deleted by force.
+Pods are bound to nodes but stay Pending, and go only when deleted by force, unless a test starts
+the stand-in in kubelet.py.
 Setting up and polling call the API directly, since starting kubectl costs far more than a call.
 """
 
@@ -32,15 +33,19 @@ NAMESPACE = "seatrial"
 LOOPBACK = "127.0.0.1"
 _CONTROLLERS = (
     "daemonset,deployment,replicaset,serviceaccount,garbagecollector,namespace,"
-    "clusterrole-aggregation,root-ca-cert-publisher,resourceclaim-controller"
+    "clusterrole-aggregation,root-ca-cert-publisher,resourceclaim-controller,"
+    "job,persistentvolume-binder,pvc-protection,pv-protection"
 )
 _GROUPS = {
     "certifications": "apis/seatrial.dev/v1alpha1",
     "daemonsets": "apis/apps/v1",
     "deployments": "apis/apps/v1",
+    "jobs": "apis/batch/v1",
     "leases": "apis/coordination.k8s.io/v1",
     "subjectaccessreviews": "apis/authorization.k8s.io/v1",
+    "workloadruns": "apis/seatrial.dev/v1alpha1",
 }
+_UNSCOPED = ("nodes", "namespaces", "persistentvolumes")
 _RUNTIME_CLASS = {
     "apiVersion": "node.k8s.io/v1",
     "kind": "RuntimeClass",
@@ -117,8 +122,8 @@ class ControlPlane:
         self._processes = {}
         self._etcd_port, self._peer_port, self._port = free_ports(3)
         self.server = f"https://{LOOPBACK}:{self._port}"
-        self.ca_file = folder / "tls.crt"
-        _write_certificate(self.ca_file, folder / "tls.key")
+        self.ca_file, self.key_file = folder / "tls.crt", folder / "tls.key"
+        _write_certificate(self.ca_file, self.key_file)
         self._tls = ssl.create_default_context(cafile=self.ca_file)
         token = self._token = secrets.token_hex(16)
         (folder / "tokens.csv").write_text(f"{token},admin,1,system:masters\n")
@@ -153,7 +158,7 @@ class ControlPlane:
             self._end(name)
 
     def start_apiserver(self):
-        key = self._folder / "tls.key"
+        key = self.key_file
         self._spawn(
             "kube-apiserver",
             f"--etcd-servers=http://{LOOPBACK}:{self._etcd_port}",
@@ -235,7 +240,7 @@ class ControlPlane:
         """Install Seatrial as an operator would, where the GPU Operator has been before."""
         self.apply(_RUNTIME_CLASS)
         self.kubectl("apply", "-k", MANIFESTS)
-        self.kubectl("wait", "--for=condition=Established", "crd/certifications.seatrial.dev")
+        self.kubectl("wait", "--for=condition=Established", "crd", "--all")
 
     def workload(self, kind, name):
         return Workload(self.get(kind, name, namespace=NAMESPACE)["spec"]["template"]["spec"])
@@ -330,7 +335,7 @@ class ControlPlane:
 
 def _path(kind, name, namespace):
     plural = kind.lower().removesuffix("s") + "s"
-    scope = namespace and plural != "nodes" and f"namespaces/{namespace}"
+    scope = namespace and plural not in _UNSCOPED and f"namespaces/{namespace}"
     return "/" + "/".join(filter(None, [_GROUPS.get(plural, "api/v1"), scope, plural, name]))
 
 
