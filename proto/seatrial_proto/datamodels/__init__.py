@@ -1,0 +1,1 @@
+"""Generated from proto/datamodels by `make proto`."""
