@@ -55,6 +55,8 @@ class Inventory(Model):
     """The ports that are, or may be, part of the fabric. None where they were not read."""
     expected_ports: str | None = None
     """What a profile or the operator says that the node has, such as `8x400`."""
+    boot_id: str | None = None
+    """The kernel's, which is new after every reboot."""
 
 
 class NodeHealth(Model):

@@ -30,11 +30,20 @@ class Node:
         """By NIC. A collective receives as much as it sends."""
         self.gpus = Gpus(self)
         self.kernel_log = KernelLog()
+        self._boots = 0
 
     def readers(self) -> Readers:
         return Readers(
-            gpu=self.gpus, network=Ports(self), kernel=self.kernel_log, host=Host(self.site)
+            gpu=self.gpus,
+            network=Ports(self),
+            kernel=self.kernel_log,
+            host=Host(self.site),
+            boot_id=str(_unique(f"boot-{self._boots}.{self.site.name}")),
         )
+
+    def reboot(self) -> None:
+        self._boots += 1
+        self.kernel_log = KernelLog()
 
     def having(self, *kinds: Kind) -> list[Fault]:
         return [fault for fault in self.faults if fault.kind in kinds]

@@ -31,7 +31,7 @@ class Simulation:
         return placed
 
     async def mend(self, fault: Fault) -> None:
-        """An Xid stays latched in its agent until an operator clears the node."""
+        """An Xid stays latched in its agent until a reboot, or an operator's clear."""
         self.cluster.mend(fault)
         await self._sweep(fault)
 
@@ -50,6 +50,14 @@ class Simulation:
         stop, running = self._agents.pop(name)
         stop.set()
         await running
+
+    async def reboot(self, name: str) -> None:
+        """Its probes forget what they had latched. A fault that was not mended is still there."""
+        await self.stop_agent(name)
+        node = self.cluster.nodes[name]
+        node.reboot()
+        self._monitors[name] = Monitor(ProbeSettings(device="simulated"), node.readers())
+        self.start_agent(name)
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:

@@ -107,6 +107,7 @@ class RemoteAgent:
             for answer in self._awaited.values():
                 if not answer.done():
                     answer.set_exception(AgentGoneError("its agent disconnected"))
+            self._on_change()
 
     def receive(self, request: pb.ConnectRequest) -> None:
         match request.WhichOneof("message"):
@@ -114,6 +115,7 @@ class RemoteAgent:
                 self._beat(request.heartbeat)
             case "health":
                 self.health = _read_health(request.health)
+                self._on_change()
                 self._answer(request.health.request, request)
                 if self.health.busy:
                     self.make_way(self.health.busy)
