@@ -50,10 +50,12 @@ class Services:
                 process.kill()
                 process.wait()
 
-    def start_aggregator(self, *flags: str, listen: str = "127.0.0.1:0") -> None:
+    def start_aggregator(
+        self, *flags: str, listen: str = "127.0.0.1:0", env: dict[str, str] | None = None
+    ) -> None:
         """A restart listens where the first start did."""
         where = ["--listen", self.address or listen, "--state", str(self.state)]
-        self.start("aggregator", [*self._near, *SEATRIAL, "aggregator", *where, *flags])
+        self.start("aggregator", [*self._near, *SEATRIAL, "aggregator", *where, *flags], env)
         self.address = self.await_log("aggregator", r"listening on (\S+)")[1]
         self.environment["SEATRIAL_AGGREGATOR"] = self.address
 
