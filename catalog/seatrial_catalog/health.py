@@ -20,6 +20,8 @@ class Gpu(Model):
     product: str
     numa_node: int | None = None
     vbios: str | None = None
+    serial: str | None = None
+    """The number printed on the board, which a vendor asks for."""
 
 
 class FabricPort(Model):
@@ -29,6 +31,8 @@ class FabricPort(Model):
     """The link rate in Gb/s, or 0 for a port that is not active."""
     card: str | None = None
     firmware: str | None = None
+    guid: str | None = None
+    """The card's node GUID, which is on its label."""
 
 
 class Rail(Model):
@@ -50,6 +54,8 @@ class Inventory(Model):
     """The multi-node NVLink clique that the node is part of."""
     machine: str | None = None
     """The server model or instance type, as its firmware names it."""
+    serial: str | None = None
+    """The server's, as its firmware gives it."""
     driver: str | None = None
     ports: tuple[FabricPort, ...] | None = None
     """The ports that are, or may be, part of the fabric. None where they were not read."""

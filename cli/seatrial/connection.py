@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import shlex
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -65,6 +66,20 @@ class Connection:
     @property
     def names_a_cluster(self) -> bool:
         return bool(self.kubeconfig or self.context or self.namespace)
+
+    @property
+    def flags(self) -> str:
+        """What a command that is offered to the user needs to reach the same place."""
+        given = {
+            "--aggregator": self.aggregator,
+            "--ca-file": self.ca_file,
+            "--token-file": self.token_file,
+            "--kubeconfig": self.kubeconfig,
+            "--context": self.context,
+            "-n": self.namespace,
+        }
+        words = [word for flag, value in given.items() if value for word in (flag, str(value))]
+        return shlex.join(words + ["--insecure"] * self.insecure)
 
     def client(self) -> Client:
         if self.aggregator and self.names_a_cluster:

@@ -15,13 +15,13 @@ from seatrial.commands.check import check
 from seatrial.commands.demo import demo
 from seatrial.commands.images import images
 from seatrial.commands.plan import plan
+from seatrial.commands.report import report
 from seatrial.output import BAD_INPUT, tell
 from seatrial_catalog.errors import InputError
 
 app = typer.Typer(
     name="seatrial",
     no_args_is_help=True,
-    add_completion=False,
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
 )
@@ -54,6 +54,7 @@ app.add_typer(cluster.app, name="cluster")
 app.command()(check)
 app.command()(plan)
 app.command()(analyze)
+app.command()(report)
 app.command()(images)
 app.command()(demo)
 

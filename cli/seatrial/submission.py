@@ -62,7 +62,7 @@ class Submission:
     def _apply_flags(self, spec: dict[str, Any]) -> None:
         target = spec.setdefault("target", {})
         if self.nodes:
-            target["nodeNames"] = flags.items(self.nodes)
+            target["nodeNames"] = _node_names(self.nodes)
             if not target["nodeNames"]:
                 raise InputError("--nodes: it names no node. Leave it out to test all nodes.")
         if self.selector:
@@ -85,6 +85,16 @@ class Submission:
 
 def as_json(certification: Certification) -> str:
     return certification.model_dump_json(exclude_unset=True)
+
+
+def _node_names(given: Sequence[str]) -> list[str]:
+    """Names, or host ranges as reports write them."""
+    from seatrial_aggregator.topology_files.hostlist import expand
+
+    try:
+        return [n for one in given for n in (expand(one) if "[" in one else flags.items([one]))]
+    except InputError as error:
+        raise InputError(f"--nodes: {error}") from None
 
 
 def _category(name: str) -> dict[str, str]:

@@ -4,6 +4,7 @@ from datetime import datetime
 from itertools import zip_longest
 
 from seatrial_aggregator.report import category as categories
+from seatrial_aggregator.report.digest import complete, inventories, lay_out
 from seatrial_aggregator.report.listings import RunSummary
 from seatrial_aggregator.report.model import CategoryReport, FailedNodeDetail, Report
 from seatrial_aggregator.runs.state import RunState, join_findings
@@ -23,7 +24,8 @@ def build_report(run: RunState, *, ended_at: datetime | None) -> Report:
     verdict = _with_every_part([part.verdict for part in parts])
     probed = [run.admitted.findings] if run.admitted else []
     findings = join_findings([*probed, *(state.findings for state in run.categories)])
-    return Report(
+    places = {name: (one.domains, one.inventory.hardware) for name, one in members.items()}
+    report = Report(
         name=submitted.title or run.name,
         result=_result(verdict, parts) if ended_at else Result.RUNNING,
         failure_reason=run.stopped or verdict.setup_error,
@@ -40,9 +42,12 @@ def build_report(run: RunState, *, ended_at: datetime | None) -> Report:
             for node in verdict.failed
         ),
         verdict=verdict,
+        topology=lay_out([*run.all_targets, *members], places),
+        inventory=inventories(members, verdict, findings) or None,
         findings=categories.by_node(findings),
         categories=parts,
     )
+    return complete(report)
 
 
 def summarise_run(run: RunState, report: Report | None = None) -> RunSummary:

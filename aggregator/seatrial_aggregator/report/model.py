@@ -6,9 +6,10 @@ from typing import Literal
 from pydantic import Field
 
 from seatrial_aggregator.planner.model import Outcome
+from seatrial_aggregator.report.summaries import Fault, FoldedFinding, Narrowing, NodeGroup
 from seatrial_aggregator.runs.records import MissedThreshold, NodeFailureLog
 from seatrial_catalog.findings import Finding
-from seatrial_catalog.health import Device
+from seatrial_catalog.health import Device, Inventory
 from seatrial_catalog.model import Document, Model
 from seatrial_catalog.spec import Scale
 from seatrial_catalog.trials import Reading
@@ -44,9 +45,12 @@ class Measurement(Model):
     metric: str
     hardware: str
     nodes_per_trial: int
+    ranks_per_node: int | None = None
     path: Literal["single-rail", "mnnvl-off"] | None = None
     size_bytes: int | None = None
     samples: int
+    trials: int | None = None
+    bad_trials: int | None = None
     lowest: float
     median: float
     highest: float
@@ -112,7 +116,13 @@ class CategoryReport(Model):
     failed_groups: tuple[FailedGroup, ...] = ()
     diagnose: DiagnoseSummary | None = None
     verdict: Verdict
+    narrowing: tuple[Narrowing, ...] = ()
+    """One for each round."""
     rounds: tuple[tuple[TrialReport, ...], ...] = ()
+
+    @property
+    def name(self) -> str:
+        return f"{self.domain}/{self.variant}"
 
 
 class FailedNodeDetail(Model):
@@ -122,6 +132,7 @@ class FailedNodeDetail(Model):
 
 
 class Report(Document):
+    kind: Literal["Certification", "WorkloadRun", "Analysis"] = "Certification"
     name: str
     result: Result
     failure_reason: str | None = None
@@ -136,5 +147,11 @@ class Report(Document):
     failed_nodes: tuple[str, ...]
     failed_node_details: tuple[FailedNodeDetail, ...]
     verdict: Verdict
+    faults: tuple[Fault, ...] = ()
+    topology: tuple[NodeGroup, ...] = ()
+    """Every target and borrowed node once, in topology order."""
+    inventory: dict[str, Inventory] | None = None
+    """By node, for those that failed, are undecided, have a finding or end a bad path."""
+    folded_findings: tuple[FoldedFinding, ...] = ()
     findings: tuple[NodeFinding, ...]
     categories: tuple[CategoryReport, ...]

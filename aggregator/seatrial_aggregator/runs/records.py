@@ -50,6 +50,7 @@ class FloorRecord(Model):
 
 class NodeFailureLog(FailureLog):
     node_name: str
+    pod_name: str | None = None
 
 
 class TrialRecord(Model):

@@ -7,8 +7,17 @@ import typer
 
 from seatrial.commands import flags
 from seatrial.commands.probe_options import CatalogOption
-from seatrial.connection import Client, Connection, LostContactError, RefusedError, connected
-from seatrial.output import EXIT_FOR_RESULT, INCOMPLETE, Format, FormatOption, show, show_json, tell
+from seatrial.connection import Connection, RefusedError, connected
+from seatrial.output import (
+    Format,
+    FormatOption,
+    ReportFormat,
+    ReportFormatOption,
+    show,
+    show_json,
+    tell,
+)
+from seatrial.reporting import require_wait, wait_and_print
 from seatrial_catalog.errors import counted
 
 app = typer.Typer(no_args_is_help=True, help="Start certifications and read their reports.")
@@ -35,7 +44,7 @@ def run(
     ] = None,
     wait: Wait = False,
     nodes: Annotated[
-        list[str] | None, typer.Option(metavar="A,B", help="Only these nodes.")
+        list[str] | None, typer.Option(metavar="A,B", help="Only these, or gpu-[01-16].")
     ] = None,
     selector: Annotated[
         list[str] | None,
@@ -63,18 +72,20 @@ def run(
         str | None, typer.Option(metavar="DURATION", help="For tenants to leave.")
     ] = None,
     deadline: Annotated[str | None, typer.Option(metavar="DURATION", help="For the run.")] = None,
-    output: FormatOption = Format.TEXT,
+    output: ReportFormatOption = ReportFormat.TEXT,
 ) -> None:
     """Start a certification. Flags win over the file.
 
     \b
-    seatrial certification run --category communication/nccl-all-reduce --wait
-    seatrial certification run rack-7.yaml --nodes gpu-0413 --wait -o json
+    Examples:
+      seatrial certification run --category communication/nccl-all-reduce --wait
+      seatrial certification run rack-7.yaml --nodes gpu-0413 --wait -o json
     """
     import json
 
     from seatrial.submission import Submission, as_json
 
+    require_wait(output, wait=wait)
     submission = Submission(
         file=file,
         categories=flags.items(category),
@@ -101,11 +112,12 @@ def run(
     news = f"Started {name} on {counted(targets, 'node')}."
     if wait:
         tell(news)
-        _report(client, name, wait=True, output=output)
-    elif output is Format.JSON:
+        wait_and_print(client, name, wait=True, output=output, flags=connection.flags)
+    elif output is ReportFormat.JSON:
         show_json(json.dumps({"schemaVersion": 1, "name": name, "targets": targets}))
     else:
-        show([news, f"Follow it with: seatrial certification report {name} --wait"])
+        follow = f"seatrial certification report {name} --wait {connection.flags}".rstrip()
+        show([news, f"Follow it with: {follow}"])
 
 
 @app.command()
@@ -114,12 +126,17 @@ def report(
     connection: Connection,
     name: Name,
     wait: Wait = False,
-    output: FormatOption = Format.TEXT,
+    output: ReportFormatOption = ReportFormat.TEXT,
 ) -> None:
-    """Print a certification's report, and exit with its result."""
+    """Print a certification's report, and exit with its result.
 
-    client = connection.client()
-    _report(client, name, wait=wait, output=output)
+    \b
+    Examples:
+      seatrial certification report nightly --wait
+      seatrial certification report nightly -o html > nightly.html
+      seatrial certification report nightly -o hostfile > hosts
+    """
+    wait_and_print(connection.client(), name, wait=wait, output=output, flags=connection.flags)
 
 
 @app.command("list")
@@ -128,7 +145,12 @@ def list_certifications(
     connection: Connection,
     output: FormatOption = Format.TEXT,
 ) -> None:
-    """List certifications, oldest first."""
+    """List certifications, oldest first.
+
+    \b
+    Examples:
+      seatrial certification list -n team-a
+    """
     from seatrial.render.listings import run_lines
 
     listing = connection.client().certifications()
@@ -141,8 +163,12 @@ def cancel(
     connection: Connection,
     name: Name,
 ) -> None:
-    """Stop a certification, and return once its workers are gone. Its report is kept."""
+    """Stop a certification, and return once its workers are gone. Its report is kept.
 
+    \b
+    Examples:
+      seatrial certification cancel nightly
+    """
     was_running = connection.client().cancel(name)
     show([f"Cancelled {name}." if was_running else f"{name} had already ended."])
 
@@ -154,7 +180,13 @@ def render(
     catalog: CatalogOption = None,
     output: FormatOption = Format.TEXT,
 ) -> None:
-    """Check a certification, and show what it would run. It needs no aggregator."""
+    """Check a certification, and show what it would run. It needs no aggregator.
+
+    \b
+    Examples:
+      seatrial certification render rack-7.yaml
+      seatrial certification render --category compute/gemm -o json
+    """
     from seatrial.render.listings import yaml_lines
     from seatrial.submission import Submission
     from seatrial_catalog.entries import load_entries
@@ -174,7 +206,12 @@ def list_categories(
     catalog: CatalogOption = None,
     output: FormatOption = Format.TEXT,
 ) -> None:
-    """List what can be run: by the aggregator or cluster given, else by this installation."""
+    """List what can be run: by the aggregator or cluster given, else by this installation.
+
+    \b
+    Examples:
+      seatrial certification list-categories
+    """
     from seatrial.render.listings import category_lines
     from seatrial_aggregator.report.listings import CategoryList
     from seatrial_catalog.entries import load_entries
@@ -184,21 +221,3 @@ def list_categories(
     else:
         listing = CategoryList.of(load_entries(catalog or ()).values()).json_text()
     output.print(listing, category_lines)
-
-
-def _report(client: Client, name: str, *, wait: bool, output: Format) -> None:
-    import json
-
-    from seatrial.render.report import report_lines
-
-    try:
-        if wait:
-            client.follow(name, lambda progress: tell(f"  {progress}"))
-    except (KeyboardInterrupt, LostContactError):
-        tell(f"No longer waiting. {name} goes on.")
-        tell(f"  Follow it: seatrial certification report {name} --wait")
-        tell(f"  Stop it:   seatrial certification cancel {name}")
-        raise typer.Exit(INCOMPLETE) from None
-    text = client.report(name)
-    output.print(text, report_lines)
-    raise typer.Exit(EXIT_FOR_RESULT[json.loads(text)["result"]])
