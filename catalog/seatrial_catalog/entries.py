@@ -11,6 +11,7 @@ from seatrial_catalog.errors import InputError
 from seatrial_catalog.jobs.job import Job
 from seatrial_catalog.model import UserModel
 from seatrial_catalog.spec import Scale
+from seatrial_catalog.training import Training
 from seatrial_catalog.units import Seconds
 from seatrial_catalog.workloads import CollectiveSweep, Workload
 
@@ -32,6 +33,8 @@ class Entry(UserModel):
     """`probes` runs nothing, `node` runs on each node alone, and `group` runs across nodes."""
     peer_tolerance: float = Field(default=0.15, gt=0, lt=1)
     """At a fixed scale, how far below its peers a reading may be."""
+    min_goodput: float | None = Field(default=None, gt=0, lt=1)
+    """For a workload that trains, unless a threshold on goodputRatio takes its place."""
     gpu: Recipe | None = None
     cpu: Recipe | None = None
 
@@ -42,8 +45,10 @@ class Entry(UserModel):
             raise ValueError("give a gpu or cpu recipe, unless scope is probes, which takes none.")
         if len(kinds) > 1:
             raise ValueError("the gpu and cpu recipes must run the same kind of workload.")
-        if self.scope == "group" and not kinds & {CollectiveSweep, Job}:
-            raise ValueError("only a collective or a job runs across nodes. Set scope: node.")
+        if self.scope == "group" and not kinds & {CollectiveSweep, Training, Job}:
+            raise ValueError(
+                "only a collective, training or a job runs across nodes. Set scope: node."
+            )
         return self
 
     @property

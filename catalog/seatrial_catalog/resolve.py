@@ -11,9 +11,11 @@ from seatrial_catalog.jobs.job import Job
 from seatrial_catalog.model import Document, Model
 from seatrial_catalog.spec import Certification, CertificationSpec, Options, Scale, Target
 from seatrial_catalog.thresholds import Threshold
+from seatrial_catalog.training import Training
 from seatrial_catalog.workloads import CollectiveSweep, DcgmDiagnostic, Gemm, MemoryCopy, Workload
 
 _LARGEST_DIAGNOSED_GROUP = 1024
+_LONGEST_TIMEOUT = 30 * 86400
 
 # The options that change a workload: for each kind that has it, the parameter that it sets.
 _PARAMETERS: dict[str, dict[type, str]] = {
@@ -22,6 +24,12 @@ _PARAMETERS: dict[str, dict[type, str]] = {
     "num_cycles": {CollectiveSweep: "cycles"},
     "duration": {Gemm: "duration"},
     "dcgm_host": {DcgmDiagnostic: "host"},
+    "max_steps": {Training: "steps"},
+    "exit_duration_mins": {Training: "exit_minutes"},
+    "startup_stall_timeout_seconds": {Training: "startup_stall_timeout"},
+    "enable_checkpoint": {Training: "checkpoint"},
+    "max_restarts": {Training: "max_restarts"},
+    "save_interval": {Training: "save_interval"},
 }
 
 
@@ -38,6 +46,7 @@ class Category(Model):
     gpus_per_node: int | None
     enable_mnnvl: bool | None
     peer_tolerance: float
+    min_goodput: float | None = None
     thresholds: dict[str, str]
     gpu: Recipe | None
     cpu: Recipe | None
@@ -161,6 +170,7 @@ def _category(entry: Entry, shared: CertificationSpec, own: Options) -> Category
         gpus_per_node=options.gpus_per_node,
         enable_mnnvl=options.enable_mnnvl,
         peer_tolerance=entry.peer_tolerance,
+        min_goodput=entry.min_goodput,
         thresholds={name: thresholds[name] for name in entry.metrics if name in thresholds},
         baseline=shared.baseline and shared.baseline.for_category(entry.name),
         gpu=entry.gpu and _adjusted(entry.gpu, options),
@@ -178,6 +188,9 @@ def _adjusted(recipe: Recipe, options: Options) -> Recipe:
     kind = next(name for name, value in recipe.workload if value is parameters)
     env = {**recipe.workload.env, **{variable.name: variable.value for variable in options.env}}
     # A longer soak must not run into the timeout that suited the shorter one.
-    timeout = options.timeout_per_job or recipe.timeout + changes.get("duration", 0)
+    longer = changes.get("duration", 0) + 60 * changes.get("exit_minutes", 0)
+    timeout = options.timeout_per_job or min(recipe.timeout + longer, _LONGEST_TIMEOUT)
+    if isinstance(parameters, Training):
+        parameters.check_changes(changes)
     workload = Workload.model_validate({kind: parameters.model_copy(update=changes), "env": env})
     return Recipe(workload=workload, timeout=timeout)

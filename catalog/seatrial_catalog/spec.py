@@ -10,6 +10,7 @@ from seatrial_catalog import environment
 from seatrial_catalog.baseline import Baseline
 from seatrial_catalog.model import UserModel
 from seatrial_catalog.names import check_run_name
+from seatrial_catalog.training import Minutes, Restarts, SaveInterval, Steps
 from seatrial_catalog.trials import MAX_RANKS_PER_NODE
 from seatrial_catalog.units import Bytes, Seconds
 from seatrial_catalog.workloads import Cycles, HostAndPort, Iterations
@@ -18,7 +19,7 @@ RETEST_CATEGORY = "communication/nccl-all-reduce"
 """What is run on nodes that are named with no category."""
 
 _NO_PODS = "trials run inside the agents, which start no pod"
-_NO_TRAINING = "no category trains a model"
+_NO_TRAINING = "built-in training keeps only its latest checkpoint, in the agent's own directory"
 _UNSUPPORTED = {
     **dict.fromkeys(
         "image imagePullSecrets resources workloadMetadata gangScheduler mlnxPerNode "
@@ -26,8 +27,7 @@ _UNSUPPORTED = {
         _NO_PODS,
     ),
     **dict.fromkeys(
-        "maxSteps exitDurationMins startupStallTimeoutSeconds enableCheckpoint maxRestarts "
-        "saveInterval saveRetainInterval saveTopK storageSize storageClassName sourceRepo".split(),
+        "saveRetainInterval saveTopK storageSize storageClassName sourceRepo".split(),
         _NO_TRAINING,
     ),
     "measurementTimeout": "a measurement arrives with its trial, which timeoutPerJob bounds",
@@ -124,6 +124,12 @@ class Options(_FromNvcre):
     num_cycles: Cycles | None = None
     duration: Seconds | None = None
     dcgm_host: HostAndPort | None = None
+    max_steps: Steps | None = None
+    exit_duration_mins: Minutes | None = None
+    startup_stall_timeout_seconds: int | None = Field(default=None, ge=1, le=30 * 86400)
+    enable_checkpoint: bool | None = None
+    max_restarts: Restarts | None = None
+    save_interval: SaveInterval | None = None
     thresholds: dict[str, str] = {}
     env: tuple[EnvVar, ...] = ()
 

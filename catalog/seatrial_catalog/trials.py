@@ -9,7 +9,9 @@ from typing import Annotated
 from pydantic import AfterValidator, Field
 
 from seatrial_catalog.findings import Finding
+from seatrial_catalog.goodput.model import Goodput
 from seatrial_catalog.model import Model
+from seatrial_catalog.training import TrainingAccount
 from seatrial_catalog.units import Seconds
 from seatrial_catalog.workloads import Workload
 
@@ -101,6 +103,8 @@ class NodeResult(Model):
     failure_log: FailureLog | None = None
     corrupt_parts: tuple[str, ...] = ()
     """GPUs that computed or copied wrongly on their own, with no network involved."""
+    goodput: Goodput | None = None
+    training: TrainingAccount | None = None
 
 
 def mean_timings(results: Sequence[NodeResult]) -> tuple[SizeTiming, ...] | None:

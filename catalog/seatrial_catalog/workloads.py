@@ -8,11 +8,12 @@ from seatrial_catalog import environment
 from seatrial_catalog.collectives import Collective
 from seatrial_catalog.jobs.job import Job
 from seatrial_catalog.model import UserModel
+from seatrial_catalog.training import TFLOPS as TFLOPS
+from seatrial_catalog.training import Training
 from seatrial_catalog.units import Bytes, Seconds
 
 BUS_BANDWIDTH = "busBandwidthGBps"
 ALG_BANDWIDTH = "algBandwidthGBps"
-TFLOPS = "avgTFLOPsPerGPU"
 DEVICE_COPY = "memoryBandwidthGBps"
 HOST_TO_DEVICE = "hostToDeviceGBps"
 DEVICE_TO_HOST = "deviceToHostGBps"
@@ -70,7 +71,7 @@ class DcgmDiagnostic(UserModel):
     busy_pause: Seconds = 20
 
 
-Parameters = CollectiveSweep | Gemm | MemoryCopy | DcgmDiagnostic | Job
+Parameters = CollectiveSweep | Gemm | MemoryCopy | DcgmDiagnostic | Training | Job
 
 
 class Workload(UserModel):
@@ -80,6 +81,7 @@ class Workload(UserModel):
     gemm: Gemm | None = None
     memory_copy: MemoryCopy | None = None
     dcgm: DcgmDiagnostic | None = None
+    training: Training | None = None
     job: Job | None = None
     """Runs in pods of its own. The agent protocol has no such field, so no agent is sent one."""
     env: dict[environment.Name, environment.Value] = {}
@@ -87,7 +89,9 @@ class Workload(UserModel):
     @model_validator(mode="after")
     def _is_one_kind(self) -> Self:
         if len(self._kinds()) != 1:
-            raise ValueError("give exactly one of collective, gemm, memoryCopy, dcgm and job.")
+            raise ValueError(
+                "give exactly one of collective, gemm, memoryCopy, dcgm, training and job."
+            )
         return self
 
     @property

@@ -75,8 +75,7 @@ def test_an_nvcre_field_is_refused_with_its_reason_even_from_a_lax_client(contro
         "image": "registry.example/train:1",
         "imagePullSecrets": [{"name": "login"}],
         "resources": {"limits": {"cpu": 1}},
-        "enableCheckpoint": False,
-        "maxSteps": 50,
+        "saveTopK": 1,
         "gemmFloorTFLOPS": 50.5,
     }
     category = {"domain": "compute", "variant": "gemm", "options": fields}

@@ -64,6 +64,8 @@ class TrialResult:
     """The catalog's floor for this hardware, collective and group size."""
     thresholds_met: bool | None = None
     """What the user's thresholds made of it. When set, it decides in place of peers and floor."""
+    unit: str = "GB/s"
+    """Of `bus_gbps`, for messages. Any speed will do in its place, where more is better."""
 
 
 Rounds = Sequence[Sequence[TrialResult]]

@@ -38,7 +38,7 @@ def symptom(bad: Sequence[Reading]) -> str:
     slow = [reading for reading in slow if reading.rail is None] or slow
     if not slow:
         return "missed the thresholds"
-    speed = f"ran at {_figure(median(reading.gbps or 0 for reading in slow))} GB/s"
+    speed = f"ran at {_figure(median(reading.gbps or 0 for reading in slow))} {slow[0].result.unit}"
     judge = slow[0].judge
     if judge is Judge.THRESHOLDS:
         return f"{speed} and missed the thresholds"

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from seatrial_aggregator.judging.explain import why_bad
-from seatrial_aggregator.report import measurements
+from seatrial_aggregator.report import measurements, training
 from seatrial_aggregator.report.model import (
     CategoryReport,
     DiagnoseSummary,
@@ -68,6 +68,8 @@ def finished(
             "measurements": measurements.measurements(category, trials, members),
             "bandwidth": measurements.sweep(trials) or None,
             "group_bandwidth": _group_bandwidth(category, rounds) or None,
+            "training": training.training(category, rounds),
+            "domains": training.domains(category, rounds, members) or None,
             "failed_groups": failed_groups,
             "diagnose": _diagnose(len(rounds), verdict)
             if category.scale is Scale.DIAGNOSE
@@ -116,6 +118,8 @@ def _trial(record: TrialRecord, judgement: Judgement) -> TrialReport:
         judge=expected and expected.judge,
         readings=None if record.timings else record.readings or None,
         clues=by_node(record.clues) or None,
+        goodput=training.goodput_if_notable(record),
+        stragglers=record.stragglers or None,
         start_seconds=record.start_seconds and round(record.start_seconds, 4),
         runtime_seconds=round(record.seconds, 3),
     )

@@ -7,8 +7,11 @@ from pydantic import Field
 
 from seatrial_aggregator.planner.model import Outcome
 from seatrial_aggregator.report.summaries import Fault, FoldedFinding, Narrowing, NodeGroup
+from seatrial_aggregator.report.training import DomainTraining, TrainingReport
 from seatrial_aggregator.runs.records import MissedThreshold, NodeFailureLog
+from seatrial_aggregator.runs.training_record import Straggler
 from seatrial_catalog.findings import Finding
+from seatrial_catalog.goodput.model import Goodput
 from seatrial_catalog.health import Device, Inventory
 from seatrial_catalog.model import Document, Model
 from seatrial_catalog.spec import Scale
@@ -35,6 +38,9 @@ class TrialReport(Model):
     judge: Judge | None = None
     readings: tuple[Reading, ...] | None = None
     clues: tuple[NodeFinding, ...] | None = None
+    goodput: Goodput | None = None
+    """Only of a trial that failed, restarted, missed its goodput or had a straggler."""
+    stragglers: tuple[Straggler, ...] | None = None
     start_seconds: float | None = None
     runtime_seconds: float
 
@@ -115,6 +121,8 @@ class CategoryReport(Model):
     group_bandwidth: tuple[GroupBandwidth, ...] | None = None
     failed_groups: tuple[FailedGroup, ...] = ()
     diagnose: DiagnoseSummary | None = None
+    training: TrainingReport | None = None
+    domains: tuple[DomainTraining, ...] | None = None
     verdict: Verdict
     narrowing: tuple[Narrowing, ...] = ()
     """One for each round."""

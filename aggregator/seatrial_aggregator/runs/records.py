@@ -6,7 +6,9 @@ from typing import Annotated, Literal
 from pydantic import Field, TypeAdapter
 
 from seatrial_aggregator.planner.model import Outcome, Trial
+from seatrial_aggregator.runs.training_record import Straggler, TrainingRecord
 from seatrial_catalog.findings import Finding
+from seatrial_catalog.goodput.model import Goodput
 from seatrial_catalog.health import Device, Inventory
 from seatrial_catalog.model import Model
 from seatrial_catalog.resolve import Category
@@ -78,6 +80,14 @@ class TrialRecord(Model):
     start_seconds: float | None = None
     """From dispatch until every rank was running."""
     seconds: float = 0
+    goodput: Goodput | None = None
+    goodput_met: bool | None = None
+    """By a threshold, or else by the catalog's minimum. None where neither applies."""
+    training: TrainingRecord | None = None
+
+    @property
+    def stragglers(self) -> tuple[Straggler, ...]:
+        return self.training.stragglers if self.training else ()
 
     @property
     def trial(self) -> Trial:

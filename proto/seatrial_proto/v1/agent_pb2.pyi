@@ -558,6 +558,7 @@ class Workload(_message.Message):
     GEMM_FIELD_NUMBER: _builtins.int
     MEMORY_COPY_FIELD_NUMBER: _builtins.int
     DCGM_FIELD_NUMBER: _builtins.int
+    TRAINING_FIELD_NUMBER: _builtins.int
     ENV_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def collective(self) -> Global___CollectiveSweep: ...
@@ -567,6 +568,8 @@ class Workload(_message.Message):
     def memory_copy(self) -> Global___MemoryCopy: ...
     @_builtins.property
     def dcgm(self) -> Global___DcgmDiagnostic: ...
+    @_builtins.property
+    def training(self) -> Global___Training: ...
     @_builtins.property
     def env(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
         """The agent accepts only the tuning variables on its own list."""
@@ -578,13 +581,14 @@ class Workload(_message.Message):
         gemm: Global___Gemm | None = ...,
         memory_copy: Global___MemoryCopy | None = ...,
         dcgm: Global___DcgmDiagnostic | None = ...,
+        training: Global___Training | None = ...,
         env: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["collective", b"collective", "dcgm", b"dcgm", "gemm", b"gemm", "kind", b"kind", "memory_copy", b"memory_copy"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["collective", b"collective", "dcgm", b"dcgm", "gemm", b"gemm", "kind", b"kind", "memory_copy", b"memory_copy", "training", b"training"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["collective", b"collective", "dcgm", b"dcgm", "env", b"env", "gemm", b"gemm", "kind", b"kind", "memory_copy", b"memory_copy"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["collective", b"collective", "dcgm", b"dcgm", "env", b"env", "gemm", b"gemm", "kind", b"kind", "memory_copy", b"memory_copy", "training", b"training"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["collective", "gemm", "memory_copy", "dcgm"]  # noqa: Y015
+    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["collective", "gemm", "memory_copy", "dcgm", "training"]  # noqa: Y015
     _WhichOneofArgType_kind: _TypeAlias = _typing.Literal["kind", b"kind"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_kind) -> _WhichOneofReturnType_kind | None: ...
 
@@ -718,6 +722,77 @@ class DcgmDiagnostic(_message.Message):
 Global___DcgmDiagnostic: _TypeAlias = DcgmDiagnostic  # noqa: Y015
 
 @_typing.final
+class Training(_message.Message):
+    """A data-parallel transformer on synthetic data."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    WIDTH_FIELD_NUMBER: _builtins.int
+    LAYERS_FIELD_NUMBER: _builtins.int
+    VOCABULARY_FIELD_NUMBER: _builtins.int
+    SEQUENCE_LENGTH_FIELD_NUMBER: _builtins.int
+    MICRO_BATCH_FIELD_NUMBER: _builtins.int
+    PASSES_FIELD_NUMBER: _builtins.int
+    DTYPE_FIELD_NUMBER: _builtins.int
+    STEPS_FIELD_NUMBER: _builtins.int
+    WARMUPS_FIELD_NUMBER: _builtins.int
+    EXIT_MINUTES_FIELD_NUMBER: _builtins.int
+    JOIN_TIMEOUT_FIELD_NUMBER: _builtins.int
+    STARTUP_STALL_TIMEOUT_FIELD_NUMBER: _builtins.int
+    STALL_GRACE_FIELD_NUMBER: _builtins.int
+    CHECKPOINT_FIELD_NUMBER: _builtins.int
+    SAVE_INTERVAL_FIELD_NUMBER: _builtins.int
+    MAX_RESTARTS_FIELD_NUMBER: _builtins.int
+    width: _builtins.int
+    """The largest model to train. A GPU with too little memory trains a smaller one."""
+    layers: _builtins.int
+    vocabulary: _builtins.int
+    sequence_length: _builtins.int
+    micro_batch: _builtins.int
+    passes: _builtins.int
+    dtype: _builtins.str
+    """"bfloat16" or "float32"."""
+    steps: _builtins.int
+    warmups: _builtins.int
+    exit_minutes: _builtins.float
+    join_timeout: _builtins.float
+    startup_stall_timeout: _builtins.float
+    stall_grace: _builtins.float
+    checkpoint: _builtins.bool
+    """The agent keeps checkpoints in its own directory."""
+    save_interval: _builtins.int
+    max_restarts: _builtins.int
+    def __init__(
+        self,
+        *,
+        width: _builtins.int = ...,
+        layers: _builtins.int = ...,
+        vocabulary: _builtins.int = ...,
+        sequence_length: _builtins.int = ...,
+        micro_batch: _builtins.int = ...,
+        passes: _builtins.int = ...,
+        dtype: _builtins.str = ...,
+        steps: _builtins.int = ...,
+        warmups: _builtins.int = ...,
+        exit_minutes: _builtins.float = ...,
+        join_timeout: _builtins.float = ...,
+        startup_stall_timeout: _builtins.float = ...,
+        stall_grace: _builtins.float = ...,
+        checkpoint: _builtins.bool = ...,
+        save_interval: _builtins.int = ...,
+        max_restarts: _builtins.int | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_max_restarts", b"_max_restarts", "max_restarts", b"max_restarts"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_max_restarts", b"_max_restarts", "checkpoint", b"checkpoint", "dtype", b"dtype", "exit_minutes", b"exit_minutes", "join_timeout", b"join_timeout", "layers", b"layers", "max_restarts", b"max_restarts", "micro_batch", b"micro_batch", "passes", b"passes", "save_interval", b"save_interval", "sequence_length", b"sequence_length", "stall_grace", b"stall_grace", "startup_stall_timeout", b"startup_stall_timeout", "steps", b"steps", "vocabulary", b"vocabulary", "warmups", b"warmups", "width", b"width"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__max_restarts: _TypeAlias = _typing.Literal["max_restarts"]  # noqa: Y015
+    _WhichOneofArgType__max_restarts: _TypeAlias = _typing.Literal["_max_restarts", b"_max_restarts"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__max_restarts) -> _WhichOneofReturnType__max_restarts | None: ...
+
+Global___Training: _TypeAlias = Training  # noqa: Y015
+
+@_typing.final
 class TrialRunning(_message.Message):
     """Every rank on the node has joined its group."""
 
@@ -800,6 +875,8 @@ class NodeResult(_message.Message):
     TRAFFIC_BYTES_FIELD_NUMBER: _builtins.int
     FAILURE_LOG_FIELD_NUMBER: _builtins.int
     CORRUPT_PARTS_FIELD_NUMBER: _builtins.int
+    GOODPUT_FIELD_NUMBER: _builtins.int
+    TRAINING_FIELD_NUMBER: _builtins.int
     ending: _builtins.str
     """"completed", "corrupt", "failed" or "timeout", which are evidence about hardware; or
     "inconclusive", "setup-error", "busy", "cancelled" or "lost", which are not.
@@ -828,6 +905,10 @@ class NodeResult(_message.Message):
     def corrupt_parts(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """GPUs that computed or copied wrongly on their own, with no network involved."""
 
+    @_builtins.property
+    def goodput(self) -> Global___Goodput: ...
+    @_builtins.property
+    def training(self) -> Global___TrainingAccount: ...
     def __init__(
         self,
         *,
@@ -842,16 +923,221 @@ class NodeResult(_message.Message):
         traffic_bytes: _abc.Mapping[_builtins.str, _builtins.int] | None = ...,
         failure_log: Global___FailureLog | None = ...,
         corrupt_parts: _abc.Iterable[_builtins.str] | None = ...,
+        goodput: Global___Goodput | None = ...,
+        training: Global___TrainingAccount | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_transport", b"_transport", "failure_log", b"failure_log", "transport", b"transport"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_transport", b"_transport", "failure_log", b"failure_log", "goodput", b"goodput", "training", b"training", "transport", b"transport"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_transport", b"_transport", "clues", b"clues", "corrupt_parts", b"corrupt_parts", "ending", b"ending", "failure_log", b"failure_log", "findings", b"findings", "message", b"message", "planned_sizes", b"planned_sizes", "readings", b"readings", "timings", b"timings", "traffic_bytes", b"traffic_bytes", "transport", b"transport"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_transport", b"_transport", "clues", b"clues", "corrupt_parts", b"corrupt_parts", "ending", b"ending", "failure_log", b"failure_log", "findings", b"findings", "goodput", b"goodput", "message", b"message", "planned_sizes", b"planned_sizes", "readings", b"readings", "timings", b"timings", "traffic_bytes", b"traffic_bytes", "training", b"training", "transport", b"transport"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__transport: _TypeAlias = _typing.Literal["transport"]  # noqa: Y015
     _WhichOneofArgType__transport: _TypeAlias = _typing.Literal["_transport", b"_transport"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType__transport) -> _WhichOneofReturnType__transport | None: ...
 
 Global___NodeResult: _TypeAlias = NodeResult  # noqa: Y015
+
+@_typing.final
+class Goodput(_message.Message):
+    """Where a training run's wall time went. The six times after wall_seconds add up to it."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    RATIO_FIELD_NUMBER: _builtins.int
+    STEADY_RATIO_FIELD_NUMBER: _builtins.int
+    NVCRE_RATIO_FIELD_NUMBER: _builtins.int
+    WALL_SECONDS_FIELD_NUMBER: _builtins.int
+    PRODUCTIVE_SECONDS_FIELD_NUMBER: _builtins.int
+    STARTUP_SECONDS_FIELD_NUMBER: _builtins.int
+    STALL_SECONDS_FIELD_NUMBER: _builtins.int
+    CHECKPOINT_SECONDS_FIELD_NUMBER: _builtins.int
+    LOST_WORK_SECONDS_FIELD_NUMBER: _builtins.int
+    RESTART_SECONDS_FIELD_NUMBER: _builtins.int
+    RESTARTS_FIELD_NUMBER: _builtins.int
+    CHECKPOINTS_FIELD_NUMBER: _builtins.int
+    STEPS_FIELD_NUMBER: _builtins.int
+    LOST_STEPS_FIELD_NUMBER: _builtins.int
+    MEAN_STEP_SECONDS_FIELD_NUMBER: _builtins.int
+    TFLOPS_PER_GPU_FIELD_NUMBER: _builtins.int
+    TIMELINE_FIELD_NUMBER: _builtins.int
+    ratio: _builtins.float
+    steady_ratio: _builtins.float
+    """Without the first start-up."""
+    nvcre_ratio: _builtins.float
+    wall_seconds: _builtins.float
+    productive_seconds: _builtins.float
+    startup_seconds: _builtins.float
+    stall_seconds: _builtins.float
+    checkpoint_seconds: _builtins.float
+    lost_work_seconds: _builtins.float
+    restart_seconds: _builtins.float
+    restarts: _builtins.int
+    checkpoints: _builtins.int
+    steps: _builtins.int
+    lost_steps: _builtins.int
+    mean_step_seconds: _builtins.float
+    tflops_per_gpu: _builtins.float
+    @_builtins.property
+    def timeline(self) -> _containers.RepeatedCompositeFieldContainer[Global___Segment]: ...
+    def __init__(
+        self,
+        *,
+        ratio: _builtins.float | None = ...,
+        steady_ratio: _builtins.float | None = ...,
+        nvcre_ratio: _builtins.float | None = ...,
+        wall_seconds: _builtins.float | None = ...,
+        productive_seconds: _builtins.float | None = ...,
+        startup_seconds: _builtins.float = ...,
+        stall_seconds: _builtins.float = ...,
+        checkpoint_seconds: _builtins.float = ...,
+        lost_work_seconds: _builtins.float = ...,
+        restart_seconds: _builtins.float = ...,
+        restarts: _builtins.int = ...,
+        checkpoints: _builtins.int = ...,
+        steps: _builtins.int = ...,
+        lost_steps: _builtins.int = ...,
+        mean_step_seconds: _builtins.float | None = ...,
+        tflops_per_gpu: _builtins.float | None = ...,
+        timeline: _abc.Iterable[Global___Segment] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_mean_step_seconds", b"_mean_step_seconds", "_nvcre_ratio", b"_nvcre_ratio", "_productive_seconds", b"_productive_seconds", "_ratio", b"_ratio", "_steady_ratio", b"_steady_ratio", "_tflops_per_gpu", b"_tflops_per_gpu", "_wall_seconds", b"_wall_seconds", "mean_step_seconds", b"mean_step_seconds", "nvcre_ratio", b"nvcre_ratio", "productive_seconds", b"productive_seconds", "ratio", b"ratio", "steady_ratio", b"steady_ratio", "tflops_per_gpu", b"tflops_per_gpu", "wall_seconds", b"wall_seconds"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_mean_step_seconds", b"_mean_step_seconds", "_nvcre_ratio", b"_nvcre_ratio", "_productive_seconds", b"_productive_seconds", "_ratio", b"_ratio", "_steady_ratio", b"_steady_ratio", "_tflops_per_gpu", b"_tflops_per_gpu", "_wall_seconds", b"_wall_seconds", "checkpoint_seconds", b"checkpoint_seconds", "checkpoints", b"checkpoints", "lost_steps", b"lost_steps", "lost_work_seconds", b"lost_work_seconds", "mean_step_seconds", b"mean_step_seconds", "nvcre_ratio", b"nvcre_ratio", "productive_seconds", b"productive_seconds", "ratio", b"ratio", "restart_seconds", b"restart_seconds", "restarts", b"restarts", "stall_seconds", b"stall_seconds", "startup_seconds", b"startup_seconds", "steady_ratio", b"steady_ratio", "steps", b"steps", "tflops_per_gpu", b"tflops_per_gpu", "timeline", b"timeline", "wall_seconds", b"wall_seconds"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__mean_step_seconds: _TypeAlias = _typing.Literal["mean_step_seconds"]  # noqa: Y015
+    _WhichOneofArgType__mean_step_seconds: _TypeAlias = _typing.Literal["_mean_step_seconds", b"_mean_step_seconds"]  # noqa: Y015
+    _WhichOneofReturnType__nvcre_ratio: _TypeAlias = _typing.Literal["nvcre_ratio"]  # noqa: Y015
+    _WhichOneofArgType__nvcre_ratio: _TypeAlias = _typing.Literal["_nvcre_ratio", b"_nvcre_ratio"]  # noqa: Y015
+    _WhichOneofReturnType__productive_seconds: _TypeAlias = _typing.Literal["productive_seconds"]  # noqa: Y015
+    _WhichOneofArgType__productive_seconds: _TypeAlias = _typing.Literal["_productive_seconds", b"_productive_seconds"]  # noqa: Y015
+    _WhichOneofReturnType__ratio: _TypeAlias = _typing.Literal["ratio"]  # noqa: Y015
+    _WhichOneofArgType__ratio: _TypeAlias = _typing.Literal["_ratio", b"_ratio"]  # noqa: Y015
+    _WhichOneofReturnType__steady_ratio: _TypeAlias = _typing.Literal["steady_ratio"]  # noqa: Y015
+    _WhichOneofArgType__steady_ratio: _TypeAlias = _typing.Literal["_steady_ratio", b"_steady_ratio"]  # noqa: Y015
+    _WhichOneofReturnType__tflops_per_gpu: _TypeAlias = _typing.Literal["tflops_per_gpu"]  # noqa: Y015
+    _WhichOneofArgType__tflops_per_gpu: _TypeAlias = _typing.Literal["_tflops_per_gpu", b"_tflops_per_gpu"]  # noqa: Y015
+    _WhichOneofReturnType__wall_seconds: _TypeAlias = _typing.Literal["wall_seconds"]  # noqa: Y015
+    _WhichOneofArgType__wall_seconds: _TypeAlias = _typing.Literal["_wall_seconds", b"_wall_seconds"]  # noqa: Y015
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__mean_step_seconds) -> _WhichOneofReturnType__mean_step_seconds | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__nvcre_ratio) -> _WhichOneofReturnType__nvcre_ratio | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__productive_seconds) -> _WhichOneofReturnType__productive_seconds | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__ratio) -> _WhichOneofReturnType__ratio | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__steady_ratio) -> _WhichOneofReturnType__steady_ratio | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__tflops_per_gpu) -> _WhichOneofReturnType__tflops_per_gpu | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__wall_seconds) -> _WhichOneofReturnType__wall_seconds | None: ...
+
+Global___Goodput: _TypeAlias = Goodput  # noqa: Y015
+
+@_typing.final
+class Segment(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ACTIVITY_FIELD_NUMBER: _builtins.int
+    START_SECONDS_FIELD_NUMBER: _builtins.int
+    SECONDS_FIELD_NUMBER: _builtins.int
+    activity: _builtins.str
+    """"productive", "startup", "stall", "checkpoint", "lostWork" or "restart"."""
+    start_seconds: _builtins.float
+    seconds: _builtins.float
+    def __init__(
+        self,
+        *,
+        activity: _builtins.str = ...,
+        start_seconds: _builtins.float | None = ...,
+        seconds: _builtins.float | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_seconds", b"_seconds", "_start_seconds", b"_start_seconds", "seconds", b"seconds", "start_seconds", b"start_seconds"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_seconds", b"_seconds", "_start_seconds", b"_start_seconds", "activity", b"activity", "seconds", b"seconds", "start_seconds", b"start_seconds"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__seconds: _TypeAlias = _typing.Literal["seconds"]  # noqa: Y015
+    _WhichOneofArgType__seconds: _TypeAlias = _typing.Literal["_seconds", b"_seconds"]  # noqa: Y015
+    _WhichOneofReturnType__start_seconds: _TypeAlias = _typing.Literal["start_seconds"]  # noqa: Y015
+    _WhichOneofArgType__start_seconds: _TypeAlias = _typing.Literal["_start_seconds", b"_start_seconds"]  # noqa: Y015
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__seconds) -> _WhichOneofReturnType__seconds | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__start_seconds) -> _WhichOneofReturnType__start_seconds | None: ...
+
+Global___Segment: _TypeAlias = Segment  # noqa: Y015
+
+@_typing.final
+class TrainingAccount(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    PARAMETERS_FIELD_NUMBER: _builtins.int
+    FIRST_LOSS_FIELD_NUMBER: _builtins.int
+    LAST_LOSS_FIELD_NUMBER: _builtins.int
+    RANKS_FIELD_NUMBER: _builtins.int
+    INTERRUPTIONS_FIELD_NUMBER: _builtins.int
+    parameters: _builtins.int
+    first_loss: _builtins.float
+    last_loss: _builtins.float
+    @_builtins.property
+    def ranks(self) -> _containers.RepeatedCompositeFieldContainer[Global___RankTime]: ...
+    @_builtins.property
+    def interruptions(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """What ended each attempt before a restart, where that began on this node."""
+
+    def __init__(
+        self,
+        *,
+        parameters: _builtins.int = ...,
+        first_loss: _builtins.float | None = ...,
+        last_loss: _builtins.float | None = ...,
+        ranks: _abc.Iterable[Global___RankTime] | None = ...,
+        interruptions: _abc.Iterable[_builtins.str] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_first_loss", b"_first_loss", "_last_loss", b"_last_loss", "first_loss", b"first_loss", "last_loss", b"last_loss"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_first_loss", b"_first_loss", "_last_loss", b"_last_loss", "first_loss", b"first_loss", "interruptions", b"interruptions", "last_loss", b"last_loss", "parameters", b"parameters", "ranks", b"ranks"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__first_loss: _TypeAlias = _typing.Literal["first_loss"]  # noqa: Y015
+    _WhichOneofArgType__first_loss: _TypeAlias = _typing.Literal["_first_loss", b"_first_loss"]  # noqa: Y015
+    _WhichOneofReturnType__last_loss: _TypeAlias = _typing.Literal["last_loss"]  # noqa: Y015
+    _WhichOneofArgType__last_loss: _TypeAlias = _typing.Literal["_last_loss", b"_last_loss"]  # noqa: Y015
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__first_loss) -> _WhichOneofReturnType__first_loss | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__last_loss) -> _WhichOneofReturnType__last_loss | None: ...
+
+Global___TrainingAccount: _TypeAlias = TrainingAccount  # noqa: Y015
+
+@_typing.final
+class RankTime(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    COMPONENT_FIELD_NUMBER: _builtins.int
+    COMPUTE_SECONDS_FIELD_NUMBER: _builtins.int
+    WAIT_SECONDS_FIELD_NUMBER: _builtins.int
+    PAUSED_SECONDS_FIELD_NUMBER: _builtins.int
+    component: _builtins.str
+    compute_seconds: _builtins.float
+    """In a mean step, as is the waiting."""
+    wait_seconds: _builtins.float
+    paused_seconds: _builtins.float
+    """In the whole run."""
+    def __init__(
+        self,
+        *,
+        component: _builtins.str = ...,
+        compute_seconds: _builtins.float = ...,
+        wait_seconds: _builtins.float = ...,
+        paused_seconds: _builtins.float = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["component", b"component", "compute_seconds", b"compute_seconds", "paused_seconds", b"paused_seconds", "wait_seconds", b"wait_seconds"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___RankTime: _TypeAlias = RankTime  # noqa: Y015
 
 @_typing.final
 class SizeTiming(_message.Message):
