@@ -12,9 +12,12 @@ from celpy.celparser import CELParseError
 from celpy.evaluation import CELEvalError, base_functions
 from lark import Token, Tree
 
+from seatrial_catalog import cel_cost
 from seatrial_catalog.errors import InputError, suggest
 
 MAX_LENGTH = 1024
+MAX_STEPS = 50_000
+"""For one evaluation. A comparison takes about 20."""
 
 _LOOPS = {"all", "exists", "exists_one", "filter", "map"}
 _FUNCTIONS = {name for name in base_functions if name[0].isalpha()} | _LOOPS | {"has", "dyn"}
@@ -26,8 +29,9 @@ class EvaluationError(Exception):
 
 
 class Expression:
-    def __init__(self, source: str, *, variables: Collection[str]) -> None:
+    def __init__(self, source: str, *, variables: Collection[str], steps: int = MAX_STEPS) -> None:
         self.source = source
+        self._steps = steps
         if len(source) > MAX_LENGTH:
             raise InputError(f"the expression is longer than {MAX_LENGTH} characters.")
         try:
@@ -48,7 +52,11 @@ class Expression:
         """Evaluate over JSON-like values."""
         try:
             used = {name: json_to_cel(bindings[name]) for name in self.variables}
-            answer = self._program.evaluate(used)
+            answer = cel_cost.evaluate(self._program, used, steps=self._steps)
+        except cel_cost.TooCostlyError:
+            raise EvaluationError(
+                f"it takes more than the limit of {self._steps:,} steps"
+            ) from None
         except KeyError as error:
             raise EvaluationError(f"{error.args[0]} has no value") from None
         except (

@@ -6,6 +6,9 @@ from collections.abc import Collection, Mapping
 from seatrial_catalog.cel import EvaluationError, Expression
 from seatrial_catalog.errors import InputError
 
+MAX_STEPS = 2_000
+"""Fewer than a rule gets, as a threshold is evaluated for every trial of every round."""
+
 
 class Threshold:
     """Reads the metric as `value` or by its own name."""
@@ -13,7 +16,7 @@ class Threshold:
     def __init__(self, metric: str, source: str, *, measured: Collection[str]) -> None:
         self.metric = metric
         self.source = source
-        self._expression = Expression(source, variables=["value", *measured])
+        self._expression = Expression(source, variables=["value", *measured], steps=MAX_STEPS)
         example = f'Write a condition such as "value >= 350" for {metric}.'
         if not self._expression.variables & {"value", metric}:
             raise InputError(f"{source!r} does not look at the measurement. {example}")

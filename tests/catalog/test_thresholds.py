@@ -86,3 +86,18 @@ def test_any_text_is_a_threshold_or_is_refused(tokens):
     except InputError:
         return
     assert checked.is_met({BUS: 1.0}) in (True, False, None)
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "[1,2,3,4,5,6,7,8,9].all(a, " * 9 + "value > 0" + ")" * 9,
+        "[1,2,3,4,5,6,7,8,9].exists(a, " * 9 + "value < 0" + ")" * 9 + " || true",
+        "size(['text']" + ".map(a,a+a)" * 60 + "[0]) > value",
+        "[[value]]" + ".map(a,[a,a])" * 60 + ".all(a, a == a)",
+    ],
+    ids=["loops", "absorbed by or", "doubled text", "doubled list"],
+)
+def test_an_expression_that_would_run_for_ever_is_refused(source):
+    with pytest.raises(InputError, match="more than the limit of 2,000 steps"):
+        Threshold("busBandwidthGBps", source, measured=["busBandwidthGBps"])
