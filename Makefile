@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt
 BUF ?= $(or $(shell command -v buf),.tools/bin/buf)
-GENERATED := proto/seatrial_proto/v1
+GENERATED := proto/seatrial_proto
 PYTEST := PATH="$(abspath .tools/bin):$$PATH" $(BIN)/pytest $(PYTEST_ARGS)
 FAULT ?= slow-link
 
@@ -30,10 +30,11 @@ lint: .venv/.dev check-proto
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-# The .proto files are in package seatrial.v1; their Python goes in seatrial_proto.v1.
+# The Python of packages seatrial.v1 and datamodels (NVSentinel's) goes under seatrial_proto.
 protoc = PATH="$(abspath $(BIN)):$$PATH" $(BIN)/python -m grpc_tools.protoc \
-	-Iseatrial_proto/v1=proto/seatrial/v1 --python_out=$(1) --grpc_python_out=$(1) \
-	--mypy_out=quiet:$(1) --mypy_grpc_out=quiet:$(1) proto/seatrial/v1/*.proto
+	-Iseatrial_proto/v1=proto/seatrial/v1 -Iseatrial_proto/datamodels=proto/datamodels \
+	--python_out=$(1) --grpc_python_out=$(1) \
+	--mypy_out=quiet:$(1) --mypy_grpc_out=quiet:$(1) proto/seatrial/v1/*.proto proto/datamodels/*.proto
 
 proto: .venv/.dev
 	$(call protoc,proto)
@@ -41,7 +42,7 @@ proto: .venv/.dev
 check-proto: .venv/.dev $(BUF)
 	$(BUF) lint proto
 	@fresh=$$(mktemp -d) && trap 'rm -r "$$fresh"' EXIT && $(call protoc,$$fresh) && \
-	diff -r -x __init__.py -x __pycache__ "$$fresh/seatrial_proto/v1" $(GENERATED) || \
+	diff -r -x __init__.py -x __pycache__ -x py.typed "$$fresh/seatrial_proto" $(GENERATED) || \
 	{ echo "The generated code is out of date: run make proto" >&2; exit 1; }
 
 manifests: .venv/.base tools

@@ -52,6 +52,8 @@ class Inventory(Model):
     rails: tuple[Rail, ...] = ()
     nvlink_domain: str | None = None
     """The multi-node NVLink clique that the node is part of."""
+    imex: bool | None = None
+    """Whether the agent can use the host's IMEX service. None outside such a clique."""
     machine: str | None = None
     """The server model or instance type, as its firmware names it."""
     serial: str | None = None

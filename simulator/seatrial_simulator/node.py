@@ -141,6 +141,7 @@ class Host:
         hardware = site.hardware
         self._facts = HostFacts(
             machine=hardware.machine,
+            serial=f"SIM-{site.name}",
             virtual=hardware.fabric == "efa",
             gpus=tuple(
                 PciGpu(
@@ -179,6 +180,7 @@ def _idle_gpu(site: Site, gpu: int) -> GpuReading:
         pci_address=gpu_address(gpu),
         pci_id=hardware.pci_id,
         product=hardware.product,
+        serial=f"SIM-{site.name}-{gpu}",
         ecc_enabled=True,
         counters={"eccCorrected": 0, "eccUncorrected": 0},
         utilization=0,
@@ -204,6 +206,7 @@ def _sound_port(site: Site, nic: int) -> Port:
     link = PcieLink(gigatransfers=32, width=16)
     return Port(
         device=hardware.nic_name(nic),
+        guid=f"SIM-{site.name}-nic{nic}",
         kind=hardware.fabric,
         state="ACTIVE",
         physical_state="LinkUp",

@@ -28,6 +28,7 @@ class ConnectRequest(_message.Message):
     PREPARED_FIELD_NUMBER: _builtins.int
     TRIAL_RUNNING_FIELD_NUMBER: _builtins.int
     TRIAL_ENDED_FIELD_NUMBER: _builtins.int
+    FAULT_REPORT_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def hello(self) -> Global___Hello: ...
     @_builtins.property
@@ -40,6 +41,8 @@ class ConnectRequest(_message.Message):
     def trial_running(self) -> Global___TrialRunning: ...
     @_builtins.property
     def trial_ended(self) -> Global___TrialEnded: ...
+    @_builtins.property
+    def fault_report(self) -> Global___FaultReport: ...
     def __init__(
         self,
         *,
@@ -49,12 +52,13 @@ class ConnectRequest(_message.Message):
         prepared: Global___Prepared | None = ...,
         trial_running: Global___TrialRunning | None = ...,
         trial_ended: Global___TrialEnded | None = ...,
+        fault_report: Global___FaultReport | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["health", b"health", "heartbeat", b"heartbeat", "hello", b"hello", "message", b"message", "prepared", b"prepared", "trial_ended", b"trial_ended", "trial_running", b"trial_running"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["fault_report", b"fault_report", "health", b"health", "heartbeat", b"heartbeat", "hello", b"hello", "message", b"message", "prepared", b"prepared", "trial_ended", b"trial_ended", "trial_running", b"trial_running"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["health", b"health", "heartbeat", b"heartbeat", "hello", b"hello", "message", b"message", "prepared", b"prepared", "trial_ended", b"trial_ended", "trial_running", b"trial_running"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["fault_report", b"fault_report", "health", b"health", "heartbeat", b"heartbeat", "hello", b"hello", "message", b"message", "prepared", b"prepared", "trial_ended", b"trial_ended", "trial_running", b"trial_running"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_message: _TypeAlias = _typing.Literal["hello", "heartbeat", "health", "prepared", "trial_running", "trial_ended"]  # noqa: Y015
+    _WhichOneofReturnType_message: _TypeAlias = _typing.Literal["hello", "heartbeat", "health", "prepared", "trial_running", "trial_ended", "fault_report"]  # noqa: Y015
     _WhichOneofArgType_message: _TypeAlias = _typing.Literal["message", b"message"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_message) -> _WhichOneofReturnType_message | None: ...
 
@@ -70,6 +74,7 @@ class ConnectResponse(_message.Message):
     START_TRIAL_FIELD_NUMBER: _builtins.int
     RENEW_LEASE_FIELD_NUMBER: _builtins.int
     CANCEL_TRIAL_FIELD_NUMBER: _builtins.int
+    FAULT_ORDERS_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def welcome(self) -> Global___Welcome: ...
     @_builtins.property
@@ -82,6 +87,8 @@ class ConnectResponse(_message.Message):
     def renew_lease(self) -> Global___RenewLease: ...
     @_builtins.property
     def cancel_trial(self) -> Global___CancelTrial: ...
+    @_builtins.property
+    def fault_orders(self) -> Global___FaultOrders: ...
     def __init__(
         self,
         *,
@@ -91,12 +98,13 @@ class ConnectResponse(_message.Message):
         start_trial: Global___StartTrial | None = ...,
         renew_lease: Global___RenewLease | None = ...,
         cancel_trial: Global___CancelTrial | None = ...,
+        fault_orders: Global___FaultOrders | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["cancel_trial", b"cancel_trial", "message", b"message", "prepare", b"prepare", "probe", b"probe", "renew_lease", b"renew_lease", "start_trial", b"start_trial", "welcome", b"welcome"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["cancel_trial", b"cancel_trial", "fault_orders", b"fault_orders", "message", b"message", "prepare", b"prepare", "probe", b"probe", "renew_lease", b"renew_lease", "start_trial", b"start_trial", "welcome", b"welcome"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["cancel_trial", b"cancel_trial", "message", b"message", "prepare", b"prepare", "probe", b"probe", "renew_lease", b"renew_lease", "start_trial", b"start_trial", "welcome", b"welcome"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cancel_trial", b"cancel_trial", "fault_orders", b"fault_orders", "message", b"message", "prepare", b"prepare", "probe", b"probe", "renew_lease", b"renew_lease", "start_trial", b"start_trial", "welcome", b"welcome"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_message: _TypeAlias = _typing.Literal["welcome", "probe", "prepare", "start_trial", "renew_lease", "cancel_trial"]  # noqa: Y015
+    _WhichOneofReturnType_message: _TypeAlias = _typing.Literal["welcome", "probe", "prepare", "start_trial", "renew_lease", "cancel_trial", "fault_orders"]  # noqa: Y015
     _WhichOneofArgType_message: _TypeAlias = _typing.Literal["message", b"message"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_message) -> _WhichOneofReturnType_message | None: ...
 
@@ -297,6 +305,65 @@ class Health(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Health: _TypeAlias = Health  # noqa: Y015
+
+@_typing.final
+class FaultReport(_message.Message):
+    """Sent after Welcome and whenever its ledger changes, by an agent that keeps one."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    SERIAL_FIELD_NUMBER: _builtins.int
+    JSON_FIELD_NUMBER: _builtins.int
+    serial: _builtins.int
+    json: _builtins.str
+    """The faults that are open or held, as a JSON object."""
+    def __init__(
+        self,
+        *,
+        serial: _builtins.int = ...,
+        json: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["json", b"json", "serial", b"serial"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___FaultReport: _TypeAlias = FaultReport  # noqa: Y015
+
+@_typing.final
+class FaultOrders(_message.Message):
+    """The whole state, in answer to each FaultReport and whenever it changes."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    SERIAL_FIELD_NUMBER: _builtins.int
+    MAY_PUBLISH_FIELD_NUMBER: _builtins.int
+    FLEET_IS_FULL_FIELD_NUMBER: _builtins.int
+    VERDICTS_JSON_FIELD_NUMBER: _builtins.int
+    serial: _builtins.int
+    """The last FaultReport that was counted."""
+    may_publish: _builtins.bool
+    """The faults in that report may be published."""
+    fleet_is_full: _builtins.bool
+    """As much of the fleet has failed as may, so an agent that is cut off must not publish alone."""
+    verdicts_json: _builtins.str
+    """What the node has failed and passed, and when an operator cleared it, as a JSON object."""
+    def __init__(
+        self,
+        *,
+        serial: _builtins.int = ...,
+        may_publish: _builtins.bool = ...,
+        fleet_is_full: _builtins.bool = ...,
+        verdicts_json: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["fleet_is_full", b"fleet_is_full", "may_publish", b"may_publish", "serial", b"serial", "verdicts_json", b"verdicts_json"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___FaultOrders: _TypeAlias = FaultOrders  # noqa: Y015
 
 @_typing.final
 class Prepare(_message.Message):
