@@ -51,6 +51,8 @@ class Category(Model):
     gpu: Recipe | None
     cpu: Recipe | None
     baseline: Baseline | None = None
+    options: dict[str, Any] = {}
+    """Those that the spec set for it, as a spec writes them, so that a retest can repeat them."""
 
     @property
     def runs_trials(self) -> bool:
@@ -175,6 +177,7 @@ def _category(entry: Entry, shared: CertificationSpec, own: Options) -> Category
         baseline=shared.baseline and shared.baseline.for_category(entry.name),
         gpu=entry.gpu and _adjusted(entry.gpu, options),
         cpu=entry.cpu and _adjusted(entry.cpu, options),
+        options=options.model_dump(mode="json", exclude_defaults=True, exclude={"thresholds"}),
     )
 
 
