@@ -8,10 +8,11 @@ import asyncio
 import io
 import json
 import ssl
-from collections.abc import AsyncGenerator, AsyncIterator, Mapping
+import time
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import asynccontextmanager
 from http import HTTPStatus
-from typing import Any
+from typing import Any, TypeVar
 
 import aiohttp
 from kubernetes.client import Configuration
@@ -21,6 +22,7 @@ from seatrial_aggregator.kube.credentials import Credentials
 from seatrial_catalog.errors import InputError
 
 Json = dict[str, Any]
+T = TypeVar("T")
 
 _PAGE = 500
 _CONNECTIONS = 48
@@ -84,14 +86,26 @@ class Api:
                 raise
 
     async def call(
-        self, method: str, path: str, body: Json | None = None, query: Mapping[str, str] = {}
+        self,
+        method: str,
+        path: str,
+        body: Json | None = None,
+        query: Mapping[str, str] = {},
+        *,
+        content_type: str | None = None,
     ) -> Json:
-        async with self._request(method, path, body, query, _CALL) as response:
+        async with self._request(method, path, body, query, _CALL, content_type) as response:
             try:
                 answer: Json = json.loads(await response.read())
             except ValueError:
                 raise ApiError(0, f"{self._configuration.host} is no Kubernetes API") from None
         return answer
+
+    async def stream(self, path: str, **query: str) -> AsyncGenerator[bytes, None]:
+        """An answer that is not JSON and may be of any size, such as a pod's log."""
+        async with self._request("GET", path, None, query, _CALL) as response:
+            async for data in response.content.iter_any():
+                yield data
 
     async def pages(self, path: str, **query: str) -> AsyncIterator[Json]:
         query["limit"] = str(_PAGE)
@@ -126,6 +140,7 @@ class Api:
         body: Json | None,
         query: Mapping[str, str],
         limits: aiohttp.ClientTimeout,
+        content_type: str | None = None,
     ) -> AsyncIterator[aiohttp.ClientResponse]:
         settings = self._configuration
         # A credential plugin may run here.
@@ -139,7 +154,7 @@ class Api:
                 settings.host.rstrip("/") + path,
                 params=query,
                 data=io.BytesIO(json.dumps(body).encode()) if body else None,
-                headers=headers | {"Content-Type": kind},
+                headers=headers | {"Content-Type": content_type or kind},
                 ssl=self._tls,
                 server_hostname=settings.tls_server_name,
                 proxy=self._proxy,
@@ -156,6 +171,18 @@ class Api:
             raise ApiError(
                 0, f"cannot reach the Kubernetes API at {settings.host}: {why}"
             ) from None
+
+
+async def patiently(attempt: Callable[[], Awaitable[T]], seconds: float = 60) -> T:
+    """Tries again through an outage of up to `seconds`."""
+    give_up = time.monotonic() + seconds
+    while True:
+        try:
+            return await attempt()
+        except ApiError as error:
+            if not error.is_transient or time.monotonic() > give_up:
+                raise
+        await asyncio.sleep(1)
 
 
 @asynccontextmanager

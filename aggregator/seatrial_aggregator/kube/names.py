@@ -10,6 +10,8 @@ TOKEN_AUDIENCE = "seatrial"
 FLEET = "seatrial-fleet"
 CANCEL_ANNOTATION = "seatrial.dev/cancel"
 HOLD_LABEL = "seatrial.dev/hold"
+RUN_LABEL = "seatrial.dev/run"
+"""On all that the Job launcher creates for a run."""
 REQUEST_LABEL = "seatrial.dev/request"
 
 GPU_DRIVER = "gpu.nvidia.com"
@@ -21,9 +23,17 @@ def core(namespace: str, kind: str) -> str:
     return f"/api/v1/namespaces/{namespace}/{kind}"
 
 
-def certifications(namespace: str | None = None) -> str:
+def resources(kind: str, namespace: str | None = None) -> str:
     scope = f"/namespaces/{namespace}" if namespace else ""
-    return f"/apis/{API_VERSION}{scope}/certifications"
+    return f"/apis/{API_VERSION}{scope}/{kind.lower()}s"
+
+
+def certifications(namespace: str | None = None) -> str:
+    return resources("Certification", namespace)
+
+
+def jobs(namespace: str) -> str:
+    return f"/apis/batch/v1/namespaces/{namespace}/jobs"
 
 
 def leases(namespace: str) -> str:

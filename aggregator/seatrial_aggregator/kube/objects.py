@@ -8,7 +8,7 @@ from typing import Literal
 
 from seatrial_aggregator.fleet.scheduler import Listing
 from seatrial_aggregator.kube.api import Api, Json
-from seatrial_aggregator.kube.names import DRA_VERSIONS, GPU_DRIVER, HOLD_LABEL
+from seatrial_aggregator.kube.names import DRA_VERSIONS, GPU_DRIVER, HOLD_LABEL, RUN_LABEL
 from seatrial_catalog.spec import Taint
 
 PRESENT, PRODUCT, COUNT = (f"nvidia.com/gpu.{part}" for part in ("present", "product", "count"))
@@ -41,6 +41,8 @@ class Pod:
     name: str
     node: str
     trouble: str = ""
+    run: str = ""
+    """For a tenant that says it is a run's own Job, its namespace and that label."""
 
 
 @dataclass(frozen=True)
@@ -103,7 +105,8 @@ def read_pod(item: Json, own_namespace: str) -> Pod | None:
             return Pod("agent", name, node, _trouble(item.get("status", {})))
     containers = [*spec["containers"], *spec.get("initContainers", ())]
     if any(_gpus_among(one.get("resources", {}).get("limits", {})) for one in containers):
-        return Pod("tenant", f"{metadata['namespace']}/{name}", node)
+        run = f"{metadata['namespace']}/{labels[RUN_LABEL]}" if RUN_LABEL in labels else ""
+        return Pod("tenant", f"{metadata['namespace']}/{name}", node, run=run)
     return None
 
 

@@ -14,7 +14,7 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
 from seatrial_aggregator.kube import names
-from seatrial_aggregator.kube.api import Api, ApiError, Json
+from seatrial_aggregator.kube.api import Api, ApiError, Json, patiently
 
 log = logging.getLogger(__name__)
 
@@ -143,15 +143,7 @@ class Placeholders:
                 await asyncio.wait_for(settled.wait(), left)
 
     async def _create(self, path: str, body: Json) -> None:
-        give_up = asyncio.get_running_loop().time() + _PATIENCE_SECONDS
-        while True:
-            try:
-                await self._api.create(path, body, exist_ok=True)
-                return
-            except ApiError as error:
-                if not error.is_transient or asyncio.get_running_loop().time() > give_up:
-                    raise
-            await asyncio.sleep(1)
+        await patiently(lambda: self._api.create(path, body, exist_ok=True))
 
     def _pod(self, name: str, label: str, node: str, gpus: dict[str, str], seconds: int) -> Json:
         container: Json = {

@@ -1,7 +1,7 @@
 """The cluster's nodes and tenants, kept current by watches."""
 
 from collections import defaultdict
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Container, Mapping
 from datetime import datetime
 from functools import partial
 from typing import Any
@@ -22,10 +22,12 @@ class KubernetesScheduler(Scheduler):
         self, api: Api, placeholders: Placeholders, *, namespace: str, dra: str | None
     ) -> None:
         super().__init__()
+        self.own_jobs: dict[str, Container[str]] = {}
+        """For each `Pod.run`, the nodes that it holds. Its pods are no tenants there."""
         self._placeholders = placeholders
         self._listings: dict[str, Listing] = {}
         self._slices: dict[str, list[Slice]] = defaultdict(list)
-        self._tenants: dict[str, set[str]] = defaultdict(set)
+        self._tenants: dict[str, set[Pod]] = defaultdict(set)
         self._claims: dict[str, set[str]] = defaultdict(set)
         self._pool_nodes: dict[str, str] = {}
         self._agent_pods: dict[str, Pod] = {}
@@ -47,7 +49,8 @@ class KubernetesScheduler(Scheduler):
         return self._listings
 
     def tenant_on(self, node: str) -> str | None:
-        if pods := self._tenants.get(node):
+        present = self._tenants.get(node, ())
+        if pods := [pod.name for pod in present if node not in self.own_jobs.get(pod.run, ())]:
             return f"pod {min(pods)} holds its GPUs"
         claims = (
             claim for one in self._slices.get(node, ()) for claim in self._claims.get(one.pool, ())
@@ -106,14 +109,14 @@ class KubernetesScheduler(Scheduler):
     def _pod_changed(self, old: Pod | None, new: Pod | None) -> None:
         match old:
             case Pod(role="tenant"):
-                self._tenants[old.node].discard(old.name)
+                self._tenants[old.node].discard(old)
             case Pod(role="placeholder"):
                 self._placeholders.vanished(old.name, old.node)
             case Pod(role="agent") if self._agent_pods.get(old.node) == old:
                 del self._agent_pods[old.node]
         match new:
             case Pod(role="tenant"):
-                self._tenants[new.node].add(new.name)
+                self._tenants[new.node].add(new)
                 self._announce_tenant(new.node)
             case Pod(role="placeholder"):
                 self._placeholders.bound(new.name, new.node)
