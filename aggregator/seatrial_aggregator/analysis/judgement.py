@@ -6,9 +6,10 @@ it does in every series that it is in, and nothing in its own logs fails it.
 
 from collections import Counter, defaultdict
 from collections.abc import Container, Iterable, Sequence
+from dataclasses import dataclass
 
 from seatrial_aggregator.analysis.files import File
-from seatrial_aggregator.analysis.series import Sample, series
+from seatrial_aggregator.analysis.series import Sample, Shape, series
 from seatrial_aggregator.planner import conclude
 from seatrial_aggregator.planner.model import Node, Options, Outcome, Trial, TrialResult
 from seatrial_aggregator.topology_files import Topology
@@ -25,8 +26,6 @@ from seatrial_catalog.verdict import (
     merge,
 )
 
-_NO_TOPOLOGY = Topology({})
-
 
 class FailedHost(FailedNode):
     files: tuple[str, ...] = ()
@@ -37,24 +36,37 @@ class LoggedFault(FabricFault):
     files: tuple[str, ...] = ()
 
 
-def judge(files: Sequence[File], topology: Topology | None = None) -> Verdict | None:
+@dataclass(frozen=True, slots=True)
+class JudgedSeries:
+    shape: Shape
+    samples: Sequence[Sample]
+    verdict: Verdict
+
+    @property
+    def is_lone(self) -> bool:
+        return len(_measured(self.samples)) == 1
+
+
+def judge_series(files: Sequence[File], topology: Topology | None = None) -> list[JudgedSeries]:
+    judged = []
+    for shape, samples in series(files).items():
+        verdict = _series_verdict(samples, topology)
+        if len(measured := _measured(samples)) == 1:
+            verdict = _without_peers(verdict, measured[0])
+        judged.append(JudgedSeries(shape, samples, _labelled(verdict, str(shape))))
+    return judged
+
+
+def judge(
+    files: Sequence[File], judged: Sequence[JudgedSeries], topology: Topology | None = None
+) -> Verdict | None:
     """None unless the files name several hosts."""
-    by_shape = series(files)
-    ran = {
-        host.name for samples in by_shape.values() for each in samples for host in each.run.hosts
-    }
+    ran = {host.name for one in judged for each in one.samples for host in each.run.hosts}
     probed = _own_findings(files, ran)
     if len(ran | probed.keys()) < 2:
         return None
-    verdicts = [_hardware_verdict(probed, ran)]
-    lone = []
-    for shape, samples in by_shape.items():
-        verdict = _series_verdict(samples, topology or _NO_TOPOLOGY)
-        measured = [sample.run for sample in samples if not sample.run.shortfall]
-        if len(measured) == 1:
-            lone.append(str(shape))
-            verdict = _without_peers(verdict, measured[0])
-        verdicts.append(_labelled(verdict, str(shape)))
+    verdicts = [_hardware_verdict(probed, ran), *(one.verdict for one in judged)]
+    lone = [str(one.shape) for one in judged if one.is_lone]
     notes = []
     if lone:
         notes.append(f"No other run to compare bandwidth with for {listed(lone)}.")
@@ -63,17 +75,29 @@ def judge(files: Sequence[File], topology: Topology | None = None) -> Verdict | 
     return merge([*verdicts, Verdict(notes=tuple(notes))])
 
 
-def _series_verdict(samples: Sequence[Sample], topology: Topology) -> Verdict:
-    outcomes = [(sample, _result(sample.run)) for sample in samples]
-    usable = [(sample, result) for sample, result in outcomes if result]
+def as_trials(
+    samples: Sequence[Sample], topology: Topology | None
+) -> tuple[list[Node], list[tuple[Sample, TrialResult]]]:
+    """The runs that gave a result, and their hosts, as the planner takes them."""
+    usable = [(sample, result) for sample in samples if (result := _result(sample.run))]
     hardware = {host.name: host.gpu for sample, _ in usable for host in sample.run.hosts}
-    silent = _silence([sample for sample, result in outcomes if not result], hardware.keys())
-    if not usable:
-        return silent
     nodes = []
     for name, gpu in sorted(hardware.items()):
-        domains, zone = topology.place(name) or ((), "")
+        domains, zone = (topology and topology.place(name)) or ((), "")
         nodes.append(Node(name, domains=domains, hardware=gpu, zone=zone))
+    return nodes, usable
+
+
+def _measured(samples: Sequence[Sample]) -> list[Run]:
+    return [sample.run for sample in samples if not sample.run.shortfall]
+
+
+def _series_verdict(samples: Sequence[Sample], topology: Topology | None) -> Verdict:
+    nodes, usable = as_trials(samples, topology)
+    without_result = [sample for sample in samples if not _result(sample.run)]
+    silent = _silence(without_result, {node.name for node in nodes})
+    if not usable:
+        return silent
     # Logs do not show what ran at the same time, so no two runs are said to have.
     verdict = conclude(nodes, Options(), [[result] for _, result in usable], closing_trial=False)
 

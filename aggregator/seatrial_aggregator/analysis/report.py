@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from seatrial_aggregator.analysis.files import File, read_file
-from seatrial_aggregator.analysis.judgement import judge
+from seatrial_aggregator.analysis.judgement import JudgedSeries, judge, judge_series
 from seatrial_aggregator.analysis.reading import Expectations
 from seatrial_aggregator.analysis.sources import sources
 from seatrial_aggregator.topology_files import Topology
@@ -23,6 +23,8 @@ _STATUS_OF = {Result.PASSED: Status.PASS, Result.FAILED: Status.FAIL}
 class Analysis:
     files: Sequence[File]
     verdict: Verdict | None
+    series: Sequence[JudgedSeries] = ()
+    topology: Topology | None = None
 
     @property
     def status(self) -> Status:
@@ -48,7 +50,8 @@ def analyze(
     topology: Topology | None = None,
 ) -> Analysis:
     files = [read_file(source, expectations or Expectations()) for source in sources(paths)]
-    return Analysis(files, judge(files, topology))
+    series = judge_series(files, topology)
+    return Analysis(files, judge(files, series, topology), series, topology)
 
 
 def _file_json(file: File) -> dict[str, Any]:
@@ -61,6 +64,7 @@ def _file_json(file: File) -> dict[str, Any]:
         **reading.details,
         "findings": [finding.model_dump(mode="json") for finding in reading.findings],
         "runs": [_run_json(run) for run in reading.runs],
+        **({"training": reading.training.model_dump(mode="json")} if reading.training else {}),
     }
 
 

@@ -7,8 +7,9 @@ from typing import Annotated
 import typer
 
 from seatrial.commands.probe_options import ExpectPortsOption
-from seatrial.output import EXIT_FOR_STATUS, Format, FormatOption, show, show_json
-from seatrial_catalog.errors import InputError
+from seatrial.output import EXIT_FOR_STATUS, ReportFormat, ReportFormatOption, show, show_json
+from seatrial.reporting import print_report
+from seatrial_catalog.errors import InputError, listed
 
 
 def analyze(
@@ -27,14 +28,21 @@ def analyze(
         ),
     ] = None,
     expect_ports: ExpectPortsOption = None,
-    output: FormatOption = Format.TEXT,
+    output: ReportFormatOption = ReportFormat.TEXT,
 ) -> None:
     """Read nccl-tests output, dcgmi JSON, kernel logs and ibstat from elsewhere.
 
     Each file's kind is told by its content. Logs that name several hosts also get a verdict.
+
+    \b
+    Examples:
+      seatrial analyze pairwise.tar.gz --topology topology.conf
+      seatrial analyze logs/ -o html > logs.html
+      dmesg | seatrial analyze -
     """
     from seatrial.render.analysis import analysis_lines
     from seatrial_aggregator.analysis import report
+    from seatrial_aggregator.analysis.as_report import as_report
     from seatrial_aggregator.analysis.reading import Expectations
     from seatrial_aggregator.topology_files import read_topology
     from seatrial_catalog.profiles.model import ExpectedPorts
@@ -48,8 +56,11 @@ def analyze(
         expectations=Expectations(ports=ports),
         topology=read_topology(topology) if topology else None,
     )
-    if output is Format.JSON:
+    name = listed((path.name or str(path) for path in paths), most=2)
+    if output is ReportFormat.JSON:
         show_json(json.dumps(analysis.to_json(), indent=2))
-    else:
+    elif output is ReportFormat.TEXT:
         show(analysis_lines(analysis))
+    else:
+        print_report(as_report(analysis, name=name), output)
     raise typer.Exit(EXIT_FOR_STATUS[analysis.status])
