@@ -3,7 +3,7 @@
 from collections import Counter
 from typing import Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, PositiveInt, model_validator
 
 from seatrial_catalog.jobs import kubernetes as k8s
 from seatrial_catalog.jobs.kubernetes import SpecModel
@@ -13,6 +13,7 @@ from seatrial_catalog.units import Seconds
 BANDWIDTH_METRICS = ("busBandwidthGBps", "algBandwidthGBps")
 GOODPUT_METRICS = ("goodputRatio", "avgTFLOPsPerGPU", "avgStepTimeSec")
 CONTAINER = "workload"
+CHECKPOINTS = "/checkpoints"
 OWN_PREFIX = "seatrial-"
 """Of the volumes and containers that rendering adds."""
 
@@ -129,6 +130,27 @@ class Program(PodOptions):
         )
 
 
+class Pretraining(SpecModel):
+    """A model for Megatron-LM's pretrain_gpt.py, whose arguments depend on the GPUs at hand."""
+
+    layers: PositiveInt
+    hidden_size: PositiveInt
+    ffn_hidden_size: PositiveInt
+    attention_heads: PositiveInt
+    query_groups: PositiveInt
+    sequence_length: PositiveInt
+    min_gpus: PositiveInt
+    tensor_parallel: dict[str, PositiveInt]
+    """For each GPU architecture that the model runs on."""
+    recompute_on: tuple[str, ...] = ()
+    """The architectures with too little memory to keep activations."""
+    max_steps: PositiveInt = 50
+    exit_duration_mins: PositiveInt = 30
+    save_interval: PositiveInt = 250
+    save_retain_interval: PositiveInt | None = None
+
+
 class Job(Program):
+    pretraining: Pretraining | None = None
     placement: Placement = "Pinned"
     """`Unpinned` is one trial of `nodesPerJob` pods, on whichever nodes the scheduler picks."""

@@ -40,6 +40,10 @@ class SpecModel(UserModel):
         return {name: value for name, value in fields.items() if value is not None}
 
 
+def without_empty(fields: Json) -> Json:
+    return {name: value for name, value in fields.items() if value not in (None, [], {})}
+
+
 def _matching(pattern: str, what: str, *, most: int = 253) -> AfterValidator:
     def check(text: str) -> str:
         if len(text) > most or not re.fullmatch(pattern, text):

@@ -84,6 +84,9 @@ class PodOptions(SpecModel):
     rdma_device_access: Literal["devicePlugin", "hostPath"] | None = None
     workload_metadata: WorkloadMetadata | None = None
     gang_scheduler: GangScheduler | None = None
+    security_context: k8s.PassedThrough | None = None
+    """Of the workload's container, which otherwise has no added capability."""
+    runtime_class_name: k8s.ObjectName | None = None
 
     @model_validator(mode="after")
     def _names_one_queue(self) -> Self:

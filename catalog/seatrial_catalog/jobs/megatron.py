@@ -1,0 +1,59 @@
+"""Megatron-LM's arguments for a model, on the GPUs that a trial has."""
+
+from seatrial_catalog.errors import InputError, listed
+from seatrial_catalog.jobs.job import CHECKPOINTS, Job, Pretraining
+from seatrial_catalog.platforms.model import Platform
+
+
+def why_unfit(model: Pretraining, architecture: str | None, gpus: int) -> str | None:
+    """Why the model cannot train on this many GPUs of this architecture, if it cannot."""
+    if architecture not in model.tensor_parallel:
+        return (
+            f"the model has no parallelism for {architecture or 'nodes with no GPU'}, only for "
+            f"{listed(model.tensor_parallel, most=12)}"
+        )
+    tensor = model.tensor_parallel[architecture]
+    if gpus < (least := max(model.min_gpus, tensor)):
+        return f"the model needs at least {least} {architecture} GPUs, and the group has {gpus}"
+    if gpus % tensor:
+        return f"the model needs a multiple of {tensor} {architecture} GPUs, not {gpus}"
+    return None
+
+
+def arguments(job: Job, platform: Platform, nodes: int, gpus_per_node: int) -> list[str]:
+    if not (model := job.pretraining):
+        return []
+    architecture, gpus = platform.gpu_architecture, nodes * gpus_per_node
+    if why := why_unfit(model, architecture, gpus):
+        raise InputError(f"{why}.")
+    assert architecture
+    tensor = model.tensor_parallel[architecture]
+    values = {
+        "num-layers": model.layers,
+        "hidden-size": model.hidden_size,
+        "ffn-hidden-size": model.ffn_hidden_size,
+        "num-attention-heads": model.attention_heads,
+        "num-query-groups": model.query_groups,
+        "seq-length": model.sequence_length,
+        "max-position-embeddings": model.sequence_length,
+        "tensor-model-parallel-size": tensor,
+        "pipeline-model-parallel-size": 1,
+        "micro-batch-size": 1,
+        # Each GPU then has the same work in a group of any size, so groups can be compared.
+        "global-batch-size": gpus,
+        "train-iters": model.max_steps,
+        "exit-duration-in-mins": model.exit_duration_mins,
+    }
+    words = [word for name, value in values.items() for word in (f"--{name}", str(value))]
+    if tensor > 1:
+        words.append("--sequence-parallel")
+    if architecture in model.recompute_on:
+        words += "--recompute-granularity full --recompute-method uniform".split()
+        words += ["--recompute-num-layers", "1"]
+    if job.checkpoint:
+        # With nothing there to load, Megatron starts afresh.
+        words += ["--save", CHECKPOINTS, "--load", CHECKPOINTS]
+        words += ["--save-interval", str(model.save_interval)]
+        if model.save_retain_interval:
+            words += ["--save-retain-interval", str(model.save_retain_interval)]
+    return words

@@ -1,0 +1,138 @@
+"""The pod of a job. It has no token and no privilege that its spec does not ask for."""
+
+from seatrial_catalog.jobs import megatron
+from seatrial_catalog.jobs.devices import Devices, ranks_per_pod
+from seatrial_catalog.jobs.job import CHECKPOINTS, CONTAINER, OWN_PREFIX, Job
+from seatrial_catalog.jobs.kubernetes import Json, without_empty
+from seatrial_catalog.jobs.launch import Launch
+from seatrial_catalog.jobs.placement import placement
+from seatrial_catalog.platforms.model import Platform
+
+_START = "/seatrial"
+_INDEX = "metadata.annotations['batch.kubernetes.io/job-completion-index']"
+_GRACE_SECONDS = 10
+
+
+def pod_spec(job: Job, launch: Launch, platform: Platform, devices: Devices) -> Json:
+    claims = {name: f"{launch.name}-{name}" for name in devices.claims}
+    if launch.compute_domain and launch.mnnvl is not False:
+        claims["imex"] = launch.compute_domain
+    volumes = _volumes(job, launch, devices)
+    mounts = [{"name": volume["name"], "mountPath": path} for path, volume in volumes.items()]
+    container = {
+        "name": CONTAINER,
+        "image": job.image,
+        **_command(job, launch, platform),
+        "env": _environment(job, launch, platform, devices),
+        "resources": _resources(job, devices, list(claims)),
+        "volumeMounts": [*mounts, *job.volume_mounts],
+        "securityContext": job.security_context,
+    }
+    return without_empty(
+        {
+            "restartPolicy": "Never",
+            "subdomain": launch.name,
+            "automountServiceAccountToken": False,
+            "enableServiceLinks": False,
+            "terminationGracePeriodSeconds": _GRACE_SECONDS,
+            "runtimeClassName": job.runtime_class_name,
+            "schedulerName": job.gang_scheduler and job.gang_scheduler.scheduler_name,
+            "imagePullSecrets": [{"name": one.name} for one in job.image_pull_secrets or ()],
+            **placement(launch),
+            "resourceClaims": [
+                {"name": name, "resourceClaimTemplateName": template}
+                for name, template in claims.items()
+            ],
+            "initContainers": [*devices.host.sidecars, *job.init_containers],
+            "containers": [without_empty(container)],
+            "volumes": [*volumes.values(), *devices.host.sidecar_volumes, *job.volumes],
+        }
+    )
+
+
+def _command(job: Job, launch: Launch, platform: Platform) -> Json:
+    """Always a list of arguments. No shell reads any of them."""
+    start = ["python3", f"{_START}/start.py"]
+    if torch := job.framework.torch:
+        what = ["--module", "--", torch.module] if torch.module else ["--", torch.script]
+        model = megatron.arguments(job, platform, launch.pods, ranks_per_pod(job, launch, platform))
+        return {"command": [*start, "torch"], "args": [*what, *torch.args, *model]}
+    if mpi := job.framework.mpi:
+        return {
+            "command": [*start, "mpi"],
+            "args": [mpi.mpirun_path, *mpi.mpi_args, mpi.binary, *mpi.args],
+        }
+    assert job.framework.exec
+    return {"command": list(job.framework.exec.command), "args": list(job.framework.exec.args)}
+
+
+def _environment(job: Job, launch: Launch, platform: Platform, devices: Devices) -> list[Json]:
+    """Weakest first: the rendezvous, the platform's settings, the spec's, and the trial's."""
+    rendezvous: dict[str, Json] = {
+        "MASTER_ADDR": {"value": f"{launch.name}-0.{launch.name}.{launch.namespace}.svc"},
+        "MASTER_PORT": {"value": str(launch.port)},
+        "NNODES": {"value": str(launch.pods)},
+        "NPROC_PER_NODE": {"value": str(ranks_per_pod(job, launch, platform))},
+        "NODE_RANK": _field(_INDEX),
+    }
+    settings = {**platform.env, **platform.pod_env, **devices.host.env}
+    if platform.mnnvl or launch.mnnvl:
+        settings["NCCL_MNNVL_ENABLE"] = "1"
+    variables = {
+        **rendezvous,
+        # The names under which torchrun reads the same.
+        **{f"PET_{name}": source for name, source in rendezvous.items()},
+        "NODE_NAME": _field("spec.nodeName"),
+        "POD_IP": _field("status.podIP"),
+        "PYTHONUNBUFFERED": {"value": "1"},
+        **({"CHECKPOINT_DIR": {"value": CHECKPOINTS}} if job.checkpoint else {}),
+        **{name: {"value": value} for name, value in settings.items()},
+    }
+    for variable in job.env:
+        # Moved to the end, because $(NAME) sees only the variables before it.
+        variables.pop(variable.name, None)
+        variables[variable.name] = variable.model_dump(exclude={"name"}, exclude_none=True)
+    if launch.mnnvl is False:
+        variables["NCCL_MNNVL_ENABLE"] = {"value": "0"}
+    if not job.framework.exec:
+        secret = {"secretKeyRef": {"name": launch.name, "key": "token"}}
+        variables["SEATRIAL_TOKEN"] = {"valueFrom": secret}
+    return [{"name": name, **source} for name, source in variables.items()]
+
+
+def _field(path: str) -> Json:
+    return {"valueFrom": {"fieldRef": {"fieldPath": path}}}
+
+
+def _resources(job: Job, devices: Devices, claims: list[str]) -> Json:
+    requests, limits = (job.resources.requests, job.resources.limits) if job.resources else ({}, {})
+    ours = {name: str(count) for name, count in devices.resources.items()}
+    # Kubernetes refuses a device whose request and limit differ.
+    written = {name: count for name, count in (requests | limits).items() if "/" in name}
+    return without_empty(
+        {
+            "requests": ours | requests | written,
+            "limits": ours | limits | written,
+            "claims": [{"name": name} for name in claims],
+        }
+    )
+
+
+def _volumes(job: Job, launch: Launch, devices: Devices) -> dict[str, Json]:
+    """By where each is mounted. A mount in the spec takes the place of ours."""
+    sources: dict[str, Json] = {"/dev/shm": {"emptyDir": {"medium": "Memory"}}}
+    if not job.framework.exec:
+        sources[_START] = {"configMap": {"name": f"{launch.name}-start"}}
+    if job.config:
+        existing = job.config.config_map_ref
+        name = existing.name if existing else f"{launch.name}-config"
+        sources["/config"] = {"configMap": {"name": name, "defaultMode": 0o755}}
+    if job.checkpoint:
+        claim = launch.checkpoint_claim or launch.name
+        sources[CHECKPOINTS] = {"persistentVolumeClaim": {"claimName": claim}}
+    volumes = {
+        path: {"name": OWN_PREFIX + path.rpartition("/")[2], **source}
+        for path, source in sources.items()
+    } | devices.host_volumes
+    taken = {mount["mountPath"].rstrip("/") for mount in job.volume_mounts}
+    return {path: volume for path, volume in volumes.items() if path not in taken}

@@ -1,0 +1,142 @@
+"""The Kubernetes objects of one trial. Pure: the launcher creates them."""
+
+from collections.abc import Iterator
+from functools import cache
+from pathlib import Path
+
+from seatrial_catalog.jobs.devices import Devices, devices_for
+from seatrial_catalog.jobs.job import Job
+from seatrial_catalog.jobs.kubernetes import Json, without_empty
+from seatrial_catalog.jobs.launch import JOB_LABEL, Launch
+from seatrial_catalog.jobs.pod import pod_spec
+from seatrial_catalog.platforms.model import Platform
+
+API_VERSIONS = {
+    "ConfigMap": "v1",
+    "Secret": "v1",
+    "PersistentVolumeClaim": "v1",
+    "Service": "v1",
+    "ResourceClaimTemplate": "resource.k8s.io/v1",
+    "ComputeDomain": "resource.nvidia.com/v1beta1",
+    "PodGroup": "scheduling.volcano.sh/v1beta1",
+    "Job": "batch/v1",
+}
+"""Every kind that is ever rendered."""
+
+
+def render(job: Job, launch: Launch, platform: Platform) -> list[Json]:
+    """In the order to create them. Raises InputError if the job cannot run on such nodes."""
+    devices = devices_for(job, launch, platform)
+    service = {
+        "clusterIP": "None",
+        "selector": {JOB_LABEL: launch.name},
+        # Pods look for the first of them before any is ready.
+        "publishNotReadyAddresses": True,
+    }
+    return [
+        *_inputs(job, launch),
+        *_claims(job, launch, devices),
+        _object("Service", launch.name, launch, spec=service),
+        *_pod_group(job, launch),
+        _job(job, launch, platform, devices),
+    ]
+
+
+def compute_domain(launch: Launch) -> Json:
+    """One serves a whole run. NVIDIA's DRA driver starts IMEX wherever a pod claims its channel."""
+    name = launch.compute_domain
+    assert name
+    # With no count it waits for no set of nodes, so trials of any size can share it.
+    spec = {"numNodes": 0, "channel": {"resourceClaimTemplate": {"name": name}}}
+    domain = _object("ComputeDomain", name, launch, spec=spec)
+    del domain["metadata"]["labels"][JOB_LABEL]
+    return domain
+
+
+def path_of(item: Json) -> str:
+    """The collection that the object is created in."""
+    root = "/api" if item["apiVersion"] == "v1" else "/apis"
+    namespace, plural = item["metadata"]["namespace"], f"{item['kind'].lower()}s"
+    return f"{root}/{item['apiVersion']}/namespaces/{namespace}/{plural}"
+
+
+def _inputs(job: Job, launch: Launch) -> Iterator[Json]:
+    if not job.framework.exec:
+        files = {"start.py": _start_script(), "nodes": "\n".join(launch.nodes)}
+        yield _object("ConfigMap", f"{launch.name}-start", launch, immutable=True, data=files)
+        token = {"token": launch.token}
+        yield _object("Secret", launch.name, launch, immutable=True, stringData=token)
+    if job.config and job.config.inline is not None:
+        files = job.config.inline
+        yield _object("ConfigMap", f"{launch.name}-config", launch, immutable=True, data=files)
+
+
+def _claims(job: Job, launch: Launch, devices: Devices) -> Iterator[Json]:
+    if job.checkpoint:
+        spec = without_empty(
+            {
+                "accessModes": ["ReadWriteMany" if launch.pods > 1 else "ReadWriteOnce"],
+                "storageClassName": job.checkpoint.storage_class_name,
+                "resources": {"requests": {"storage": job.checkpoint.storage_size}},
+            }
+        )
+        name = launch.checkpoint_claim or launch.name
+        yield _object("PersistentVolumeClaim", name, launch, spec=spec)
+    for name, (device_class, count) in devices.claims.items():
+        request = {"name": name, "exactly": {"deviceClassName": device_class, "count": count}}
+        spec = {
+            "metadata": {"labels": _labels(launch)},
+            "spec": {"devices": {"requests": [request]}},
+        }
+        yield _object("ResourceClaimTemplate", f"{launch.name}-{name}", launch, spec=spec)
+
+
+def _pod_group(job: Job, launch: Launch) -> Iterator[Json]:
+    if (gang := job.gang_scheduler) and gang.is_volcano:
+        spec = {"minMember": launch.pods, "queue": gang.queue_label[1]}
+        yield _object("PodGroup", launch.name, launch, spec=spec)
+
+
+def _job(job: Job, launch: Launch, platform: Platform, devices: Devices) -> Json:
+    gang = job.gang_scheduler
+    queue = dict([gang.queue_label]) if gang else {}
+    annotations = dict(devices.annotations)
+    if gang and gang.is_volcano:
+        annotations["scheduling.k8s.io/group-name"] = launch.name
+    pod = without_empty({"labels": queue | _labels(launch), "annotations": annotations})
+    spec = {
+        "completionMode": "Indexed",
+        "completions": launch.pods,
+        "parallelism": launch.pods,
+        # One rank cannot rejoin the others. The launcher restarts them all.
+        "backoffLimit": 0,
+        "template": {"metadata": pod, "spec": pod_spec(job, launch, platform, devices)},
+    }
+    item = _object("Job", launch.name, launch, spec=spec)
+    # Kueue finds its queue among these, and suspends the Job until all of it is admitted.
+    written = job.workload_metadata.labels if job.workload_metadata else {}
+    item["metadata"]["labels"] = written | queue | _labels(launch)
+    if gang and not gang.is_volcano:
+        # Without this, KAI places a Job's pods one at a time.
+        item["metadata"]["annotations"] = {"kai.scheduler/batch-min-member": str(launch.pods)}
+    return item
+
+
+def _object(kind: str, name: str, launch: Launch, **body: object) -> Json:
+    metadata = {
+        "name": name,
+        "namespace": launch.namespace,
+        "labels": _labels(launch),
+        "ownerReferences": launch.owner and [launch.owner],
+    }
+    head = {"apiVersion": API_VERSIONS[kind], "kind": kind, "metadata": without_empty(metadata)}
+    return {**head, **body}
+
+
+def _labels(launch: Launch) -> dict[str, str]:
+    return {**launch.labels, "app.kubernetes.io/managed-by": "seatrial", JOB_LABEL: launch.name}
+
+
+@cache
+def _start_script() -> str:
+    return Path(__file__).with_name("start.py").read_text()
