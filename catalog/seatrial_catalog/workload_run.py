@@ -106,9 +106,8 @@ def category_of(spec: WorkloadRunSpec) -> Category:
             "testScale."
         )
     alone = (spec.num_nodes, plan.test_scale, plan.placement) == (1, Scale.FULL_SCALE, "Pinned")
-    job = Job(
-        **{name: getattr(spec, name) for name in Program.model_fields}, placement=plan.placement
-    )
+    given = {name: getattr(spec, name) for name in Program.model_fields}
+    job = Job.model_validate({**given, "placement": plan.placement})
     recipe = Recipe(workload=Workload(job=job), timeout=plan.timeout_per_job)
     return Category(
         name=f"workload/{next(kind for kind, given in spec.framework if given)}",

@@ -154,3 +154,10 @@ class Job(Program):
     pretraining: Pretraining | None = None
     placement: Placement = "Pinned"
     """`Unpinned` is one trial of `nodesPerJob` pods, on whichever nodes the scheduler picks."""
+    scheduling_timeout: Seconds = 300
+
+    @property
+    def is_queued(self) -> bool:
+        """Its pods may wait for their turn for any length of time."""
+        labels = self.workload_metadata.labels if self.workload_metadata else {}
+        return bool(self.gang_scheduler) or "kueue.x-k8s.io/queue-name" in labels

@@ -130,9 +130,8 @@ def _volumes(job: Job, launch: Launch, devices: Devices) -> dict[str, Json]:
     if job.checkpoint:
         claim = launch.checkpoint_claim or launch.name
         sources[CHECKPOINTS] = {"persistentVolumeClaim": {"claimName": claim}}
-    volumes = {
-        path: {"name": OWN_PREFIX + path.rpartition("/")[2], **source}
-        for path, source in sources.items()
-    } | devices.host_volumes
+    names = {path: "start" if path == _START else path.rpartition("/")[2] for path in sources}
+    volumes = {path: {"name": OWN_PREFIX + names[path], **sources[path]} for path in sources}
+    volumes |= devices.host_volumes
     taken = {mount["mountPath"].rstrip("/") for mount in job.volume_mounts}
     return {path: volume for path, volume in volumes.items() if path not in taken}

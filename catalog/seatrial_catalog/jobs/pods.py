@@ -6,6 +6,7 @@ from pydantic import Field, model_validator
 
 from seatrial_catalog.jobs import kubernetes as k8s
 from seatrial_catalog.jobs.kubernetes import SpecModel
+from seatrial_catalog.units import Seconds
 
 _RESERVED_LABELS = ("seatrial.dev/", "batch.kubernetes.io/", "app.kubernetes.io/managed-by")
 _QUEUE_LABELS = {"runai-scheduler": "runai/queue", "volcano": "volcano.sh/queue-name"}
@@ -87,6 +88,8 @@ class PodOptions(SpecModel):
     security_context: k8s.PassedThrough | None = None
     """Of the workload's container, which otherwise has no added capability."""
     runtime_class_name: k8s.ObjectName | None = None
+    scheduling_timeout: Seconds | None = None
+    """How long pods that are in no queue may stay unschedulable. By default 5 minutes."""
 
     @model_validator(mode="after")
     def _names_one_queue(self) -> Self:

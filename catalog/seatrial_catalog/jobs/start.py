@@ -8,7 +8,6 @@ and every message is signed with a key drawn from the launch's token and both si
 
 from __future__ import annotations
 
-import glob
 import hmac
 import importlib.util
 import json
@@ -141,7 +140,7 @@ def _meet() -> tuple[Meeting | None, Channel, Any]:
 def _torch(arguments: list[str]) -> NoReturn:
     if not importlib.util.find_spec("torch"):
         _refuse(f"the image's {sys.executable} has no torch.")
-    if arguments[0] == "--" and not os.path.exists(arguments[1]):
+    if arguments[0] == "--" and not Path(arguments[1]).exists():
         _refuse(f"the image has no {arguments[1]}.")
     _, _, place = _meet()
     for prefix in ("", "PET_"):
@@ -174,7 +173,7 @@ def _mpi(mpirun: str, arguments: list[str]) -> int:
 
 def _mpi_settings() -> dict[str, str]:
     """Open MPI 4 reads the first of each pair, and Open MPI 5 the second."""
-    shell = f"{sys.executable} {os.path.abspath(__file__)} shell"
+    shell = f"{sys.executable} {Path(__file__).absolute()} shell"
     pairs = {
         ("OMPI_ALLOW_RUN_AS_ROOT", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM"): "1",
         ("OMPI_MCA_plm_rsh_agent", "PRTE_MCA_plm_ssh_agent"): shell,
@@ -205,7 +204,8 @@ def _raise_limits() -> None:
         with suppress(ValueError, OSError):
             resource.setrlimit(limit, (resource.getrlimit(limit)[1],) * 2)
     lockable = resource.getrlimit(resource.RLIMIT_MEMLOCK)[0]
-    uses_rdma = glob.glob("/dev/infiniband/uverbs*") and os.environ.get("NCCL_IB_DISABLE") != "1"
+    has_rdma = any(Path("/dev/infiniband").glob("uverbs*"))
+    uses_rdma = has_rdma and os.environ.get("NCCL_IB_DISABLE") != "1"
     if uses_rdma and os.environ["NNODES"] != "1" and 0 <= lockable < _LEAST_LOCKED_BYTES:
         capabilities = Path("/proc/self/status").read_text().partition("CapEff:")[2].split()[0]
         if not int(capabilities, 16) & _CAP_IPC_LOCK:
