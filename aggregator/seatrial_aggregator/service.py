@@ -11,6 +11,7 @@ from grpc_health.v1 import health, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
 
 from seatrial_aggregator.background import running
+from seatrial_aggregator.fleet.allowance import MAX_MESSAGE_BYTES
 from seatrial_aggregator.fleet.fleet import Fleet
 from seatrial_aggregator.fleet.topology import Topology
 from seatrial_aggregator.fleet_health import load_rules
@@ -41,6 +42,7 @@ _FAREWELL_SECONDS = 0.3
 SERVER_OPTIONS = (
     # Otherwise a second aggregator binds the same port, and gets half of the agents.
     ("grpc.so_reuseport", 0),
+    ("grpc.max_receive_message_length", MAX_MESSAGE_BYTES),
     # A whole fleet may dial at once.
     ("grpc.server.max_pending_requests", 20_000),
     ("grpc.server.max_pending_requests_hard_limit", 20_000),

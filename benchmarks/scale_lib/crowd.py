@@ -21,6 +21,8 @@ from seatrial_simulator.cluster import Cluster
 from seatrial_simulator.fabric import Trial
 from seatrial_simulator.node import Node
 
+_READY_SECONDS = 300
+"""As a real agent says by default."""
 _QUIET_SECONDS = 1
 """With no new assignment for this long, the round is taken to have been dispatched."""
 
@@ -66,7 +68,8 @@ class Member:
                 health = pb.Health(request=message.probe.request, json=self._health)
                 send(pb.ConnectRequest(health=health))
             case "prepare":
-                send(pb.ConnectRequest(prepared=pb.Prepared(request=message.prepare.request)))
+                ready = pb.Prepared(request=message.prepare.request, ready_seconds=_READY_SECONDS)
+                send(pb.ConnectRequest(prepared=ready))
             case "start_trial":
                 self.running = message.start_trial.assignment.id
                 send(pb.ConnectRequest(trial_running=pb.TrialRunning(id=self.running)))

@@ -1,15 +1,30 @@
-"""Converts between models and the protobuf messages whose fields have the same names."""
+"""The agent protocol's versions, and its messages as the models whose fields have their names."""
 
 from typing import Any, TypeVar
 
 from google.protobuf.message import Message
 from pydantic import BaseModel
 
-PROTOCOL = 1
-"""The version of the agent protocol that this release speaks."""
+from seatrial_proto.v1 import agent_pb2 as pb
+
+PROTOCOL = 2
+"""The newest version of the agent protocol that this release speaks."""
+OLDEST_PROTOCOL = 1
+
+# An agent passes over fields that it does not know. Anything that it must not pass over, such as a
+# workload's new parameter, takes a new version and a line here.
+_FIRST_SPOKEN_IN = {"training": 2, "burn_in": 2}
 
 M = TypeVar("M", bound=BaseModel)
 P = TypeVar("P", bound=Message)
+
+
+def common_protocol(hello: pb.Hello) -> int:
+    return min(hello.protocol or 1, PROTOCOL)
+
+
+def protocol_for(workload: pb.Workload) -> int:
+    return _FIRST_SPOKEN_IN.get(workload.WhichOneof("kind") or "", 1)
 
 
 def to_message(model: BaseModel, message_type: type[P]) -> P:

@@ -4,108 +4,13 @@ import asyncio
 import json
 import math
 import sqlite3
-import time
-from contextlib import asynccontextmanager, closing
+from contextlib import closing
 
 import grpc
 import pytest
 
-from seatrial_aggregator.service import Settings, serving
-from seatrial_catalog.endpoint import Endpoint
 from seatrial_proto.v1 import agent_pb2 as pb
-from seatrial_proto.v1 import agent_pb2_grpc, control_pb2, control_pb2_grpc
-
-HEALTH = json.dumps({"inventory": {"hardware": "cpu"}})
-
-
-def completed(seconds=0.001, **fields):
-    timings = [{"size_bytes": 1 << 20, "seconds": seconds}]
-    return pb.NodeResult(**{"ending": "completed", "timings": timings, "planned_sizes": 1} | fields)
-
-
-class Puppet:
-    health = HEALTH
-
-    def __init__(self, channel, node, **hello):
-        self._channel = channel
-        self._hello = {
-            "node": node,
-            "instance": node,
-            "device": "cpu",
-            "address": "127.0.0.1",
-        } | hello
-
-    async def dial(self, **hello):
-        self.call = agent_pb2_grpc.AgentServiceStub(self._channel).Connect()
-        await self.send(hello=self._hello | {"heartbeat": {"clock": time.monotonic()}} | hello)
-        assert (await self.call.read()).HasField("welcome")
-        return self
-
-    async def send(self, **message):
-        await self.call.write(pb.ConnectRequest(**message))
-
-    async def until(self, kind):
-        """Answer probes and preparations, and return the next message of this kind."""
-        while not (message := await self.call.read()).HasField(kind):
-            if message.HasField("probe"):
-                await self.send(health={"request": message.probe.request, "json": self.health})
-            elif message.HasField("prepare"):
-                await self.send(prepared={"request": message.prepare.request})
-        return getattr(message, kind)
-
-    async def assignment(self):
-        return (await self.until("start_trial")).assignment
-
-    async def always(self, result):
-        while True:
-            await self.send(trial_ended={"id": (await self.assignment()).id, "result": result})
-
-
-class Stage:
-    def __init__(self, channel):
-        self.channel = channel
-        self._control = control_pb2_grpc.ControlServiceStub(channel)
-
-    async def agents(self, *names):
-        """Each as if on a machine of its own."""
-        return [
-            await Puppet(self.channel, name, address=f"127.0.1.{place}").dial()
-            for place, name in enumerate(names)
-        ]
-
-    async def start(self, **options):
-        category = {"domain": "communication", "variant": "nccl-all-reduce"}
-        spec = {"categories": [category], "testScale": "full-scale"} | options
-        document = {"apiVersion": "seatrial.dev/v1alpha1", "kind": "Certification", "spec": spec}
-        request = control_pb2.StartCertificationRequest(document=json.dumps(document))
-        self.run = (await self._control.StartCertification(request)).name
-
-    async def report(self, *playing):
-        tasks = [asyncio.create_task(part) for part in playing]
-        async for _ in self._control.WatchCertification(
-            control_pb2.WatchCertificationRequest(name=self.run)
-        ):
-            pass
-        for task in tasks:
-            task.cancel()
-        await asyncio.gather(*tasks, return_exceptions=True)
-        answer = await self._control.GetReport(control_pb2.GetReportRequest(name=self.run))
-        return json.loads(answer.json)
-
-
-@asynccontextmanager
-async def staged(state):
-    async with (
-        serving(Settings(listen=Endpoint("127.0.0.1", 0), state=state)) as address,
-        grpc.aio.insecure_channel(str(address)) as channel,
-    ):
-        yield Stage(channel)
-
-
-@pytest.fixture
-async def stage(tmp_path):
-    async with staged(tmp_path) as stage:
-        yield stage
+from tests.aggregator.puppets import Puppet, completed, staged
 
 
 async def assignments(puppets):

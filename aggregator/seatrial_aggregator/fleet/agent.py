@@ -15,13 +15,15 @@ from typing import Annotated
 
 from pydantic import AfterValidator, Field, StringConstraints, ValidationError
 
+from seatrial_aggregator.fleet.allowance import Allowance
+from seatrial_aggregator.fleet.reports import read_health
 from seatrial_aggregator.fleet.seat import Seat
-from seatrial_catalog.findings import Finding, Status
-from seatrial_catalog.health import Device, Inventory, NodeHealth
+from seatrial_aggregator.fleet.warmth import Warmth
+from seatrial_catalog.health import Device, NodeHealth
 from seatrial_catalog.model import Model
 from seatrial_catalog.names import check_node_name
 from seatrial_catalog.trials import Ending, IpAddress, NodeResult
-from seatrial_catalog.wire import PROTOCOL, from_message
+from seatrial_catalog.wire import PROTOCOL, common_protocol, from_message, protocol_for
 from seatrial_proto.v1 import agent_pb2 as pb
 
 log = logging.getLogger(__name__)
@@ -29,6 +31,7 @@ log = logging.getLogger(__name__)
 HEARTBEATS_PER_LEASE = 4
 _TIME_TO_KILL = 0.25
 _TIME_TO_ANSWER = 30
+_MOST_UNREAD = 1000
 
 _Short = Annotated[str, StringConstraints(max_length=320)]
 
@@ -55,6 +58,7 @@ class Stream:
 
     def receive(self, request: pb.ConnectRequest) -> None:
         if self._agent.stream is self:
+            self._agent.allowance.spend(request.ByteSize())
             self._agent.receive(request)
 
     def close(self) -> None:
@@ -73,6 +77,9 @@ class RemoteAgent:
         self.returns_by = returns_by
         """Until when a missing agent is expected back, and may still be running a trial."""
         self.seat: Seat | None = None
+        self.allowance = Allowance()
+        self._protocol = PROTOCOL
+        self._warmth = Warmth()
         self._lease = lease
         self._on_change = on_change
         self._clock = 0.0
@@ -90,9 +97,10 @@ class RemoteAgent:
     def attach(self, about: Introduction, hello: pb.Hello) -> Stream:
         self.detach()
         self.about, self.instance, self.stream = about, hello.instance, Stream(self)
-        self.health = None
+        self.health, self._warmth = None, Warmth()
+        self._protocol = common_protocol(hello)
         beat = self._lease / HEARTBEATS_PER_LEASE
-        self._send(welcome=pb.Welcome(protocol=PROTOCOL, heartbeat_seconds=beat))
+        self._send(welcome=pb.Welcome(protocol=self._protocol, heartbeat_seconds=beat))
         self._end_trial(hello.last_trial)
         if self.seat and hello.heartbeat.running != self.seat.trial:
             self._vacate(NodeResult(ending=Ending.LOST, message="its agent restarted or redialled"))
@@ -114,7 +122,7 @@ class RemoteAgent:
             case "heartbeat":
                 self._beat(request.heartbeat)
             case "health":
-                self.health = _read_health(request.health)
+                self.health = read_health(request.health.json, previous=self.health)
                 self._on_change()
                 self._answer(request.health.request, request)
                 if self.health.busy:
@@ -143,9 +151,16 @@ class RemoteAgent:
         return self.health
 
     async def prepare(self, workload: pb.Workload, *, within: float) -> pb.Prepared:
-        request = next(self._requests)
+        if protocol_for(workload) > self._protocol:
+            return pb.Prepared(error=f"its agent, {self.about.version}, is too old. Upgrade it.")
+        if self.stream and self.health and not self.health.busy and self._warmth.holds(workload):
+            return pb.Prepared()
+        request, warmth = next(self._requests), Warmth()
+        self._warmth = warmth
         order = pb.Prepare(request=request, workload=workload)
-        return (await self._ask(request, within, prepare=order)).prepared
+        answer = (await self._ask(request, within, prepare=order)).prepared
+        warmth.begin(workload, 0 if answer.error else answer.ready_seconds)
+        return answer
 
     def start(self, assignment: pb.Assignment) -> Seat:
         seat = Seat(assignment.id, answer_within=assignment.timeout + self._patience)
@@ -154,7 +169,10 @@ class RemoteAgent:
             return seat
         self.seat = seat
         until = self._clock + self._lease
-        self._send(start_trial=pb.StartTrial(assignment=assignment, lease_until=until))
+        order = pb.StartTrial(
+            assignment=assignment, lease_until=until, look_first=self._warmth.skipped_prepare
+        )
+        self._send(start_trial=order)
         return seat
 
     def cancel(self, seat: Seat) -> None:
@@ -196,6 +214,7 @@ class RemoteAgent:
     def _vacate(self, result: NodeResult) -> None:
         if seat := self.seat:
             self.seat = None
+            self._warmth.after(result.ending)
             seat.end(result)
 
     async def _ask(
@@ -217,17 +236,8 @@ class RemoteAgent:
             answer.set_result(message)
 
     def _send(self, **message: object) -> None:
+        if self.stream and self.stream.outbox.qsize() >= _MOST_UNREAD:
+            log.warning("%s: its agent does not read what it is sent", self.name)
+            self.detach()
         if self.stream:
             self.stream.outbox.put_nowait(pb.ConnectResponse(**message))  # type: ignore[arg-type]
-
-
-def _read_health(report: pb.Health) -> NodeHealth:
-    try:
-        return NodeHealth.model_validate_json(report.json)
-    except ValidationError:
-        finding = Finding(
-            status=Status.UNKNOWN,
-            code="HealthUnreadable",
-            message="The agent's report is unreadable. Run one release on agent and aggregator.",
-        )
-        return NodeHealth(inventory=Inventory(hardware="unknown"), findings=(finding,))

@@ -63,13 +63,14 @@ class HealthRules:
         """One finding for each rule that applies to the node."""
         if not self.rules:
             return []
+        facts = dict(health.facts.items())
         bindings = {
             "name": name,
             "labels": dict(labels),
             "inventory": health.inventory.model_dump(mode="json", exclude_none=True),
             # A probe that is off has no facts: a rule about them must not hold by default.
-            "gpu": health.facts.get("gpu", {}),
-            "network": health.facts.get("network", {}),
+            "gpu": facts.get("gpu", {}),
+            "network": facts.get("network", {}),
         }
         return [finding for rule in self.rules if (finding := rule.judge(bindings))]
 

@@ -8,9 +8,10 @@ import grpc
 from pydantic import ValidationError
 
 from seatrial_aggregator.fleet.agent import Introduction, Stream
+from seatrial_aggregator.fleet.allowance import TooMuchError
 from seatrial_aggregator.fleet.registry import NameInUseError, Registry
 from seatrial_aggregator.rpc.access import Access, Context
-from seatrial_catalog.wire import from_message
+from seatrial_catalog.wire import OLDEST_PROTOCOL, PROTOCOL, common_protocol, from_message
 from seatrial_proto.v1 import agent_pb2 as pb
 from seatrial_proto.v1.agent_pb2_grpc import AgentServiceServicer
 
@@ -35,6 +36,12 @@ class AgentService(AgentServiceServicer):
                 grpc.StatusCode.PERMISSION_DENIED,
                 f"this token is for {speaks_for}, and cannot speak for {hello.node}.",
             )
+        if common_protocol(hello) < max(hello.oldest_protocol, OLDEST_PROTOCOL):
+            await context.abort(
+                grpc.StatusCode.FAILED_PRECONDITION,
+                f"this agent speaks protocols {hello.oldest_protocol} to {hello.protocol}, and the "
+                f"aggregator {OLDEST_PROTOCOL} to {PROTOCOL}. Upgrade the older of the two.",
+            )
         try:
             stream = self._registry.admit(introduction, hello)
         except NameInUseError as error:
@@ -46,6 +53,9 @@ class AgentService(AgentServiceServicer):
         finally:
             reader.cancel()
             stream.close()
+        if reader.done() and not reader.cancelled() and (refusal := reader.result()):
+            log.warning("%s: %s", hello.node, refusal)
+            await context.abort(grpc.StatusCode.RESOURCE_EXHAUSTED, refusal)
 
 
 async def _read_hello(
@@ -64,11 +74,15 @@ async def _read_hello(
     return hello, introduction
 
 
-async def _read(requests: AsyncIterator[pb.ConnectRequest], stream: Stream) -> None:
+async def _read(requests: AsyncIterator[pb.ConnectRequest], stream: Stream) -> str | None:
+    """Until the stream ends, or with the reason to end it."""
     try:
         async for request in requests:
             stream.receive(request)
     except grpc.aio.BaseError as error:
         log.debug("a stream broke: %r", error)
+    except TooMuchError as error:
+        return str(error)
     finally:
         stream.close()
+    return None

@@ -164,6 +164,7 @@ class Hello(_message.Message):
     HEARTBEAT_FIELD_NUMBER: _builtins.int
     LAST_TRIAL_FIELD_NUMBER: _builtins.int
     SOFTWARE_FIELD_NUMBER: _builtins.int
+    OLDEST_PROTOCOL_FIELD_NUMBER: _builtins.int
     node: _builtins.str
     instance: _builtins.str
     """Unique to the agent's process. It tells a reconnect from a second agent with the same name."""
@@ -174,6 +175,8 @@ class Hello(_message.Message):
     """"gpu", "cpu" or "simulated"."""
     address: _builtins.str
     """The IP address at which other nodes' workers reach this one."""
+    oldest_protocol: _builtins.int
+    """The oldest version of this protocol that the agent speaks."""
     @_builtins.property
     def labels(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]: ...
     @_builtins.property
@@ -199,10 +202,11 @@ class Hello(_message.Message):
         heartbeat: Global___Heartbeat | None = ...,
         last_trial: Global___TrialEnded | None = ...,
         software: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
+        oldest_protocol: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["heartbeat", b"heartbeat", "last_trial", b"last_trial"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["address", b"address", "device", b"device", "heartbeat", b"heartbeat", "instance", b"instance", "labels", b"labels", "last_trial", b"last_trial", "node", b"node", "protocol", b"protocol", "software", b"software", "version", b"version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["address", b"address", "device", b"device", "heartbeat", b"heartbeat", "instance", b"instance", "labels", b"labels", "last_trial", b"last_trial", "node", b"node", "oldest_protocol", b"oldest_protocol", "protocol", b"protocol", "software", b"software", "version", b"version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -397,21 +401,25 @@ class Prepared(_message.Message):
     REQUEST_FIELD_NUMBER: _builtins.int
     ERROR_FIELD_NUMBER: _builtins.int
     BUSY_FIELD_NUMBER: _builtins.int
+    READY_SECONDS_FIELD_NUMBER: _builtins.int
     request: _builtins.int
     error: _builtins.str
     """Why the workload cannot run on this node. Empty when it is ready."""
     busy: _builtins.bool
     """The error is that a tenant is using the node."""
+    ready_seconds: _builtins.float
+    """For how long, from now or from a completed trial, it needs no other Prepare for this workload."""
     def __init__(
         self,
         *,
         request: _builtins.int = ...,
         error: _builtins.str = ...,
         busy: _builtins.bool = ...,
+        ready_seconds: _builtins.float = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["busy", b"busy", "error", b"error", "request", b"request"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["busy", b"busy", "error", b"error", "ready_seconds", b"ready_seconds", "request", b"request"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -457,8 +465,11 @@ class StartTrial(_message.Message):
 
     ASSIGNMENT_FIELD_NUMBER: _builtins.int
     LEASE_UNTIL_FIELD_NUMBER: _builtins.int
+    LOOK_FIRST_FIELD_NUMBER: _builtins.int
     lease_until: _builtins.float
     """When the agent must kill the workers, on its own clock, unless the lease is renewed."""
+    look_first: _builtins.bool
+    """No Prepare came before this trial, so look for tenants before starting it."""
     @_builtins.property
     def assignment(self) -> Global___Assignment: ...
     def __init__(
@@ -466,10 +477,11 @@ class StartTrial(_message.Message):
         *,
         assignment: Global___Assignment | None = ...,
         lease_until: _builtins.float = ...,
+        look_first: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["assignment", b"assignment"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["assignment", b"assignment", "lease_until", b"lease_until"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["assignment", b"assignment", "lease_until", b"lease_until", "look_first", b"look_first"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
