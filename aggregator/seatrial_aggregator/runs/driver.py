@@ -74,7 +74,8 @@ class Driver:
 
     async def _work_until_stopped(self) -> str | None:
         submitted = self.state.submitted
-        left = (submitted.deadline - datetime.now(UTC)).total_seconds()
+        # The clock may have been set back since the run began.
+        left = (submitted.deadline - max(datetime.now(UTC), submitted.at)).total_seconds()
         work = asyncio.create_task(self._work())
         cancel = asyncio.create_task(self._cancelled.wait())
         try:
