@@ -57,9 +57,36 @@ ReportFormatOption = Annotated[
 ]
 
 
+class Tone(StrEnum):
+    """By its terminal code. A tone only stresses what the words already say."""
+
+    STRONG = "1"
+    FAINT = "2"
+    GOOD = "1;32"
+    BAD = "1;31"
+    UNSURE = "1;33"
+
+
+class _TonedLine(str):
+    tone: Tone
+    span: slice
+
+
+def toned(line: str, tone: Tone, *, start: int = 0, end: int | None = None) -> str:
+    """The same line, which `show` colours from `start` to `end` where colour is wanted."""
+    marked = _TonedLine(line)
+    marked.tone, marked.span = tone, slice(start, len(line) if end is None else end)
+    return marked
+
+
+def is_terminal(stream: TextIO | None) -> bool:
+    return bool(stream and stream.isatty()) and os.environ.get("TERM") != "dumb"
+
+
 def show(lines: Iterable[str]) -> None:
     """Print a result on stdout."""
-    _deliver(_safe(line, sys.stdout) for line in lines)
+    colour = is_terminal(sys.stdout) and not os.environ.get("NO_COLOR")
+    _deliver(_painted(line) if colour else _safe(line, sys.stdout) for line in lines)
 
 
 def show_json(document: str) -> None:
@@ -97,6 +124,14 @@ def _write(line: str, stream: TextIO) -> OSError | None:
         os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
         return error
     return None
+
+
+def _painted(line: str) -> str:
+    if not isinstance(line, _TonedLine):
+        return _safe(line, sys.stdout)
+    parts = line[: line.span.start], line[line.span], line[line.span.stop :]
+    before, within, after = (_safe(part, sys.stdout) for part in parts)
+    return f"{before}\x1b[{line.tone}m{within}\x1b[0m{after}"
 
 
 def _safe(line: str, stream: TextIO) -> str:

@@ -3,10 +3,8 @@
 Each series of like runs is a category, and its runs are the trials of a single round.
 """
 
-import re
 from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
-from os.path import commonprefix
 from statistics import median
 from typing import TypeVar
 
@@ -15,6 +13,7 @@ from seatrial_aggregator.analysis.judgement import JudgedSeries, as_trials
 from seatrial_aggregator.analysis.report import Analysis
 from seatrial_aggregator.analysis.series import Sample
 from seatrial_aggregator.planner.model import Expectation, Options, Outcome, TrialResult
+from seatrial_aggregator.planner.topology import common_domain
 from seatrial_aggregator.report.digest import complete, judged_nodes, lay_out
 from seatrial_aggregator.report.model import (
     CategoryReport,
@@ -76,10 +75,10 @@ def as_report(analysis: Analysis, *, name: str = "logs") -> Report:
 
 def _findings(analysis: Analysis) -> Iterator[NodeFinding]:
     """A finding that is about no one host goes under its file's name."""
-    shared = re.sub(r"[^/:]*\Z", "", commonprefix([file.path for file in analysis.files]))
+    shared = common_domain([tuple(file.path.split("/")[:-1]) for file in analysis.files])
     for file in analysis.files:
         about = {host: found for host, found in file.reading.hosts.items() if found}
-        whole = {file.path.removeprefix(shared): file.reading.findings}
+        whole = {file.path.split("/", len(shared))[-1]: file.reading.findings}
         for subject, findings in (about or whole).items():
             for finding in findings:
                 if finding.status is not Status.PASS:

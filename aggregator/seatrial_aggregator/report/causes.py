@@ -6,32 +6,32 @@ from seatrial_catalog.findings import Finding
 from seatrial_catalog.verdict import FailedNode, Reason
 
 OF_KIND = {
-    "uplink": "Links between this domain's switches and the next level are down or degraded.",
+    "uplink": "Dead or degraded links from this domain's switches to the next level.",
     "rail": "The rail's leaf switch or its uplinks, since the same NIC is bad on many nodes.",
     "path": "A link or switch port on the route between these nodes.",
     "boundary": "Too few working links between the switches that the sides are cabled to.",
     "unlocated": "Something that many nodes share. The trials could not narrow it further.",
-    "group": "Any member, the fabric or the workload itself. One group cannot tell them apart.",
+    "group": "A member, the fabric or the workload itself. One group cannot tell them apart.",
     "setup": "Software or settings. It is no evidence against any hardware.",
 }
 _OF_GPU = {
-    Reason.THRESHOLD_VIOLATION: "The GPU is held back by heat, power or a degraded PCIe link.",
-    Reason.WORKLOAD_FAILED: "The GPU or its memory fails under load.",
-    Reason.HARDWARE_FAILURE: "The GPU or its memory corrupts data.",
+    Reason.THRESHOLD_VIOLATION: "Heat, a power limit or a degraded PCIe link on this GPU.",
+    Reason.WORKLOAD_FAILED: "A GPU or GPU memory that fails under load.",
+    Reason.HARDWARE_FAILURE: "A GPU or GPU memory that corrupts data.",
 }
 _OF_NIC = {
     Reason.THRESHOLD_VIOLATION: "A degraded cable, transceiver or PCIe link on this NIC.",
-    Reason.WORKLOAD_FAILED: "This NIC's link drops under load, or its firmware hangs.",
-    Reason.HARDWARE_FAILURE: "This NIC or its PCIe link corrupts data.",
+    Reason.WORKLOAD_FAILED: "A link that drops under load, or NIC firmware that hangs.",
+    Reason.HARDWARE_FAILURE: "A NIC or PCIe link that corrupts data.",
 }
 _OF_NODE = {
     Reason.THRESHOLD_VIOLATION: "Something that the whole node shares: cooling, power, PCIe or "
     "its settings.",
-    Reason.WORKLOAD_FAILED: "The node's driver, software or links fail under load.",
+    Reason.WORKLOAD_FAILED: "The node's driver, software or links, under load.",
     Reason.HARDWARE_FAILURE: "A hardware fault in the node.",
 }
 _SELF_REPORTED = {
-    "GPU": "A fault in the GPU or its links, which the node itself reports.",
+    "GPU": "The GPU itself, or its links: the node reports the fault.",
     "NIC": "The NIC, its cable or transceiver, or the switch port at the other end.",
 }
 

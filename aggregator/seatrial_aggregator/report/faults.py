@@ -14,7 +14,7 @@ from seatrial_catalog.verdict import FabricFault, FailedNode
 
 _RERUN = re.compile(r", then run: seatrial certification run(?: --[a-z-]+ \S+)*")
 _REPAIR = re.compile(r"(?<=\. )(?:Check|Find|Read|Repair|Mend|Reset|Replace|Reseat|Reboot) ")
-_FIGURE = re.compile(r"[0-9a-f]*[0-9][0-9a-f.:]*")
+_FIGURE = re.compile(r"[0-9][0-9a-f]*(?:[.:][0-9a-f]+)*")
 
 
 def list_faults(report: Report) -> tuple[Fault, ...]:
@@ -36,6 +36,11 @@ def split_advice(message: str) -> tuple[str, str | None]:
     return f"{text[: found.start()]}{more}".strip(), f"{advice.rstrip('.')}."
 
 
+def likeness(message: str, node: str = "") -> str:
+    """The same for messages that differ only in their figures and their own node's name."""
+    return _FIGURE.sub("#", message.replace(node, ""))
+
+
 def _node_faults(report: Report) -> Iterator[Fault]:
     own: dict[str, list[NodeFinding]] = defaultdict(list)
     for finding in report.findings:
@@ -44,8 +49,8 @@ def _node_faults(report: Report) -> Iterator[Fault]:
     alike: dict[object, list[FailedNode]] = defaultdict(list)
     for node in report.verdict.failed:
         # Findings are alike by their codes, and trials by their words with the figures left out.
-        symptom = frozenset(one.code for one in own[node.name]) or _FIGURE.sub(
-            "#", split_advice(node.message)[0].replace(node.name, "")
+        symptom = frozenset(one.code for one in own[node.name]) or likeness(
+            split_advice(node.message)[0], node.name
         )
         alike[node.reason, node.category, causes.of_node(node, own[node.name]), symptom].append(
             node
@@ -62,7 +67,7 @@ def _node_fault(report: Report, nodes: Sequence[FailedNode], own: Sequence[NodeF
     latched = bool(own) and report.kind != "Analysis"
     return Fault(
         kind="node",
-        title=f"{brief_ranges(names, width=40)} {named}".rstrip(),
+        title=f"{brief_ranges(names, width=30)} {named}".rstrip(),
         nodes=tuple(names),
         parts={node.name: node.components for node in nodes if node.components} or None,
         reason=first.reason,
@@ -119,7 +124,7 @@ def _group_faults(report: Report, category: CategoryReport) -> Iterator[Fault]:
     alike = defaultdict(list)
     for group in category.failed_groups:
         if blamed.isdisjoint(group.nodes):
-            alike[_FIGURE.sub("#", group.reason)].append(group)
+            alike[likeness(group.reason)].append(group)
     for groups in alike.values():
         names = list(dict.fromkeys(name for group in groups for name in group.nodes))
         subject = "Group" if len(groups) == 1 else f"{len(groups):,} groups of"

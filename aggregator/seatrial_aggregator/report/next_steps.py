@@ -8,6 +8,9 @@ from seatrial_aggregator.report.model import CategoryReport
 from seatrial_aggregator.report.summaries import NextStep
 from seatrial_catalog.spec import RETEST_CATEGORY, Scale
 
+_ONE_NODE = ("compute", "diagnostics")
+"""Domains whose categories have no scale to choose."""
+
 
 def take_out(nodes: Sequence[str]) -> list[NextStep]:
     names = _operands(nodes)
@@ -37,7 +40,7 @@ def retest(
             flags += ["--category", category.name]
         if diagnose:
             flags += ["--test-scale", Scale.DIAGNOSE]
-        elif category.test_scale is not Scale.DIAGNOSE and category.domain == "communication":
+        elif category.test_scale is not Scale.DIAGNOSE and category.domain not in _ONE_NODE:
             flags += ["--test-scale", category.test_scale]
         for metric, condition in (category.thresholds or {}).items():
             flags += ["--threshold", f"{metric}={condition}"]

@@ -60,7 +60,7 @@ def analyze(
     if output is ReportFormat.JSON:
         show_json(json.dumps(analysis.to_json(), indent=2))
     elif output is ReportFormat.TEXT:
-        show(analysis_lines(analysis))
+        show(analysis_lines(analysis, name=name))
     else:
         print_report(as_report(analysis, name=name), output)
     raise typer.Exit(EXIT_FOR_STATUS[analysis.status])

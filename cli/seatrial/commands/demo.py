@@ -6,11 +6,22 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from seatrial.output import FAILED, INCOMPLETE, PASSED, Format, FormatOption, show, show_json, tell
+from seatrial.output import (
+    FAILED,
+    INCOMPLETE,
+    PASSED,
+    ReportFormat,
+    ReportFormatOption,
+    show,
+    show_json,
+    tell,
+)
 from seatrial.render.layout import paragraph
+from seatrial.reporting import print_report
 from seatrial_catalog.errors import InputError, counted
 
 if TYPE_CHECKING:
+    from seatrial_aggregator.report.model import Report
     from seatrial_simulator.cluster import Cluster
     from seatrial_simulator.comparison import Comparison
 
@@ -33,21 +44,25 @@ def demo(
     seed: Annotated[
         int | None, typer.Option(metavar="N", help="Places the faults and draws the noise.")
     ] = None,
-    output: FormatOption = Format.TEXT,
+    html: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Also write the HTML report here.")
+    ] = None,
+    output: ReportFormatOption = ReportFormat.TEXT,
 ) -> None:
     """Plant faults in a simulated cluster, and find them with the real services.
 
     It exits 0 when it found exactly what it planted.
 
     \b
-    seatrial demo
-    seatrial demo --nodes 256 --fault slow-leaf --fault slow-nic:node=gpu-0007,nic=3
+    Examples:
+      seatrial demo --html demo.html
+      seatrial demo --nodes 256 --fault slow-leaf --fault slow-nic:nic=3
     """
     import asyncio
     import gc
     import logging
 
-    from seatrial.render.report import report_lines
+    from seatrial.progress import showing_progress
     from seatrial_simulator.demo import run_demo
     from seatrial_simulator.operator import SpecRefusedError
 
@@ -59,18 +74,33 @@ def demo(
     # With a whole fleet in one heap, the default has the collector walk it over and over.
     gc.set_threshold(50_000, 20, 100)
     try:
-        result = asyncio.run(run_demo(cluster, lambda progress: tell(f"  {progress}")))
+        with showing_progress() as on_progress:
+            result = asyncio.run(run_demo(cluster, on_progress))
     except SpecRefusedError as error:
         raise InputError(f"{scenario}: certification.{str(error).removeprefix('spec.')}") from None
     except KeyboardInterrupt:
         tell("Stopped.")
         raise typer.Exit(INCOMPLETE) from None
-    if output is Format.JSON:
+    tell("")
+    if output is ReportFormat.JSON:
         show_json(result.json_text())
     else:
-        tell("")
-        show([*report_lines(result.report.json_text()), "", *_closing(result.comparison)])
+        print_report(result.report, output)
+    if output is ReportFormat.TEXT:
+        show(["", *_closing(result.comparison)])
+    if html:
+        _save_page(result.report, html)
     raise typer.Exit(PASSED if result.comparison.exact else FAILED)
+
+
+def _save_page(report: "Report", path: Path) -> None:
+    from seatrial.render.html import html_page
+
+    try:
+        path.write_text(html_page(report), encoding="utf-8")
+    except OSError as error:
+        raise InputError(f"--html: cannot write {path}: {error.strerror}.") from None
+    tell(f"Open {path} in a browser for the map, heatmap and evidence.")
 
 
 def _cluster(

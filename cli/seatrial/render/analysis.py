@@ -3,8 +3,10 @@
 from collections import Counter
 from collections.abc import Iterator
 
-from seatrial.render.layout import paragraph
-from seatrial.render.verdict import finding_lines, names, verdict_lines
+from seatrial.render.report import report_lines
+from seatrial.render.training import goodput_lines
+from seatrial.render.verdict import finding_lines
+from seatrial_aggregator.analysis.as_report import as_report
 from seatrial_aggregator.analysis.files import File
 from seatrial_aggregator.analysis.judgement import FailedHost, LoggedFault
 from seatrial_aggregator.analysis.report import Analysis
@@ -12,14 +14,20 @@ from seatrial_catalog.findings import Status
 from seatrial_catalog.verdict import Verdict
 
 _MOST_FILES = 30
-_MOST_FILES_BESIDE_A_VERDICT = 8
+_MOST_FILES_BESIDE_A_VERDICT = 4
 _MOST_FINDINGS = 40
 _MOST_EVIDENCE = 3
+_MOST_CITED = 8
 _WORST_FIRST = list(reversed(Status))
 _OUTCOME = {Status.FAIL: "FAILED", Status.UNKNOWN: "INCOMPLETE"}
 
 
-def analysis_lines(analysis: Analysis) -> Iterator[str]:
+def analysis_lines(analysis: Analysis, *, name: str) -> Iterator[str]:
+    if analysis.verdict:
+        yield from report_lines(as_report(analysis, name=name))
+        yield ""
+        if evidence := list(_evidence_lines(analysis.verdict)):
+            yield from [*evidence, ""]
     files = list(analysis.files)
     brief = len(files) > _MOST_FILES
     if brief:
@@ -29,15 +37,12 @@ def analysis_lines(analysis: Analysis) -> Iterator[str]:
     for file in files:
         yield from _file_lines(file, brief=brief)
         yield ""
-    if analysis.verdict:
-        yield from verdict_lines(analysis.verdict)
-        yield from _evidence_lines(analysis.verdict)
-        yield ""
     counts = Counter(file.status for file in analysis.files)
     tally = ", ".join(f"{counts[status]} {status}" for status in _WORST_FIRST if counts[status])
     hidden = len(analysis.files) - len(files)
-    rest = f" {hidden} are not shown; -o json lists all." if hidden else ""
-    yield f"{_OUTCOME.get(analysis.status, 'PASSED')}. Files: {tally}.{rest}"
+    if hidden:
+        yield f"{hidden} files are not shown; -o json lists all."
+    yield f"{_OUTCOME.get(analysis.status, 'PASSED')}. Files: {tally}."
 
 
 def _file_lines(file: File, *, brief: bool) -> Iterator[str]:
@@ -49,19 +54,18 @@ def _file_lines(file: File, *, brief: bool) -> Iterator[str]:
     yield from finding_lines(findings[:_MOST_FINDINGS])
     if len(findings) > _MOST_FINDINGS:
         yield f"  and {len(findings) - _MOST_FINDINGS} more; -o json lists all."
+    if (training := file.reading.training) and training.goodput:
+        yield from goodput_lines(training.goodput, None, None)
 
 
 def _evidence_lines(verdict: Verdict) -> Iterator[str]:
-    for fault in verdict.fabric:
-        for number, side in enumerate(fault.sides or (), 1):
-            yield from paragraph(f"Side {number} of the boundary: {names(side)}")
     cited = [(node.name, node.files) for node in verdict.failed if isinstance(node, FailedHost)]
     cited += [
         (" ".join([f"the {fault.kind}", *(fault.domains or fault.nodes or ())]), fault.files)
         for fault in verdict.fabric
         if isinstance(fault, LoggedFault)
     ]
-    for subject, paths in cited:
+    for subject, paths in cited[:_MOST_CITED]:
         if paths:
             yield f"Evidence on {subject}"
             yield from (f"  {path}" for path in paths[:_MOST_EVIDENCE])

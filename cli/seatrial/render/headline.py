@@ -1,7 +1,10 @@
 """The sentences that open a report in every format: can I train, and what was it measured on."""
 
-from seatrial_aggregator.report.model import Report
+from seatrial_aggregator.report.model import FailedGroup, Report
+from seatrial_aggregator.report.summaries import Fault
 from seatrial_catalog.errors import counted
+from seatrial_catalog.spec import Scale
+from seatrial_catalog.units import format_number
 from seatrial_catalog.verdict import Result
 
 _DEVICES = {
@@ -38,6 +41,20 @@ def tally(report: Report) -> str:
     return f"{counted(report.total_nodes, 'node')}: {states}" if states else "no nodes"
 
 
+def fault_title(fault: Fault) -> str:
+    many = fault.kind == "node" and len(fault.nodes) > 1
+    return f"{len(fault.nodes):,} nodes alike: {fault.title}" if many else fault.title
+
+
+def misses(group: FailedGroup) -> list[str]:
+    """Each missed threshold by its name, value and expression."""
+    return [
+        f"{miss.component or ''} {miss.metric} was {format_number(miss.value)}, which misses "
+        f'"{miss.expression}"'.lstrip()
+        for miss in group.missed_thresholds or ()
+    ]
+
+
 def training_groups(report: Report) -> list[tuple[str, ...]]:
     """The certified groups, the largest first, each in topology order.
 
@@ -60,6 +77,8 @@ def can_train(report: Report) -> str:
     if not passed:
         broken = report.result is Result.FAILED
         return "No: no node passed." if broken else "Not known: no node has passed."
+    if not groups and all(one.test_scale is Scale.INTRA_NODE for one in report.categories):
+        return f"On single nodes: {passed:,} passed, and none was tested with others."
     if not groups:
         return f"Not shown: {counted(passed, 'node')} passed, but no group was certified."
     largest = len(groups[0])

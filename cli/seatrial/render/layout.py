@@ -1,11 +1,15 @@
-"""Tables and paragraphs for an 80-column terminal."""
+"""Tables, paragraphs and commands for an 80-column terminal."""
 
+import re
 import textwrap
 from collections.abc import Iterable, Iterator, Sequence
 
+from seatrial.output import Tone, toned
 from seatrial_catalog.text import printable
 
 WIDTH = 80
+_SHELL_WORD = re.compile(r"(?:--[a-z-]+ (?=\S+(?: --|$)))?(?:'[^']*'|\"[^\"]*\"|\S)+")
+"""A word, quotes and all, or a flag with its value."""
 
 
 def paragraph(text: str, *, indent: int = 0, hang: int = 2) -> list[str]:
@@ -25,3 +29,25 @@ def table(rows: Iterable[Sequence[str]], *, indent: int = 0) -> Iterator[str]:
     for row in cells:
         padded = (cell.ljust(width) for cell, width in zip(row, widths, strict=True))
         yield (" " * indent + "  ".join(padded)).rstrip()
+
+
+def command(text: str, *, indent: int) -> list[str]:
+    """Broken between words, with backslashes, so that it can still be pasted into a shell."""
+    first, *words = _SHELL_WORD.findall(printable(text))
+    lines = [" " * indent + first]
+    for word in words:
+        if len(lines[-1]) + len(word) + 3 > WIDTH:
+            lines[-1] += " \\"
+            lines.append(" " * (indent + 1))
+        lines[-1] += f" {word}"
+    return lines
+
+
+def labelled(label: str, lines: Sequence[str], *, tone: Tone = Tone.STRONG) -> list[str]:
+    """Write `label` into the indent of the first line."""
+    first, *rest = lines or [""]
+    return [toned(label + first[len(label) :], tone, end=len(label)), *rest]
+
+
+def shortened(text: str, most: int) -> str:
+    return text if len(text) <= most else f"{text[: most - 4].rstrip()} ..."
