@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 from pydantic import JsonValue
 
@@ -18,15 +19,24 @@ from seatrial_agent.probes.part import NODE
 from seatrial_agent.probes.rails import map_rails
 from seatrial_agent.probes.settings import ProbeSettings
 from seatrial_catalog.errors import listed
+from seatrial_catalog.events import Check
 from seatrial_catalog.findings import Finding
 from seatrial_catalog.health import FabricPort, Inventory, NodeHealth
+
+
+class Assessment(NamedTuple):
+    health: NodeHealth
+    by_check: dict[Check, list[Finding]]
 
 
 class Assessor:
     def __init__(self, settings: ProbeSettings, memory: Memory) -> None:
         self._settings, self._memory = settings, memory
         self._expectations = Expectations(settings)
-        self._gpus, self._network = GpuJudge(memory), NetworkJudge(memory)
+        self._gpus, self._network = (
+            GpuJudge(memory, some_gpus=settings.some_gpus),
+            NetworkJudge(memory),
+        )
         self._tenants = Tenants()
 
     def expectation(self, gpu: GpuFacts | None, host: HostFacts) -> Expectation:
@@ -46,22 +56,24 @@ class Assessor:
         *,
         in_trial: bool,
         now: float,
-    ) -> NodeHealth:
+    ) -> Assessment:
         """A probe's facts are None where it is off or broke."""
         expected = self.expectation(gpu, host)
-        findings: list[Finding] = []
+        of_gpus: list[Finding] = []
+        of_network: list[Finding] = []
+        of_host: list[Finding] = []
         facts: dict[str, JsonValue] = {}
         fabric = busy = None
         if gpu:
-            findings += self._gpus.judge(gpu, host, expected, in_trial=in_trial, now=now)
+            of_gpus += self._gpus.judge(gpu, host, expected, in_trial=in_trial, now=now)
             busy = self._tenants.busy(gpu.gpus, in_trial=in_trial)
             if gpu.driver:
                 facts["gpu"] = gpu.model_dump(mode="json", exclude_none=True)
         if network:
             fabric = self._network.judge_fabric(network, host, expected, now)
-            findings += fabric.findings
+            of_network += fabric.findings
             if name := self._settings.interface:
-                findings += self._network.judge_interface(name, network, now)
+                of_network += self._network.judge_interface(name, network, now)
             facts["network"] = _network_facts(network, fabric.selection.members)
             if (
                 gpu
@@ -69,9 +81,14 @@ class Assessor:
                 and fabric.selection.members
                 and "host" not in self._settings.disabled
             ):
-                findings += _judge_gpu_direct(host, expected)
-        inventory = self._inventory(gpu, fabric, host, expected)
-        return NodeHealth(inventory=inventory, findings=tuple(findings), facts=facts, busy=busy)
+                of_host += _judge_gpu_direct(host, expected)
+        health = NodeHealth(
+            inventory=self._inventory(gpu, fabric, host, expected),
+            findings=(*of_gpus, *of_network, *of_host),
+            facts=facts,
+            busy=busy,
+        )
+        return Assessment(health, {Check.GPU: of_gpus, Check.NETWORK: of_network})
 
     def _product(self) -> str | None:
         return _commonest([gpu.product for gpu in self._memory.gpus.values() if gpu.product])
@@ -102,7 +119,10 @@ class Assessor:
             fabric=fabric.kind if fabric and (members or fabric.expected) else None,
             rails=tuple(map_rails(gpus, host.gpus, members)),
             nvlink_domain=_commonest(domains),
+            imex=host.imex if domains else None,
             machine=host.machine,
+            boot_id=self._memory.boot_id or None,
+            serial=host.serial,
             driver=gpu.driver if gpu else None,
             ports=fabric and tuple(map(_fabric_port, members + fabric.selection.doubtful)),
             expected_ports=str(fabric.expected) if fabric and fabric.expected else None,
@@ -126,6 +146,7 @@ def _fabric_port(port: Port) -> FabricPort:
         gbps=port.working_gbps,
         card=port.board or port.model,
         firmware=port.firmware,
+        guid=port.guid,
     )
 
 

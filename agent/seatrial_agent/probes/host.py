@@ -1,6 +1,7 @@
 """What the machine around the GPUs looks like: its model, PCI tree and driver set-up."""
 
 import re
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -13,6 +14,7 @@ _GPU_CLASSES, _NVSWITCH_CLASS, _INFINIBAND_CLASS = ("0x0300", "0x0302"), "0x0680
 _PEER_MEMORY_MODULES = ("nvidia_peermem", "nv_peer_mem", "efa_nv_peermem")
 _FIRST_EXTENDED_CAPABILITY, _ACS_CAPABILITY, _MOST_CAPABILITIES = 0x100, 0x0D, 64
 _HOST_PID_NAMESPACE = "pid:[4026531836]"
+_NO_SERIAL = re.compile(r"(?i)to be filled|not (specified|applicable)|default|none|0+$|system ser")
 _CLOUDS = re.compile(r"Amazon EC2(?!.*metal)|Microsoft|Google|QEMU|KVM|VMware|Xen|OpenStack")
 
 
@@ -31,6 +33,7 @@ class PciGpu:
 @dataclass(frozen=True, kw_only=True)
 class HostFacts:
     machine: str | None = None
+    serial: str | None = None
     virtual: bool = False
     gpus: tuple[PciGpu, ...] = ()
     has_pci_bus: bool = False
@@ -40,6 +43,10 @@ class HostFacts:
     fabric_manager: bool | None = None
     """Whether it runs. None without NVSwitches, or where the host's processes are out of sight."""
     gpu_direct: bool | None = None
+    driver_module: str | None = None
+    """The version of the NVIDIA kernel module that is loaded."""
+    imex: bool | None = None
+    """Whether an IMEX channel is in sight, and the host's own daemon runs."""
 
 
 def sees_host_processes(proc: Path = Path("/proc")) -> bool:
@@ -54,7 +61,7 @@ class SysfsHost:
         """`proc` is None for a captured tree, of whose machine this one's /proc says nothing."""
         self._root, self._proc = root, proc
         self._thread = sysfs.OffLoop[HostFacts]()
-        self._fabric_manager: Path | None = None
+        self._daemons: dict[Callable[[Path], bool], Path | None] = {}
 
     async def read(self) -> HostFacts:
         return await self._thread.run(self._read)
@@ -80,26 +87,36 @@ class SysfsHost:
             sysfs.text(self._root / "class/dmi/id" / f) for f in ("sys_vendor", "product_name")
         )
         machine = " ".join(filter(None, names)) or None
+        serial = sysfs.text(self._root / "class/dmi/id/product_serial")
         return HostFacts(
             machine=machine,
+            serial=None if _NO_SERIAL.match(serial or "") else serial,
             virtual=bool(_CLOUDS.match(machine or "")) or self._has_hypervisor(),
             gpus=tuple(gpus),
             has_pci_bus=bool(devices),
             fabric_on_bus=fabric,
-            fabric_manager=self._runs_fabric_manager() if switches else None,
+            fabric_manager=self._runs(_is_fabric_manager) if switches else None,
             gpu_direct=self._has_gpu_direct(),
+            driver_module=sysfs.text(self._root / "module/nvidia/version"),
+            imex=self._has_imex(),
         )
 
     def _has_hypervisor(self) -> bool:
         return self._proc is not None and b" hypervisor" in sysfs.raw(self._proc / "cpuinfo")
 
-    def _runs_fabric_manager(self) -> bool | None:
+    def _has_imex(self) -> bool | None:
+        if self._proc is None:
+            return None
+        channels = sysfs.children(self._proc.parent / "dev/nvidia-caps-imex-channels")
+        return bool(channels and self._runs(_is_host_imex))
+
+    def _runs(self, is_it: Callable[[Path], bool]) -> bool | None:
         if self._proc is None or not sees_host_processes(self._proc):
             return None
-        if not (self._fabric_manager and _is_fabric_manager(self._fabric_manager)):
+        if not ((known := self._daemons.get(is_it)) and is_it(known)):
             processes = (path for path in self._proc.iterdir() if path.name.isdigit())
-            self._fabric_manager = next(filter(_is_fabric_manager, processes), None)
-        return self._fabric_manager is not None
+            self._daemons[is_it] = next(filter(is_it, processes), None)
+        return self._daemons[is_it] is not None
 
     def _has_gpu_direct(self) -> bool | None:
         modules = self._root / "module"
@@ -113,6 +130,12 @@ class SysfsHost:
 def _is_fabric_manager(process: Path) -> bool:
     # The kernel keeps 15 characters of a name.
     return (sysfs.text(process / "comm") or "").startswith("nv-fabricmanage")
+
+
+def _is_host_imex(process: Path) -> bool:
+    """One in a pod serves that pod's ComputeDomain alone."""
+    is_imex = sysfs.text(process / "comm") == "nvidia-imex"
+    return is_imex and b"kubepods" not in sysfs.raw(process / "cgroup")
 
 
 def _read_gpu(device: Path) -> PciGpu:

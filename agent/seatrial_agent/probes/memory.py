@@ -49,6 +49,10 @@ class Counters(_Mutable):
     def forget(self, part: str) -> None:
         self.rises = {key: rise for key, rise in self.rises.items() if not key.startswith(part)}
 
+    def rebase(self, part: str) -> None:
+        """Do not count what has risen since the last reading."""
+        self.last = {key: value for key, value in self.last.items() if not key.startswith(part)}
+
 
 class LatchedRecord(Model):
     condition: str
@@ -71,6 +75,11 @@ class Memory(_Mutable):
     """Every GPU seen, by PCI address, since one that is lost no longer says who it is."""
     hangs: dict[str, int] = {}
     """The sweeps running in which a GPU, or the driver, has not answered."""
+    driver: str | None = None
+    """The last that worked. One that then goes away is taken for an upgrade."""
+    paused_at: float | None = None
+    gpus_started_at: float = 0
+    """When a reset or an upgrade was last seen. Like every time here, it counts from the boot."""
     fabric: Fabric | None = None
     ports: dict[str, float] = {}
     """The fabric ports seen active, and at what rate, which tells a failed one from a spare."""

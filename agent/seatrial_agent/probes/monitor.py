@@ -3,37 +3,35 @@
 import asyncio
 import logging
 import time
-from collections.abc import AsyncIterator, Callable, Coroutine, Hashable, Sequence
+from collections.abc import AsyncIterator, Callable, Coroutine, Hashable, Mapping, Sequence
 from contextlib import asynccontextmanager
-from pathlib import Path
+from math import inf
 from typing import Any, TypeVar
 
-from seatrial_agent.probes import sysfs
 from seatrial_agent.probes.assessment import Assessor
 from seatrial_agent.probes.gpu.conditions import Surroundings
-from seatrial_agent.probes.gpu.facts import GpuFacts, GpuReading
+from seatrial_agent.probes.gpu.facts import GpuFacts, GpuReading, NvmlError
 from seatrial_agent.probes.gpu.judge import surroundings
-from seatrial_agent.probes.gpu.nvml import NvmlReader
-from seatrial_agent.probes.host import HostFacts, SysfsHost
+from seatrial_agent.probes.gpu.maintenance import Pause, Sign
+from seatrial_agent.probes.hardware import real_readers
+from seatrial_agent.probes.host import HostFacts
 from seatrial_agent.probes.kernel.latch import KernelLatch
-from seatrial_agent.probes.kernel.records import Kmsg
 from seatrial_agent.probes.load import TrialWatch
 from seatrial_agent.probes.memory import MemoryFile
 from seatrial_agent.probes.network.facts import NetworkFacts, Port
-from seatrial_agent.probes.network.reader import SysfsNetwork, is_interface_name
 from seatrial_agent.probes.part import NODE, Part
 from seatrial_agent.probes.readers import KernelReader, Readers
-from seatrial_agent.probes.settings import PROBES, ProbeSettings
-from seatrial_agent.probes.source import HealthSource, LoadWatch, ProbeRun
-from seatrial_catalog.errors import InputError, suggest
+from seatrial_agent.probes.settings import ProbeSettings
+from seatrial_agent.probes.source import HealthSource, LoadWatch, Outcome, ProbeRun
+from seatrial_catalog.events import Check
 from seatrial_catalog.findings import Finding, Status
-from seatrial_catalog.health import Inventory, NodeHealth
+from seatrial_catalog.health import NodeHealth
 
 __all__ = ["Monitor", "ProbeSettings", "Readers", "open_monitor"]
 
 T = TypeVar("T")
 
-_PROC = Path("/proc")
+_PAUSED_SWEEP_SECONDS = 5.0
 _BATCHES_PER_SWEEP = 200
 _LOG_CPU_SHARE = 0.05
 _LEAST_LOG_PAUSE_SECONDS = 0.02
@@ -45,41 +43,7 @@ log = logging.getLogger(__name__)
 
 def open_monitor(settings: ProbeSettings) -> HealthSource:
     """A monitor of this host's real hardware."""
-    _check(settings)
-    live = sysfs.is_live(settings.sysfs)
-    on = (
-        set(PROBES) - settings.disabled
-        if settings.device == "gpu"
-        else {"network"} - settings.disabled
-    )
-    network = SysfsNetwork(settings.sysfs, live=live, interface=settings.interface)
-    host = SysfsHost(settings.sysfs, proc=_PROC if live else None)
-    readers = Readers(
-        gpu=NvmlReader(settings.gpu_deadline_seconds) if "gpu" in on else None,
-        network=network if "network" in on else None,
-        kernel=Kmsg(settings.kmsg) if "kernel-log" in on else None,
-        # Even with its findings off, the host's facts name the hardware and map the rails.
-        host=host if settings.device == "gpu" else None,
-        boot_id=sysfs.text(_PROC / "sys/kernel/random/boot_id") or "",
-    )
-    return Monitor(settings, readers)
-
-
-def _check(settings: ProbeSettings) -> None:
-    for name in sorted(settings.disabled.difference(PROBES)):
-        raise InputError(f"--disable: no probe is named {name!r}. {suggest(name, PROBES)}")
-    if not 0 < settings.interval_seconds <= 3600:
-        raise InputError("the probe interval must be above 0 and at most 3600 seconds.")
-    if settings.interface is not None and not is_interface_name(settings.interface):
-        raise InputError(f"--interface: {settings.interface!r:.40} is not a name such as eth0.")
-    if settings.expect_ports is not None and "network" in settings.disabled:
-        raise InputError("--expect-ports needs the network probe. Drop it, or --disable network.")
-    if settings.sysfs != ProbeSettings.sysfs and not (settings.sysfs / "class").is_dir():
-        inner = settings.sysfs / "sys"
-        advice = (
-            f"Did you mean {inner}?" if inner.is_dir() else "Give the folder that holds class/."
-        )
-        raise InputError(f"--sysfs: {settings.sysfs} is not a sysfs tree. {advice}")
+    return Monitor(settings, real_readers(settings))
 
 
 class Monitor:
@@ -92,6 +56,11 @@ class Monitor:
         self._file = MemoryFile(settings.state_dir, readers.boot_id)
         self._assessor = Assessor(settings, self._file.memory)
         self._latch = KernelLatch(self._file.memory)
+        self._pause = Pause(self._file.memory)
+        self._paused: str | None = None
+        self._first_module: str | None = None
+        self.library_is_stale = False
+        self._by_check: dict[Check, list[Finding]] = {}
         self._sweeping = asyncio.Lock()
         self._news = asyncio.Event()
         self._swept: NodeHealth | None = None
@@ -103,6 +72,21 @@ class Monitor:
         self.last_runs: dict[str, ProbeRun] = {}
         self._trials = 0
         self._trial_ended = float("-inf")
+
+    @property
+    def outcomes(self) -> Mapping[Check, Outcome]:
+        found = {
+            check: Outcome(tuple(findings), self.last_runs[check].succeeded)
+            for check, findings in self._by_check.items()
+            if check in self.last_runs
+        }
+        if self._paused:
+            found[Check.GPU] = Outcome((), could_read=False)
+        if self._readers.kernel:
+            found[Check.KERNEL_LOG] = Outcome(
+                tuple(self._logged()), self._log_readable, self._latch.remedies()
+            )
+        return found
 
     async def sweep(self) -> NodeHealth:
         async with self._sweeping:
@@ -126,7 +110,7 @@ class Monitor:
         told = None
         try:
             while True:
-                if (essence := _essence(health)) != told:
+                if (essence := self._essence(health)) != told:
                     told = essence
                     yield health
                 await self._news.wait()
@@ -164,8 +148,8 @@ class Monitor:
     async def _sweep(self) -> NodeHealth:
         readers, in_trial = self._readers, self._in_trial()
         broken: list[Finding] = []
-        gpu, network, host = await asyncio.gather(
-            self._timed("gpu", readers.gpu.read() if readers.gpu else None, broken),
+        (gpu, sign), network, host = await asyncio.gather(
+            self._read_gpus(broken),
             self._timed("network", readers.network.read() if readers.network else None, broken),
             self._timed("host", readers.host.read() if readers.host else None, broken),
         )
@@ -174,18 +158,46 @@ class Monitor:
         if readers.kernel:
             self.last_runs["kernel-log"] = ProbeRun(self._log_readable, time.monotonic() - began)
         self._host = host or self._host
-        self._gpu = gpu = self._assessor.identify(gpu, self._host)
+        self._notice_stale_library(gpu)
+        self._paused = self._pause.decide(sign, gpu, self._clock())
+        if self._paused:
+            gpu = None
+        else:
+            self._gpu = gpu = self._assessor.identify(gpu, self._host)
         if network:
             self._ports = [port for port in network.ports if port.kind and port.cabled]
         for address in self._latch.notice_resets(gpu.gpus if gpu else ()):
             self._file.memory.counters.forget(address)
-        health = self._assessor.assess(
+        health, self._by_check = self._assessor.assess(
             gpu, network, self._host, in_trial=in_trial or self._in_trial(), now=self._clock()
         )
+        if self._paused:
+            health = _while_paused(health, self._swept, self._paused)
         self._swept = health.model_copy(update={"findings": (*health.findings, *broken)})
         self._file.save()
         self._news.set()
         return self._health()
+
+    async def _read_gpus(self, broken: list[Finding]) -> tuple[GpuFacts | None, Sign | None]:
+        reader, signs = self._readers.gpu, self._readers.maintenance
+        sign = await signs.read(again=False) if signs else None
+        if reader is None or not self._pause.allows_reading(sign, self._clock()):
+            return None, sign
+        facts = await self._timed("gpu", reader.read(), broken)
+        return facts, sign or (await signs.read(again=True) if signs else None)
+
+    def _notice_stale_library(self, gpu: GpuFacts | None) -> None:
+        """A container keeps the libraries that it started with."""
+        module = self._host.driver_module
+        self._first_module = self._first_module or module
+        mismatch = gpu is not None and gpu.error == NvmlError.VERSION_MISMATCH
+        self.library_is_stale = mismatch and module not in (None, self._first_module)
+
+    def _essence(self, health: NodeHealth) -> Hashable:
+        """What must differ to be worth reporting. Readings, and messages that quote them, drift."""
+        open_ = frozenset(_condition(f) for f in health.findings if f.status is not Status.PASS)
+        readable = tuple(run.succeeded for run in self.last_runs.values())
+        return health.inventory, open_, health.busy is None, readable, self.library_is_stale
 
     async def _timed(
         self, probe: str, read: Coroutine[Any, Any, T] | None, broken: list[Finding]
@@ -215,7 +227,8 @@ class Monitor:
     def _surroundings(self, gpu: GpuReading) -> Surroundings:
         expected = self._assessor.expectation(self._gpu, self._host)
         count = len(self._gpu.gpus) if self._gpu else 0
-        return surroundings(gpu, self._host, expected, count=count, now=self._clock())
+        running = self._clock() - self._file.memory.gpus_started_at
+        return surroundings(gpu, self._host, expected, count=count, now=running)
 
     async def _recount(self, ports: Sequence[Port]) -> Sequence[Port]:
         reader = self._readers.network
@@ -223,7 +236,7 @@ class Monitor:
 
     async def _sweep_forever(self) -> None:
         while True:
-            await asyncio.sleep(self._interval)
+            await asyncio.sleep(min(self._interval, _PAUSED_SWEEP_SECONDS if self._paused else inf))
             await self.sweep()
 
     def _read_log(self) -> bool:
@@ -290,7 +303,13 @@ def _condition(finding: Finding) -> Hashable:
     return finding.status, finding.code, finding.entity
 
 
-def _essence(health: NodeHealth) -> tuple[Inventory, frozenset[Hashable], bool]:
-    """What must differ to be worth reporting. Readings, and the messages that quote them, drift."""
-    open_ = (finding for finding in health.findings if finding.status is not Status.PASS)
-    return health.inventory, frozenset(map(_condition, open_)), health.busy is None
+def _while_paused(health: NodeHealth, before: NodeHealth | None, why: str) -> NodeHealth:
+    """Nothing may load the GPUs, and the node has not lost the parts that were not looked at."""
+    message = f"The GPUs are not probed while {why}."
+    return health.model_copy(
+        update={
+            "inventory": (before or health).inventory,
+            "findings": (NODE.unknown("GpuProbePaused", message), *health.findings),
+            "busy": message,
+        }
+    )

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from seatrial_agent.probes.gpu.facts import GpuFacts, GpuReading
+from seatrial_agent.probes.gpu.maintenance import Sign
 from seatrial_agent.probes.host import HostFacts
 from seatrial_agent.probes.kernel.records import KernelBatch
 from seatrial_agent.probes.network.facts import NetworkFacts, Port
@@ -36,6 +37,11 @@ class HostReader(Protocol):
     async def read(self) -> HostFacts: ...
 
 
+class MaintenanceReader(Protocol):
+    async def read(self, *, again: bool) -> Sign | None:
+        """A sign of a reset or an upgrade. It is asked before NVML is read, and `again` after."""
+
+
 @dataclass(frozen=True, kw_only=True)
 class Readers:
     """A probe with no reader is off, and gives no findings."""
@@ -44,4 +50,5 @@ class Readers:
     network: NetworkReader | None = None
     kernel: KernelReader | None = None
     host: HostReader | None = None
+    maintenance: MaintenanceReader | None = None
     boot_id: str = ""

@@ -21,6 +21,8 @@ class ProbeSettings:
     interface: str | None = None
     """The network interface that collectives use, if one is configured."""
     disabled: frozenset[str] = frozenset()
+    some_gpus: bool = False
+    """Whether this process was given only some of the node's GPUs, so that none is missed."""
     interval_seconds: float = 60.0
     """Between sweeps. Starting NVML is most of what an idle agent costs."""
     gpu_deadline_seconds: float = 20.0

@@ -4,13 +4,25 @@ from collections.abc import AsyncIterator, Mapping
 from contextlib import AbstractAsyncContextManager
 from typing import NamedTuple, Protocol
 
+from seatrial_catalog.events import Check
+from seatrial_catalog.findings import Entity, Finding
 from seatrial_catalog.health import LoadReport, NodeHealth
+from seatrial_catalog.readers.kmsg import Remedy
 
 
 class ProbeRun(NamedTuple):
     succeeded: bool
     """Whether it could read the hardware, healthy or not."""
     seconds: float
+
+
+class Outcome(NamedTuple):
+    """What one probe says now."""
+
+    findings: tuple[Finding, ...]
+    could_read: bool = True
+    remedies: Mapping[tuple[str, Entity | None], Remedy] = {}
+    """By code and part, where the probe knows one."""
 
 
 class LoadWatch(Protocol):
@@ -23,6 +35,14 @@ class HealthSource(Protocol):
     @property
     def last_runs(self) -> Mapping[str, ProbeRun]:
         """By probe, for those that are on and have run."""
+
+    @property
+    def outcomes(self) -> Mapping[Check, Outcome]:
+        """For the probes that are on. There must have been a sweep."""
+
+    @property
+    def library_is_stale(self) -> bool:
+        """The driver was replaced, and this process still sees the old one's libraries."""
 
     async def sweep(self) -> NodeHealth:
         """Probe the node now. A probe that breaks or hangs gives a finding, never an error."""

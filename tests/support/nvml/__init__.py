@@ -23,6 +23,7 @@ H100 = {
     "product": "NVIDIA H100 80GB HBM3",
     "pci_id": 0x2330,
     "vbios": "96.00.99.00.01",
+    "serial": "1650000000001",
     "inforom": 0,
     "persistence": 1,
     "mig": 0,

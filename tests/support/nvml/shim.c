@@ -99,6 +99,7 @@ int nvmlDeviceGetHandleByIndex_v2(unsigned index, device *out) {
 TEXT(nvmlDeviceGetName, "product")
 TEXT(nvmlDeviceGetUUID, "uuid")
 TEXT(nvmlDeviceGetVbiosVersion, "vbios")
+TEXT(nvmlDeviceGetSerial, "serial")
 NUMBER(nvmlDeviceGetCurrPcieLinkGeneration, "pcie_generation")
 NUMBER(nvmlDeviceGetCurrPcieLinkWidth, "pcie_width")
 NUMBER(nvmlDeviceGetMaxPcieLinkGeneration, "max_pcie_generation")

@@ -195,7 +195,7 @@ def _fabric(gpu: GpuReading, around: Surroundings, part: Part) -> Iterator[Findi
         return  # A card has no fabric to join, whatever it says of one.
     if fabric.state != _FABRIC_COMPLETED:
         if around.uptime_seconds < FABRIC_START_SECONDS:
-            message = "The node has just started, and the GPU has yet to join its NVLink fabric."
+            message = "It has just started, and has yet to join its NVLink fabric."
             yield part.unknown("NvlinkFabricStarting", message)
         else:
             yield part.fail("NvlinkFabricStuck", f"It has not joined its NVLink fabric. {advice}")

@@ -40,6 +40,7 @@ class GpuReading(Model):
     pci_id: str | None = None
     product: str | None = None
     vbios: str | None = None
+    serial: str | None = None
     error: int | None = None
     """The NVML error that ended the reading."""
     hung: bool = False

@@ -36,6 +36,7 @@ def identify(facts: GpuFacts, host: HostFacts, memory: Memory) -> GpuFacts:
                 product=gpu.product or "",
                 numa_node=on_bus[address].numa_node if address in on_bus else None,
                 vbios=gpu.vbios,
+                serial=gpu.serial,
             )
         gpus.append(gpu.model_copy(update={"pci_address": address}))
     return facts.model_copy(update={"gpus": tuple(gpus)})
@@ -55,20 +56,21 @@ def surroundings(
 
 
 class GpuJudge:
-    def __init__(self, memory: Memory) -> None:
-        self._memory = memory
+    def __init__(self, memory: Memory, *, some_gpus: bool = False) -> None:
+        self._memory, self._some_gpus = memory, some_gpus
 
     def judge(
         self, facts: GpuFacts, host: HostFacts, expected: Expectation, *, in_trial: bool, now: float
     ) -> list[Finding]:
         hung = [conditions.part_of(gpu) for gpu in facts.gpus if gpu.hung]
         findings = [*self._hangs([NODE] if facts.hung else hung), *_driver(facts, host)]
-        if facts.driver and not facts.crash:
+        running = now - self._memory.gpus_started_at
+        if facts.driver and not facts.crash and not (self._some_gpus and facts.gpus):
             findings += self._presence(facts, host, expected)
         answered = [gpu for gpu in facts.gpus if gpu.answered]
         findings += [conditions.judge_error(gpu) for gpu in facts.gpus if gpu.error is not None]
         for gpu in answered:
-            around = surroundings(gpu, host, expected, count=len(facts.gpus), now=now)
+            around = surroundings(gpu, host, expected, count=len(facts.gpus), now=running)
             findings += conditions.judge_reading(gpu, around)
             findings += self._rises(gpu, now)
             if holds_memory(gpu) and not in_trial:
@@ -79,7 +81,7 @@ class GpuJudge:
         if expected.gpu and expected.gpu.nvlinks:
             findings += _peer_access(answered)
         if answered and host.fabric_manager is False:
-            findings.append(_without_fabric_manager(uptime_seconds=now))
+            findings.append(_without_fabric_manager(uptime_seconds=running))
         if answered and all(each.status is Status.WARN for each in findings):
             products = listed(sorted({gpu.product or "GPU" for gpu in answered}))
             message = f"{len(answered)} x {products}, driver {facts.driver}."
@@ -161,7 +163,7 @@ def _driver(facts: GpuFacts, host: HostFacts) -> Iterator[Finding]:
 def _without_fabric_manager(*, uptime_seconds: float) -> Finding:
     """GPUs that joined their fabric before it died go on saying that they have."""
     if uptime_seconds < conditions.FABRIC_START_SECONDS:
-        message = "The node has just started, and its fabric manager has yet to."
+        message = "The GPUs have just started, and their fabric manager has yet to."
         return NODE.unknown("NvlinkFabricStarting", message)
     message = "It has NVSwitches, and no fabric manager runs. Start nvidia-fabricmanager."
     return NODE.fail("FabricManagerDown", message)

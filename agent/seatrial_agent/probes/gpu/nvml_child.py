@@ -223,6 +223,7 @@ class _Gpu:
 
     def read_settings(self) -> None:
         self.take("vbios", nvml.nvmlDeviceGetVbiosVersion)
+        self.take("serial", nvml.nvmlDeviceGetSerial)
         self.take("persistence_mode", nvml.nvmlDeviceGetPersistenceMode)
         if modes := self.ask("mig_enabled", nvml.nvmlDeviceGetMigMode):
             self.facts["mig_enabled"] = bool(modes[0])

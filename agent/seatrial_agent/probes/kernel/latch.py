@@ -79,6 +79,10 @@ class KernelLatch:
             findings.append(NODE.warn("KernelLogOverrun", message))
         return findings
 
+    def remedies(self) -> dict[tuple[str, Entity | None], Remedy]:
+        named = ((_with_full_address(event.finding()), event) for event, _ in self._log.events())
+        return {(finding.code, finding.entity): event.remedy for finding, event in named}
+
     def _latch(self, event: KernelEvent, record: KernelRecord) -> None:
         condition = f"{event.code} {_slot(event.pci_address)}"
         lines = [record]

@@ -32,6 +32,7 @@ class Gid(Model):
 
 class Port(Link):
     firmware: str | None = None
+    guid: str | None = None
     pci_path: tuple[str, ...] = ()
     numa_node: int | None = None
     pcie: PcieLink | None = None

@@ -76,6 +76,7 @@ class SysfsNetwork:
             model=sysfs.text(device / "hca_type") or sysfs.text(card / "device"),
             board=sysfs.text(device / "board_id"),
             firmware=sysfs.text(device / "fw_ver"),
+            guid=sysfs.text(device / "node_guid"),
             pci_path=sysfs.pci_path(card),
             numa_node=sysfs.integer(card / "numa_node"),
             pcie=_pcie(card, "current"),

@@ -1,0 +1,101 @@
+"""Notices that someone is resetting a GPU or changing the driver, so that the GPU probe waits.
+
+An NVML client can make either fail, and what it reads meanwhile says nothing of the hardware.
+"""
+
+import os
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from seatrial_agent.probes import sysfs
+from seatrial_agent.probes.gpu.facts import GpuFacts, NvmlError
+from seatrial_agent.probes.memory import Memory
+
+LONGEST_PAUSE_SECONDS = 1800
+"""A reset or an upgrade that takes longer has failed, and must not hide the GPUs for good."""
+
+# The kernel keeps 15 characters of a name.
+_INSTALLERS = (b"nvidia-installe\n", b"driver-manager\n")
+_RESET_FLAGS = {b"-r", b"--gpu-reset"}
+
+
+class Sign(NamedTuple):
+    why: str
+    by_operator: bool = False
+
+
+class HostMaintenance:
+    def __init__(self, root: Path, *, proc: Path | None, marker: Path | None) -> None:
+        self._module, self._proc, self._marker = root / "module/nvidia", proc, marker
+        self._thread = sysfs.OffLoop[Sign | None]()
+        self._others: set[str] = set()
+
+    async def read(self, *, again: bool) -> Sign | None:
+        with suppress(TimeoutError):
+            return await self._thread.run(lambda: self._read(again))
+        return None
+
+    def _read(self, again: bool) -> Sign | None:
+        if self._marker and self._marker.exists():
+            return Sign(f"{self._marker} exists", by_operator=True)
+        if sysfs.text(self._module / "initstate") in ("coming", "going"):
+            return Sign("the driver is being loaded or unloaded")
+        if self._proc is None:
+            return None
+        # A large server has thousands of processes, so the second look is at new ones only.
+        known = self._others if again else set()
+        self._others = set(filter(str.isdigit, os.listdir(self._proc)))  # noqa: PTH208
+        doings = (_doing(self._proc / pid) for pid in self._others - known)
+        return next(map(Sign, filter(None, doings)), None)
+
+
+def _doing(process: Path) -> str | None:
+    name = sysfs.raw(process / "comm", 16)
+    if name in _INSTALLERS:
+        doing = "the driver is being installed"
+    elif name == b"nvidia-smi\n" and _RESET_FLAGS & {*sysfs.raw(process / "cmdline").split(b"\0")}:
+        doing = "a GPU is being reset"
+    else:
+        return None
+    # Only root can do either, and anyone can choose a process's name.
+    return doing if b"\nUid:\t0\t" in sysfs.raw(process / "status") else None
+
+
+class Pause:
+    """Decides, from the signs, whether the GPU probe waits. It reads no hardware and no clock."""
+
+    def __init__(self, memory: Memory) -> None:
+        self._memory = memory
+
+    def allows_reading(self, sign: Sign | None, now: float) -> bool:
+        return sign is None or not (sign.by_operator or self._has_patience(now))
+
+    def decide(self, sign: Sign | None, facts: GpuFacts | None, now: float) -> str | None:
+        """Why this sweep's facts, if it has any, are not to be judged."""
+        memory = self._memory
+        gone = facts and facts.error in (NvmlError.DRIVER_NOT_LOADED, NvmlError.VERSION_MISMATCH)
+        if sign is None and gone and memory.driver:
+            sign = Sign(f"driver {memory.driver} is being replaced")
+        if facts and facts.driver and facts.driver != memory.driver:
+            if memory.driver:
+                self._disturb(now)
+            memory.driver = facts.driver
+        if sign is None:
+            memory.paused_at = None
+        elif not self.allows_reading(sign, now):
+            if memory.paused_at is None or sign.by_operator:
+                memory.paused_at = now
+            self._disturb(now)
+            return sign.why
+        return None
+
+    def _has_patience(self, now: float) -> bool:
+        began = self._memory.paused_at
+        return began is None or now - began < LONGEST_PAUSE_SECONDS
+
+    def _disturb(self, now: float) -> None:
+        """The GPUs will retrain their links and rejoin their fabric, as after a boot."""
+        self._memory.gpus_started_at = now
+        for address in self._memory.gpus:
+            self._memory.counters.rebase(address)

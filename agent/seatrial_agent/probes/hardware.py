@@ -1,0 +1,58 @@
+"""The readers of this host's real hardware, as the settings ask for them."""
+
+from pathlib import Path
+
+from seatrial_agent.probes import sysfs
+from seatrial_agent.probes.gpu.maintenance import HostMaintenance
+from seatrial_agent.probes.gpu.nvml import NvmlReader
+from seatrial_agent.probes.host import SysfsHost
+from seatrial_agent.probes.kernel.records import Kmsg
+from seatrial_agent.probes.network.reader import SysfsNetwork, is_interface_name
+from seatrial_agent.probes.readers import Readers
+from seatrial_agent.probes.settings import PROBES, ProbeSettings
+from seatrial_catalog.errors import InputError, suggest
+
+_PROC = Path("/proc")
+
+
+def real_readers(settings: ProbeSettings) -> Readers:
+    _check(settings)
+    live = sysfs.is_live(settings.sysfs)
+    on = (
+        set(PROBES) - settings.disabled
+        if settings.device == "gpu"
+        else {"network"} - settings.disabled
+    )
+    network = SysfsNetwork(settings.sysfs, live=live, interface=settings.interface)
+    host = SysfsHost(settings.sysfs, proc=_PROC if live else None)
+    maintenance = HostMaintenance(
+        settings.sysfs,
+        proc=_PROC if live else None,
+        marker=settings.state_dir / "pause" if settings.state_dir else None,
+    )
+    return Readers(
+        gpu=NvmlReader(settings.gpu_deadline_seconds) if "gpu" in on else None,
+        network=network if "network" in on else None,
+        kernel=Kmsg(settings.kmsg) if "kernel-log" in on else None,
+        # Even with its findings off, the host's facts name the hardware and map the rails.
+        host=host if settings.device == "gpu" else None,
+        maintenance=maintenance if "gpu" in on else None,
+        boot_id=sysfs.text(_PROC / "sys/kernel/random/boot_id") or "",
+    )
+
+
+def _check(settings: ProbeSettings) -> None:
+    for name in sorted(settings.disabled.difference(PROBES)):
+        raise InputError(f"--disable: no probe is named {name!r}. {suggest(name, PROBES)}")
+    if not 0 < settings.interval_seconds <= 3600:
+        raise InputError("--probe-interval: it must be above 0 and at most 1h.")
+    if settings.interface is not None and not is_interface_name(settings.interface):
+        raise InputError(f"--interface: {settings.interface!r:.40} is not a name such as eth0.")
+    if settings.expect_ports is not None and "network" in settings.disabled:
+        raise InputError("--expect-ports needs the network probe. Drop it, or --disable network.")
+    if settings.sysfs != ProbeSettings.sysfs and not (settings.sysfs / "class").is_dir():
+        inner = settings.sysfs / "sys"
+        advice = (
+            f"Did you mean {inner}?" if inner.is_dir() else "Give the folder that holds class/."
+        )
+        raise InputError(f"--sysfs: {settings.sysfs} is not a sysfs tree. {advice}")
