@@ -1,26 +1,35 @@
 """The agent: answers the aggregator's requests from its probes and its trial slot."""
 
 import asyncio
+import logging
 import time
 import uuid
 from collections.abc import Coroutine
 from dataclasses import dataclass, field
 from importlib.metadata import version
+from typing import TYPE_CHECKING
 
 from pydantic import ValidationError
 
 from seatrial_agent.addresses import source_address
 from seatrial_agent.dial import Dial
+from seatrial_agent.events.settings import EventSettings
 from seatrial_agent.executor import Executor, SetupError
 from seatrial_agent.link import Link
 from seatrial_agent.probes.source import HealthSource
 from seatrial_agent.slot import TrialSlot
 from seatrial_catalog.health import Device, NodeHealth
-from seatrial_catalog.wire import PROTOCOL, from_message
+from seatrial_catalog.wire import OLDEST_PROTOCOL, PROTOCOL, from_message
 from seatrial_catalog.workloads import Workload
 from seatrial_proto.v1 import agent_pb2 as pb
 
+if TYPE_CHECKING:
+    from seatrial_agent.events.reporter import Reporter
+
+log = logging.getLogger(__name__)
+
 _VERSION = version("seatrial")
+_FIRST_PROTOCOL_WITH_FAULTS = 2
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,14 +44,31 @@ class Identity:
 
 class Agent:
     def __init__(
-        self, identity: Identity, dial: Dial, *, probes: HealthSource, executor: Executor
+        self,
+        identity: Identity,
+        dial: Dial,
+        *,
+        probes: HealthSource,
+        executor: Executor,
+        events: EventSettings | None = None,
+        exit_for_driver: bool = False,
     ) -> None:
+        """Without `events`, it keeps no ledger of its faults."""
         self.identity = identity
         self._dial = dial
         self._probes = probes
         self._executor = executor
         self._instance = uuid.uuid4().hex
-        self._link = Link(dial, hello=self._hello, heartbeat=self._heartbeat, receive=self._receive)
+        self._exit_for_driver = exit_for_driver
+        self._link = Link(
+            dial,
+            hello=self._hello,
+            heartbeat=self._heartbeat,
+            receive=self._receive,
+            on_lost=lambda: self._tell_reporter(connected=False),
+        )
+        self.reporter = self._open_reporter(events) if events else None
+        self._driver: str | None = None
         self._slot = TrialSlot(executor, probes, self._link.send)
         self._health: NodeHealth | None = None
         self._group = asyncio.TaskGroup()
@@ -67,7 +93,9 @@ class Agent:
     async def run(self, stop: asyncio.Event) -> None:
         try:
             async with self._group:
-                self._spawn(self._watch_health())
+                self._spawn(self._watch_health(stop))
+                if self.reporter:
+                    self._spawn(self.reporter.run())
                 self._spawn(self._link.maintain())
                 await stop.wait()
                 await self._slot.stop()
@@ -77,6 +105,16 @@ class Agent:
         finally:
             await self._slot.stop()
             await self._executor.close()
+
+    def _open_reporter(self, settings: EventSettings) -> "Reporter":
+        from seatrial_agent.events.reporter import Reporter
+
+        identity = self.identity
+        return Reporter(settings, node=identity.node, device=identity.device, send=self._link.send)
+
+    def _tell_reporter(self, *, connected: bool) -> None:
+        if self.reporter:
+            self.reporter.on_link(connected=connected)
 
     def _spawn(self, work: Coroutine[None, None, None]) -> None:
         task = self._group.create_task(work)
@@ -91,6 +129,7 @@ class Agent:
             node=self.identity.node,
             instance=self._instance,
             protocol=PROTOCOL,
+            oldest_protocol=OLDEST_PROTOCOL,
             version=_VERSION,
             labels=self.identity.labels,
             device=self.identity.device,
@@ -105,8 +144,13 @@ class Agent:
 
     def _receive(self, message: pb.ConnectResponse) -> None:
         match message.WhichOneof("message"):
-            case "welcome" if self._health:
-                self._publish(self._health)
+            case "welcome":
+                if self._health:
+                    self._publish(self._health)
+                counts_faults = message.welcome.protocol >= _FIRST_PROTOCOL_WITH_FAULTS
+                self._tell_reporter(connected=counts_faults)
+            case "fault_orders" if self.reporter:
+                self.reporter.on_orders(message.fault_orders)
             case "probe":
                 self._spawn(self._probe(message.probe))
             case "prepare":
@@ -118,12 +162,31 @@ class Agent:
             case "cancel_trial":
                 self._slot.cancel(message.cancel_trial.id)
 
-    async def _watch_health(self) -> None:
+    async def _watch_health(self, stop: asyncio.Event) -> None:
         async for health in self._probes.changes():
+            self._record(health)
             self._publish(health)
+            if self._exit_for_driver and self._probes.library_is_stale:
+                log.info("the NVIDIA driver was replaced; exiting, to start again with its library")
+                stop.set()
+
+    def _record(self, health: NodeHealth, *, by_operator: bool = False) -> None:
+        if self.reporter:
+            outcomes = self._probes.outcomes
+            self.reporter.on_probes(outcomes, health.inventory, by_operator=by_operator)
+        before, self._driver = self._driver, health.inventory.driver or self._driver
+        if before not in (None, self._driver):
+            log.info("the NVIDIA driver is now %s", self._driver)
+            self._spawn(self._retire_workers())
+
+    async def _retire_workers(self) -> None:
+        """They may have loaded the old driver's libraries."""
+        await self._slot.vacated()
+        await self._executor.close()
 
     async def _probe(self, probe: pb.Probe) -> None:
         health = await (self._probes.clear() if probe.clear else self._probes.sweep())
+        self._record(health, by_operator=probe.clear)
         self._publish(health, request=probe.request)
 
     def _publish(self, health: NodeHealth, *, request: int = 0) -> None:

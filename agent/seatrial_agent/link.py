@@ -37,11 +37,13 @@ class Link:
         hello: Callable[[], Awaitable[pb.Hello]],
         heartbeat: Callable[[], pb.Heartbeat],
         receive: Callable[[pb.ConnectResponse], None],
+        on_lost: Callable[[], None] = lambda: None,
     ) -> None:
         self._dial = dial
         self._hello = hello
         self._heartbeat = heartbeat
         self._receive = receive
+        self._on_lost = on_lost
         self._outbox: asyncio.Queue[pb.ConnectRequest | None] | None = None
         self._last_problem = ""
         self._failures = 0
@@ -63,6 +65,8 @@ class Link:
                 self._complain(self._dial.explain(cast(grpc.aio.AioRpcError, errors.exceptions[0])))
             except* (InputError, OSError) as errors:
                 self._complain(f"cannot reach the aggregator: {errors.exceptions[0]!r}.")
+            if not self._leaving:
+                self._on_lost()
             self._failures += 1
             await asyncio.sleep(back_off(self._failures, rng))
 

@@ -46,6 +46,19 @@ class _Exporter:
             {(): agent.is_connected},
         )
         yield self._gauge("agent_trial_running", "Whether it is in a trial.", {(): agent.in_trial})
+        if reporter := agent.reporter:
+            states = Counter(entry.state for entry in reporter.ledger.standing)
+            yield self._gauge(
+                "agent_faults",
+                "Faults in its ledger that have not cleared.",
+                {(state,): states[state] for state in ("open", "held")},
+                "state",
+            )
+            yield self._gauge(
+                "agent_events_blocked",
+                "Whether it has events that NVSentinel has not accepted.",
+                {(): reporter.trouble is not None},
+            )
         runs = agent.probes.last_runs
         yield self._gauge(
             "probe_success",

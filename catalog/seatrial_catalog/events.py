@@ -42,6 +42,12 @@ class Fault(Model):
     def key(self) -> FaultKey:
         return self.check, self.code, self.entity
 
+    @property
+    def summary(self) -> str:
+        return (
+            f"{self.code} on {self.entity.type} {self.entity.value}" if self.entity else self.code
+        )
+
 
 class Event(Fault):
     """A fault's line in its node's ledger."""

@@ -7,8 +7,10 @@ from typing import TYPE_CHECKING, Annotated, Literal
 import typer
 
 from seatrial.commands import connection_options as connection
+from seatrial.commands import event_options as events
 from seatrial.commands import flags
 from seatrial.commands import probe_options as probes
+from seatrial_agent.events.settings import Alone, EventSettings
 from seatrial_catalog.endpoint import Endpoint
 from seatrial_catalog.errors import InputError, suggest
 
@@ -20,7 +22,7 @@ if TYPE_CHECKING:
 
 def agent(
     node_name: Annotated[str, typer.Option(metavar="NAME", help="This node's name in reports.")],
-    state: Annotated[Path, typer.Option(metavar="DIR", help="Where latched faults are kept.")],
+    state: Annotated[Path, typer.Option(metavar="DIR", help="Where its faults are kept.")],
     aggregator: connection.Aggregator = None,
     ca_file: connection.CaFile = None,
     token_file: connection.TokenFile = None,
@@ -45,12 +47,33 @@ def agent(
     disable: probes.DisableOption = None,
     sysfs: probes.SysfsOption = Path("/sys"),
     kmsg: probes.KmsgOption = Path("/dev/kmsg"),
+    probe_interval: Annotated[
+        str, typer.Option(metavar="DURATION", help="Between sweeps of the probes.")
+    ] = "1m",
+    exit_for_driver: Annotated[
+        bool,
+        typer.Option(
+            "--exit-for-driver", help="In a container: exit when a new driver needs a new one."
+        ),
+    ] = False,
+    nvsentinel_socket: events.Socket = None,
+    nvsentinel_address: events.Address = None,
+    nvsentinel_ca_file: events.CaFile = None,
+    nvsentinel_token_file: events.TokenFile = None,
+    store_only: events.StoreOnly = False,
+    allow_action: events.Actions = None,
+    publish_alone: events.PublishAlone = Alone.KERNEL_LOG,
     metrics: Annotated[
         str | None, typer.Option(metavar="HOST:PORT", help="Serve /metrics, /healthz and /readyz.")
     ] = None,
     verbose: Annotated[bool, typer.Option("--verbose", help="Log every trial.")] = False,
 ) -> None:
-    """Probe this node, and run the trials that the aggregator asks for."""
+    """Probe this node, and run the trials that the aggregator asks for.
+
+    \b
+    Examples:
+      seatrial agent --aggregator 127.0.0.1:7443 --node-name n0 --state state
+    """
     from seatrial.daemon import run_until_stopped
     from seatrial_agent.addresses import interface_with
     from seatrial_agent.agent import Agent, Identity
@@ -70,6 +93,19 @@ def agent(
     )
     idle = flags.seconds(worker_idle, flag="--worker-idle", least=1)
     exported = None if metrics is None else Endpoint.parse(metrics, flag="--metrics")
+    interval = flags.seconds(probe_interval, flag="--probe-interval", least=1)
+    publishing = EventSettings(
+        state_dir=state,
+        destination=events.destination(
+            nvsentinel_socket, nvsentinel_address, nvsentinel_ca_file, nvsentinel_token_file
+        ),
+        store_only=store_only,
+        actions=events.actions(allow_action),
+        alone=publish_alone,
+    )
+    if not publishing.destination and (store_only or publishing.actions):
+        flag = "--store-only" if store_only else "--allow-action"
+        raise InputError(f"{flag} needs --nvsentinel-socket or --nvsentinel-address.")
     with exclusive(state, service="agent"):
         monitor = open_monitor(
             ProbeSettings(
@@ -82,10 +118,18 @@ def agent(
                 expect_ports=expect_ports,
                 interface=interface or (interface_with(address) if address else None),
                 disabled=frozenset(disable or ()),
+                interval_seconds=interval,
             )
         )
         executor = ProcessExecutor(device=kind, interface=interface, idle_seconds=idle)
-        service = Agent(identity, dial, probes=monitor, executor=executor)
+        service = Agent(
+            identity,
+            dial,
+            probes=monitor,
+            executor=executor,
+            events=publishing,
+            exit_for_driver=exit_for_driver,
+        )
         serve = partial(_run_exported, service, exported) if exported else service.run
         run_until_stopped(serve, verbose=verbose)
 

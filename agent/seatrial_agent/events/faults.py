@@ -1,0 +1,91 @@
+"""Which findings are faults, and when a probe has shown one to be gone. All pure."""
+
+from collections.abc import Iterator
+from datetime import datetime
+
+from seatrial_agent.probes.source import Outcome
+from seatrial_catalog.events import SET_UP_CODES, Check, Fault
+from seatrial_catalog.findings import Finding, Status
+from seatrial_catalog.health import Inventory
+from seatrial_catalog.readers.kmsg import Remedy
+
+_REMEDIES = {
+    "EccUncorrected": Remedy.GPU_RESET,
+    "GpuResetRequired": Remedy.GPU_RESET,
+    "PageRetirementPending": Remedy.GPU_RESET,
+    "RowRemapPending": Remedy.GPU_RESET,
+    "NvlinkDown": Remedy.GPU_RESET,
+    "GpuHung": Remedy.REBOOT,
+    "GpuLost": Remedy.REBOOT,
+    "GpuMissing": Remedy.REBOOT,
+    "SramErrors": Remedy.REPLACE,
+    "RowRemapFailed": Remedy.REPLACE,
+    "RowRemapsExhausted": Remedy.REPLACE,
+    "RetiredPagesExhausted": Remedy.REPLACE,
+}
+_HIDING = SET_UP_CODES - {"WrongGpuModel"} | {
+    "GpuHung",
+    "GpuLost",
+    "GpuMissing",
+    "GpuResetRequired",
+    "GpuUnderpowered",
+    "PortMissing",
+    # After a reboot, a port that is still down can only be doubted: it might be a spare.
+    "PortInDoubt",
+}
+"""With one of these, the part's other faults are out of sight, not gone."""
+
+
+def faults_in(
+    check: Check, outcome: Outcome, inventory: Inventory, now: datetime
+) -> Iterator[Fault]:
+    gpus = {gpu.pci_address: gpu for gpu in inventory.gpus}
+    for finding in outcome.findings:
+        if finding.status is not Status.FAIL or finding.code in SET_UP_CODES:
+            continue
+        gpu = gpus.get(finding.entity.value) if finding.entity else None
+        about = {
+            "hardware": inventory.hardware,
+            "driver": inventory.driver,
+            "gpuUuid": gpu and gpu.uuid,
+            "gpuSerial": gpu and gpu.serial,
+        }
+        yield Fault(
+            check=check,
+            code=finding.code,
+            entity=finding.entity,
+            message=finding.message,
+            metadata={name: value for name, value in about.items() if value},
+            remedy=outcome.remedies.get(
+                (finding.code, finding.entity), _REMEDIES.get(finding.code, Remedy.NONE)
+            ),
+            found_at=now,
+        )
+
+
+def has_passed(fault: Fault, outcome: Outcome) -> bool:
+    """For a fault that the probe no longer lists: whether it looked, and could have seen it."""
+    return outcome.could_read and not any(
+        _hides(finding)
+        and (finding.entity in (None, fault.entity) or _is_unsure_of_a_part(fault, finding))
+        for finding in outcome.findings
+    )
+
+
+def is_clean(outcome: Outcome) -> bool:
+    """Whether the probe saw every part, and no fault in any."""
+    return outcome.could_read and not any(
+        finding.status is Status.FAIL or _hides(finding) for finding in outcome.findings
+    )
+
+
+def _hides(finding: Finding) -> bool:
+    return finding.status is Status.UNKNOWN or (
+        finding.status is not Status.PASS and finding.code in _HIDING
+    )
+
+
+def _is_unsure_of_a_part(fault: Fault, finding: Finding) -> bool:
+    """A fault of the whole node needs all parts read, and a GPU with no address may be any."""
+    nameless = finding.entity is not None and finding.entity.value.isdigit()
+    return finding.status is Status.UNKNOWN and (fault.entity is None or nameless)

@@ -1,0 +1,121 @@
+"""Brings NVSentinel into line with the ledger.
+
+It sends state, not a queue of changes, so an outage of any length costs one batch. In a batch,
+faults come before clears, and one with a clear restates every open fault: NVSentinel may have lost
+any of them, and must never see the node without a fault while it has one.
+"""
+
+import logging
+import random
+import time
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from datetime import UTC, datetime
+
+from seatrial_agent.events.connector import Connector, DeliveryError
+from seatrial_agent.events.ledger import Entry, Ledger
+from seatrial_agent.events.mapping import Mapper, batch
+from seatrial_agent.link import back_off
+from seatrial_catalog.events import Check
+from seatrial_proto.datamodels import health_event_pb2 as pb
+
+log = logging.getLogger(__name__)
+
+_WATCH_SECONDS = 1.0
+_FAULTS_IN_A_CONDITION = 6
+
+
+@dataclass(frozen=True)
+class _Plan:
+    faults: tuple[Entry, ...]
+    clears: tuple[Entry, ...]
+    all_clears: tuple[Check, ...]
+    restates: bool
+
+    @property
+    def content(self) -> object:
+        return [entry.sequence for entry in self.faults + self.clears], self.all_clears
+
+
+class Publisher:
+    def __init__(self, ledger: Ledger, connector: Connector, mapper: Mapper) -> None:
+        self._ledger, self._connector, self._mapper = ledger, connector, mapper
+        self._incarnation = connector.incarnation()
+        self._must_restate = True
+        self._all_cleared: set[Check] = set()
+        self._unconfirmed: tuple[object, pb.HealthEvents] | None = None
+        self._failures = 0
+        self._retry_at = 0.0
+        self._rng = random.Random()
+        self.trouble: str | None = None
+
+    async def deliver(self, save: Callable[[], Awaitable[object]]) -> float:
+        """Send what is due. Returns the seconds until it should be called again."""
+        if (incarnation := self._connector.incarnation()) != self._incarnation:
+            self._incarnation, self._must_restate, self._retry_at = incarnation, True, 0
+        plan = self._plan()
+        if not (plan.faults or plan.clears or plan.all_clears):
+            self._must_restate, self.trouble = False, None
+            return _WATCH_SECONDS
+        is_resend = self._unconfirmed is not None and self._unconfirmed[0] == plan.content
+        if is_resend and (rest := self._retry_at - time.monotonic()) > 0:
+            return min(rest, _WATCH_SECONDS)
+        # Stored first, so that an agent that is killed knows all that it may have said.
+        self._ledger.mark(plan.faults + plan.clears, delivered=False)
+        if not self._mapper.store_only:
+            self._ledger.mark(plan.faults, acted_on=True)
+        sequence, clean = self._ledger.sequence, self._ledger.clean
+        await save()
+        if (sequence, clean) != (self._ledger.sequence, self._ledger.clean):
+            return 0
+        try:
+            await self._connector.send(self._events(plan))
+        except DeliveryError as error:
+            return self._failed(str(error))
+        return self._succeeded(plan)
+
+    def _plan(self) -> _Plan:
+        restates, clean, entries = self._must_restate, self._ledger.clean, self._ledger.entries
+        self._all_cleared &= clean
+        all_clears = clean if restates else clean - self._all_cleared
+        store_only = self._mapper.store_only
+        covered = set() if store_only else all_clears
+        clears = tuple(
+            entry
+            for entry in entries
+            if entry.state == "cleared"
+            and (entry.acted_on or store_only)
+            and (not entry.delivered or (restates and entry.check not in covered))
+        )
+        everything = restates or clears or all_clears
+        faults = tuple(e for e in entries if e.state == "open" and (everything or not e.delivered))
+        return _Plan(faults, clears, tuple(sorted(all_clears)), restates)
+
+    def _events(self, plan: _Plan) -> pb.HealthEvents:
+        """The same bytes again for the same content, so that the central connector stores one."""
+        if self._unconfirmed is None or self._unconfirmed[0] != plan.content:
+            mapper = self._mapper
+            faults = [mapper.fault(entry, boot_id=self._ledger.boot_id) for entry in plan.faults]
+            clears = [*map(mapper.clear, plan.clears), *map(mapper.all_clear, plan.all_clears)]
+            # A condition that was too long lost its tail, for which the clears may make room.
+            crowded = clears and len(faults) + len(plan.clears) > _FAULTS_IN_A_CONDITION
+            events = faults + clears + (faults if crowded else [])
+            self._unconfirmed = plan.content, batch(events, datetime.now(UTC))
+        return self._unconfirmed[1]
+
+    def _failed(self, why: str) -> float:
+        if why != self.trouble:
+            log.warning("Cannot publish to NVSentinel: %s Retrying.", why)
+        self.trouble = why
+        self._failures += 1
+        self._retry_at = time.monotonic() + back_off(self._failures, self._rng)
+        return 0
+
+    def _succeeded(self, plan: _Plan) -> float:
+        self._ledger.mark(plan.faults + plan.clears, delivered=True)
+        self._all_cleared.update(plan.all_clears)
+        self._must_restate = self._failures > 0 and not plan.restates
+        if self._failures:
+            log.info("publishing to NVSentinel again")
+        self._unconfirmed, self._failures, self.trouble = None, 0, None
+        return 0

@@ -1,0 +1,153 @@
+"""Keeps the ledger from the probes and the aggregator's orders, and has it published."""
+
+import asyncio
+import logging
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from datetime import UTC, datetime
+from typing import TYPE_CHECKING
+
+from pydantic import ValidationError
+
+from seatrial_agent.events.ledger import Entry, Ledger, StoredLedger
+from seatrial_agent.events.settings import Alone, EventSettings
+from seatrial_agent.events.store import LedgerFile
+from seatrial_agent.probes.source import Outcome
+from seatrial_catalog.errors import InputError
+from seatrial_catalog.events import Check, EventList, Verdicts
+from seatrial_catalog.health import Device, Inventory
+from seatrial_proto.v1 import agent_pb2 as pb
+
+if TYPE_CHECKING:
+    from seatrial_agent.events.publisher import Publisher
+
+log = logging.getLogger(__name__)
+
+_FIRST_DIAL_SECONDS = 5
+"""An aggregator that has not answered a new agent by then is taken to be absent."""
+_SAVE_AGAIN_SECONDS = 10
+
+
+class Reporter:
+    def __init__(
+        self,
+        settings: EventSettings,
+        *,
+        node: str,
+        device: Device,
+        send: Callable[[pb.ConnectRequest], None],
+    ) -> None:
+        self._settings, self._send = settings, send
+        self._file = LedgerFile(settings.state_dir)
+        stored = self._file.load()
+        self.ledger = Ledger(stored, node=node, device=device)
+        self._fleet_is_full = stored.fleet_is_full
+        self._publisher = _publisher(settings, self.ledger, node, device)
+        self._news = asyncio.Event()
+        self._probed = asyncio.Event()
+        self._connected: bool | None = None
+        self._serial = 0
+        self._reported: EventList | None = None
+        self._logged = stored.sequence
+
+    @property
+    def trouble(self) -> str | None:
+        return self._publisher.trouble if self._publisher else None
+
+    def on_probes(
+        self, outcomes: Mapping[Check, Outcome], inventory: Inventory, *, by_operator: bool
+    ) -> None:
+        self.ledger.take_probes(outcomes, inventory, datetime.now(UTC), by_operator=by_operator)
+        self._probed.set()
+        self._settle()
+
+    def on_link(self, *, connected: bool) -> None:
+        self._connected, self._reported = connected, None
+        self._settle()
+
+    def on_orders(self, orders: pb.FaultOrders) -> None:
+        now, self._fleet_is_full = datetime.now(UTC), orders.fleet_is_full
+        # Leave that was given for an earlier report may since have gone to another node.
+        if orders.may_publish and orders.serial == self._serial:
+            self.ledger.open_held(now)
+        try:
+            self.ledger.take_verdicts(Verdicts.model_validate_json(orders.verdicts_json), now)
+        except ValidationError:
+            log.warning("The aggregator's verdicts are unreadable. Run one release on both.")
+        self._settle()
+
+    async def run(self) -> None:
+        first_dial = asyncio.get_running_loop().call_later(_FIRST_DIAL_SECONDS, self._stop_waiting)
+        try:
+            # Until the probes have spoken, the ledger may be of a fault that a reboot has mended.
+            await self._probed.wait()
+            while True:
+                self._news.clear()
+                pause = await self._publisher.deliver(self.save) if self._publisher else None
+                if not await self.save() and pause is None:
+                    pause = _SAVE_AGAIN_SECONDS
+                self._report()
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(pause):
+                        await self._news.wait()
+        finally:
+            first_dial.cancel()
+
+    async def save(self) -> bool:
+        stored = StoredLedger(
+            sequence=self.ledger.sequence,
+            entries=self.ledger.entries,
+            fleet_is_full=self._fleet_is_full,
+            trouble=self.trouble,
+        )
+        return await self._file.save(stored)
+
+    def _stop_waiting(self) -> None:
+        if self._connected is None:
+            self.on_link(connected=False)
+
+    def _settle(self) -> None:
+        if not self._probed.is_set():
+            return
+        is_alone = self._connected is False and not self._fleet_is_full
+        if is_alone and any(map(self._may_publish_alone, self.ledger.standing)):
+            self.ledger.open_held(datetime.now(UTC))
+        for entry in self.ledger.entries:
+            if entry.sequence > self._logged:
+                log.info("%s: %s", entry.state, entry.summary)
+        self._logged = self.ledger.sequence
+        self._report()
+        self._news.set()
+
+    def _may_publish_alone(self, entry: Entry) -> bool:
+        alone = self._settings.alone
+        return alone is Alone.EVERYTHING or (
+            alone is Alone.KERNEL_LOG and entry.check is Check.KERNEL_LOG
+        )
+
+    def _report(self) -> None:
+        standing = EventList(events=tuple(entry.event() for entry in self.ledger.standing))
+        if self._connected and standing != self._reported:
+            self._reported = standing
+            self._serial += 1
+            report = pb.FaultReport(
+                serial=self._serial, json=standing.model_dump_json(exclude_none=True)
+            )
+            self._send(pb.ConnectRequest(fault_report=report))
+
+
+def _publisher(
+    settings: EventSettings, ledger: Ledger, node: str, device: Device
+) -> "Publisher | None":
+    if settings.destination is None:
+        return None
+    if device == "simulated" and not settings.simulated:
+        raise InputError("simulated faults are published only with --publish-simulated.")
+    from seatrial_agent.events.connector import Connector
+    from seatrial_agent.events.mapping import Mapper
+    from seatrial_agent.events.publisher import Publisher
+
+    mapper = Mapper(
+        node=node, device=device, store_only=settings.store_only, actions=settings.actions
+    )
+    return Publisher(ledger, Connector(settings.destination), mapper)

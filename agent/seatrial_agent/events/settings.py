@@ -1,0 +1,44 @@
+"""How an operator configures events."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+from pathlib import Path
+
+from seatrial_catalog.endpoint import Endpoint
+
+
+class Action(StrEnum):
+    """What NVSentinel may be asked to do to a node, beyond calling for a person."""
+
+    RESET_GPU = "reset-gpu"
+    REBOOT = "reboot"
+    REPLACE_NODE = "replace-node"
+
+
+class Alone(StrEnum):
+    """What is published while no aggregator counts the fleet's faults."""
+
+    NOTHING = "nothing"
+    KERNEL_LOG = "kernel-log"
+    EVERYTHING = "everything"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Destination:
+    """NVSentinel's connector: on this node's socket, or the central one."""
+
+    address: Path | Endpoint
+    token_file: Path | None = None
+    ca_file: Path | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class EventSettings:
+    state_dir: Path
+    destination: Destination | None = None
+    """With None, the ledger is all there is."""
+    store_only: bool = False
+    actions: frozenset[Action] = frozenset()
+    alone: Alone = Alone.KERNEL_LOG
+    simulated: bool = False
+    """Whether faults of simulated hardware may be published."""

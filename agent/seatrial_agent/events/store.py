@@ -1,0 +1,81 @@
+"""The ledger's file in the agent's state directory."""
+
+import asyncio
+import json
+import logging
+from pathlib import Path
+
+from seatrial_agent.events.ledger import StoredLedger
+from seatrial_catalog.durable import replace_file
+from seatrial_catalog.errors import InputError
+
+log = logging.getLogger(__name__)
+
+_LARGEST_BYTES = 16 << 20
+
+
+class DamagedLedgerError(InputError):
+    pass
+
+
+def ledger_path(state_dir: Path) -> Path:
+    return state_dir / "events.json"
+
+
+def read_ledger(path: Path) -> StoredLedger | None:
+    try:
+        with path.open("rb") as file:
+            document = json.loads(file.read(_LARGEST_BYTES))
+        if document["schemaVersion"] > 1:
+            raise InputError(
+                f"{path}: a newer Seatrial wrote it. Run that release, or move the file away."
+            )
+        return StoredLedger.model_validate(document)
+    except FileNotFoundError:
+        return None
+    except OSError as error:
+        raise InputError(f"{path}: cannot read it: {error.strerror}.") from None
+    except (ValueError, LookupError, TypeError, RecursionError):
+        raise DamagedLedgerError(
+            f"{path}: it is damaged. The agent sets it aside when it next starts."
+        ) from None
+
+
+class LedgerFile:
+    def __init__(self, state_dir: Path) -> None:
+        self._path = ledger_path(state_dir)
+        self._saved: StoredLedger | None = None
+        self._is_failing = False
+
+    def load(self) -> StoredLedger:
+        try:
+            self._path.parent.mkdir(parents=True, exist_ok=True)
+            try:
+                self._saved = read_ledger(self._path)
+            except DamagedLedgerError:
+                # The probes and the aggregator give the faults again.
+                aside = self._path.replace(self._path.with_suffix(".damaged"))
+                log.warning("%s was damaged, and is now %s.", self._path, aside.name)
+        except OSError as error:
+            raise InputError(f"{self._path}: cannot keep state there: {error.strerror}.") from None
+        return self._saved or StoredLedger()
+
+    async def save(self, ledger: StoredLedger) -> bool:
+        """A full disk must not keep a fault from being published, so it is not an error."""
+        if ledger == self._saved:
+            return True
+        content = ledger.model_dump_json(exclude_none=True)
+        writing = asyncio.ensure_future(asyncio.to_thread(replace_file, self._path, content))
+        try:
+            await asyncio.shield(writing)
+        except asyncio.CancelledError:
+            # Or this write could land on top of the next agent's.
+            await asyncio.gather(writing, return_exceptions=True)
+            raise
+        except OSError as error:
+            if not self._is_failing:
+                log.warning("Cannot write %s: %s.", self._path, error.strerror)
+            self._is_failing = True
+        else:
+            self._saved, self._is_failing = ledger, False
+        return not self._is_failing

@@ -1,0 +1,34 @@
+"""What the event desk remembers across a restart, in the aggregator's state directory."""
+
+import logging
+from pathlib import Path
+from typing import Literal
+
+from pydantic import AwareDatetime, ValidationError
+
+from seatrial_catalog.errors import InputError
+from seatrial_catalog.events import Event
+from seatrial_catalog.model import Model
+
+log = logging.getLogger(__name__)
+
+
+class StoredDesk(Model):
+    """This is a stored format: add to it, and change nothing."""
+
+    schema_version: Literal[1] = 1
+    events: dict[str, tuple[Event, ...]] = {}
+    """Each node's last report, so that one which is off for repair still counts."""
+    cleared_at: dict[str, AwareDatetime] = {}
+
+
+def read_desk(path: Path) -> StoredDesk:
+    try:
+        return StoredDesk.model_validate_json(path.read_bytes())
+    except FileNotFoundError:
+        pass
+    except OSError as error:
+        raise InputError(f"{path}: cannot read it: {error.strerror}.") from None
+    except ValidationError:
+        log.warning("%s is damaged or from a later release. The agents will restate it.", path)
+    return StoredDesk()
