@@ -38,9 +38,7 @@ def category_lines(category: CategoryReport) -> Iterator[str]:
         yield from paragraph(_effort(category), indent=2)
     yield from _narrowing(category)
     if failed := [node.name for node in category.verdict.failed]:
-        yield from paragraph(
-            f"Nodes that failed it or their probes: {brief_ranges(failed, width=24)}", indent=2
-        )
+        yield from paragraph(f"Failed it, or a probe: {brief_ranges(failed, width=40)}", indent=2)
     alike = defaultdict(list)
     for one in category.measurements:
         alike[one.metric, one.hardware].append(one)
