@@ -1,4 +1,4 @@
-"""The aggregator's state in SQLite: every step of every run, finished reports, and the nodes.
+"""The aggregator's state in SQLite: the steps and reports of runs, the nodes and their histories.
 
 It stores JSON and knows nothing of what is in it. One thread does all the work, in the order that
 it was asked for, so a slow disk never stalls the event loop.
@@ -6,26 +6,43 @@ it was asked for, so a slow disk never stalls the event loop.
 
 import asyncio
 import sqlite3
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from seatrial_catalog.errors import InputError
 
-FORMAT = 1
-"""The version of the tables and of the JSON in them, kept as SQLite's user_version."""
-
-_SCHEMA = f"""
-BEGIN;
+_MIGRATIONS = (
+    """
 CREATE TABLE epoch (value INTEGER NOT NULL);
 INSERT INTO epoch VALUES (0);
 CREATE TABLE nodes (name TEXT PRIMARY KEY, record TEXT NOT NULL);
 CREATE TABLE runs (id INTEGER PRIMARY KEY, name TEXT NOT NULL UNIQUE, summary TEXT, report TEXT);
 CREATE TABLE steps (id INTEGER PRIMARY KEY, run TEXT NOT NULL, step TEXT NOT NULL);
 CREATE INDEX steps_by_run ON steps (run, id);
-PRAGMA user_version = {FORMAT};
-COMMIT;
+""",
+    """
+CREATE TABLE history (
+    id INTEGER PRIMARY KEY,
+    node TEXT NOT NULL, shelf TEXT NOT NULL, at REAL NOT NULL, entry TEXT NOT NULL
+);
+CREATE INDEX history_by_node ON history (node, shelf, at);
+CREATE INDEX history_by_age ON history (at);
+CREATE TABLE runs_in_history (name TEXT PRIMARY KEY);
+CREATE TABLE pruned_runs (name TEXT PRIMARY KEY);
+CREATE TABLE attempts (node TEXT PRIMARY KEY, record TEXT NOT NULL);
+""",
+)
+"""Each leads from the format of its index to the next."""
+
+FORMAT = len(_MIGRATIONS)
+"""The version of the tables and of the JSON in them, kept as SQLite's user_version."""
+
+_TRIM_SHELF = """
+DELETE FROM history WHERE id IN (
+    SELECT id FROM history WHERE node = ? AND shelf = ? ORDER BY at DESC, id DESC LIMIT -1 OFFSET ?
+)
 """
 
 T = TypeVar("T")
@@ -33,6 +50,14 @@ T = TypeVar("T")
 
 class JournalError(Exception):
     pass
+
+
+class HistoryRow(NamedTuple):
+    node: str
+    shelf: str
+    """Each is bounded on its own, so that a flapping port cannot push out the measurements."""
+    at: float
+    entry: str
 
 
 class Journal:
@@ -88,7 +113,74 @@ class Journal:
         await self._transact(lambda: self._db.executemany(statement, records.items()))
 
     async def delete_node(self, name: str) -> None:
-        await self._execute("DELETE FROM nodes WHERE name = ?", name)
+        def delete() -> None:
+            self._db.execute("DELETE FROM nodes WHERE name = ?", (name,))
+            self._db.execute("DELETE FROM history WHERE node = ?", (name,))
+            self._db.execute("DELETE FROM attempts WHERE node = ?", (name,))
+
+        await self._transact(delete)
+
+    async def first_step(self, run: str) -> str:
+        query = "SELECT step FROM steps WHERE run = ? ORDER BY id LIMIT 1"
+        return str((await self._execute(query, run))[0][0])
+
+    async def prune_run(self, run: str, *, remember: bool) -> None:
+        def delete() -> None:
+            self._db.execute("DELETE FROM runs WHERE name = ?", (run,))
+            self._db.execute("DELETE FROM steps WHERE run = ?", (run,))
+            self._db.execute("DELETE FROM runs_in_history WHERE name = ?", (run,))
+            if remember:
+                self._db.execute("INSERT OR IGNORE INTO pruned_runs VALUES (?)", (run,))
+
+        await self._transact(delete)
+
+    async def pruned_runs(self) -> set[str]:
+        return {name for (name,) in await self._execute("SELECT name FROM pruned_runs")}
+
+    async def forget_pruned(self, runs: Iterable[str]) -> None:
+        rows = [(name,) for name in runs]
+        statement = "DELETE FROM pruned_runs WHERE name = ?"
+        await self._transact(lambda: self._db.executemany(statement, rows))
+
+    async def runs_not_in_history(self) -> list[str]:
+        query = """SELECT name FROM runs WHERE summary IS NOT NULL
+            AND name NOT IN (SELECT name FROM runs_in_history) ORDER BY id"""
+        return [name for (name,) in await self._execute(query)]
+
+    async def add_history(
+        self, rows: Collection[HistoryRow], *, most: int, run: str | None = None
+    ) -> None:
+        """Keep the newest `most` on each shelf. A run's rows are added only once."""
+
+        def write() -> None:
+            mark = "INSERT OR IGNORE INTO runs_in_history VALUES (?)"
+            if run and not self._db.execute(mark, (run,)).rowcount:
+                return
+            self._db.executemany("INSERT INTO history VALUES (NULL, ?, ?, ?, ?)", rows)
+            self._db.executemany(_TRIM_SHELF, {(row.node, row.shelf, most) for row in rows})
+
+        await self._transact(write)
+
+    async def history(self, node: str, *, since: float) -> list[str]:
+        query = "SELECT entry FROM history WHERE node = ? AND at >= ? ORDER BY at, id"
+        return [entry for (entry,) in await self._execute(query, node, since)]
+
+    async def expire_history(self, *, before: float) -> None:
+        await self._execute("DELETE FROM history WHERE at < ?", before)
+
+    async def attempts(self) -> dict[str, str]:
+        return dict(await self._execute("SELECT node, record FROM attempts"))
+
+    async def save_attempts(self, records: Mapping[str, str | None]) -> None:
+        """None deletes a node's."""
+
+        def write() -> None:
+            for node, record in records.items():
+                self._db.execute("DELETE FROM attempts WHERE node = ?", (node,))
+                if record:
+                    self._db.execute("INSERT INTO attempts VALUES (?, ?)", (node, record))
+
+        await self._transact(write)
 
     def _open(self) -> int:
         (found,) = self._db.execute("PRAGMA user_version").fetchone()
@@ -100,13 +192,14 @@ class Journal:
             raise JournalError("it is damaged")
         self._db.execute("PRAGMA journal_mode = WAL")
         self._db.execute("PRAGMA synchronous = FULL")
-        if found == 0:
-            self._db.executescript(_SCHEMA)
+        if found < FORMAT:
+            changes = "".join(_MIGRATIONS[found:])
+            self._db.executescript(f"BEGIN; {changes} PRAGMA user_version = {FORMAT}; COMMIT;")
         with self._db:
             self._db.execute("UPDATE epoch SET value = value + 1")
             return int(self._db.execute("SELECT value FROM epoch").fetchone()[0])
 
-    async def _execute(self, statement: str, *values: str) -> list[Any]:
+    async def _execute(self, statement: str, *values: str | float) -> list[Any]:
         return await self._transact(lambda: self._db.execute(statement, values).fetchall())
 
     async def _transact(self, work: Callable[[], T]) -> T:

@@ -3,19 +3,23 @@
 import asyncio
 import logging
 from collections.abc import Callable, Iterable, Mapping
-from datetime import datetime
+from datetime import UTC, datetime, timedelta
 
 from seatrial_aggregator.fleet import standings
-from seatrial_aggregator.fleet.agent import AgentGoneError, Introduction
+from seatrial_aggregator.fleet.agent import AgentGoneError, Introduction, RemoteAgent
+from seatrial_aggregator.fleet.fingerprint import Fingerprint
 from seatrial_aggregator.fleet.leases import Leases
+from seatrial_aggregator.fleet.observations import News, Observation, observe
 from seatrial_aggregator.fleet.registry import Registry
 from seatrial_aggregator.fleet.scheduler import Scheduler
-from seatrial_aggregator.fleet.standings import Standing
+from seatrial_aggregator.fleet.standings import PASS_LIFETIME, Standing
+from seatrial_aggregator.fleet.terms import Terms
 from seatrial_aggregator.fleet.topology import Topology
 from seatrial_aggregator.fleet_health import HealthRules, compare_with_peers
 from seatrial_aggregator.journal import Journal, JournalError
 from seatrial_catalog.errors import InputError
 from seatrial_catalog.findings import Finding
+from seatrial_catalog.health import Inventory
 from seatrial_catalog.model import Model
 from seatrial_catalog.resolve import Category
 from seatrial_catalog.verdict import Verdict
@@ -24,10 +28,15 @@ log = logging.getLogger(__name__)
 
 PROBE_TIMEOUT = 120
 
+_Labels = dict[str, str]
+_UNOBSERVED = Observation()
+
 
 class NodeRecord(Model):
     about: Introduction
     standings: tuple[Standing, ...] = ()
+    observed: Observation = _UNOBSERVED
+    open_terms: tuple[Terms, ...] = ()
 
 
 class Fleet:
@@ -40,6 +49,7 @@ class Fleet:
         topology: Topology,
         rules: HealthRules,
         scheduler: Scheduler | None = None,
+        pass_lifetime: timedelta = PASS_LIFETIME,
     ) -> None:
         records = [NodeRecord.model_validate_json(text) for text in stored]
         self.registry = Registry((record.about for record in records), lease=lease)
@@ -50,9 +60,23 @@ class Fleet:
         self.standings = {record.about.node: record.standings for record in records}
         self.on_standings: list[Callable[[str], None]] = []
         """Told the name of each node whose standings have changed. They must not block."""
+        self.on_cleared: list[Callable[[str], None]] = []
+        """Told of an operator's clear, before `on_standings`."""
+        self.on_news: list[Callable[[str, News], None]] = []
+        """Told what is new in a node's report."""
+        self.open_terms = {one.about.node: one.open_terms for one in records if one.open_terms}
+        """For each check that a node failed or left undecided, how it was run."""
+        self.pass_lifetime = pass_lifetime
+        self.revision = 0
+        """Rises whenever an agent or a standing changes, so that a loop can skip an idle turn."""
+        self.registry.on_change.append(self._observe)
+        self._observed = {record.about.node: record.observed for record in records}
+        self._joined_labels: dict[str, tuple[_Labels, _Labels, _Labels]] = {}
+        self._compared: tuple[dict[str, Inventory], dict[str, list[Finding]]] = {}, {}
         self._journal = journal
         self._rules = rules
         self._tick = min(lease / 8, 1)
+        self._age(datetime.now(UTC))
 
     def labels(self) -> dict[str, dict[str, str]]:
         """Every node that can be a target. In a cluster, that is not only those with an agent."""
@@ -64,7 +88,19 @@ class Fleet:
     def labels_of(self, name: str) -> dict[str, str]:
         agent, listing = self.registry.agents.get(name), (self.scheduler.listings or {}).get(name)
         own, listed = agent.about.labels if agent else {}, listing.labels if listing else {}
-        return own | listed if own and listed else own or listed
+        if not own or not listed:
+            return own or listed
+        known = self._joined_labels.get(name)
+        if not known or known[0] is not own or known[1] is not listed:
+            known = self._joined_labels[name] = own, listed, own | listed
+        return known[2]
+
+    def observed(self, name: str) -> Observation:
+        return self._observed.get(name, _UNOBSERVED)
+
+    def faults_of(self, name: str) -> tuple[Finding, ...] | None:
+        """Those of its last report, which stand until its agent says otherwise."""
+        return self.observed(name).faults or None
 
     def tenant_on(self, name: str) -> str | None:
         agent = self.registry.agents.get(name)
@@ -76,10 +112,12 @@ class Fleet:
         return ": ".join(filter(None, [what, self.scheduler.why_no_agent(name)]))
 
     async def tend(self) -> None:
-        """Expire silent agents, and store new ones in batches."""
+        """Expire silent agents and old passes, and store what has changed in batches."""
         while True:
             await asyncio.sleep(self._tick)
             self.registry.expire()
+            if (now := datetime.now(UTC)) - self._oldest_pass >= self.pass_lifetime:
+                self._age(now)
             try:
                 await self.save()
             except JournalError as error:
@@ -101,7 +139,11 @@ class Fleet:
         labels = {name: self.labels_of(name) for name in names if name in healths}
 
         def judge() -> dict[str, tuple[Finding, ...]]:
-            beside_peers = compare_with_peers(healths)
+            inventories = {name: health.inventory for name, health in healths.items()}
+            compared, beside_peers = self._compared
+            if inventories != compared:
+                beside_peers = compare_with_peers(healths)
+            self._compared = inventories, beside_peers
             return {
                 name: (
                     *healths[name].findings,
@@ -113,7 +155,16 @@ class Fleet:
 
         return await asyncio.to_thread(judge)
 
-    def record_verdict(self, run: str, category: Category, verdict: Verdict, at: datetime) -> None:
+    def record_verdict(
+        self,
+        run: str,
+        category: Category,
+        verdict: Verdict,
+        at: datetime,
+        tested: Mapping[str, Inventory] = {},
+    ) -> None:
+        """`tested` is each node as the run admitted it. It may have changed since."""
+        terms = Terms.of(category)
         common = {
             "category": category.name,
             "scale": category.scale,
@@ -121,9 +172,20 @@ class Fleet:
             "at": at,
         }
         for name, outcome in standings.outcomes(verdict):
-            if name in self.registry.agents:
-                new = Standing.model_validate(common | outcome)
-                self._set_standings(name, standings.updated(self.standings.get(name, ()), new))
+            if name not in self.registry.agents:
+                continue
+            new = Standing.model_validate(common | outcome)
+            if new.status == "passed" and name in tested:
+                changes = Fingerprint.of(tested[name]).changes_to(self.observed(name).fingerprint)
+                if change := next(changes, None):
+                    new = new.model_copy(update={"lapsed": change})
+            held = standings.updated(self.standings.get(name, ()), new)
+            if held[-1] is new:
+                others = (one for one in self.open_terms.pop(name, ()) if one.check != new.check)
+                if still_open := (*others, *([] if new.status == "passed" else [terms])):
+                    self.open_terms[name] = still_open
+                self._set_standings(name, held)
+        self._oldest_pass = min(self._oldest_pass, at)
 
     async def clear(self, name: str) -> None:
         """Release latched faults and old verdicts. The node must earn its pass again."""
@@ -131,6 +193,13 @@ class Fleet:
             await self.registry.find(name).probe(clear=True, within=PROBE_TIMEOUT)
         except AgentGoneError as error:
             raise InputError(f"cannot clear {name}: {error}. The agent holds its faults.") from None
+        now = datetime.now(UTC)
+        repaired = {"changed_at": now, "repaired_at": now}
+        self._observed[name] = self.observed(name).model_copy(update=repaired)
+        self.open_terms.pop(name, None)
+        self.registry.unsaved.add(name)
+        for listener in self.on_cleared:
+            listener(name)
         self._set_standings(name, ())
         await self.save()
 
@@ -140,12 +209,37 @@ class Fleet:
         if run := self.leases.holder(name):
             raise InputError(f"{name} is part of {run}. Wait for it to end, or cancel it.")
         self.registry.forget(name)
-        self.standings.pop(name, None)
+        for known in (self.standings, self.open_terms, self._observed, self._joined_labels):
+            known.pop(name, None)
+        self.revision += 1
         await self._journal.delete_node(name)
+
+    def _observe(self, agent: RemoteAgent) -> None:
+        self.revision += 1
+        if not agent.is_connected or not agent.health:
+            return
+        name, old = agent.name, self.observed(agent.name)
+        new, news = observe(old, agent.health, datetime.now(UTC))
+        if new is old:
+            return
+        self._observed[name] = new
+        self.registry.unsaved.add(name)
+        if news.changes:
+            held = self.standings.get(name, ())
+            self._set_standings(name, standings.after_change(held, news.changes[0]))
+        for listener in self.on_news:
+            listener(name, news)
+
+    def _age(self, now: datetime) -> None:
+        for name, held in list(self.standings.items()):
+            self._set_standings(name, standings.aged(held, now, self.pass_lifetime))
+        passes = (one for held in self.standings.values() for one in held if one.is_current_pass)
+        self._oldest_pass: datetime = min((one.at for one in passes), default=now)
 
     def _set_standings(self, name: str, held: tuple[Standing, ...]) -> None:
         if held != self.standings.get(name, ()):
             self.standings[name] = held
+            self.revision += 1
             self.registry.unsaved.add(name)
             for listener in self.on_standings:
                 listener(name)
@@ -155,5 +249,9 @@ class Fleet:
             agent.make_way(tenant)
 
     def _record(self, name: str) -> str:
-        about = self.registry.agents[name].about
-        return NodeRecord(about=about, standings=self.standings.get(name, ())).model_dump_json()
+        return NodeRecord(
+            about=self.registry.agents[name].about,
+            standings=self.standings.get(name, ()),
+            observed=self.observed(name),
+            open_terms=self.open_terms.get(name, ()),
+        ).model_dump_json(exclude_none=True)

@@ -32,12 +32,12 @@ class News(NamedTuple):
     changes: tuple[Lapse, ...] = ()
     raised: tuple[Finding, ...] = ()
     gone: tuple[Finding, ...] = ()
-    cleared: bool = False
-    """By an operator."""
 
 
 def observe(old: Observation, health: NodeHealth, now: datetime) -> tuple[Observation, News]:
     """`old` itself, unless there is something to store. Messages drift, so they do not count."""
+    if any(one.code == "HealthUnreadable" for one in health.findings):
+        return old, News()
     fingerprint = old.fingerprint.followed_by(Fingerprint.of(health.inventory))
     before, after = {condition(one): one for one in old.findings}, _worth_keeping(health)
     news = News(

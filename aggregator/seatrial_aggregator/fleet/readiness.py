@@ -9,13 +9,14 @@ from seatrial_aggregator.fleet.topology import natural_key
 from seatrial_aggregator.report.listings import NodeSummary
 from seatrial_catalog.findings import Finding, Status
 
-_DISCONNECTED = "AgentDisconnected"
+DISCONNECTED = "AgentDisconnected"
+NOT_PROBED = "NotProbed"
 
 
 async def summarise_nodes(fleet: Fleet, names: Iterable[str]) -> list[NodeSummary]:
     ordered = sorted(names, key=natural_key)
     findings = await fleet.findings(ordered)
-    return [_summarise(fleet, name, findings.get(name)) for name in ordered]
+    return [_summarise(fleet, name, findings.get(name, fleet.faults_of(name))) for name in ordered]
 
 
 def _summarise(fleet: Fleet, name: str, findings: Sequence[Finding] | None) -> NodeSummary:
@@ -26,7 +27,7 @@ def _summarise(fleet: Fleet, name: str, findings: Sequence[Finding] | None) -> N
     return NodeSummary(
         name=name,
         readiness=readiness,
-        reason=fleet.why_absent(name) if code == _DISCONNECTED else reason,
+        reason=fleet.why_absent(name) if code == DISCONNECTED else reason,
         connected=connected,
         device=about and about.device,
         hardware=inventory and inventory.hardware,
@@ -54,6 +55,7 @@ class Readiness(NamedTuple):
 def readiness_of(
     connected: bool, findings: Sequence[Finding] | None, held: Sequence[Standing]
 ) -> Readiness:
+    """With no report to hand, `findings` are the faults of the last one, or None."""
     probed = {finding.status: finding for finding in reversed(findings or ())}
     certified = {standing.status: standing for standing in held}
     if fault := probed.get(Status.FAIL):
@@ -62,13 +64,16 @@ def readiness_of(
         reason = f"failed {failure.category} in {failure.certification}"
         return Readiness("not-ready", "CertificationFailed", reason)
     if not connected:
-        return Readiness("unknown", _DISCONNECTED, "its agent is not connected")
+        return Readiness("unknown", DISCONNECTED, "its agent is not connected")
     if findings is None:
-        return Readiness("unknown", "NotProbed", "its first probe has not finished")
+        return Readiness("unknown", NOT_PROBED, "its first probe has not finished")
     if gap := probed.get(Status.UNKNOWN):
         return Readiness("unknown", "ProbeInconclusive", gap.summary)
     if doubt := certified.get("undecided"):
         return Readiness("unknown", "CertificationUndecided", f"undecided in {doubt.certification}")
-    if success := certified.get("passed"):
+    if success := next((one for one in reversed(held) if one.is_current_pass), None):
         return Readiness("ready", "Certified", f"passed {success.certification}")
+    if (old := certified.get("passed")) and old.lapsed:
+        reason = f"its pass in {old.certification} has lapsed: {old.lapsed.message}"
+        return Readiness("unknown", "CertificationLapsed", reason)
     return Readiness("unknown", "NotCertified", "not certified yet")

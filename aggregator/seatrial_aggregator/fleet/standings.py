@@ -12,6 +12,8 @@ from seatrial_catalog.verdict import Reason, Verdict
 Check = tuple[str, Scale]
 """A category at a scale. Only a pass of the same check releases a failure."""
 
+PASS_LIFETIME = timedelta(days=30)
+
 
 class Standing(Model):
     category: str
@@ -63,9 +65,8 @@ def aged(held: Iterable[Standing], now: datetime, lifetime: timedelta) -> tuple[
     """By today's lifetime, so that a longer one brings a pass back."""
 
     def judged(one: Standing) -> Standing:
-        if not _stands_but_for_age(one) or (too_old := now - one.at >= lifetime) == bool(
-            one.lapsed
-        ):
+        too_old = now - one.at >= lifetime
+        if not _stands_but_for_age(one) or too_old == bool(one.lapsed):
             return one
         lapse = Lapse(cause="age", message=f"it dates from {one.at:%Y-%m-%d}") if too_old else None
         return one.model_copy(update={"lapsed": lapse})
