@@ -1,0 +1,137 @@
+"""A node's entries as `seatrial nodes show` gives them: series, events and flags. Pure."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from datetime import datetime, timedelta
+from typing import Literal
+
+from seatrial_aggregator.history.entries import Entry, Setting
+from seatrial_aggregator.history.trend import find_decline
+from seatrial_aggregator.report.listings import NodeSummary
+from seatrial_catalog.errors import listed
+from seatrial_catalog.model import Document, Model
+from seatrial_catalog.spec import Scale
+from seatrial_catalog.units import format_number
+
+REPEATS = 3
+REPEAT_WINDOW = timedelta(days=30)
+_SAME_EPISODE = timedelta(minutes=10)
+"""A fault that is back this soon, as after a reboot that mended nothing, never went."""
+
+
+class Point(Model):
+    at: datetime
+    value: float
+    certification: str
+    status: str
+    partner: str | None = None
+
+
+class Series(Model):
+    category: str
+    scale: Scale
+    metric: str
+    setting: Setting
+    points: tuple[Point, ...]
+
+
+class Flag(Model):
+    kind: Literal["decline", "repeat-offender"]
+    message: str
+    series: int | None = None
+    """For a decline, its place in `series`."""
+
+
+class NodeDetail(Document):
+    node: NodeSummary
+    policy: str | None = None
+    """What the policy is doing about the node, or waiting for."""
+    flags: tuple[Flag, ...] = ()
+    series: tuple[Series, ...] = ()
+    events: tuple[Entry, ...] = ()
+    history_unavailable: str | None = None
+    """Why `flags`, `series` and `events` say nothing, if they could not be had."""
+
+
+def account_of(
+    node: NodeSummary, entries: Sequence[Entry], now: datetime, *, policy: str | None = None
+) -> NodeDetail:
+    series = _series(entries)
+    new_gpus = [one.at for one in entries if (one.kind, one.code) == ("change", "gpu")]
+    return NodeDetail(
+        node=node,
+        policy=policy,
+        flags=(*_declines(series, since=max(new_gpus, default=None)), *_repeats(entries, now)),
+        series=series,
+        events=tuple(one.model_copy(update={"speeds": None}) for one in entries),
+    )
+
+
+def _series(entries: Sequence[Entry]) -> tuple[Series, ...]:
+    alike: dict[tuple[str, Scale, str, Setting], list[Point]] = defaultdict(list)
+    for one in entries:
+        if one.speeds and one.category and one.scale:
+            for metric, value in one.speeds.values.items():
+                point = Point(
+                    at=one.at,
+                    value=value,
+                    certification=one.certification or "",
+                    status=one.status or "",
+                    partner=one.speeds.partner,
+                )
+                alike[one.category, one.scale, metric, one.speeds.setting].append(point)
+    return tuple(
+        Series(category=category, scale=scale, metric=metric, setting=setting, points=tuple(points))
+        for (category, scale, metric, setting), points in alike.items()
+    )
+
+
+def _declines(series: Sequence[Series], *, since: datetime | None) -> Iterator[Flag]:
+    for place, one in enumerate(series):
+        # An undecided node's figure may be its partner's or the fabric's.
+        points = [p for p in one.points if p.status != "undecided" and (not since or p.at > since)]
+        if not (decline := find_decline([point.value for point in points])):
+            continue
+        points = points[-decline.points :]
+        message = (
+            f"{one.metric} in {one.category} has fallen {decline.share:.0%}, from "
+            f"{format_number(decline.start)} to {format_number(decline.end)}, over "
+            f"{decline.points} runs since {points[0].at:%Y-%m-%d}."
+        )
+        partners = {point.partner for point in points}
+        if one.setting.nodes_per_trial > 2:
+            message += " It ran in groups, so the cause may be another node or the fabric."
+        elif len(partners) == 1 and (partner := partners.pop()):
+            message += f" Its partner was always {partner}, which may be the cause."
+        yield Flag(kind="decline", message=message, series=place)
+
+
+def _repeats(entries: Sequence[Entry], now: datetime) -> Iterator[Flag]:
+    recent = [one for one in _episodes(entries) if now - one.at <= REPEAT_WINDOW]
+    if len(recent) >= REPEATS:
+        causes = dict.fromkeys(one.code or one.category or "" for one in reversed(recent))
+        message = (
+            f"It has failed {len(recent)} separate times in {REPEAT_WINDOW.days} days, last on "
+            f"{recent[-1].at:%Y-%m-%d}: {listed(causes)}."
+        )
+        yield Flag(kind="repeat-offender", message=message)
+
+
+def _episodes(entries: Sequence[Entry]) -> Iterator[Entry]:
+    """Each failure that found the node sound. Failed retests of one fault are one episode."""
+    open_: set[object] = set()
+    sound_since: datetime | None = None
+    for one in entries:
+        was_sound = not open_
+        key = (one.category, one.scale) if one.kind == "verdict" else (one.code, one.entity)
+        match one.kind, one.status:
+            case ("raised", "fail") | ("verdict", "failed"):
+                open_.add(key)
+                if was_sound and (not sound_since or one.at - sound_since >= _SAME_EPISODE):
+                    yield one
+            case ("gone", "fail") | ("verdict", "passed"):
+                open_.discard(key)
+            case "cleared", _:
+                open_.clear()
+        if not was_sound and not open_:
+            sound_since = one.at

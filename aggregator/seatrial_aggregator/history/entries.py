@@ -1,0 +1,135 @@
+"""What the journal holds about a node's past. A stored format: add to it, and change nothing."""
+
+import hashlib
+import math
+from collections.abc import Iterator
+from datetime import datetime
+from typing import Literal
+
+from seatrial_aggregator.fleet.observations import News
+from seatrial_aggregator.fleet.standings import outcomes
+from seatrial_aggregator.metrics.readings import judged_trials
+from seatrial_aggregator.planner.model import Outcome
+from seatrial_aggregator.runs.records import Member, TrialRecord
+from seatrial_aggregator.runs.state import CategoryState, RunState
+from seatrial_catalog.baseline import is_speed
+from seatrial_catalog.findings import Entity
+from seatrial_catalog.health import Device
+from seatrial_catalog.model import Model
+from seatrial_catalog.resolve import Category
+from seatrial_catalog.spec import Scale
+
+_MOST_METRICS = 4
+_LONGEST_MESSAGE = 500
+
+
+class Setting(Model):
+    """What two of a node's figures must share to be compared."""
+
+    device: Device
+    hardware: str
+    nodes_per_trial: int
+    ranks_per_node: int
+    size_bytes: int | None = None
+    workload: str
+    """A digest of the workload's parameters and environment."""
+
+
+class Speeds(Model):
+    setting: Setting
+    values: dict[str, float]
+    partner: str | None = None
+    """The other node, if it ran in a pair."""
+
+
+class Entry(Model):
+    at: datetime
+    kind: Literal["raised", "gone", "change", "cleared", "verdict"]
+    status: str | None = None
+    """A finding's, or passed, failed or undecided."""
+    code: str | None = None
+    entity: Entity | None = None
+    category: str | None = None
+    scale: Scale | None = None
+    certification: str | None = None
+    message: str | None = None
+    speeds: Speeds | None = None
+
+
+def of_news(news: News, at: datetime) -> Iterator[Entry]:
+    for change in news.changes:
+        yield Entry(at=at, kind="change", code=change.cause, message=change.message)
+    # Those raised come first, so that one fault turning into another is not seen as a recovery.
+    for one in news.raised:
+        what = {"status": one.status, "code": one.code, "entity": one.entity}
+        yield Entry.model_validate({"at": at, "kind": "raised", "message": one.message, **what})
+    for one in news.gone:
+        yield Entry(at=at, kind="gone", status=one.status, code=one.code, entity=one.entity)
+
+
+def of_run(run: RunState, at: datetime) -> Iterator[tuple[str, Entry]]:
+    members = run.members
+    for state in run.categories:
+        if not state.conclusion:
+            continue
+        category, trials = state.category, _telling_trials(state)
+        digests = {device: _digest(category, device) for device in ("gpu", "cpu", "simulated")}
+        for name, outcome in outcomes(state.conclusion.verdict):
+            if run.stopped and outcome["status"] == "undecided":
+                continue
+            trial, member = trials.get(name), members.get(name)
+            entry = Entry(
+                at=at,
+                kind="verdict",
+                status=str(outcome["status"]),
+                category=category.name,
+                scale=category.scale,
+                certification=run.name,
+                message=str(outcome.get("message", ""))[:_LONGEST_MESSAGE] or None,
+                speeds=trial and member and _speeds(trial, member, digests[member.device]),
+            )
+            yield name, entry
+
+
+def _telling_trials(state: CategoryState) -> dict[str, TrialRecord]:
+    """For each node, the fastest of its smallest trials that bear out its verdict.
+
+    A group is as slow as its slowest node, so the fastest owes the least to a partner.
+    """
+    failed = {node.name for node in state.conclusion.verdict.failed} if state.conclusion else ()
+    best: dict[str, tuple[tuple[bool, int, float], TrialRecord]] = {}
+    for record, judgement in judged_trials(state):
+        is_whole = record.rail is None and record.mnnvl is not False and not record.shared_cores
+        if is_whole and record.outcome is Outcome.COMPLETED and (values := _values(record)):
+            speed = next(iter(values.values()))
+            for name in record.nodes:
+                merit = (judgement.good is (name not in failed), -len(record.nodes), speed)
+                if name not in best or merit > best[name][0]:
+                    best[name] = merit, record
+    return {name: record for name, (_, record) in best.items()}
+
+
+def _values(record: TrialRecord) -> dict[str, float]:
+    metrics = dict.fromkeys(one.metric for one in record.readings if is_speed(one.metric))
+    readings = ((metric, record.reading(metric)) for metric in list(metrics)[:_MOST_METRICS])
+    return {m[:64]: value for m, value in readings if value is not None and math.isfinite(value)}
+
+
+def _speeds(record: TrialRecord, member: Member, workload: str) -> Speeds:
+    setting = Setting(
+        device=member.device,
+        hardware=member.inventory.hardware,
+        nodes_per_trial=len(record.nodes),
+        ranks_per_node=record.ranks_per_node,
+        size_bytes=record.timings[-1].size_bytes if record.timings else None,
+        workload=workload,
+    )
+    pair = set(record.nodes) - {member.name} if len(record.nodes) == 2 else ()
+    return Speeds(setting=setting, values=_values(record), partner=next(iter(pair), None))
+
+
+def _digest(category: Category, device: str) -> str:
+    recipe = category.cpu if device == "cpu" else category.gpu
+    # Without defaults, so that a release which adds a parameter does not begin every series anew.
+    text = recipe.workload.model_dump_json(exclude_defaults=True) if recipe else ""
+    return hashlib.sha256(f"{text} {category.enable_mnnvl}".encode()).hexdigest()[:8]

@@ -1,0 +1,103 @@
+"""The policy's runs as Certification resources, which users list and read like their own."""
+
+import asyncio
+import json
+import logging
+from datetime import UTC, datetime, timedelta
+from http import HTTPStatus
+
+from seatrial_aggregator.journal import JournalError
+from seatrial_aggregator.kube import names
+from seatrial_aggregator.kube.api import Api, ApiError, Json
+from seatrial_aggregator.policy.runner import RunnerError, certification
+from seatrial_aggregator.runs.manager import Manager
+
+log = logging.getLogger(__name__)
+
+TRIGGER_LABEL = "seatrial.dev/policy"
+
+_TIDY_SECONDS = 900
+_KEEP_WITHOUT_A_RUN = timedelta(days=7)
+"""One that was refused, or whose journal was lost."""
+_UID_IN_A_NAME = 8
+_DURATIONS = ("deadline", "duration", "timeoutPerJob")
+
+
+class ResourceRunner:
+    def __init__(self, api: Api, *, namespace: str) -> None:
+        self._api = api
+        self._path = names.certifications(namespace)
+
+    async def start(self, name: str, spec: Json, *, trigger: str) -> None:
+        labels = {"app.kubernetes.io/managed-by": "seatrial", TRIGGER_LABEL: trigger}
+        spec = json.loads(json.dumps(spec), object_hook=_with_durations_as_text)
+        try:
+            await self._api.create(
+                self._path, certification({"name": name, "labels": labels}, spec)
+            )
+        except ApiError as error:
+            raise _explained(error) from None
+
+    async def is_running(self, name: str) -> bool:
+        try:
+            found = await self._api.find(f"{self._path}/{name}")
+        except ApiError as error:
+            # Without the permissions it was never created, and must not be waited for.
+            if error.status == HTTPStatus.FORBIDDEN:
+                return False
+            raise _explained(error) from None
+        return bool(found and "completionTime" not in found.get("status", {}))
+
+
+async def tidy_forever(api: Api, manager: Manager, *, namespace: str) -> None:
+    while True:
+        await asyncio.sleep(_TIDY_SECONDS)
+        try:
+            await tidy(api, manager, namespace=namespace, now=datetime.now(UTC))
+        except (ApiError, JournalError) as error:
+            log.warning("tidying up after pruned runs: %s", error)
+
+
+async def tidy(api: Api, manager: Manager, *, namespace: str, now: datetime) -> None:
+    """Delete the policy's resources with their runs, and forget pruned runs that have none."""
+    path, pruned = names.certifications(namespace), set(manager.pruned)
+    for item in [one async for one in api.items(path, labelSelector=TRIGGER_LABEL)]:
+        status = item.get("status", {})
+        if ended := status.get("completionTime"):
+            run, is_old = (
+                status.get("run", ""),
+                now - datetime.fromisoformat(ended) > _KEEP_WITHOUT_A_RUN,
+            )
+            if run in pruned or (is_old and not manager.knows(run)):
+                await api.delete(f"{path}/{item['metadata']['name']}")
+    if pruned:
+        alive = {
+            item["metadata"]["uid"][:_UID_IN_A_NAME]
+            for kind in ("Certification", "WorkloadRun")
+            for item in await _all(api, kind)
+        }
+        await manager.forget_pruned({run for run in pruned if run[-_UID_IN_A_NAME:] not in alive})
+
+
+async def _all(api: Api, kind: str) -> list[Json]:
+    try:
+        return [{"metadata": one["metadata"]} async for one in api.items(names.resources(kind))]
+    except ApiError as error:
+        if error.status == HTTPStatus.NOT_FOUND:
+            return []
+        raise
+
+
+def _with_durations_as_text(fields: Json) -> Json:
+    """The schema takes a whole number of seconds, or text."""
+    return {
+        name: f"{value:f}".rstrip("0").rstrip(".") + "s"
+        if name in _DURATIONS and isinstance(value, float)
+        else value
+        for name, value in fields.items()
+    }
+
+
+def _explained(error: ApiError) -> RunnerError:
+    advice = ". Install the policy component." if error.status == HTTPStatus.FORBIDDEN else ""
+    return RunnerError(f"{error}{advice}")

@@ -1,0 +1,1 @@
+"""Starts certifications unasked. `decide` is the whole of the reasoning, and `loop` acts on it."""

@@ -1,0 +1,185 @@
+"""Shows the fleet to `decide`, starts what it says, and keeps count of the attempts."""
+
+import asyncio
+import logging
+import secrets
+from collections.abc import Mapping
+from datetime import UTC, datetime, timedelta
+
+from seatrial_aggregator.fleet.fleet import Fleet
+from seatrial_aggregator.fleet.pace import paced
+from seatrial_aggregator.fleet.scheduler import Listing
+from seatrial_aggregator.journal import Journal, JournalError
+from seatrial_aggregator.policy.decide import Launch, decide
+from seatrial_aggregator.policy.file import PolicyFile
+from seatrial_aggregator.policy.needs import Attempt, Node, need_of, was_worked_on
+from seatrial_aggregator.policy.runner import Runner, RunnerError
+from seatrial_aggregator.policy.settings import Policy, Trigger
+from seatrial_aggregator.runs.manager import Manager
+from seatrial_catalog.errors import InputError, listed
+from seatrial_catalog.findings import Status
+
+log = logging.getLogger(__name__)
+
+_TICK_SECONDS = 1
+_SECONDS_AFTER_TROUBLE = 10
+_TIME_TO_BORROW = timedelta(minutes=1)
+_UNSOUND = (Status.FAIL, Status.UNKNOWN)
+
+
+class PolicyLoop:
+    def __init__(
+        self, file: PolicyFile, fleet: Fleet, manager: Manager, journal: Journal, runner: Runner
+    ) -> None:
+        self._file, self._fleet, self._manager = file, fleet, manager
+        self._journal, self._runner = journal, runner
+        self._attempts: dict[str, Attempt] = {}
+        self._idle_since: dict[str, datetime] = {}
+        self._waiting: dict[str, str] = {}
+        self._trouble = ""
+
+    def status_of(self, node: str) -> str | None:
+        if (attempt := self._attempts.get(node)) and not attempt.ended_at:
+            return f"running {attempt.run}"
+        if problem := self._file.problem or self._trouble:
+            return f"stopped: {problem}"
+        return self._waiting.get(node)
+
+    async def run_forever(self) -> None:
+        stored = await self._journal.attempts()
+        self._attempts = {node: Attempt.model_validate_json(text) for node, text in stored.items()}
+        while True:
+            async with paced(_SECONDS_AFTER_TROUBLE if self._trouble else _TICK_SECONDS):
+                try:
+                    await self._turn()
+                    self._trouble = ""
+                except (RunnerError, InputError, JournalError) as error:
+                    if str(error) != self._trouble:
+                        log.warning("the policy cannot start a run: %s", error)
+                    self._trouble = str(error)
+
+    async def _turn(self) -> None:
+        running = await self._close_ended_attempts()
+        if not (policy := await asyncio.to_thread(self._file.current)):
+            return
+        now = datetime.now(UTC)
+        # Before the nodes are looked at, so that what has been borrowed shows as taken.
+        is_borrowing = self._is_borrowing(now)
+        nodes = await self._nodes(now)
+        await self._forgive(nodes, policy, now)
+        if is_borrowing:
+            return
+        decision = await asyncio.to_thread(decide, policy, list(nodes.values()), running, now)
+        self._waiting = decision.waiting
+        for launch in decision.launches:
+            await self._start(launch, nodes)
+
+    async def _close_ended_attempts(self) -> list[int]:
+        """Returns the cost of each run that goes on."""
+        self._attempts = {
+            n: a for n, a in self._attempts.items() if n in self._fleet.registry.agents
+        }
+        open_ = {node: one for node, one in self._attempts.items() if not one.ended_at}
+        costs = {one.run: one.cost for one in open_.values()}
+        running = {run: cost for run, cost in costs.items() if await self._runner.is_running(run)}
+        end = {"ended_at": datetime.now(UTC)}
+        await self._store(
+            {n: one.model_copy(update=end) for n, one in open_.items() if one.run not in running}
+        )
+        return list(running.values())
+
+    async def _forgive(self, nodes: Mapping[str, Node], policy: Policy, now: datetime) -> None:
+        """Whoever's run a node passed, its misses no longer count."""
+        forgiven = {}
+        for name, attempt in self._attempts.items():
+            if attempt.misses and attempt.ended_at and (node := nodes.get(name)):
+                need = need_of(node, policy, now)
+                # A sweep that it has just missed is still owed. One that it never began is not.
+                swept = attempt.run.startswith(f"policy-{Trigger.SWEEP}")
+                if not need or (need.trigger is Trigger.SWEEP and not swept):
+                    forgiven[name] = attempt.model_copy(
+                        update={"misses": 0, "misses_after_work": 0}
+                    )
+        await self._store(forgiven)
+
+    def _is_borrowing(self, now: datetime) -> bool:
+        """Whether a run has yet to take the peers that were counted on for it."""
+        admitted = {
+            run.submitted.title or run.name for run in self._manager.running() if run.admitted
+        }
+        return any(
+            not one.ended_at and one.run not in admitted and now - one.began_at < _TIME_TO_BORROW
+            for one in self._attempts.values()
+        )
+
+    async def _nodes(self, now: datetime) -> dict[str, Node]:
+        fleet, listings = self._fleet, self._fleet.scheduler.listings
+        findings = await fleet.findings(fleet.registry.agents)
+        nodes, idle_since = {}, {}
+        for name, agent in fleet.registry.agents.items():
+            if listings is not None and name not in listings:
+                continue
+            labels, own = fleet.labels_of(name), findings.get(name)
+            if not (obstacle := self._obstacle(name, is_probed=own is not None)):
+                idle_since[name] = self._idle_since.get(name, now)
+            hardware = agent.health.inventory.hardware if agent.health else ""
+            nodes[name] = Node(
+                name,
+                Listing(labels, listings[name].taints if listings else ()),
+                standings=fleet.standings.get(name, ()),
+                observed=fleet.observed(name),
+                open_terms=fleet.open_terms.get(name, ()),
+                attempt=self._attempts.get(name),
+                kind=(agent.about.device, hardware, fleet.topology.zone(name, labels)),
+                domains=fleet.topology.domains(name, labels),
+                obstacle=obstacle,
+                sound=not any(one.status in _UNSOUND for one in own or fleet.faults_of(name) or ()),
+                idle_since=idle_since.get(name, now),
+            )
+        self._idle_since = idle_since
+        return nodes
+
+    def _obstacle(self, name: str, *, is_probed: bool) -> str | None:
+        if not is_probed:
+            return "its agent has not reported"
+        if tenant := self._fleet.tenant_on(name):
+            return f"it is busy: {tenant}"
+        return None if self._fleet.leases.is_free(name) else "another run has it"
+
+    async def _start(self, launch: Launch, nodes: Mapping[str, Node]) -> None:
+        now = datetime.now(UTC)
+        run = f"policy-{launch.trigger}-{now:%Y%m%d-%H%M%S}-{secrets.token_hex(2)}"
+        before = {name: self._attempts.get(name) for name in launch.nodes}
+        # First, so that no crash leaves a run outside the budget or a miss uncounted.
+        await self._store(
+            {
+                name: Attempt(
+                    run=run,
+                    cost=launch.cost,
+                    began_at=now,
+                    misses=(last.misses if last else 0) + 1,
+                    misses_after_work=(last.misses_after_work if last else 0)
+                    + was_worked_on(nodes[name]),
+                )
+                for name, last in before.items()
+            }
+        )
+        try:
+            await self._runner.start(run, launch.spec, trigger=launch.trigger)
+        except (RunnerError, InputError, JournalError):
+            if not await self._runner.is_running(run):
+                await self._store(before)
+                raise
+        log.info("policy: %s is for %s", run, listed(launch.nodes))
+
+    async def _store(self, attempts: Mapping[str, Attempt | None]) -> None:
+        if not attempts:
+            return
+        await self._journal.save_attempts(
+            {node: one.model_dump_json() if one else None for node, one in attempts.items()}
+        )
+        for node, one in attempts.items():
+            if one:
+                self._attempts[node] = one
+            else:
+                self._attempts.pop(node, None)

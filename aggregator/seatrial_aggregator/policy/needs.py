@@ -1,0 +1,122 @@
+"""Whether one node is due for a certification, why, and from when. Pure."""
+
+from datetime import UTC, datetime, timedelta
+from typing import NamedTuple
+
+from seatrial_aggregator.fleet.observations import Observation
+from seatrial_aggregator.fleet.scheduler import Listing
+from seatrial_aggregator.fleet.standings import Standing
+from seatrial_aggregator.fleet.terms import Terms
+from seatrial_aggregator.policy.settings import Policy, Programme, Trigger
+from seatrial_catalog.model import Model
+from seatrial_catalog.spec import Target
+
+NEVER = datetime.min.replace(tzinfo=UTC)
+
+_FOR_A_LAPSE = {"age": Trigger.EXPIRED, "reboot": Trigger.REBOOTED}
+
+
+class Attempt(Model):
+    """The policy's last run on a node. A stored format: add to it, and change nothing."""
+
+    run: str
+    cost: int
+    """How many nodes the run may hold, with those that it borrows."""
+    began_at: datetime
+    ended_at: datetime | None = None
+    misses: int = 0
+    """Runs in a row that left the node due, this one included until it is known not to have."""
+    misses_after_work: int = 0
+    """Those of them that followed a sign of repair."""
+
+
+class Node(NamedTuple):
+    """What the policy knows of one."""
+
+    name: str
+    listing: Listing
+    standings: tuple[Standing, ...] = ()
+    observed: Observation = Observation()
+    open_terms: tuple[Terms, ...] = ()
+    attempt: Attempt | None = None
+    kind: tuple[str, ...] = ()
+    """Only nodes of one kind can partner each other."""
+    domains: tuple[str, ...] = ()
+    obstacle: str | None = None
+    """Why no load may run on it now."""
+    sound: bool = True
+    """Whether its probes would let it pass."""
+    idle_since: datetime = NEVER
+
+
+class Need(NamedTuple):
+    trigger: Trigger
+    since: datetime
+    """Its last verdict. The node that has waited longest goes first."""
+    retests: tuple[Terms, ...] = ()
+
+
+def need_of(node: Node, policy: Policy, now: datetime) -> Need | None:
+    if not _is_target(node, policy.usual.spec.target):
+        return None
+    wanted, last = policy.settings.certify, max((one.at for one in node.standings), default=NEVER)
+    if open_ := [one for one in node.standings if one.status != "passed"]:
+        worked_on = (node.observed.changed_at or NEVER) > max(one.at for one in open_)
+        trigger = Trigger.REPAIRED if worked_on and Trigger.REPAIRED in wanted else Trigger.FAILED
+        return Need(trigger, last, _retests(node, open_, policy)) if trigger in wanted else None
+    for trigger in Trigger:
+        if trigger in wanted and trigger in _lacks(node, policy.usual):
+            return Need(trigger, last)
+    if (sweep := policy.settings.sweep) and _is_target(node, policy.sweep.spec.target):
+        passes = {one.check: one.at for one in node.standings if one.is_current_pass}
+        oldest = min(passes.get((one.name, one.scale), NEVER) for one in policy.sweep.categories)
+        if now - oldest >= timedelta(seconds=sweep.every):
+            return Need(Trigger.SWEEP, oldest)
+    return None
+
+
+def due_at(node: Node, need: Need, policy: Policy) -> datetime:
+    """A sign of repair has a back-off of its own, so that a mended node need not wait out the
+    failures from before, and one that reboots for ever is not tested for ever."""
+    backoff, attempt = policy.settings.backoff, node.attempt
+    after_verdict = need.since + backoff.after(1) if need.trigger is Trigger.FAILED else NEVER
+    if not attempt or not attempt.ended_at:
+        return after_verdict
+    misses = attempt.misses_after_work if was_worked_on(node) else attempt.misses
+    return max(after_verdict, attempt.ended_at + backoff.after(misses))
+
+
+def was_worked_on(node: Node) -> bool:
+    """Since the policy last tried it."""
+    return (node.observed.changed_at or NEVER) > (node.attempt.began_at if node.attempt else NEVER)
+
+
+def _lacks(node: Node, programme: Programme) -> set[Trigger]:
+    held, reasons = {one.check: one for one in node.standings}, set()
+    for category in programme.categories:
+        standing = held.get((category.name, category.scale))
+        if (node.observed.repaired_at or NEVER) > (standing.at if standing else NEVER):
+            reasons.add(Trigger.REPAIRED)
+        if not standing:
+            reasons.add(Trigger.NEW)
+        elif standing.lapsed:
+            reasons.add(_FOR_A_LAPSE.get(standing.lapsed.cause, Trigger.CHANGED))
+    return reasons
+
+
+def _retests(node: Node, open_: list[Standing], policy: Policy) -> tuple[Terms, ...]:
+    """A verdict from before terms were stored is retested on the policy's, or else the defaults."""
+    usual = map(Terms.of, policy.usual.categories) if len(node.open_terms) < len(open_) else ()
+    known = {terms.check: terms for terms in (*usual, *node.open_terms)}
+    return tuple(
+        known.get(one.check) or Terms(category=one.category, scale=one.scale)
+        for one in sorted(open_, key=lambda one: one.check)
+    )
+
+
+def _is_target(node: Node, target: Target) -> bool:
+    return (
+        (not target.node_names or node.name in target.node_names)
+        and target.matches_labels(node.listing.labels)
+        and target.matches_taints(node.listing.taints)
+    )

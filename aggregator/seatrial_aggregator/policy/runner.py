@@ -1,0 +1,40 @@
+"""Where the policy's runs go."""
+
+from typing import Any, Protocol
+
+from seatrial_aggregator.runs.manager import Manager
+from seatrial_catalog import documents
+from seatrial_catalog.spec import Certification
+
+Json = dict[str, Any]
+
+
+class RunnerError(Exception):
+    pass
+
+
+class Runner(Protocol):
+    async def start(self, name: str, spec: Json, *, trigger: str) -> None: ...
+
+    async def is_running(self, name: str) -> bool: ...
+
+
+def certification(metadata: Json, spec: Json) -> Json:
+    return {
+        "apiVersion": "seatrial.dev/v1alpha1",
+        "kind": "Certification",
+        "metadata": metadata,
+        "spec": spec,
+    }
+
+
+class DirectRunner:
+    def __init__(self, manager: Manager) -> None:
+        self._manager = manager
+
+    async def start(self, name: str, spec: Json, *, trigger: str) -> None:
+        document = certification({"name": name}, spec)
+        await self._manager.start(documents.validate(document, Certification, source=""))
+
+    async def is_running(self, name: str) -> bool:
+        return self._manager.progress(name) is not None

@@ -1,0 +1,51 @@
+"""The spec of a run that the policy starts. Pure."""
+
+import json
+from collections.abc import Sequence
+from typing import Any
+
+from seatrial_aggregator.fleet.terms import Terms
+from seatrial_aggregator.policy.settings import Policy, Programme
+from seatrial_catalog import documents
+from seatrial_catalog.baseline import MAX_LEVELS, Baseline
+from seatrial_catalog.resolve import resolve
+from seatrial_catalog.spec import CertificationSpec
+
+
+def retest(failed: Sequence[Terms], policy: Policy) -> Programme:
+    """What was failed, on the terms on which it was, and then the rest of the policy's checks.
+
+    No check runs twice, or a pass on easier terms would release a failure on harder ones.
+    """
+    usual, checks = policy.usual, {terms.check for terms in failed}
+    rest = [terms for terms in map(Terms.of, usual.categories) if terms.check not in checks]
+    everything = [*failed, *rest]
+    fields = usual.spec.model_dump(mode="json", include={"deadline", "topology_keys"})
+    fields["categories"] = [_category(terms, policy) for terms in everything]
+    if baseline := _one_baseline(everything):
+        fields["baseline"] = baseline.model_dump(mode="json", exclude_none=True)
+    spec = documents.validate(fields, CertificationSpec, source="")
+    return Programme(spec, tuple(resolve(spec, policy.catalog)))
+
+
+def aimed(programme: Programme, nodes: Sequence[str], *, cost: int) -> dict[str, Any]:
+    """As JSON. The cap on nodes keeps what the run borrows within the budget."""
+    spec = programme.spec.model_dump(
+        mode="json", exclude_unset=True, exclude_none=True, exclude={"target"}
+    )
+    return spec | {"target": {"nodeNames": list(nodes)}, "maxNodes": cost}
+
+
+def _category(terms: Terms, policy: Policy) -> dict[str, Any]:
+    domain, _, variant = terms.category.partition("/")
+    entry, options = policy.catalog.get(terms.category), json.loads(terms.options)
+    if entry and entry.scope == "group":
+        options["testScale"] = terms.scale
+    return {"domain": domain, "variant": variant, "options": options}
+
+
+def _one_baseline(everything: Sequence[Terms]) -> Baseline | None:
+    baselines = [terms.baseline for terms in everything if terms.baseline]
+    levels = {level.of: level for one in reversed(baselines) for level in one.levels}
+    kept = tuple(levels.values())[-MAX_LEVELS:]
+    return Baseline(name=baselines[0].name, levels=kept) if kept else None
