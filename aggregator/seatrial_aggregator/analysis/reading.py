@@ -7,6 +7,8 @@ from typing import Protocol
 from pydantic import JsonValue
 
 from seatrial_catalog.findings import Finding
+from seatrial_catalog.goodput.profiles import LogProfiles, load_log_profiles
+from seatrial_catalog.goodput.summary import TrainingSummary
 from seatrial_catalog.profiles.model import ExpectedPorts
 from seatrial_catalog.readers.json_text import MAX_CHARACTERS
 from seatrial_catalog.readers.nccl_runs import Run
@@ -20,6 +22,9 @@ class Expectations:
     """What the user knows and the files do not say."""
 
     ports: ExpectedPorts | None = None
+    keep_rows: int = 0
+    """Of each nccl-tests run, for a page that draws the sweep."""
+    log_profiles: LogProfiles = field(default_factory=load_log_profiles)
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,6 +37,7 @@ class Reading:
     hosts: Mapping[str, Sequence[Finding]] = field(default_factory=dict)
     """The findings about each named host's own hardware."""
     nic_errors: frozenset[tuple[str, str]] = frozenset()
+    training: TrainingSummary | None = None
     private: bool = False
     """The file may hold secrets, so no other kind may quote from it."""
 

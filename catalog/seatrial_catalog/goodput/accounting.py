@@ -8,7 +8,7 @@ were lost work.
 """
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from math import isfinite
 from statistics import fmean, median
 
@@ -143,10 +143,13 @@ class _Ledger:
         self.stalled_then_lost += idle if interrupted else 0
 
 
-def account(events: Iterable[Event], *, warmup_steps: int = 0) -> Goodput | None:
+def account(
+    events: Iterable[Event], *, warmup_steps: int = 0, least_stall_seconds: float = 0
+) -> Goodput | None:
     """The goodput of events given in order. None when they do not show how long a step takes.
 
     The first `warmup_steps` of each attempt are left out of the mean step time and of TFLOP/s.
+    A delay under `least_stall_seconds` is no stall, for steps so short that a scheduler shows.
     """
     timed = [event for event in events if isfinite(event.at)]
     if not timed:
@@ -158,7 +161,7 @@ def account(events: Iterable[Event], *, warmup_steps: int = 0) -> Goodput | None
     pace = _pace(attempts)
     if pace is None:
         return None
-    ledger = _Ledger(pace)
+    ledger = _Ledger(replace(pace, least_stall_seconds=least_stall_seconds))
     for place, attempt in enumerate(attempts):
         ledger.enter(attempt, starting=Activity.RESTART if place else Activity.STARTUP)
     spent = dict.fromkeys(Activity, 0.0)

@@ -17,6 +17,7 @@ class Pace:
     scatter: float = 0
     report_every: int = 1
     """The steps between two reports."""
+    least_stall_seconds: float = 0
 
     @classmethod
     def of(cls, reports: Sequence[tuple[int, float]]) -> "Pace":
@@ -32,4 +33,4 @@ class Pace:
         allowed = max(
             _LEAST_EXCESS * self.step_seconds * sqrt(steps), _SCATTERS * self.scatter * steps
         )
-        return excess if excess > allowed else 0
+        return excess if excess > max(allowed, self.least_stall_seconds) else 0

@@ -17,8 +17,8 @@ _HEAD = 8192
 
 
 class _Reader:
-    def __init__(self, _: Expectations) -> None:
-        self._text = NcclTestsReader(keep_rows=0)
+    def __init__(self, expectations: Expectations) -> None:
+        self._text = NcclTestsReader(keep_rows=expectations.keep_rows)
         self._json: Capture | None = None
         self._first = True
         self._has_log = False

@@ -1,0 +1,81 @@
+"""The log of a training job, by whichever log profile finds the most steps in it."""
+
+from collections.abc import Iterator
+
+from seatrial_aggregator.analysis.reading import Expectations, Kind, Reading
+from seatrial_catalog.errors import counted
+from seatrial_catalog.findings import Finding, Status
+from seatrial_catalog.goodput.model import MINIMUM_GOODPUT, Goodput
+from seatrial_catalog.goodput.reader import TrainingLog
+from seatrial_catalog.goodput.summary import TrainingSummary
+from seatrial_catalog.units import format_duration, format_number
+
+
+class _Reader:
+    def __init__(self, expectations: Expectations) -> None:
+        profiles = expectations.log_profiles.profiles
+        self._logs = [TrainingLog(one) for one in profiles if one.measures == "goodput"]
+
+    def feed(self, block: str) -> None:
+        for log in self._logs:
+            log.feed_lines(block)
+
+    def result(self) -> Reading | None:
+        log = max(self._logs, key=lambda one: one.step_lines, default=None)
+        if not log or not log.step_lines:
+            return None
+        summary = log.summary()
+        return Reading(
+            findings=[_ending(summary, saving=log.died_saving), *_concerns(summary)],
+            training=summary,
+        )
+
+
+def _ending(summary: TrainingSummary, *, saving: bool) -> Finding:
+    where = f"after step {summary.steps[-1].step:,}{', during a checkpoint save' * saving}"
+    status, code, told = {
+        "exited": (Status.PASS, "TrainingCompleted", f"The job exited {where}."),
+        "killed": (Status.FAIL, "TrainingKilled", f"The job was killed {where}."),
+        "cancelled": (Status.UNKNOWN, "TrainingCancelled", f"The job was cancelled {where}."),
+        None: (Status.UNKNOWN, "TrainingUnfinished", f"The log stops {where}, with no ending."),
+    }[summary.ending]
+    return Finding(status=status, code=code, message=f"{told}{_speed(summary.goodput)}")
+
+
+def _speed(goodput: Goodput | None) -> str:
+    if not goodput or not goodput.mean_step_seconds:
+        return ""
+    rate = goodput.tflops_per_gpu
+    at = f", at {format_number(rate)} TFLOP/s per GPU" if rate else ""
+    return f" A step took {format_number(goodput.mean_step_seconds)} s{at}."
+
+
+def _concerns(summary: TrainingSummary) -> Iterator[Finding]:
+    if (step := summary.non_finite_loss_at) is not None:
+        message = f"The loss was not a finite number at step {step:,}."
+        yield Finding(status=Status.FAIL, code="NonFiniteLoss", message=message)
+    if not (goodput := summary.goodput):
+        return
+    if goodput.restarts:
+        message = (
+            f"The job restarted {counted(goodput.restarts, 'time')}, and lost "
+            f"{counted(goodput.lost_steps, 'step')}."
+        )
+        yield Finding(status=Status.WARN, code="TrainingRestarted", message=message)
+    # One step and a save are an excerpt, which says nothing of how often it saves.
+    if goodput.steady_ratio < MINIMUM_GOODPUT and len(summary.steps) > 1:
+        losses = {
+            "stalls": goodput.stall_seconds,
+            "checkpoint saves": goodput.checkpoint_seconds,
+            "lost work": goodput.lost_work_seconds,
+            "restarts": goodput.restart_seconds,
+        }
+        spent = ", ".join(f"{name} {format_duration(s)}" for name, s in losses.items() if s)
+        message = (
+            f"Goodput after start-up is {'' if summary.timestamped else 'at most '}"
+            f"{goodput.steady_ratio:.3f}, under {MINIMUM_GOODPUT}: {spent}."
+        )
+        yield Finding(status=Status.WARN, code="LowGoodput", message=message)
+
+
+KIND = Kind("training", "a training log", 5, _Reader)

@@ -1,0 +1,10 @@
+# Lines of the programs that start training, whatever the framework.
+killed:
+  - 'sigkill_handler\] .*exits with return code = -?[1-9]'
+  - 'ChildFailedError'
+  - 'failed \(exitcode: -?[1-9]'
+  - 'srun: error: .*: tasks? [\d,-]+: (?:Killed|Aborted|Out Of Memory|Segmentation fault|Exited with exit code)'
+  - 'CANCELLED AT \S+ DUE TO NODE FAILURE'
+cancelled:
+  - '\*\*\* (?:JOB|STEP) \S+ ON \S+ CANCELLED AT \S+ (?:\*\*\*|DUE TO (?:TIME LIMIT|PREEMPTION|JOB REQUEUE))'
+  - 'Received (?:Signals\.SIG(?:TERM|INT)|15|2) death signal'
