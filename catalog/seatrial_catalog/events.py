@@ -44,9 +44,8 @@ class Fault(Model):
 
     @property
     def summary(self) -> str:
-        return (
-            f"{self.code} on {self.entity.type} {self.entity.value}" if self.entity else self.code
-        )
+        part = f" on {self.entity.type} {self.entity.value}" if self.entity else ""
+        return self.code + part
 
 
 class Event(Fault):

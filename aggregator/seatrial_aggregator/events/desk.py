@@ -36,7 +36,7 @@ class EventDesk:
         self._news = asyncio.Event()
         self._told_full = self._was_holding = False
         self.hold = Hold(share)
-        fleet.events.update(stored.events)
+        fleet.events = dict(stored.events)
         for node in fleet.standings.keys() | fleet.events.keys():
             self._count(node)
         self._take_stock()

@@ -1,7 +1,7 @@
 """`seatrial check`: judge this host, with no aggregator."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -29,11 +29,24 @@ def check(
     interface: options.InterfaceOption = None,
     disable: options.DisableOption = None,
     kmsg: options.KmsgOption = Path("/dev/kmsg"),
+    preflight: Annotated[
+        bool,
+        typer.Option(
+            "--preflight", help="As NVSentinel's init container: tell it, and use its exit codes."
+        ),
+    ] = False,
     output: FormatOption = Format.TEXT,
 ) -> None:
-    """Check this host's GPUs, kernel log and network, without loading them."""
+    """Check this host's GPUs, kernel log and network, without loading them.
+
+    \b
+    Examples:
+      seatrial check
+      seatrial check --expect-ports 8x400 -o json
+    """
     import asyncio
     import json
+    import os
     from dataclasses import replace
 
     from seatrial.render.check import check_lines
@@ -49,7 +62,13 @@ def check(
         expect_ports=expect_ports,
         interface=interface,
         disabled=frozenset(disable or ()),
+        some_gpus=preflight,
     )
+    contract = None
+    if preflight:
+        from seatrial.preflight import Preflight
+
+        contract = Preflight(os.environ, settings.device)
     skipped = _skipped(settings)
     monitor = open_monitor(replace(settings, disabled=settings.disabled.union(skipped)))
     health = asyncio.run(monitor.sweep())
@@ -62,7 +81,7 @@ def check(
         show_json(json.dumps({**document, "notMeasured": gaps, **fields}, indent=2))
     else:
         show(check_lines(health, status, gaps))
-    raise typer.Exit(EXIT_FOR_STATUS[status])
+    raise typer.Exit(contract.conclude(health) if contract else EXIT_FOR_STATUS[status])
 
 
 def _skipped(settings: "ProbeSettings") -> dict[str, str]:
