@@ -6,7 +6,7 @@ GENERATED := proto/seatrial_proto
 PYTEST := PATH="$(abspath .tools/bin):$$PATH" $(BIN)/pytest $(PYTEST_ARGS)
 FAULT ?= slow-link
 
-.PHONY: demo test tools lab lint proto check-proto root clean manifests images
+.PHONY: demo schema test tools lab lint proto check-proto root clean manifests images
 
 test: .venv/.dev tools
 	$(PYTEST) -m 'not alone and not gpu' --numprocesses 2 --dist loadfile
@@ -16,7 +16,7 @@ tools:
 	@tools/install-test-tools.sh
 
 demo: .venv/.base
-	$(BIN)/seatrial demo
+	$(BIN)/seatrial demo --html demo-report.html
 
 lab: root .venv/.torch
 	$(BIN)/python -m benchmarks.netlab --fault $(FAULT)
@@ -44,6 +44,9 @@ check-proto: .venv/.dev $(BUF)
 	@fresh=$$(mktemp -d) && trap 'rm -r "$$fresh"' EXIT && $(call protoc,$$fresh) && \
 	diff -r -x __init__.py -x __pycache__ -x py.typed "$$fresh/seatrial_proto" $(GENERATED) || \
 	{ echo "The generated code is out of date: run make proto" >&2; exit 1; }
+
+schema: .venv/.base
+	$(BIN)/python -m tools.report_schema > docs/report.schema.json
 
 manifests: .venv/.base tools
 	PATH="$(abspath .tools/bin):$$PATH" $(BIN)/python -m tools.manifests kubectl

@@ -42,6 +42,12 @@ def _root(
     """Find out which nodes of a GPU cluster are ready, and which part of the rest is at fault.
 
     Exit status: 0 passed, 1 failed, 2 bad input or usage, 3 incomplete.
+
+    \b
+    Examples:
+      seatrial demo
+      seatrial certification run --category communication/nccl-all-reduce --wait
+      seatrial --install-completion
     """
 
 

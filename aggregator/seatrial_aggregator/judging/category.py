@@ -10,6 +10,7 @@ from seatrial_aggregator.judging.diagnosis import Diagnosis, rail_names
 from seatrial_aggregator.judging.explain import with_retest_of
 from seatrial_aggregator.judging.fixed_scale import FixedScale
 from seatrial_aggregator.planner.model import Node, Outcome, Trial
+from seatrial_aggregator.runs.progress import Progress, progress_of
 from seatrial_aggregator.runs.records import Conclusion, FindingsByNode, Member
 from seatrial_aggregator.runs.state import RunState, join_findings
 from seatrial_catalog.entries import Recipe
@@ -66,6 +67,9 @@ class CategoryJudge:
 
     def next_round(self) -> list[Trial]:
         return self._method.next_round() if self._category.runs_trials else []
+
+    def progress(self, trials: list[Trial]) -> Progress:
+        return progress_of(self._run, trials, self._method.judgements)
 
     def conclude(self) -> Conclusion:
         conclusion = self._method.conclude() if self._category.runs_trials else self._by_probes()

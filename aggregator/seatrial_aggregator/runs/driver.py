@@ -15,7 +15,6 @@ from seatrial_aggregator.runs import records
 from seatrial_aggregator.runs.admission import admit, await_idle, cannot_be_reached
 from seatrial_aggregator.runs.launcher import Launcher, Order
 from seatrial_aggregator.runs.state import RunState
-from seatrial_catalog.errors import counted
 from seatrial_catalog.findings import Status
 from seatrial_catalog.profiles import Profiles
 from seatrial_catalog.trials import Ending, TrialId
@@ -122,8 +121,9 @@ class Driver:
             judge = await asyncio.to_thread(CategoryJudge, self.state)
             if not (trials := await asyncio.to_thread(judge.next_round)):
                 break
+            progress = await asyncio.to_thread(judge.progress, trials)
             if await self._prepare(trials, judge.available):
-                await self._run_round(trials, reader)
+                await self._run_round(trials, reader, str(progress))
         await self._record(await self._conclusion())
 
     async def _note_new_faults(self) -> None:
@@ -171,19 +171,14 @@ class Driver:
         await self._record(step)
         return True
 
-    async def _run_round(self, trials: list[Trial], reader: TrialReader) -> None:
+    async def _run_round(self, trials: list[Trial], reader: TrialReader, progress: str) -> None:
         await self._record(records.RoundPlanned(trials=tuple(trials)))
         # From this last look until dispatch nothing else runs, so no tenant's arrival is missed.
         if tenants := self._tenants_on(name for trial in trials for name in trial.nodes):
             await self._sideline(records.Sidelined(reasons=tenants))
             return
         orders = self._orders(trials)
-        assert self.state.current
-        self.announce(
-            f"{self.state.current.category.name}: round {orders[0].id.round + 1}, "
-            f"{counted(len(trials), 'trial')} on "
-            f"{counted(sum(len(trial.nodes) for trial in trials), 'node')}"
-        )
+        self.announce(progress)
         launched = await self._launcher.run_round(orders)
 
         def read() -> records.RoundEnded:

@@ -70,7 +70,13 @@ def aggregator(
     ] = None,
     verbose: Annotated[bool, typer.Option("--verbose", help="Log every round and agent.")] = False,
 ) -> None:
-    """Coordinate the agents, judge their results and keep the reports."""
+    """Coordinate the agents, judge their results and keep the reports.
+
+    \b
+    Examples:
+      seatrial aggregator --listen 127.0.0.1:7443 --state ./state
+      seatrial aggregator --listen 0.0.0.0:7443 --state /var/lib/seatrial
+    """
     import asyncio
 
     from seatrial.daemon import run_until_stopped
@@ -122,7 +128,13 @@ def token(
         bool, typer.Option("--operator", help="For starting and reading runs.")
     ] = False,
 ) -> None:
-    """Print a token that the aggregator with this state directory accepts."""
+    """Print a token that the aggregator with this state directory accepts.
+
+    \b
+    Examples:
+      seatrial token --state /var/lib/seatrial --node gpu-0413
+      seatrial token --state /var/lib/seatrial --operator
+    """
     from seatrial_aggregator.security.certificates import authority_in, certificate_path
     from seatrial_aggregator.security.tokens import Caller, Tokens
 

@@ -11,7 +11,12 @@ app = typer.Typer(no_args_is_help=True, help="Look at the cluster as a whole.")
 @app.command()
 @connected
 def info(connection: Connection, output: FormatOption = Format.TEXT) -> None:
-    """Show what was detected, and what is missing or mismatched. It runs nothing on the nodes."""
+    """Show what was detected, and what is missing or mismatched. It runs nothing on the nodes.
+
+    \b
+    Examples:
+      seatrial cluster info --context production
+    """
     import json
 
     from seatrial.render.cluster import cluster_lines

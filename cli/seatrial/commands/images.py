@@ -32,7 +32,12 @@ def images(
     cuda: Annotated[Cuda, typer.Option(help="The CUDA version of the agent's bases.")] = Cuda.V13,
     output: FormatOption = Format.TEXT,
 ) -> None:
-    """List every image that a Kubernetes install runs, one on a line."""
+    """List every image that a Kubernetes install runs, one on a line.
+
+    \b
+    Examples:
+      seatrial images --bases --cuda 12
+    """
     prefix = _prefix(registry)
     run = [f"{prefix}seatrial-{role}:{version('seatrial')}" for role in ("aggregator", "agent")]
     listed = {"images": run, "bases": _bases(cuda)} if bases else {"images": run}

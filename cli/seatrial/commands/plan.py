@@ -13,10 +13,11 @@ _ALLOCATIONS_PER_COLLECTION = 500_000
 def plan() -> None:
     """Answer each line of JSON on stdin with the next round of trials, or with the verdict.
 
-    A request holds the nodes and every result so far, and nothing is kept between lines. Try:
+    A request holds the nodes and every result so far, and nothing is kept between lines.
 
     \b
-    echo '{"nodes": [{"name": "a"}, {"name": "b"}], "rounds": []}' | seatrial plan
+    Examples:
+      echo '{"nodes":[{"name":"a"},{"name":"b"}],"rounds":[]}' | seatrial plan
     """
     from seatrial_aggregator.plan_protocol import MAX_LINE_BYTES, answer
 
