@@ -1,11 +1,14 @@
-"""The Certification CRD. Its spec comes from the models that the aggregator reads it with."""
+"""The CRDs. Each spec comes from the models that the aggregator reads it with."""
 
 from typing import Any, get_args
 
+from pydantic import BaseModel
 from pydantic.json_schema import GenerateJsonSchema
 from pydantic_core import core_schema
 
-from seatrial_catalog import spec
+from seatrial_catalog import spec, workload_run
+from seatrial_catalog.jobs import job
+from seatrial_catalog.jobs.kubernetes import quantity_text
 from seatrial_catalog.units import Bytes, Seconds
 
 Schema = dict[str, Any]
@@ -24,18 +27,30 @@ _QUANTITIES = {
         "description": "A size such as 512M or 16G, in binary units, or a number of bytes.",
         "pattern": f"^ *{_NUMBER} *[KMGTkmgt]?([Ii]?[Bb]|[Ii])? *$",
     },
+    quantity_text: {"description": "A Kubernetes quantity, such as 8, 500m or 10Ti."},
 }
 
 # A rule runs only on a value of the declared type. These are NVCRE's types, for the refused
 # fields that are neither integers nor strings.
 _REFUSED_TYPES: dict[str, Schema] = {
-    "resources": _ANY_OBJECT,
-    "workloadMetadata": _ANY_OBJECT,
-    "gangScheduler": _ANY_OBJECT,
-    "imagePullSecrets": {"type": "array", "items": _ANY_OBJECT},
-    "networkAttachments": {"type": "array", "items": _ANY_OBJECT},
-    "enableCheckpoint": {"type": "boolean"},
+    "overrides": {"type": "array", "items": _ANY_OBJECT},
     "gemmFloorTFLOPS": {"type": "number"},
+}
+
+_MODEL_RULES: dict[type, tuple[str, str]] = {
+    spec.Requirement: (
+        "(self.operator in ['In', 'NotIn']) == (has(self.values) && size(self.values) > 0)",
+        "In and NotIn, and only they, take values",
+    ),
+    job.Framework: (
+        "[has(self.torch), has(self.mpi), has(self.exec)].exists_one(given, given)",
+        "give exactly one of torch, mpi and exec",
+    ),
+    job.Torch: ("has(self.script) != has(self.module)", "give exactly one of script and module"),
+    job.Config: (
+        "has(self.inline) != has(self.configMapRef)",
+        "give exactly one of inline and configMapRef",
+    ),
 }
 
 
@@ -62,16 +77,26 @@ class _Structural(GenerateJsonSchema):
         # Kubernetes forbids this keyword beside `properties`, and checks for unknown fields itself.
         del fields["additionalProperties"]
         if issubclass(schema["cls"], spec.Options):
-            fields["properties"] |= _refused()
-        if schema["cls"] is spec.Requirement:
-            rule = (
-                "(self.operator in ['In', 'NotIn']) == (has(self.values) && size(self.values) > 0)"
-            )
-            fields[_RULES] = [{"rule": rule, "message": "In and NotIn, and only they, take values"}]
+            fields["properties"] |= _refused(spec._UNSUPPORTED)
+        if schema["cls"] is workload_run.WorkloadRunSpec:
+            fields["properties"] |= _refused(workload_run.UNSUPPORTED)
+        if rule := _MODEL_RULES.get(schema["cls"]):
+            fields[_RULES] = [{"rule": rule[0], "message": rule[1]}]
         return fields
 
+    def dict_schema(self, schema: core_schema.DictSchema) -> Schema:
+        if schema.get("values_schema", {}).get("type") == "any":
+            return dict(_ANY_OBJECT)
+        return super().dict_schema(schema)
 
-def _refused() -> Schema:
+    def literal_schema(self, schema: core_schema.LiteralSchema) -> Schema:
+        choices = super().literal_schema(schema)
+        if "const" in choices:
+            choices["enum"] = [choices.pop("const")]
+        return choices
+
+
+def _refused(reasons: dict[str, str]) -> Schema:
     """Declared only to be refused: unless a client asks for strictness, the rest are pruned."""
     return {
         name: {
@@ -79,7 +104,7 @@ def _refused() -> Schema:
             "description": "Not supported.",
             _RULES: [{"rule": "false", "message": f"{name} is not supported: {why}. Remove it."}],
         }
-        for name, why in spec._UNSUPPORTED.items()
+        for name, why in reasons.items()
     }
 
 
@@ -89,6 +114,10 @@ def _inlined(schema: Schema, definitions: Schema) -> Schema:
     # Bounds on a quantity hold for its parsed value, which only the aggregator has.
     dropped = ("$ref", "$defs", "title", "gt", "ge", "le")
     result = {key: value for key, value in schema.items() if key not in dropped}
+    for bound in ("minimum", "maximum"):
+        # OpenAPI 3.0 writes an exclusive bound as a flag beside the bound.
+        if (exclusive := f"exclusive{bound.title()}") in result:
+            result |= {bound: result[exclusive], exclusive: True}
     for key in result.keys() & {"items", "additionalProperties"}:
         result[key] = _inlined(result[key], definitions)
     if properties := result.get("properties"):
@@ -96,16 +125,10 @@ def _inlined(schema: Schema, definitions: Schema) -> Schema:
     return result
 
 
-def _spec() -> Schema:
-    schema = spec.CertificationSpec.model_json_schema(schema_generator=_Structural)
-    immutable = {
-        "rule": "self == oldSelf",
-        "message": "spec is immutable. Create another Certification.",
-    }
-    return _inlined(schema, schema["$defs"]) | {
-        "description": "What to run, and on which nodes. A category's own options win over these.",
-        _RULES: [immutable],
-    }
+def _spec(kind: str, model: type[BaseModel], description: str) -> Schema:
+    schema = model.model_json_schema(schema_generator=_Structural)
+    immutable = {"rule": "self == oldSelf", "message": f"spec is immutable. Create another {kind}."}
+    return _inlined(schema, schema["$defs"]) | {"description": description, _RULES: [immutable]}
 
 
 def _object(required: str = "", /, **properties: Schema) -> Schema:
@@ -173,15 +196,44 @@ def _status() -> Schema:
 
 
 def certification_crd() -> Schema:
+    asks = "What to run, and on which nodes. A category's own options win over these."
+    return _crd(
+        "Certification",
+        "Tests nodes and the fabric between them. Deleting it cancels the run.",
+        _spec("Certification", spec.CertificationSpec, asks),
+        _status(),
+    )
+
+
+def workload_run_crd() -> Schema:
+    asks = "The image to run, on which nodes, and what to read from its log."
+    status = _status()
+    status["properties"] |= {
+        "succeededNodesRef": _reference("Lists the nodes that passed."),
+        "failedNodesRef": _reference("Lists the nodes that failed, with reasons."),
+        "detectedPlatform": _string("Such as aws or onprem."),
+        "detectedGPUArchitecture": _string("Such as h100."),
+        "resolvedGpusPerNode": _count("The GPUs that each pod asks for."),
+    }
+    return _crd(
+        "WorkloadRun",
+        "Runs an image across nodes, and judges it. Deleting it removes all that it created.",
+        _spec("WorkloadRun", workload_run.WorkloadRunSpec, asks),
+        status,
+    )
+
+
+def _crd(kind: str, description: str, asked: Schema, status: Schema) -> Schema:
     root = _object(
         "spec",
         apiVersion={"type": "string"},
         kind={"type": "string"},
         metadata={"type": "object"},
-        spec=_spec(),
-        status=_status(),
+        spec=asked,
+        status=status,
     )
-    root["description"] = "Tests nodes and the fabric between them. Deleting it cancels the run."
+    root["description"] = description
+    plural = f"{kind.lower()}s"
     columns = [
         {"name": "Result", "type": "string", "jsonPath": ".status.result"},
         {"name": "Nodes", "type": "integer", "jsonPath": ".status.totalNodes"},
@@ -194,15 +246,15 @@ def certification_crd() -> Schema:
     return {
         "apiVersion": "apiextensions.k8s.io/v1",
         "kind": "CustomResourceDefinition",
-        "metadata": {"name": "certifications.seatrial.dev"},
+        "metadata": {"name": f"{plural}.seatrial.dev"},
         "spec": {
             "group": "seatrial.dev",
             "scope": "Namespaced",
             "names": {
-                "kind": "Certification",
-                "listKind": "CertificationList",
-                "plural": "certifications",
-                "singular": "certification",
+                "kind": kind,
+                "listKind": f"{kind}List",
+                "plural": plural,
+                "singular": kind.lower(),
             },
             "versions": [
                 {

@@ -3,8 +3,9 @@
 from collections import Counter
 from typing import Literal, Self
 
-from pydantic import Field, PositiveInt, model_validator
+from pydantic import Field, PositiveFloat, PositiveInt, model_validator
 
+from seatrial_catalog.errors import InputError
 from seatrial_catalog.jobs import kubernetes as k8s
 from seatrial_catalog.jobs.kubernetes import SpecModel
 from seatrial_catalog.jobs.pods import PodOptions, Reference, Variable
@@ -145,9 +146,16 @@ class Pretraining(SpecModel):
     recompute_on: tuple[str, ...] = ()
     """The architectures with too little memory to keep activations."""
     max_steps: PositiveInt = 50
-    exit_duration_mins: PositiveInt = 30
+    exit_duration_mins: PositiveFloat = 30
     save_interval: PositiveInt = 250
     save_retain_interval: PositiveInt | None = None
+    """Older checkpoints are deleted, but for every one at a multiple of this."""
+
+    def check_intervals(self) -> None:
+        if (self.save_retain_interval or 0) % self.save_interval:
+            raise InputError(
+                f"saveRetainInterval: make it a multiple of saveInterval, {self.save_interval}."
+            )
 
 
 class Job(Program):

@@ -1,8 +1,32 @@
 """Megatron-LM's arguments for a model, on the GPUs that a trial has."""
 
+import math
+
 from seatrial_catalog.errors import InputError, listed
 from seatrial_catalog.jobs.job import CHECKPOINTS, Job, Pretraining
 from seatrial_catalog.platforms.model import Platform
+
+_ALWAYS = """
+    --mock-data --tokenizer-type NullTokenizer --vocab-size 131072 --num-workers 1
+    --no-create-attention-mask-in-dataloader
+    --group-query-attention --kv-channels 128 --normalization RMSNorm --squared-relu
+    --position-embedding-type rope --rotary-base 1000000 --disable-bias-linear
+    --untie-embeddings-and-output-weights --attention-dropout 0 --hidden-dropout 0
+    --init-method-std 0.014 --bf16 --lr 6e-4 --min-lr 6e-6 --lr-decay-style cosine
+    --lr-decay-iters 1000000 --lr-warmup-iters 5 --adam-beta2 0.95 --weight-decay 0.1
+    --use-distributed-optimizer --overlap-grad-reduce --overlap-param-gather --manual-gc
+    --ckpt-format torch_dist --eval-iters 0 --eval-interval 1000000
+    --log-interval 1 --log-throughput
+""".split()
+ENVIRONMENT = {
+    # Megatron refuses tensor parallelism without the first, before Blackwell.
+    "CUDA_DEVICE_MAX_CONNECTIONS": "1",
+    "PYTORCH_CUDA_ALLOC_CONF": "expandable_segments:True",
+}
+
+
+def least_gpus(model: Pretraining, architecture: str | None) -> int:
+    return max(model.min_gpus, model.tensor_parallel.get(architecture or "", 1))
 
 
 def why_unfit(model: Pretraining, architecture: str | None, gpus: int) -> str | None:
@@ -13,7 +37,7 @@ def why_unfit(model: Pretraining, architecture: str | None, gpus: int) -> str | 
             f"{listed(model.tensor_parallel, most=12)}"
         )
     tensor = model.tensor_parallel[architecture]
-    if gpus < (least := max(model.min_gpus, tensor)):
+    if gpus < (least := least_gpus(model, architecture)):
         return f"the model needs at least {least} {architecture} GPUs, and the group has {gpus}"
     if gpus % tensor:
         return f"the model needs a multiple of {tensor} {architecture} GPUs, not {gpus}"
@@ -42,7 +66,7 @@ def arguments(job: Job, platform: Platform, nodes: int, gpus_per_node: int) -> l
         # Each GPU then has the same work in a group of any size, so groups can be compared.
         "global-batch-size": gpus,
         "train-iters": model.max_steps,
-        "exit-duration-in-mins": model.exit_duration_mins,
+        "exit-duration-in-mins": math.ceil(model.exit_duration_mins),
     }
     words = [word for name, value in values.items() for word in (f"--{name}", str(value))]
     if tensor > 1:
@@ -56,4 +80,4 @@ def arguments(job: Job, platform: Platform, nodes: int, gpus_per_node: int) -> l
         words += ["--save-interval", str(model.save_interval)]
         if model.save_retain_interval:
             words += ["--save-retain-interval", str(model.save_retain_interval)]
-    return words
+    return [*_ALWAYS, *words]

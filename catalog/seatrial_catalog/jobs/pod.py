@@ -15,7 +15,7 @@ _GRACE_SECONDS = 10
 
 def pod_spec(job: Job, launch: Launch, platform: Platform, devices: Devices) -> Json:
     claims = {name: f"{launch.name}-{name}" for name in devices.claims}
-    if launch.compute_domain and launch.mnnvl is not False:
+    if launch.compute_domain and launch.pods > 1 and launch.mnnvl is not False:
         claims["imex"] = launch.compute_domain
     volumes = _volumes(job, launch, devices)
     mounts = [{"name": volume["name"], "mountPath": path} for path, volume in volumes.items()]
@@ -56,7 +56,7 @@ def _command(job: Job, launch: Launch, platform: Platform) -> Json:
     if torch := job.framework.torch:
         what = ["--module", "--", torch.module] if torch.module else ["--", torch.script]
         model = megatron.arguments(job, platform, launch.pods, ranks_per_pod(job, launch, platform))
-        return {"command": [*start, "torch"], "args": [*what, *torch.args, *model]}
+        return {"command": [*start, "torch"], "args": [*what, *model, *torch.args]}
     if mpi := job.framework.mpi:
         return {
             "command": [*start, "mpi"],
@@ -76,8 +76,13 @@ def _environment(job: Job, launch: Launch, platform: Platform, devices: Devices)
         "NODE_RANK": _field(_INDEX),
     }
     settings = {**platform.env, **platform.pod_env, **devices.host.env}
-    if platform.mnnvl or launch.mnnvl:
+    if job.pretraining:
+        settings |= megatron.ENVIRONMENT
+    if _uses_nvlink(launch, platform):
         settings["NCCL_MNNVL_ENABLE"] = "1"
+        if not launch.compute_domain:
+            # The host's IMEX, whose channel NVIDIA's container toolkit adds.
+            settings["NVIDIA_IMEX_CHANNELS"] = "0"
     variables = {
         **rendezvous,
         # The names under which torchrun reads the same.
@@ -98,6 +103,11 @@ def _environment(job: Job, launch: Launch, platform: Platform, devices: Devices)
         secret = {"secretKeyRef": {"name": launch.name, "key": "token"}}
         variables["SEATRIAL_TOKEN"] = {"valueFrom": secret}
     return [{"name": name, **source} for name, source in variables.items()]
+
+
+def _uses_nvlink(launch: Launch, platform: Platform) -> bool:
+    by_default = platform.mnnvl or bool(launch.compute_domain)
+    return launch.pods > 1 and (by_default if launch.mnnvl is None else launch.mnnvl)
 
 
 def _field(path: str) -> Json:
