@@ -1,13 +1,16 @@
 """Joins a spec with the catalog: every default filled in, and every mistake found before a run."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, Literal
 
 from seatrial_catalog.baseline import Baseline
 from seatrial_catalog.entries import Entry, Recipe
 from seatrial_catalog.errors import InputError, suggest
 from seatrial_catalog.health import Device
 from seatrial_catalog.jobs.job import Job
+from seatrial_catalog.jobs.nccl_tests import collective_job
+from seatrial_catalog.jobs.options import JOB_OPTIONS, merged_labels, pod_options, with_options
+from seatrial_catalog.jobs.pods import PodOptions
 from seatrial_catalog.model import Document, Model
 from seatrial_catalog.spec import Certification, CertificationSpec, Options, Scale, Target
 from seatrial_catalog.thresholds import Threshold
@@ -51,6 +54,10 @@ class Category(Model):
     gpu: Recipe | None
     cpu: Recipe | None
     baseline: Baseline | None = None
+    pods: PodOptions | None = None
+    """For a collective, whose trials become Jobs where only a ComputeDomain offers IMEX."""
+    imex: Literal["host", "compute-domain", "none"] | None = None
+    """How its trials reach multi-node NVLink. Set as it begins, if its nodes have that."""
     options: dict[str, Any] = {}
     """Those that the spec set for it, as a spec writes them, so that a retest can repeat them."""
 
@@ -62,6 +69,8 @@ class Category(Model):
     def job(self) -> Job | None:
         """What its trials run, if they run as Kubernetes Jobs and not in the agents."""
         recipe = self.gpu or self.cpu
+        if recipe and recipe.workload.collective and self.imex == "compute-domain":
+            return collective_job(recipe.workload, self.pods)
         return recipe.workload.job if recipe else None
 
     @property
@@ -128,7 +137,11 @@ def _check(options: Options, entries: list[Entry], *, field: str) -> None:
     """Refuse an option that none of the categories that it is meant for would use."""
     names = ", ".join(dict.fromkeys(entry.name for entry in entries))
     kinds = {type(recipe.workload.parameters) for entry in entries for recipe in entry.recipes}
-    for option, users in _PARAMETERS.items():
+    in_groups = {type(e.gpu.workload.parameters) for e in entries if e.gpu and e.scope == "group"}
+    for option in dict.fromkeys([*_PARAMETERS, *JOB_OPTIONS]):
+        users = {*_PARAMETERS.get(option, ()), *([Job] if option in JOB_OPTIONS else [])}
+        if option in PodOptions.model_fields and CollectiveSweep in in_groups:
+            continue
         if getattr(options, option) is not None and kinds.isdisjoint(users):
             alias = Options.model_fields[option].alias
             raise InputError(f"{field}.{alias}: it has no meaning for {names}. Remove it.")
@@ -152,6 +165,7 @@ def _category(entry: Entry, shared: CertificationSpec, own: Options) -> Category
         for name in Options.model_fields
     }
     chosen["env"] = (*shared.env, *own.env)
+    chosen["workload_metadata"] = merged_labels(shared, own)
     options = Options.model_construct(**chosen)
     scale = (options.test_scale if entry.scope == "group" else None) or entry.default_scale
     if options.nodes_per_job == 1 and scale is not Scale.INTRA_NODE:
@@ -177,18 +191,21 @@ def _category(entry: Entry, shared: CertificationSpec, own: Options) -> Category
         baseline=shared.baseline and shared.baseline.for_category(entry.name),
         gpu=entry.gpu and _adjusted(entry.gpu, options),
         cpu=entry.cpu and _adjusted(entry.cpu, options),
+        pods=pod_options(options) if entry.gpu and entry.gpu.workload.collective else None,
         options=options.model_dump(mode="json", exclude_defaults=True, exclude={"thresholds"}),
     )
 
 
 def _adjusted(recipe: Recipe, options: Options) -> Recipe:
     parameters = recipe.workload.parameters
+    if isinstance(parameters, Job):
+        parameters = with_options(parameters, options)
     changes = {
         users[type(parameters)]: getattr(options, option)
         for option, users in _PARAMETERS.items()
         if type(parameters) in users and getattr(options, option) is not None
     }
-    kind = next(name for name, value in recipe.workload if value is parameters)
+    kind = next(name for name, value in recipe.workload if value is recipe.workload.parameters)
     env = {**recipe.workload.env, **{variable.name: variable.value for variable in options.env}}
     # A longer soak must not run into the timeout that suited the shorter one.
     longer = changes.get("duration", 0) + 60 * changes.get("exit_minutes", 0)

@@ -8,6 +8,8 @@ from pydantic import AfterValidator, Field, model_validator
 
 from seatrial_catalog import environment
 from seatrial_catalog.baseline import Baseline
+from seatrial_catalog.jobs.kubernetes import ObjectName, Quantity
+from seatrial_catalog.jobs.pods import PodOptions
 from seatrial_catalog.model import UserModel
 from seatrial_catalog.names import check_run_name
 from seatrial_catalog.training import Minutes, Restarts, SaveInterval, Steps
@@ -18,18 +20,9 @@ from seatrial_catalog.workloads import Cycles, HostAndPort, Iterations
 RETEST_CATEGORY = "communication/nccl-all-reduce"
 """What is run on nodes that are named with no category."""
 
-_NO_PODS = "trials run inside the agents, which start no pod"
-_NO_TRAINING = "built-in training keeps only its latest checkpoint, in the agent's own directory"
 _UNSUPPORTED = {
-    **dict.fromkeys(
-        "image imagePullSecrets resources workloadMetadata gangScheduler mlnxPerNode "
-        "nicResourceName networkAttachments rdmaDeviceAccess".split(),
-        _NO_PODS,
-    ),
-    **dict.fromkeys(
-        "saveRetainInterval saveTopK storageSize storageClassName sourceRepo".split(),
-        _NO_TRAINING,
-    ),
+    "sourceRepo": "nothing is cloned at run time. Set image to one that holds the source",
+    "saveTopK": "no category ranks its checkpoints",
     "measurementTimeout": "a measurement arrives with its trial, which timeoutPerJob bounds",
     "gemmFloorTFLOPS": 'the same is written as thresholds: {avgTFLOPsPerGPU: "value >= 50"}',
 }
@@ -107,7 +100,7 @@ class EnvVar(UserModel):
     value: environment.Value = ""
 
 
-class Options(_FromNvcre):
+class Options(_FromNvcre, PodOptions):
     """Set on the spec for all categories, or on one category, which wins."""
 
     test_scale: Scale | None = None
@@ -130,6 +123,9 @@ class Options(_FromNvcre):
     enable_checkpoint: bool | None = None
     max_restarts: Restarts | None = None
     save_interval: SaveInterval | None = None
+    save_retain_interval: SaveInterval | None = None
+    storage_size: Quantity | None = None
+    storage_class_name: ObjectName | None = None
     thresholds: dict[str, str] = {}
     env: tuple[EnvVar, ...] = ()
 

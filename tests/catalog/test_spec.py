@@ -120,7 +120,7 @@ def test_an_ordinary_variant_reads_like_the_clean_file(save, tmp_path):
             "repeatCount: 0",
             "spec.repeatCount: should be greater than or equal to 1",
         ),
-        ("repeatCount: 2", "image: nvcr.io/x", "spec: image is not supported"),
+        ("repeatCount: 2", "sourceRepo: x", "spec: sourceRepo is not supported"),
         ("repeatCount: 3", "saveTopK: 1", "options: saveTopK is not supported"),
         ("repeatCount: 2", "repeatCount: 2\n  repeatCount: 4", "line 9, column 3: .*given twice"),
         ("  repeatCount: 2", "\trepeatCount: 2", "line 8.*Indent with spaces"),

@@ -33,6 +33,15 @@ def test_every_field_of_a_spec_survives_the_api_server(control_plane):
         {testScale: diagnose, nodesPerJob: 4, minGroupSize: 2, maxConcurrent: 0, repeatCount: 2,
          timeoutPerJob: 1h30m, saturateUplinks: true, gpusPerNode: 8, enableMNNVL: false,
          maxBytes: 16Gi, numIterations: 5, numCycles: 1, duration: 90, dcgmHost: "dcgm:5555",
+         image: "registry.example/train:1", imagePullSecrets: [{name: login}], mlnxPerNode: 8,
+         resources: {limits: {cpu: 1, memory: 8Gi}}, nicResourceName: rdma/ib,
+         networkAttachments: [{network: net/rail0, resourceName: example.com/rail0}],
+         rdmaDeviceAccess: hostPath, workloadMetadata: {labels: {team: a}},
+         gangScheduler: {schedulerName: volcano, queue: q, queueLabelKey: example.com/queue},
+         securityContext: {capabilities: {add: [IPC_LOCK]}}, runtimeClassName: nvidia,
+         schedulingTimeout: 10m, saveRetainInterval: 1000, storageSize: 1Ti, storageClassName: fast,
+         maxSteps: 50, exitDurationMins: 0.5, startupStallTimeoutSeconds: 60, maxRestarts: 1,
+         enableCheckpoint: true, saveInterval: 10,
          thresholds: {busBandwidthGBps: value >= 350}, env: [{name: NCCL_IB_TC, value: "41"}]}
     """)
     target = yaml.safe_load("""
@@ -45,7 +54,7 @@ def test_every_field_of_a_spec_survives_the_api_server(control_plane):
     admitted = json.loads(control_plane.admit(written).stdout)["spec"]
     assert admitted == written["spec"]
     parsed = spec.CertificationSpec.model_validate(admitted)
-    assert parsed.model_fields_set == spec.CertificationSpec.model_fields.keys()
+    assert parsed.model_fields_set == spec.CertificationSpec.model_fields.keys() - {"baseline"}
 
 
 @pytest.mark.parametrize(
@@ -72,9 +81,7 @@ def test_the_api_server_refuses_by_name_what_the_command_refuses(control_plane, 
 
 def test_an_nvcre_field_is_refused_with_its_reason_even_from_a_lax_client(control_plane):
     fields = {
-        "image": "registry.example/train:1",
-        "imagePullSecrets": [{"name": "login"}],
-        "resources": {"limits": {"cpu": 1}},
+        "sourceRepo": "https://git.example/megatron.git",
         "saveTopK": 1,
         "gemmFloorTFLOPS": 50.5,
     }
