@@ -61,6 +61,74 @@ spec:
           spec:
             description: What to run, and on which nodes. A category's own options win over these.
             properties:
+              baseline:
+                description: What an earlier run measured. `certification run --baseline` writes it from
+                  a report.
+                properties:
+                  levels:
+                    items:
+                      description: The typical speed of like trials.
+                      properties:
+                        median:
+                          minimum: 1e-12
+                          type: number
+                        noise:
+                          minimum: 0
+                          type: number
+                        of:
+                          description: What two trials must share for their speeds to be compared.
+                          properties:
+                            category:
+                              maxLength: 512
+                              minLength: 1
+                              type: string
+                            hardware:
+                              maxLength: 512
+                              minLength: 1
+                              type: string
+                            levelsCrossed:
+                              minimum: 0
+                              type: integer
+                            metric:
+                              maxLength: 512
+                              minLength: 1
+                              type: string
+                            mnnvlOff:
+                              type: boolean
+                            nodesPerTrial:
+                              minimum: 1
+                              type: integer
+                            ranksPerNode:
+                              minimum: 1
+                              type: integer
+                            sizeBytes:
+                              minimum: 1
+                              type: integer
+                          required:
+                          - category
+                          - metric
+                          - hardware
+                          - nodesPerTrial
+                          type: object
+                        samples:
+                          minimum: 1
+                          type: integer
+                      required:
+                      - of
+                      - median
+                      - samples
+                      - noise
+                      type: object
+                    maxItems: 512
+                    type: array
+                  name:
+                    maxLength: 512
+                    minLength: 1
+                    type: string
+                required:
+                - name
+                - levels
+                type: object
               categories:
                 items:
                   properties:
@@ -77,12 +145,7 @@ spec:
                           pattern: ^ *([0-9]+(\.[0-9]+)? *|([0-9]+(\.[0-9]+)? *(ms|s|m|h|d) *)+)$
                           x-kubernetes-int-or-string: true
                         enableCheckpoint:
-                          description: Not supported.
                           type: boolean
-                          x-kubernetes-validations:
-                          - message: 'enableCheckpoint is not supported: no category trains a model. Remove
-                              it.'
-                            rule: 'false'
                         enableMNNVL:
                           type: boolean
                         env:
@@ -97,20 +160,21 @@ spec:
                             type: object
                           type: array
                         exitDurationMins:
-                          description: Not supported.
-                          x-kubernetes-int-or-string: true
-                          x-kubernetes-validations:
-                          - message: 'exitDurationMins is not supported: no category trains a model. Remove
-                              it.'
-                            rule: 'false'
+                          exclusiveMinimum: true
+                          maximum: 43200
+                          minimum: 0
+                          type: number
                         gangScheduler:
-                          description: Not supported.
+                          properties:
+                            queue:
+                              type: string
+                            queueLabelKey:
+                              type: string
+                            schedulerName:
+                              type: string
+                          required:
+                          - schedulerName
                           type: object
-                          x-kubernetes-preserve-unknown-fields: true
-                          x-kubernetes-validations:
-                          - message: 'gangScheduler is not supported: trials run inside the agents, which
-                              start no pod. Remove it.'
-                            rule: 'false'
                         gemmFloorTFLOPS:
                           description: Not supported.
                           type: number
@@ -123,22 +187,16 @@ spec:
                           minimum: 1
                           type: integer
                         image:
-                          description: Not supported.
-                          x-kubernetes-int-or-string: true
-                          x-kubernetes-validations:
-                          - message: 'image is not supported: trials run inside the agents, which start
-                              no pod. Remove it.'
-                            rule: 'false'
+                          type: string
                         imagePullSecrets:
-                          description: Not supported.
                           items:
+                            properties:
+                              name:
+                                type: string
+                            required:
+                            - name
                             type: object
-                            x-kubernetes-preserve-unknown-fields: true
                           type: array
-                          x-kubernetes-validations:
-                          - message: 'imagePullSecrets is not supported: trials run inside the agents,
-                              which start no pod. Remove it.'
-                            rule: 'false'
                         maxBytes:
                           description: A size such as 512M or 16G, in binary units, or a number of bytes.
                           pattern: ^ *[0-9]+(\.[0-9]+)? *[KMGTkmgt]?([Ii]?[Bb]|[Ii])? *$
@@ -147,18 +205,13 @@ spec:
                           minimum: 0
                           type: integer
                         maxRestarts:
-                          description: Not supported.
-                          x-kubernetes-int-or-string: true
-                          x-kubernetes-validations:
-                          - message: 'maxRestarts is not supported: no category trains a model. Remove
-                              it.'
-                            rule: 'false'
+                          maximum: 100
+                          minimum: 0
+                          type: integer
                         maxSteps:
-                          description: Not supported.
-                          x-kubernetes-int-or-string: true
-                          x-kubernetes-validations:
-                          - message: 'maxSteps is not supported: no category trains a model. Remove it.'
-                            rule: 'false'
+                          maximum: 1000000
+                          minimum: 2
+                          type: integer
                         measurementTimeout:
                           description: Not supported.
                           x-kubernetes-int-or-string: true
@@ -171,29 +224,22 @@ spec:
                           minimum: 1
                           type: integer
                         mlnxPerNode:
-                          description: Not supported.
-                          x-kubernetes-int-or-string: true
-                          x-kubernetes-validations:
-                          - message: 'mlnxPerNode is not supported: trials run inside the agents, which
-                              start no pod. Remove it.'
-                            rule: 'false'
+                          maximum: 1024
+                          minimum: 0
+                          type: integer
                         networkAttachments:
-                          description: Not supported.
                           items:
+                            properties:
+                              network:
+                                type: string
+                              resourceName:
+                                type: string
+                            required:
+                            - network
                             type: object
-                            x-kubernetes-preserve-unknown-fields: true
                           type: array
-                          x-kubernetes-validations:
-                          - message: 'networkAttachments is not supported: trials run inside the agents,
-                              which start no pod. Remove it.'
-                            rule: 'false'
                         nicResourceName:
-                          description: Not supported.
-                          x-kubernetes-int-or-string: true
-                          x-kubernetes-validations:
-                          - message: 'nicResourceName is not supported: trials run inside the agents,
-                              which start no pod. Remove it.'
-                            rule: 'false'
+                          type: string
                         nodesPerJob:
                           maximum: 16384
                           minimum: 1
@@ -207,74 +253,69 @@ spec:
                           minimum: 1
                           type: integer
                         rdmaDeviceAccess:
-                          description: Not supported.
-                          x-kubernetes-int-or-string: true
-                          x-kubernetes-validations:
-                          - message: 'rdmaDeviceAccess is not supported: trials run inside the agents,
-                              which start no pod. Remove it.'
-                            rule: 'false'
+                          enum:
+                          - devicePlugin
+                          - hostPath
+                          type: string
                         repeatCount:
                           maximum: 100
                           minimum: 1
                           type: integer
                         resources:
-                          description: Not supported.
+                          properties:
+                            limits:
+                              additionalProperties:
+                                description: A Kubernetes quantity, such as 8, 500m or 10Ti.
+                                x-kubernetes-int-or-string: true
+                              type: object
+                            requests:
+                              additionalProperties:
+                                description: A Kubernetes quantity, such as 8, 500m or 10Ti.
+                                x-kubernetes-int-or-string: true
+                              type: object
                           type: object
-                          x-kubernetes-preserve-unknown-fields: true
-                          x-kubernetes-validations:
-                          - message: 'resources is not supported: trials run inside the agents, which
-                              start no pod. Remove it.'
-                            rule: 'false'
+                        runtimeClassName:
+                          type: string
                         saturateUplinks:
                           type: boolean
                         saveInterval:
-                          description: Not supported.
-                          x-kubernetes-int-or-string: true
-                          x-kubernetes-validations:
-                          - message: 'saveInterval is not supported: no category trains a model. Remove
-                              it.'
-                            rule: 'false'
+                          maximum: 1000000
+                          minimum: 1
+                          type: integer
                         saveRetainInterval:
-                          description: Not supported.
-                          x-kubernetes-int-or-string: true
-                          x-kubernetes-validations:
-                          - message: 'saveRetainInterval is not supported: no category trains a model.
-                              Remove it.'
-                            rule: 'false'
+                          maximum: 1000000
+                          minimum: 1
+                          type: integer
                         saveTopK:
                           description: Not supported.
                           x-kubernetes-int-or-string: true
                           x-kubernetes-validations:
-                          - message: 'saveTopK is not supported: no category trains a model. Remove it.'
+                          - message: 'saveTopK is not supported: no category ranks its checkpoints. Remove
+                              it.'
                             rule: 'false'
+                        schedulingTimeout:
+                          description: A duration such as 90s, 15m or 1h30m, or a whole number of seconds.
+                          pattern: ^ *([0-9]+(\.[0-9]+)? *|([0-9]+(\.[0-9]+)? *(ms|s|m|h|d) *)+)$
+                          x-kubernetes-int-or-string: true
+                        securityContext:
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
                         sourceRepo:
                           description: Not supported.
                           x-kubernetes-int-or-string: true
                           x-kubernetes-validations:
-                          - message: 'sourceRepo is not supported: no category trains a model. Remove
-                              it.'
+                          - message: 'sourceRepo is not supported: nothing is cloned at run time. Set
+                              image to one that holds the source. Remove it.'
                             rule: 'false'
                         startupStallTimeoutSeconds:
-                          description: Not supported.
-                          x-kubernetes-int-or-string: true
-                          x-kubernetes-validations:
-                          - message: 'startupStallTimeoutSeconds is not supported: no category trains
-                              a model. Remove it.'
-                            rule: 'false'
+                          maximum: 2592000
+                          minimum: 1
+                          type: integer
                         storageClassName:
-                          description: Not supported.
-                          x-kubernetes-int-or-string: true
-                          x-kubernetes-validations:
-                          - message: 'storageClassName is not supported: no category trains a model. Remove
-                              it.'
-                            rule: 'false'
+                          type: string
                         storageSize:
-                          description: Not supported.
+                          description: A Kubernetes quantity, such as 8, 500m or 10Ti.
                           x-kubernetes-int-or-string: true
-                          x-kubernetes-validations:
-                          - message: 'storageSize is not supported: no category trains a model. Remove
-                              it.'
-                            rule: 'false'
                         testScale:
                           enum:
                           - intra-node
@@ -291,13 +332,12 @@ spec:
                           pattern: ^ *([0-9]+(\.[0-9]+)? *|([0-9]+(\.[0-9]+)? *(ms|s|m|h|d) *)+)$
                           x-kubernetes-int-or-string: true
                         workloadMetadata:
-                          description: Not supported.
+                          properties:
+                            labels:
+                              additionalProperties:
+                                type: string
+                              type: object
                           type: object
-                          x-kubernetes-preserve-unknown-fields: true
-                          x-kubernetes-validations:
-                          - message: 'workloadMetadata is not supported: trials run inside the agents,
-                              which start no pod. Remove it.'
-                            rule: 'false'
                       type: object
                     variant:
                       type: string
@@ -320,11 +360,7 @@ spec:
                 pattern: ^ *([0-9]+(\.[0-9]+)? *|([0-9]+(\.[0-9]+)? *(ms|s|m|h|d) *)+)$
                 x-kubernetes-int-or-string: true
               enableCheckpoint:
-                description: Not supported.
                 type: boolean
-                x-kubernetes-validations:
-                - message: 'enableCheckpoint is not supported: no category trains a model. Remove it.'
-                  rule: 'false'
               enableMNNVL:
                 type: boolean
               env:
@@ -339,19 +375,21 @@ spec:
                   type: object
                 type: array
               exitDurationMins:
-                description: Not supported.
-                x-kubernetes-int-or-string: true
-                x-kubernetes-validations:
-                - message: 'exitDurationMins is not supported: no category trains a model. Remove it.'
-                  rule: 'false'
+                exclusiveMinimum: true
+                maximum: 43200
+                minimum: 0
+                type: number
               gangScheduler:
-                description: Not supported.
+                properties:
+                  queue:
+                    type: string
+                  queueLabelKey:
+                    type: string
+                  schedulerName:
+                    type: string
+                required:
+                - schedulerName
                 type: object
-                x-kubernetes-preserve-unknown-fields: true
-                x-kubernetes-validations:
-                - message: 'gangScheduler is not supported: trials run inside the agents, which start
-                    no pod. Remove it.'
-                  rule: 'false'
               gemmFloorTFLOPS:
                 description: Not supported.
                 type: number
@@ -364,22 +402,16 @@ spec:
                 minimum: 1
                 type: integer
               image:
-                description: Not supported.
-                x-kubernetes-int-or-string: true
-                x-kubernetes-validations:
-                - message: 'image is not supported: trials run inside the agents, which start no pod.
-                    Remove it.'
-                  rule: 'false'
+                type: string
               imagePullSecrets:
-                description: Not supported.
                 items:
+                  properties:
+                    name:
+                      type: string
+                  required:
+                  - name
                   type: object
-                  x-kubernetes-preserve-unknown-fields: true
                 type: array
-                x-kubernetes-validations:
-                - message: 'imagePullSecrets is not supported: trials run inside the agents, which start
-                    no pod. Remove it.'
-                  rule: 'false'
               maxBytes:
                 description: A size such as 512M or 16G, in binary units, or a number of bytes.
                 pattern: ^ *[0-9]+(\.[0-9]+)? *[KMGTkmgt]?([Ii]?[Bb]|[Ii])? *$
@@ -391,17 +423,13 @@ spec:
                 minimum: 1
                 type: integer
               maxRestarts:
-                description: Not supported.
-                x-kubernetes-int-or-string: true
-                x-kubernetes-validations:
-                - message: 'maxRestarts is not supported: no category trains a model. Remove it.'
-                  rule: 'false'
+                maximum: 100
+                minimum: 0
+                type: integer
               maxSteps:
-                description: Not supported.
-                x-kubernetes-int-or-string: true
-                x-kubernetes-validations:
-                - message: 'maxSteps is not supported: no category trains a model. Remove it.'
-                  rule: 'false'
+                maximum: 1000000
+                minimum: 2
+                type: integer
               measurementTimeout:
                 description: Not supported.
                 x-kubernetes-int-or-string: true
@@ -414,29 +442,22 @@ spec:
                 minimum: 1
                 type: integer
               mlnxPerNode:
-                description: Not supported.
-                x-kubernetes-int-or-string: true
-                x-kubernetes-validations:
-                - message: 'mlnxPerNode is not supported: trials run inside the agents, which start no
-                    pod. Remove it.'
-                  rule: 'false'
+                maximum: 1024
+                minimum: 0
+                type: integer
               networkAttachments:
-                description: Not supported.
                 items:
+                  properties:
+                    network:
+                      type: string
+                    resourceName:
+                      type: string
+                  required:
+                  - network
                   type: object
-                  x-kubernetes-preserve-unknown-fields: true
                 type: array
-                x-kubernetes-validations:
-                - message: 'networkAttachments is not supported: trials run inside the agents, which start
-                    no pod. Remove it.'
-                  rule: 'false'
               nicResourceName:
-                description: Not supported.
-                x-kubernetes-int-or-string: true
-                x-kubernetes-validations:
-                - message: 'nicResourceName is not supported: trials run inside the agents, which start
-                    no pod. Remove it.'
-                  rule: 'false'
+                type: string
               nodesPerJob:
                 maximum: 16384
                 minimum: 1
@@ -450,69 +471,68 @@ spec:
                 minimum: 1
                 type: integer
               rdmaDeviceAccess:
-                description: Not supported.
-                x-kubernetes-int-or-string: true
-                x-kubernetes-validations:
-                - message: 'rdmaDeviceAccess is not supported: trials run inside the agents, which start
-                    no pod. Remove it.'
-                  rule: 'false'
+                enum:
+                - devicePlugin
+                - hostPath
+                type: string
               repeatCount:
                 maximum: 100
                 minimum: 1
                 type: integer
               resources:
-                description: Not supported.
+                properties:
+                  limits:
+                    additionalProperties:
+                      description: A Kubernetes quantity, such as 8, 500m or 10Ti.
+                      x-kubernetes-int-or-string: true
+                    type: object
+                  requests:
+                    additionalProperties:
+                      description: A Kubernetes quantity, such as 8, 500m or 10Ti.
+                      x-kubernetes-int-or-string: true
+                    type: object
                 type: object
-                x-kubernetes-preserve-unknown-fields: true
-                x-kubernetes-validations:
-                - message: 'resources is not supported: trials run inside the agents, which start no pod.
-                    Remove it.'
-                  rule: 'false'
+              runtimeClassName:
+                type: string
               saturateUplinks:
                 type: boolean
               saveInterval:
-                description: Not supported.
-                x-kubernetes-int-or-string: true
-                x-kubernetes-validations:
-                - message: 'saveInterval is not supported: no category trains a model. Remove it.'
-                  rule: 'false'
+                maximum: 1000000
+                minimum: 1
+                type: integer
               saveRetainInterval:
-                description: Not supported.
-                x-kubernetes-int-or-string: true
-                x-kubernetes-validations:
-                - message: 'saveRetainInterval is not supported: no category trains a model. Remove it.'
-                  rule: 'false'
+                maximum: 1000000
+                minimum: 1
+                type: integer
               saveTopK:
                 description: Not supported.
                 x-kubernetes-int-or-string: true
                 x-kubernetes-validations:
-                - message: 'saveTopK is not supported: no category trains a model. Remove it.'
+                - message: 'saveTopK is not supported: no category ranks its checkpoints. Remove it.'
                   rule: 'false'
+              schedulingTimeout:
+                description: A duration such as 90s, 15m or 1h30m, or a whole number of seconds.
+                pattern: ^ *([0-9]+(\.[0-9]+)? *|([0-9]+(\.[0-9]+)? *(ms|s|m|h|d) *)+)$
+                x-kubernetes-int-or-string: true
+              securityContext:
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
               sourceRepo:
                 description: Not supported.
                 x-kubernetes-int-or-string: true
                 x-kubernetes-validations:
-                - message: 'sourceRepo is not supported: no category trains a model. Remove it.'
+                - message: 'sourceRepo is not supported: nothing is cloned at run time. Set image to one
+                    that holds the source. Remove it.'
                   rule: 'false'
               startupStallTimeoutSeconds:
-                description: Not supported.
-                x-kubernetes-int-or-string: true
-                x-kubernetes-validations:
-                - message: 'startupStallTimeoutSeconds is not supported: no category trains a model. Remove
-                    it.'
-                  rule: 'false'
+                maximum: 2592000
+                minimum: 1
+                type: integer
               storageClassName:
-                description: Not supported.
-                x-kubernetes-int-or-string: true
-                x-kubernetes-validations:
-                - message: 'storageClassName is not supported: no category trains a model. Remove it.'
-                  rule: 'false'
+                type: string
               storageSize:
-                description: Not supported.
+                description: A Kubernetes quantity, such as 8, 500m or 10Ti.
                 x-kubernetes-int-or-string: true
-                x-kubernetes-validations:
-                - message: 'storageSize is not supported: no category trains a model. Remove it.'
-                  rule: 'false'
               target:
                 description: The nodes that meet every part. With no part, all nodes.
                 properties:
@@ -591,13 +611,12 @@ spec:
                 pattern: ^ *([0-9]+(\.[0-9]+)? *|([0-9]+(\.[0-9]+)? *(ms|s|m|h|d) *)+)$
                 x-kubernetes-int-or-string: true
               workloadMetadata:
-                description: Not supported.
+                properties:
+                  labels:
+                    additionalProperties:
+                      type: string
+                    type: object
                 type: object
-                x-kubernetes-preserve-unknown-fields: true
-                x-kubernetes-validations:
-                - message: 'workloadMetadata is not supported: trials run inside the agents, which start
-                    no pod. Remove it.'
-                  rule: 'false'
             required:
             - categories
             type: object
@@ -753,6 +772,617 @@ spec:
                 description: When the run began.
                 format: date-time
                 type: string
+              totalNodes:
+                description: Nodes in the target.
+                minimum: 0
+                type: integer
+              undecidedNodes:
+                description: Nodes that were tested, but neither cleared nor blamed.
+                minimum: 0
+                type: integer
+              untestedNodes:
+                description: Nodes that could not be tested.
+                minimum: 0
+                type: integer
+            type: object
+        required:
+        - spec
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  labels:
+    app.kubernetes.io/name: seatrial
+  name: workloadruns.seatrial.dev
+spec:
+  group: seatrial.dev
+  names:
+    kind: WorkloadRun
+    listKind: WorkloadRunList
+    plural: workloadruns
+    singular: workloadrun
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .status.result
+      name: Result
+      type: string
+    - jsonPath: .status.totalNodes
+      name: Nodes
+      type: integer
+    - jsonPath: .status.passedNodes
+      name: Passed
+      type: integer
+    - jsonPath: .status.failedNodes
+      name: Failed
+      type: integer
+    - jsonPath: .status.fabricFaults
+      name: Fabric
+      type: integer
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    - jsonPath: .status.progress
+      name: Progress
+      priority: 1
+      type: string
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: Runs an image across nodes, and judges it. Deleting it removes all that it created.
+        properties:
+          apiVersion:
+            type: string
+          kind:
+            type: string
+          metadata:
+            type: object
+          spec:
+            description: The image to run, on which nodes, and what to read from its log.
+            properties:
+              bandwidthMeasurement:
+                properties:
+                  logProfileRef:
+                    enum:
+                    - nccl-bandwidth
+                    - nccl-loopback
+                    type: string
+                  sampleInterval:
+                    description: A duration such as 90s, 15m or 1h30m, or a whole number of seconds.
+                    pattern: ^ *([0-9]+(\.[0-9]+)? *|([0-9]+(\.[0-9]+)? *(ms|s|m|h|d) *)+)$
+                    x-kubernetes-int-or-string: true
+                  testType:
+                    type: string
+                type: object
+              checkpoint:
+                description: A volume at /checkpoints that all pods share, and that outlives a restart.
+                properties:
+                  maxRestarts:
+                    maximum: 100
+                    minimum: 0
+                    type: integer
+                  storageClassName:
+                    type: string
+                  storageSize:
+                    description: A Kubernetes quantity, such as 8, 500m or 10Ti.
+                    x-kubernetes-int-or-string: true
+                required:
+                - storageSize
+                type: object
+              config:
+                description: Files that appear under /config.
+                properties:
+                  configMapRef:
+                    properties:
+                      name:
+                        type: string
+                    required:
+                    - name
+                    type: object
+                  inline:
+                    additionalProperties:
+                      type: string
+                    type: object
+                type: object
+                x-kubernetes-validations:
+                - message: give exactly one of inline and configMapRef
+                  rule: has(self.inline) != has(self.configMapRef)
+              deadline:
+                description: A duration such as 90s, 15m or 1h30m, or a whole number of seconds.
+                pattern: ^ *([0-9]+(\.[0-9]+)? *|([0-9]+(\.[0-9]+)? *(ms|s|m|h|d) *)+)$
+                x-kubernetes-int-or-string: true
+              enableMNNVL:
+                type: boolean
+              env:
+                items:
+                  properties:
+                    name:
+                      type: string
+                    value:
+                      type: string
+                    valueFrom:
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                  required:
+                  - name
+                  type: object
+                type: array
+              framework:
+                properties:
+                  exec:
+                    properties:
+                      args:
+                        items:
+                          type: string
+                        type: array
+                      command:
+                        items:
+                          type: string
+                        minItems: 1
+                        type: array
+                    required:
+                    - command
+                    type: object
+                  mpi:
+                    properties:
+                      args:
+                        items:
+                          type: string
+                        type: array
+                      binary:
+                        minLength: 1
+                        type: string
+                      mpiArgs:
+                        items:
+                          type: string
+                        type: array
+                      mpiImplementation:
+                        enum:
+                        - OpenMPI
+                        type: string
+                      mpirunPath:
+                        minLength: 1
+                        type: string
+                    required:
+                    - binary
+                    type: object
+                  torch:
+                    properties:
+                      args:
+                        items:
+                          type: string
+                        type: array
+                      module:
+                        minLength: 1
+                        type: string
+                      script:
+                        minLength: 1
+                        type: string
+                    type: object
+                    x-kubernetes-validations:
+                    - message: give exactly one of script and module
+                      rule: has(self.script) != has(self.module)
+                type: object
+                x-kubernetes-validations:
+                - message: give exactly one of torch, mpi and exec
+                  rule: '[has(self.torch), has(self.mpi), has(self.exec)].exists_one(given, given)'
+              gangScheduler:
+                properties:
+                  queue:
+                    type: string
+                  queueLabelKey:
+                    type: string
+                  schedulerName:
+                    type: string
+                required:
+                - schedulerName
+                type: object
+              goodputMeasurement:
+                properties:
+                  logProfileRef:
+                    type: string
+                  sampleInterval:
+                    description: A duration such as 90s, 15m or 1h30m, or a whole number of seconds.
+                    pattern: ^ *([0-9]+(\.[0-9]+)? *|([0-9]+(\.[0-9]+)? *(ms|s|m|h|d) *)+)$
+                    x-kubernetes-int-or-string: true
+                type: object
+              gpusPerNode:
+                maximum: 16
+                minimum: 1
+                type: integer
+              image:
+                type: string
+              imagePullSecrets:
+                items:
+                  properties:
+                    name:
+                      type: string
+                  required:
+                  - name
+                  type: object
+                type: array
+              initContainers:
+                items:
+                  type: object
+                  x-kubernetes-preserve-unknown-fields: true
+                type: array
+              maxNodes:
+                minimum: 1
+                type: integer
+              mlnxPerNode:
+                maximum: 1024
+                minimum: 0
+                type: integer
+              networkAttachments:
+                items:
+                  properties:
+                    network:
+                      type: string
+                    resourceName:
+                      type: string
+                  required:
+                  - network
+                  type: object
+                type: array
+              nicResourceName:
+                type: string
+              numNodes:
+                maximum: 16384
+                minimum: 1
+                type: integer
+              orchestration:
+                properties:
+                  maxConcurrent:
+                    minimum: 0
+                    type: integer
+                  minGroupSize:
+                    maximum: 16384
+                    minimum: 1
+                    type: integer
+                  placement:
+                    enum:
+                    - Pinned
+                    - Unpinned
+                    type: string
+                  repeatCount:
+                    maximum: 100
+                    minimum: 1
+                    type: integer
+                  testScale:
+                    enum:
+                    - intra-node
+                    - intra-rack
+                    - full-scale
+                    - diagnose
+                    type: string
+                  timeoutPerJob:
+                    description: A duration such as 90s, 15m or 1h30m, or a whole number of seconds.
+                    pattern: ^ *([0-9]+(\.[0-9]+)? *|([0-9]+(\.[0-9]+)? *(ms|s|m|h|d) *)+)$
+                    x-kubernetes-int-or-string: true
+                type: object
+              overrides:
+                description: Not supported.
+                items:
+                  type: object
+                  x-kubernetes-preserve-unknown-fields: true
+                type: array
+                x-kubernetes-validations:
+                - message: 'overrides is not supported: it patches Kubeflow''s objects, which Seatrial
+                    does not create. Platform settings are catalog data, and env, resources and volumes
+                    win over them. Remove it.'
+                  rule: 'false'
+              rdmaDeviceAccess:
+                enum:
+                - devicePlugin
+                - hostPath
+                type: string
+              resources:
+                properties:
+                  limits:
+                    additionalProperties:
+                      description: A Kubernetes quantity, such as 8, 500m or 10Ti.
+                      x-kubernetes-int-or-string: true
+                    type: object
+                  requests:
+                    additionalProperties:
+                      description: A Kubernetes quantity, such as 8, 500m or 10Ti.
+                      x-kubernetes-int-or-string: true
+                    type: object
+                type: object
+              runtimeClassName:
+                type: string
+              schedulingTimeout:
+                description: A duration such as 90s, 15m or 1h30m, or a whole number of seconds.
+                pattern: ^ *([0-9]+(\.[0-9]+)? *|([0-9]+(\.[0-9]+)? *(ms|s|m|h|d) *)+)$
+                x-kubernetes-int-or-string: true
+              securityContext:
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
+              startupStallTimeoutSeconds:
+                maximum: 2592000
+                minimum: 1
+                type: integer
+              target:
+                description: The nodes that meet every part. With no part, all nodes.
+                properties:
+                  matchExpressions:
+                    items:
+                      properties:
+                        key:
+                          type: string
+                        operator:
+                          enum:
+                          - In
+                          - NotIn
+                          - Exists
+                          - DoesNotExist
+                          type: string
+                        values:
+                          items:
+                            type: string
+                          type: array
+                      required:
+                      - key
+                      - operator
+                      type: object
+                      x-kubernetes-validations:
+                      - message: In and NotIn, and only they, take values
+                        rule: (self.operator in ['In', 'NotIn']) == (has(self.values) && size(self.values)
+                          > 0)
+                    type: array
+                  nodeNames:
+                    items:
+                      type: string
+                    type: array
+                  nodeSelector:
+                    additionalProperties:
+                      type: string
+                    type: object
+                  taintSelectors:
+                    items:
+                      properties:
+                        effect:
+                          enum:
+                          - NoSchedule
+                          - PreferNoSchedule
+                          - NoExecute
+                          type: string
+                        key:
+                          type: string
+                        value:
+                          type: string
+                      required:
+                      - key
+                      type: object
+                    type: array
+                type: object
+              thresholds:
+                additionalProperties:
+                  type: string
+                type: object
+              topologyKeys:
+                items:
+                  type: string
+                type: array
+              volumeMounts:
+                items:
+                  type: object
+                  x-kubernetes-preserve-unknown-fields: true
+                type: array
+              volumes:
+                items:
+                  type: object
+                  x-kubernetes-preserve-unknown-fields: true
+                type: array
+              waitForIdle:
+                description: A duration such as 90s, 15m or 1h30m, or a whole number of seconds.
+                pattern: ^ *([0-9]+(\.[0-9]+)? *|([0-9]+(\.[0-9]+)? *(ms|s|m|h|d) *)+)$
+                x-kubernetes-int-or-string: true
+              workloadMetadata:
+                properties:
+                  labels:
+                    additionalProperties:
+                      type: string
+                    type: object
+                type: object
+            required:
+            - image
+            - framework
+            - numNodes
+            type: object
+            x-kubernetes-validations:
+            - message: spec is immutable. Create another WorkloadRun.
+              rule: self == oldSelf
+          status:
+            properties:
+              categoryStatuses:
+                items:
+                  properties:
+                    domain:
+                      description: As in the spec.
+                      type: string
+                    failedNodesRef:
+                      description: Lists the nodes that failed, with reasons.
+                      properties:
+                        kind:
+                          description: ConfigMap.
+                          type: string
+                        name:
+                          description: In this namespace.
+                          type: string
+                      required:
+                      - kind
+                      - name
+                      type: object
+                    status:
+                      description: How far it has come.
+                      enum:
+                      - Pending
+                      - InProgress
+                      - Succeeded
+                      - Failed
+                      - Incomplete
+                      type: string
+                    succeededNodesRef:
+                      description: Lists the nodes that passed.
+                      properties:
+                        kind:
+                          description: ConfigMap.
+                          type: string
+                        name:
+                          description: In this namespace.
+                          type: string
+                      required:
+                      - kind
+                      - name
+                      type: object
+                    variant:
+                      description: As in the spec.
+                      type: string
+                  required:
+                  - domain
+                  - variant
+                  - status
+                  type: object
+                type: array
+              completionTime:
+                description: When the run ended.
+                format: date-time
+                type: string
+              conditions:
+                items:
+                  properties:
+                    lastTransitionTime:
+                      description: When its status last changed.
+                      format: date-time
+                      type: string
+                    message:
+                      description: Why, for people.
+                      maxLength: 32768
+                      type: string
+                    observedGeneration:
+                      description: The generation that this was written for.
+                      format: int64
+                      minimum: 0
+                      type: integer
+                    reason:
+                      description: Why, for programs.
+                      maxLength: 1024
+                      minLength: 1
+                      type: string
+                    status:
+                      description: Whether it holds.
+                      enum:
+                      - 'True'
+                      - 'False'
+                      - Unknown
+                      type: string
+                    type:
+                      description: InProgress, Succeeded, Failed or ValidationFailed.
+                      maxLength: 316
+                      type: string
+                  required:
+                  - type
+                  - status
+                  - reason
+                  - message
+                  - lastTransitionTime
+                  type: object
+                type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
+              detectedGPUArchitecture:
+                description: Such as h100.
+                type: string
+              detectedPlatform:
+                description: Such as aws or onprem.
+                type: string
+              fabricFaults:
+                description: Faults that lie between nodes.
+                minimum: 0
+                type: integer
+              failedNodes:
+                description: Nodes that the evidence blames.
+                minimum: 0
+                type: integer
+              failedNodesRef:
+                description: Lists the nodes that failed, with reasons.
+                properties:
+                  kind:
+                    description: ConfigMap.
+                    type: string
+                  name:
+                    description: In this namespace.
+                    type: string
+                required:
+                - kind
+                - name
+                type: object
+              observedGeneration:
+                description: The generation that this was written for.
+                format: int64
+                minimum: 0
+                type: integer
+              passedNodes:
+                description: Nodes that passed.
+                minimum: 0
+                type: integer
+              progress:
+                description: What the run is doing, for people.
+                type: string
+              reportRefs:
+                items:
+                  description: A part of the full report.
+                  properties:
+                    kind:
+                      description: ConfigMap.
+                      type: string
+                    name:
+                      description: In this namespace.
+                      type: string
+                  required:
+                  - kind
+                  - name
+                  type: object
+                type: array
+              resolvedGpusPerNode:
+                description: The GPUs that each pod asks for.
+                minimum: 0
+                type: integer
+              result:
+                description: As in the report.
+                enum:
+                - PASSED
+                - FAILED
+                - INCOMPLETE
+                - RUNNING
+                type: string
+              run:
+                description: The run's name in the aggregator's journal.
+                type: string
+              startTime:
+                description: When the run began.
+                format: date-time
+                type: string
+              succeededNodesRef:
+                description: Lists the nodes that passed.
+                properties:
+                  kind:
+                    description: ConfigMap.
+                    type: string
+                  name:
+                    description: In this namespace.
+                    type: string
+                required:
+                - kind
+                - name
+                type: object
               totalNodes:
                 description: Nodes in the target.
                 minimum: 0

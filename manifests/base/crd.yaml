@@ -52,6 +52,79 @@ spec:
             type: object
           spec:
             properties:
+              image:
+                type: string
+              imagePullSecrets:
+                items:
+                  properties:
+                    name:
+                      type: string
+                  required:
+                  - name
+                  type: object
+                type: array
+              resources:
+                properties:
+                  requests:
+                    additionalProperties:
+                      description: A Kubernetes quantity, such as 8, 500m or 10Ti.
+                      x-kubernetes-int-or-string: true
+                    type: object
+                  limits:
+                    additionalProperties:
+                      description: A Kubernetes quantity, such as 8, 500m or 10Ti.
+                      x-kubernetes-int-or-string: true
+                    type: object
+                type: object
+              mlnxPerNode:
+                maximum: 1024
+                minimum: 0
+                type: integer
+              nicResourceName:
+                type: string
+              networkAttachments:
+                items:
+                  properties:
+                    network:
+                      type: string
+                    resourceName:
+                      type: string
+                  required:
+                  - network
+                  type: object
+                type: array
+              rdmaDeviceAccess:
+                enum:
+                - devicePlugin
+                - hostPath
+                type: string
+              workloadMetadata:
+                properties:
+                  labels:
+                    additionalProperties:
+                      type: string
+                    type: object
+                type: object
+              gangScheduler:
+                properties:
+                  schedulerName:
+                    type: string
+                  queue:
+                    type: string
+                  queueLabelKey:
+                    type: string
+                required:
+                - schedulerName
+                type: object
+              securityContext:
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
+              runtimeClassName:
+                type: string
+              schedulingTimeout:
+                description: A duration such as 90s, 15m or 1h30m, or a whole number of seconds.
+                pattern: ^ *([0-9]+(\.[0-9]+)? *|([0-9]+(\.[0-9]+)? *(ms|s|m|h|d) *)+)$
+                x-kubernetes-int-or-string: true
               testScale:
                 enum:
                 - intra-node
@@ -104,6 +177,38 @@ spec:
                 x-kubernetes-int-or-string: true
               dcgmHost:
                 pattern: ^[A-Za-z0-9][A-Za-z0-9.-]{0,252}(:[0-9]{1,5})?$
+                type: string
+              maxSteps:
+                maximum: 1000000
+                minimum: 2
+                type: integer
+              exitDurationMins:
+                exclusiveMinimum: true
+                maximum: 43200
+                type: number
+                minimum: 0
+              startupStallTimeoutSeconds:
+                maximum: 2592000
+                minimum: 1
+                type: integer
+              enableCheckpoint:
+                type: boolean
+              maxRestarts:
+                maximum: 100
+                minimum: 0
+                type: integer
+              saveInterval:
+                maximum: 1000000
+                minimum: 1
+                type: integer
+              saveRetainInterval:
+                maximum: 1000000
+                minimum: 1
+                type: integer
+              storageSize:
+                description: A Kubernetes quantity, such as 8, 500m or 10Ti.
+                x-kubernetes-int-or-string: true
+              storageClassName:
                 type: string
               thresholds:
                 additionalProperties:
@@ -184,6 +289,79 @@ spec:
                     options:
                       description: Set on the spec for all categories, or on one category, which wins.
                       properties:
+                        image:
+                          type: string
+                        imagePullSecrets:
+                          items:
+                            properties:
+                              name:
+                                type: string
+                            required:
+                            - name
+                            type: object
+                          type: array
+                        resources:
+                          properties:
+                            requests:
+                              additionalProperties:
+                                description: A Kubernetes quantity, such as 8, 500m or 10Ti.
+                                x-kubernetes-int-or-string: true
+                              type: object
+                            limits:
+                              additionalProperties:
+                                description: A Kubernetes quantity, such as 8, 500m or 10Ti.
+                                x-kubernetes-int-or-string: true
+                              type: object
+                          type: object
+                        mlnxPerNode:
+                          maximum: 1024
+                          minimum: 0
+                          type: integer
+                        nicResourceName:
+                          type: string
+                        networkAttachments:
+                          items:
+                            properties:
+                              network:
+                                type: string
+                              resourceName:
+                                type: string
+                            required:
+                            - network
+                            type: object
+                          type: array
+                        rdmaDeviceAccess:
+                          enum:
+                          - devicePlugin
+                          - hostPath
+                          type: string
+                        workloadMetadata:
+                          properties:
+                            labels:
+                              additionalProperties:
+                                type: string
+                              type: object
+                          type: object
+                        gangScheduler:
+                          properties:
+                            schedulerName:
+                              type: string
+                            queue:
+                              type: string
+                            queueLabelKey:
+                              type: string
+                          required:
+                          - schedulerName
+                          type: object
+                        securityContext:
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                        runtimeClassName:
+                          type: string
+                        schedulingTimeout:
+                          description: A duration such as 90s, 15m or 1h30m, or a whole number of seconds.
+                          pattern: ^ *([0-9]+(\.[0-9]+)? *|([0-9]+(\.[0-9]+)? *(ms|s|m|h|d) *)+)$
+                          x-kubernetes-int-or-string: true
                         testScale:
                           enum:
                           - intra-node
@@ -237,6 +415,38 @@ spec:
                         dcgmHost:
                           pattern: ^[A-Za-z0-9][A-Za-z0-9.-]{0,252}(:[0-9]{1,5})?$
                           type: string
+                        maxSteps:
+                          maximum: 1000000
+                          minimum: 2
+                          type: integer
+                        exitDurationMins:
+                          exclusiveMinimum: true
+                          maximum: 43200
+                          type: number
+                          minimum: 0
+                        startupStallTimeoutSeconds:
+                          maximum: 2592000
+                          minimum: 1
+                          type: integer
+                        enableCheckpoint:
+                          type: boolean
+                        maxRestarts:
+                          maximum: 100
+                          minimum: 0
+                          type: integer
+                        saveInterval:
+                          maximum: 1000000
+                          minimum: 1
+                          type: integer
+                        saveRetainInterval:
+                          maximum: 1000000
+                          minimum: 1
+                          type: integer
+                        storageSize:
+                          description: A Kubernetes quantity, such as 8, 500m or 10Ti.
+                          x-kubernetes-int-or-string: true
+                        storageClassName:
+                          type: string
                         thresholds:
                           additionalProperties:
                             type: string
@@ -252,151 +462,18 @@ spec:
                             - name
                             type: object
                           type: array
-                        image:
+                        sourceRepo:
                           description: Not supported.
                           x-kubernetes-int-or-string: true
                           x-kubernetes-validations:
-                          - message: 'image is not supported: trials run inside the agents, which start
-                              no pod. Remove it.'
-                            rule: 'false'
-                        imagePullSecrets:
-                          description: Not supported.
-                          items:
-                            type: object
-                            x-kubernetes-preserve-unknown-fields: true
-                          type: array
-                          x-kubernetes-validations:
-                          - message: 'imagePullSecrets is not supported: trials run inside the agents,
-                              which start no pod. Remove it.'
-                            rule: 'false'
-                        resources:
-                          description: Not supported.
-                          type: object
-                          x-kubernetes-preserve-unknown-fields: true
-                          x-kubernetes-validations:
-                          - message: 'resources is not supported: trials run inside the agents, which
-                              start no pod. Remove it.'
-                            rule: 'false'
-                        workloadMetadata:
-                          description: Not supported.
-                          type: object
-                          x-kubernetes-preserve-unknown-fields: true
-                          x-kubernetes-validations:
-                          - message: 'workloadMetadata is not supported: trials run inside the agents,
-                              which start no pod. Remove it.'
-                            rule: 'false'
-                        gangScheduler:
-                          description: Not supported.
-                          type: object
-                          x-kubernetes-preserve-unknown-fields: true
-                          x-kubernetes-validations:
-                          - message: 'gangScheduler is not supported: trials run inside the agents, which
-                              start no pod. Remove it.'
-                            rule: 'false'
-                        mlnxPerNode:
-                          description: Not supported.
-                          x-kubernetes-int-or-string: true
-                          x-kubernetes-validations:
-                          - message: 'mlnxPerNode is not supported: trials run inside the agents, which
-                              start no pod. Remove it.'
-                            rule: 'false'
-                        nicResourceName:
-                          description: Not supported.
-                          x-kubernetes-int-or-string: true
-                          x-kubernetes-validations:
-                          - message: 'nicResourceName is not supported: trials run inside the agents,
-                              which start no pod. Remove it.'
-                            rule: 'false'
-                        networkAttachments:
-                          description: Not supported.
-                          items:
-                            type: object
-                            x-kubernetes-preserve-unknown-fields: true
-                          type: array
-                          x-kubernetes-validations:
-                          - message: 'networkAttachments is not supported: trials run inside the agents,
-                              which start no pod. Remove it.'
-                            rule: 'false'
-                        rdmaDeviceAccess:
-                          description: Not supported.
-                          x-kubernetes-int-or-string: true
-                          x-kubernetes-validations:
-                          - message: 'rdmaDeviceAccess is not supported: trials run inside the agents,
-                              which start no pod. Remove it.'
-                            rule: 'false'
-                        maxSteps:
-                          description: Not supported.
-                          x-kubernetes-int-or-string: true
-                          x-kubernetes-validations:
-                          - message: 'maxSteps is not supported: no category trains a model. Remove it.'
-                            rule: 'false'
-                        exitDurationMins:
-                          description: Not supported.
-                          x-kubernetes-int-or-string: true
-                          x-kubernetes-validations:
-                          - message: 'exitDurationMins is not supported: no category trains a model. Remove
-                              it.'
-                            rule: 'false'
-                        startupStallTimeoutSeconds:
-                          description: Not supported.
-                          x-kubernetes-int-or-string: true
-                          x-kubernetes-validations:
-                          - message: 'startupStallTimeoutSeconds is not supported: no category trains
-                              a model. Remove it.'
-                            rule: 'false'
-                        enableCheckpoint:
-                          description: Not supported.
-                          type: boolean
-                          x-kubernetes-validations:
-                          - message: 'enableCheckpoint is not supported: no category trains a model. Remove
-                              it.'
-                            rule: 'false'
-                        maxRestarts:
-                          description: Not supported.
-                          x-kubernetes-int-or-string: true
-                          x-kubernetes-validations:
-                          - message: 'maxRestarts is not supported: no category trains a model. Remove
-                              it.'
-                            rule: 'false'
-                        saveInterval:
-                          description: Not supported.
-                          x-kubernetes-int-or-string: true
-                          x-kubernetes-validations:
-                          - message: 'saveInterval is not supported: no category trains a model. Remove
-                              it.'
-                            rule: 'false'
-                        saveRetainInterval:
-                          description: Not supported.
-                          x-kubernetes-int-or-string: true
-                          x-kubernetes-validations:
-                          - message: 'saveRetainInterval is not supported: no category trains a model.
-                              Remove it.'
+                          - message: 'sourceRepo is not supported: nothing is cloned at run time. Set
+                              image to one that holds the source. Remove it.'
                             rule: 'false'
                         saveTopK:
                           description: Not supported.
                           x-kubernetes-int-or-string: true
                           x-kubernetes-validations:
-                          - message: 'saveTopK is not supported: no category trains a model. Remove it.'
-                            rule: 'false'
-                        storageSize:
-                          description: Not supported.
-                          x-kubernetes-int-or-string: true
-                          x-kubernetes-validations:
-                          - message: 'storageSize is not supported: no category trains a model. Remove
-                              it.'
-                            rule: 'false'
-                        storageClassName:
-                          description: Not supported.
-                          x-kubernetes-int-or-string: true
-                          x-kubernetes-validations:
-                          - message: 'storageClassName is not supported: no category trains a model. Remove
-                              it.'
-                            rule: 'false'
-                        sourceRepo:
-                          description: Not supported.
-                          x-kubernetes-int-or-string: true
-                          x-kubernetes-validations:
-                          - message: 'sourceRepo is not supported: no category trains a model. Remove
+                          - message: 'saveTopK is not supported: no category ranks its checkpoints. Remove
                               it.'
                             rule: 'false'
                         measurementTimeout:
@@ -436,144 +513,86 @@ spec:
                 items:
                   type: string
                 type: array
-              image:
-                description: Not supported.
-                x-kubernetes-int-or-string: true
-                x-kubernetes-validations:
-                - message: 'image is not supported: trials run inside the agents, which start no pod.
-                    Remove it.'
-                  rule: 'false'
-              imagePullSecrets:
-                description: Not supported.
-                items:
-                  type: object
-                  x-kubernetes-preserve-unknown-fields: true
-                type: array
-                x-kubernetes-validations:
-                - message: 'imagePullSecrets is not supported: trials run inside the agents, which start
-                    no pod. Remove it.'
-                  rule: 'false'
-              resources:
-                description: Not supported.
+              baseline:
+                description: What an earlier run measured. `certification run --baseline` writes it from
+                  a report.
+                properties:
+                  name:
+                    maxLength: 512
+                    minLength: 1
+                    type: string
+                  levels:
+                    items:
+                      description: The typical speed of like trials.
+                      properties:
+                        of:
+                          description: What two trials must share for their speeds to be compared.
+                          properties:
+                            category:
+                              maxLength: 512
+                              minLength: 1
+                              type: string
+                            metric:
+                              maxLength: 512
+                              minLength: 1
+                              type: string
+                            hardware:
+                              maxLength: 512
+                              minLength: 1
+                              type: string
+                            nodesPerTrial:
+                              minimum: 1
+                              type: integer
+                            ranksPerNode:
+                              minimum: 1
+                              type: integer
+                            sizeBytes:
+                              minimum: 1
+                              type: integer
+                            levelsCrossed:
+                              minimum: 0
+                              type: integer
+                            mnnvlOff:
+                              type: boolean
+                          required:
+                          - category
+                          - metric
+                          - hardware
+                          - nodesPerTrial
+                          type: object
+                        median:
+                          minimum: 1.0e-12
+                          type: number
+                        samples:
+                          minimum: 1
+                          type: integer
+                        noise:
+                          minimum: 0
+                          type: number
+                      required:
+                      - of
+                      - median
+                      - samples
+                      - noise
+                      type: object
+                    maxItems: 512
+                    type: array
+                required:
+                - name
+                - levels
                 type: object
-                x-kubernetes-preserve-unknown-fields: true
-                x-kubernetes-validations:
-                - message: 'resources is not supported: trials run inside the agents, which start no pod.
-                    Remove it.'
-                  rule: 'false'
-              workloadMetadata:
-                description: Not supported.
-                type: object
-                x-kubernetes-preserve-unknown-fields: true
-                x-kubernetes-validations:
-                - message: 'workloadMetadata is not supported: trials run inside the agents, which start
-                    no pod. Remove it.'
-                  rule: 'false'
-              gangScheduler:
-                description: Not supported.
-                type: object
-                x-kubernetes-preserve-unknown-fields: true
-                x-kubernetes-validations:
-                - message: 'gangScheduler is not supported: trials run inside the agents, which start
-                    no pod. Remove it.'
-                  rule: 'false'
-              mlnxPerNode:
+              sourceRepo:
                 description: Not supported.
                 x-kubernetes-int-or-string: true
                 x-kubernetes-validations:
-                - message: 'mlnxPerNode is not supported: trials run inside the agents, which start no
-                    pod. Remove it.'
-                  rule: 'false'
-              nicResourceName:
-                description: Not supported.
-                x-kubernetes-int-or-string: true
-                x-kubernetes-validations:
-                - message: 'nicResourceName is not supported: trials run inside the agents, which start
-                    no pod. Remove it.'
-                  rule: 'false'
-              networkAttachments:
-                description: Not supported.
-                items:
-                  type: object
-                  x-kubernetes-preserve-unknown-fields: true
-                type: array
-                x-kubernetes-validations:
-                - message: 'networkAttachments is not supported: trials run inside the agents, which start
-                    no pod. Remove it.'
-                  rule: 'false'
-              rdmaDeviceAccess:
-                description: Not supported.
-                x-kubernetes-int-or-string: true
-                x-kubernetes-validations:
-                - message: 'rdmaDeviceAccess is not supported: trials run inside the agents, which start
-                    no pod. Remove it.'
-                  rule: 'false'
-              maxSteps:
-                description: Not supported.
-                x-kubernetes-int-or-string: true
-                x-kubernetes-validations:
-                - message: 'maxSteps is not supported: no category trains a model. Remove it.'
-                  rule: 'false'
-              exitDurationMins:
-                description: Not supported.
-                x-kubernetes-int-or-string: true
-                x-kubernetes-validations:
-                - message: 'exitDurationMins is not supported: no category trains a model. Remove it.'
-                  rule: 'false'
-              startupStallTimeoutSeconds:
-                description: Not supported.
-                x-kubernetes-int-or-string: true
-                x-kubernetes-validations:
-                - message: 'startupStallTimeoutSeconds is not supported: no category trains a model. Remove
-                    it.'
-                  rule: 'false'
-              enableCheckpoint:
-                description: Not supported.
-                type: boolean
-                x-kubernetes-validations:
-                - message: 'enableCheckpoint is not supported: no category trains a model. Remove it.'
-                  rule: 'false'
-              maxRestarts:
-                description: Not supported.
-                x-kubernetes-int-or-string: true
-                x-kubernetes-validations:
-                - message: 'maxRestarts is not supported: no category trains a model. Remove it.'
-                  rule: 'false'
-              saveInterval:
-                description: Not supported.
-                x-kubernetes-int-or-string: true
-                x-kubernetes-validations:
-                - message: 'saveInterval is not supported: no category trains a model. Remove it.'
-                  rule: 'false'
-              saveRetainInterval:
-                description: Not supported.
-                x-kubernetes-int-or-string: true
-                x-kubernetes-validations:
-                - message: 'saveRetainInterval is not supported: no category trains a model. Remove it.'
+                - message: 'sourceRepo is not supported: nothing is cloned at run time. Set image to one
+                    that holds the source. Remove it.'
                   rule: 'false'
               saveTopK:
                 description: Not supported.
                 x-kubernetes-int-or-string: true
                 x-kubernetes-validations:
-                - message: 'saveTopK is not supported: no category trains a model. Remove it.'
-                  rule: 'false'
-              storageSize:
-                description: Not supported.
-                x-kubernetes-int-or-string: true
-                x-kubernetes-validations:
-                - message: 'storageSize is not supported: no category trains a model. Remove it.'
-                  rule: 'false'
-              storageClassName:
-                description: Not supported.
-                x-kubernetes-int-or-string: true
-                x-kubernetes-validations:
-                - message: 'storageClassName is not supported: no category trains a model. Remove it.'
-                  rule: 'false'
-              sourceRepo:
-                description: Not supported.
-                x-kubernetes-int-or-string: true
-                x-kubernetes-validations:
-                - message: 'sourceRepo is not supported: no category trains a model. Remove it.'
+                - message: 'saveTopK is not supported: no category ranks its checkpoints. Remove it.'
                   rule: 'false'
               measurementTimeout:
                 description: Not supported.
@@ -761,3 +780,612 @@ spec:
         required:
         - spec
         description: Tests nodes and the fabric between them. Deleting it cancels the run.
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: workloadruns.seatrial.dev
+spec:
+  group: seatrial.dev
+  scope: Namespaced
+  names:
+    kind: WorkloadRun
+    listKind: WorkloadRunList
+    plural: workloadruns
+    singular: workloadrun
+  versions:
+  - name: v1alpha1
+    served: true
+    storage: true
+    subresources:
+      status: {}
+    additionalPrinterColumns:
+    - name: Result
+      type: string
+      jsonPath: .status.result
+    - name: Nodes
+      type: integer
+      jsonPath: .status.totalNodes
+    - name: Passed
+      type: integer
+      jsonPath: .status.passedNodes
+    - name: Failed
+      type: integer
+      jsonPath: .status.failedNodes
+    - name: Fabric
+      type: integer
+      jsonPath: .status.fabricFaults
+    - name: Age
+      type: date
+      jsonPath: .metadata.creationTimestamp
+    - name: Progress
+      type: string
+      jsonPath: .status.progress
+      priority: 1
+    schema:
+      openAPIV3Schema:
+        type: object
+        properties:
+          apiVersion:
+            type: string
+          kind:
+            type: string
+          metadata:
+            type: object
+          spec:
+            properties:
+              image:
+                type: string
+              imagePullSecrets:
+                items:
+                  properties:
+                    name:
+                      type: string
+                  required:
+                  - name
+                  type: object
+                type: array
+              resources:
+                properties:
+                  requests:
+                    additionalProperties:
+                      description: A Kubernetes quantity, such as 8, 500m or 10Ti.
+                      x-kubernetes-int-or-string: true
+                    type: object
+                  limits:
+                    additionalProperties:
+                      description: A Kubernetes quantity, such as 8, 500m or 10Ti.
+                      x-kubernetes-int-or-string: true
+                    type: object
+                type: object
+              mlnxPerNode:
+                maximum: 1024
+                minimum: 0
+                type: integer
+              nicResourceName:
+                type: string
+              networkAttachments:
+                items:
+                  properties:
+                    network:
+                      type: string
+                    resourceName:
+                      type: string
+                  required:
+                  - network
+                  type: object
+                type: array
+              rdmaDeviceAccess:
+                enum:
+                - devicePlugin
+                - hostPath
+                type: string
+              workloadMetadata:
+                properties:
+                  labels:
+                    additionalProperties:
+                      type: string
+                    type: object
+                type: object
+              gangScheduler:
+                properties:
+                  schedulerName:
+                    type: string
+                  queue:
+                    type: string
+                  queueLabelKey:
+                    type: string
+                required:
+                - schedulerName
+                type: object
+              securityContext:
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
+              runtimeClassName:
+                type: string
+              schedulingTimeout:
+                description: A duration such as 90s, 15m or 1h30m, or a whole number of seconds.
+                pattern: ^ *([0-9]+(\.[0-9]+)? *|([0-9]+(\.[0-9]+)? *(ms|s|m|h|d) *)+)$
+                x-kubernetes-int-or-string: true
+              framework:
+                properties:
+                  torch:
+                    properties:
+                      script:
+                        minLength: 1
+                        type: string
+                      module:
+                        minLength: 1
+                        type: string
+                      args:
+                        items:
+                          type: string
+                        type: array
+                    type: object
+                    x-kubernetes-validations:
+                    - message: give exactly one of script and module
+                      rule: has(self.script) != has(self.module)
+                  mpi:
+                    properties:
+                      binary:
+                        minLength: 1
+                        type: string
+                      mpirunPath:
+                        minLength: 1
+                        type: string
+                      args:
+                        items:
+                          type: string
+                        type: array
+                      mpiArgs:
+                        items:
+                          type: string
+                        type: array
+                      mpiImplementation:
+                        enum:
+                        - OpenMPI
+                        type: string
+                    required:
+                    - binary
+                    type: object
+                  exec:
+                    properties:
+                      command:
+                        items:
+                          type: string
+                        minItems: 1
+                        type: array
+                      args:
+                        items:
+                          type: string
+                        type: array
+                    required:
+                    - command
+                    type: object
+                type: object
+                x-kubernetes-validations:
+                - message: give exactly one of torch, mpi and exec
+                  rule: '[has(self.torch), has(self.mpi), has(self.exec)].exists_one(given, given)'
+              env:
+                items:
+                  properties:
+                    name:
+                      type: string
+                    value:
+                      type: string
+                    valueFrom:
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                  required:
+                  - name
+                  type: object
+                type: array
+              config:
+                description: Files that appear under /config.
+                properties:
+                  inline:
+                    additionalProperties:
+                      type: string
+                    type: object
+                  configMapRef:
+                    properties:
+                      name:
+                        type: string
+                    required:
+                    - name
+                    type: object
+                type: object
+                x-kubernetes-validations:
+                - message: give exactly one of inline and configMapRef
+                  rule: has(self.inline) != has(self.configMapRef)
+              volumes:
+                items:
+                  type: object
+                  x-kubernetes-preserve-unknown-fields: true
+                type: array
+              volumeMounts:
+                items:
+                  type: object
+                  x-kubernetes-preserve-unknown-fields: true
+                type: array
+              initContainers:
+                items:
+                  type: object
+                  x-kubernetes-preserve-unknown-fields: true
+                type: array
+              checkpoint:
+                description: A volume at /checkpoints that all pods share, and that outlives a restart.
+                properties:
+                  storageSize:
+                    description: A Kubernetes quantity, such as 8, 500m or 10Ti.
+                    x-kubernetes-int-or-string: true
+                  storageClassName:
+                    type: string
+                  maxRestarts:
+                    maximum: 100
+                    minimum: 0
+                    type: integer
+                required:
+                - storageSize
+                type: object
+              goodputMeasurement:
+                properties:
+                  logProfileRef:
+                    type: string
+                  sampleInterval:
+                    description: A duration such as 90s, 15m or 1h30m, or a whole number of seconds.
+                    pattern: ^ *([0-9]+(\.[0-9]+)? *|([0-9]+(\.[0-9]+)? *(ms|s|m|h|d) *)+)$
+                    x-kubernetes-int-or-string: true
+                type: object
+              bandwidthMeasurement:
+                properties:
+                  logProfileRef:
+                    enum:
+                    - nccl-bandwidth
+                    - nccl-loopback
+                    type: string
+                  sampleInterval:
+                    description: A duration such as 90s, 15m or 1h30m, or a whole number of seconds.
+                    pattern: ^ *([0-9]+(\.[0-9]+)? *|([0-9]+(\.[0-9]+)? *(ms|s|m|h|d) *)+)$
+                    x-kubernetes-int-or-string: true
+                  testType:
+                    type: string
+                type: object
+              startupStallTimeoutSeconds:
+                maximum: 2592000
+                minimum: 1
+                type: integer
+              numNodes:
+                maximum: 16384
+                minimum: 1
+                type: integer
+              target:
+                description: The nodes that meet every part. With no part, all nodes.
+                properties:
+                  nodeSelector:
+                    additionalProperties:
+                      type: string
+                    type: object
+                  matchExpressions:
+                    items:
+                      properties:
+                        key:
+                          type: string
+                        operator:
+                          enum:
+                          - In
+                          - NotIn
+                          - Exists
+                          - DoesNotExist
+                          type: string
+                        values:
+                          items:
+                            type: string
+                          type: array
+                      required:
+                      - key
+                      - operator
+                      type: object
+                      x-kubernetes-validations:
+                      - message: In and NotIn, and only they, take values
+                        rule: (self.operator in ['In', 'NotIn']) == (has(self.values) && size(self.values)
+                          > 0)
+                    type: array
+                  nodeNames:
+                    items:
+                      type: string
+                    type: array
+                  taintSelectors:
+                    items:
+                      properties:
+                        key:
+                          type: string
+                        value:
+                          type: string
+                        effect:
+                          enum:
+                          - NoSchedule
+                          - PreferNoSchedule
+                          - NoExecute
+                          type: string
+                      required:
+                      - key
+                      type: object
+                    type: array
+                type: object
+              gpusPerNode:
+                maximum: 16
+                minimum: 1
+                type: integer
+              enableMNNVL:
+                type: boolean
+              orchestration:
+                properties:
+                  testScale:
+                    enum:
+                    - intra-node
+                    - intra-rack
+                    - full-scale
+                    - diagnose
+                    type: string
+                  repeatCount:
+                    maximum: 100
+                    minimum: 1
+                    type: integer
+                  maxConcurrent:
+                    minimum: 0
+                    type: integer
+                  minGroupSize:
+                    maximum: 16384
+                    minimum: 1
+                    type: integer
+                  timeoutPerJob:
+                    description: A duration such as 90s, 15m or 1h30m, or a whole number of seconds.
+                    pattern: ^ *([0-9]+(\.[0-9]+)? *|([0-9]+(\.[0-9]+)? *(ms|s|m|h|d) *)+)$
+                    x-kubernetes-int-or-string: true
+                  placement:
+                    enum:
+                    - Pinned
+                    - Unpinned
+                    type: string
+                type: object
+              thresholds:
+                additionalProperties:
+                  type: string
+                type: object
+              deadline:
+                description: A duration such as 90s, 15m or 1h30m, or a whole number of seconds.
+                pattern: ^ *([0-9]+(\.[0-9]+)? *|([0-9]+(\.[0-9]+)? *(ms|s|m|h|d) *)+)$
+                x-kubernetes-int-or-string: true
+              waitForIdle:
+                description: A duration such as 90s, 15m or 1h30m, or a whole number of seconds.
+                pattern: ^ *([0-9]+(\.[0-9]+)? *|([0-9]+(\.[0-9]+)? *(ms|s|m|h|d) *)+)$
+                x-kubernetes-int-or-string: true
+              maxNodes:
+                minimum: 1
+                type: integer
+              topologyKeys:
+                items:
+                  type: string
+                type: array
+              overrides:
+                description: Not supported.
+                items:
+                  type: object
+                  x-kubernetes-preserve-unknown-fields: true
+                type: array
+                x-kubernetes-validations:
+                - message: 'overrides is not supported: it patches Kubeflow''s objects, which Seatrial
+                    does not create. Platform settings are catalog data, and env, resources and volumes
+                    win over them. Remove it.'
+                  rule: 'false'
+            required:
+            - image
+            - framework
+            - numNodes
+            type: object
+            description: The image to run, on which nodes, and what to read from its log.
+            x-kubernetes-validations:
+            - rule: self == oldSelf
+              message: spec is immutable. Create another WorkloadRun.
+          status:
+            type: object
+            properties:
+              observedGeneration:
+                type: integer
+                minimum: 0
+                description: The generation that this was written for.
+                format: int64
+              conditions:
+                type: array
+                items:
+                  type: object
+                  properties:
+                    type:
+                      type: string
+                      description: InProgress, Succeeded, Failed or ValidationFailed.
+                      maxLength: 316
+                    status:
+                      type: string
+                      description: Whether it holds.
+                      enum:
+                      - 'True'
+                      - 'False'
+                      - Unknown
+                    reason:
+                      type: string
+                      description: Why, for programs.
+                      minLength: 1
+                      maxLength: 1024
+                    message:
+                      type: string
+                      description: Why, for people.
+                      maxLength: 32768
+                    lastTransitionTime:
+                      type: string
+                      description: When its status last changed.
+                      format: date-time
+                    observedGeneration:
+                      type: integer
+                      minimum: 0
+                      description: The generation that this was written for.
+                      format: int64
+                  required:
+                  - type
+                  - status
+                  - reason
+                  - message
+                  - lastTransitionTime
+                x-kubernetes-list-type: map
+                x-kubernetes-list-map-keys:
+                - type
+              result:
+                type: string
+                description: As in the report.
+                enum:
+                - PASSED
+                - FAILED
+                - INCOMPLETE
+                - RUNNING
+              progress:
+                type: string
+                description: What the run is doing, for people.
+              run:
+                type: string
+                description: The run's name in the aggregator's journal.
+              startTime:
+                type: string
+                description: When the run began.
+                format: date-time
+              completionTime:
+                type: string
+                description: When the run ended.
+                format: date-time
+              totalNodes:
+                type: integer
+                minimum: 0
+                description: Nodes in the target.
+              passedNodes:
+                type: integer
+                minimum: 0
+                description: Nodes that passed.
+              failedNodes:
+                type: integer
+                minimum: 0
+                description: Nodes that the evidence blames.
+              undecidedNodes:
+                type: integer
+                minimum: 0
+                description: Nodes that were tested, but neither cleared nor blamed.
+              untestedNodes:
+                type: integer
+                minimum: 0
+                description: Nodes that could not be tested.
+              fabricFaults:
+                type: integer
+                minimum: 0
+                description: Faults that lie between nodes.
+              reportRefs:
+                type: array
+                items:
+                  type: object
+                  properties:
+                    kind:
+                      type: string
+                      description: ConfigMap.
+                    name:
+                      type: string
+                      description: In this namespace.
+                  required:
+                  - kind
+                  - name
+                  description: A part of the full report.
+              categoryStatuses:
+                type: array
+                items:
+                  type: object
+                  properties:
+                    domain:
+                      type: string
+                      description: As in the spec.
+                    variant:
+                      type: string
+                      description: As in the spec.
+                    status:
+                      type: string
+                      description: How far it has come.
+                      enum:
+                      - Pending
+                      - InProgress
+                      - Succeeded
+                      - Failed
+                      - Incomplete
+                    succeededNodesRef:
+                      type: object
+                      properties:
+                        kind:
+                          type: string
+                          description: ConfigMap.
+                        name:
+                          type: string
+                          description: In this namespace.
+                      required:
+                      - kind
+                      - name
+                      description: Lists the nodes that passed.
+                    failedNodesRef:
+                      type: object
+                      properties:
+                        kind:
+                          type: string
+                          description: ConfigMap.
+                        name:
+                          type: string
+                          description: In this namespace.
+                      required:
+                      - kind
+                      - name
+                      description: Lists the nodes that failed, with reasons.
+                  required:
+                  - domain
+                  - variant
+                  - status
+              succeededNodesRef:
+                type: object
+                properties:
+                  kind:
+                    type: string
+                    description: ConfigMap.
+                  name:
+                    type: string
+                    description: In this namespace.
+                required:
+                - kind
+                - name
+                description: Lists the nodes that passed.
+              failedNodesRef:
+                type: object
+                properties:
+                  kind:
+                    type: string
+                    description: ConfigMap.
+                  name:
+                    type: string
+                    description: In this namespace.
+                required:
+                - kind
+                - name
+                description: Lists the nodes that failed, with reasons.
+              detectedPlatform:
+                type: string
+                description: Such as aws or onprem.
+              detectedGPUArchitecture:
+                type: string
+                description: Such as h100.
+              resolvedGpusPerNode:
+                type: integer
+                minimum: 0
+                description: The GPUs that each pod asks for.
+        required:
+        - spec
+        description: Runs an image across nodes, and judges it. Deleting it removes all that it created.
