@@ -17,6 +17,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from seatrial_agent.probes.monitor import Monitor, ProbeSettings
+from seatrial_aggregator.events.hold import Hold
 from seatrial_aggregator.fleet.agent import Introduction
 from seatrial_aggregator.fleet.fleet import Fleet
 from seatrial_aggregator.fleet.topology import Topology
@@ -134,7 +135,7 @@ async def measure(folder: Path, count: int) -> float:
         exporter = Exporter()
         async with (
             exporter.serving(Endpoint("127.0.0.1", 0)) as address,
-            exporter.ready(fleet, manager, journal),
+            exporter.ready(fleet, manager, journal, Hold()),
         ):
             seconds = [await timed("first after all agents connect", scrape(address))]
             await fleet.findings(fleet.registry.agents)

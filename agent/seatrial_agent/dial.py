@@ -1,12 +1,11 @@
 """How a client reaches the aggregator, and what it proves to it."""
 
-import ssl
 from dataclasses import dataclass
 from pathlib import Path
 
 import grpc
 
-from seatrial_catalog.documents import read_text
+from seatrial_agent.credentials import bearer, trusted_roots
 from seatrial_catalog.endpoint import Endpoint
 from seatrial_catalog.errors import InputError
 
@@ -55,15 +54,7 @@ class Dial:
         return grpc.aio.secure_channel(str(self.endpoint), credentials, options)
 
     def metadata(self) -> tuple[tuple[str, str], ...]:
-        if not self.token_file:
-            return ()
-        token = read_text(self.token_file, max_bytes=8192).strip()
-        if not token or not all("!" <= character <= "~" for character in token):
-            raise InputError(
-                f"{self.token_file}: not a token. It should hold the one line that "
-                "`seatrial token` prints."
-            )
-        return (("authorization", f"Bearer {token}"),)
+        return bearer(self.token_file, expected="the one line that `seatrial token` prints")
 
     def explain(self, error: grpc.aio.AioRpcError) -> str:
         """What went wrong with a call, in words that lead to the fix."""
@@ -78,19 +69,8 @@ class Dial:
         return f"cannot reach the aggregator at {self.endpoint}: {cause}"
 
     def _trusted_roots(self) -> bytes | None:
-        if not self.ca_file:
-            return None
-        pem = "\n".join(
-            line.strip() for line in read_text(self.ca_file).split("\n") if line.strip()
-        )
-        try:
-            ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT).load_verify_locations(cadata=pem)
-        except (ssl.SSLError, ValueError, TypeError):
-            raise InputError(
-                f"{self.ca_file}: not a PEM certificate. Copy tls/ca.crt from the aggregator's "
-                "state directory."
-            ) from None
-        return f"{pem}\n".encode()
+        advice = "Copy tls/ca.crt from the aggregator's state directory."
+        return trusted_roots(self.ca_file, advice=advice)
 
 
 _CAUSES = (

@@ -11,6 +11,8 @@ from grpc_health.v1 import health, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
 
 from seatrial_aggregator.background import running
+from seatrial_aggregator.events.desk import EventDesk
+from seatrial_aggregator.events.hold import DEFAULT_SHARE
 from seatrial_aggregator.fleet.allowance import MAX_MESSAGE_BYTES
 from seatrial_aggregator.fleet.fleet import Fleet
 from seatrial_aggregator.fleet.topology import Topology
@@ -62,6 +64,8 @@ class Settings:
     catalog_dirs: tuple[Path, ...] = ()
     topology: Topology = field(default_factory=Topology)
     lease_seconds: float = 30
+    hold_share: float = DEFAULT_SHARE
+    """When more of the fleet than this has faults, new ones are not published."""
     rendezvous_ports: range = range(29400, 29900)
     site: Callable[[], AbstractAsyncContextManager[Site]] | None = None
     """Joins a cluster. Without it the aggregator stands alone."""
@@ -93,30 +97,36 @@ async def serving(settings: Settings) -> AsyncIterator[Endpoint]:
         )
         ports = rendezvous_ports(settings.rendezvous_ports)
         manager = Manager(Facilities(fleet, journal, profiles, ports), catalog)
+        desk = EventDesk(fleet, settings.state, share=settings.hold_share)
         server = grpc.aio.server(options=SERVER_OPTIONS)
         _add_services(
-            server, manager, fleet, Access(site.identifier() if settings.secure else None)
+            server, manager, fleet, desk, Access(site.identifier() if settings.secure else None)
         )
         identity = await _identity(settings, site) if settings.secure else None
         address = _bind(server, settings.listen, identity)
 
         stack.push_async_callback(fleet.save)
+        stack.push_async_callback(desk.save)
         stack.push_async_callback(server.stop, _FAREWELL_SECONDS)
         stack.push_async_callback(manager.suspend)
         await manager.resume()
         await server.start()
         renewal = [identity.keep_current()] if identity else []
         await stack.enter_async_context(
-            running(fleet.tend(), *renewal, *site.duties(fleet, manager))
+            running(fleet.tend(), desk.tend(), *renewal, *site.duties(fleet, manager))
         )
         if settings.metrics:
-            await stack.enter_async_context(exporter.ready(fleet, manager, journal))
+            await stack.enter_async_context(exporter.ready(fleet, manager, journal, desk.hold))
         log.info("listening on %s (%s)", address, "TLS" if settings.secure else "no TLS or tokens")
         yield address
 
 
-def _add_services(server: grpc.aio.Server, manager: Manager, fleet: Fleet, access: Access) -> None:
-    agent_pb2_grpc.add_AgentServiceServicer_to_server(AgentService(fleet.registry, access), server)
+def _add_services(
+    server: grpc.aio.Server, manager: Manager, fleet: Fleet, desk: EventDesk, access: Access
+) -> None:
+    agent_pb2_grpc.add_AgentServiceServicer_to_server(
+        AgentService(fleet.registry, desk, access), server
+    )
     control_pb2_grpc.add_ControlServiceServicer_to_server(
         ControlService(manager, fleet, access), server
     )

@@ -13,6 +13,7 @@ from seatrial.commands.aggregator import aggregator, token
 from seatrial.commands.analyze import analyze
 from seatrial.commands.check import check
 from seatrial.commands.demo import demo
+from seatrial.commands.events import events
 from seatrial.commands.images import images
 from seatrial.commands.plan import plan
 from seatrial.commands.report import report
@@ -57,6 +58,7 @@ app.command()(token)
 app.add_typer(certification.app, name="certification")
 app.add_typer(nodes.app, name="nodes")
 app.add_typer(cluster.app, name="cluster")
+app.command()(events)
 app.command()(check)
 app.command()(plan)
 app.command()(analyze)

@@ -14,7 +14,7 @@ from seatrial_catalog.errors import InputError
 from seatrial_catalog.open_files import allow_open_files
 from seatrial_simulator.cluster import Cluster
 from seatrial_simulator.operator import Operator, operating
-from seatrial_simulator.simulation import Simulation
+from seatrial_simulator.simulation import Events, Simulation
 
 _FILES_PER_AGENT = 2
 """Both ends of its connection."""
@@ -30,7 +30,9 @@ class Rig:
 
 
 @asynccontextmanager
-async def rigged(cluster: Cluster, *, topology: Topology | None = None) -> AsyncIterator[Rig]:
+async def rigged(
+    cluster: Cluster, *, topology: Topology | None = None, events: Events | None = None
+) -> AsyncIterator[Rig]:
     """It begins once every agent has connected, and leaves nothing behind."""
     _check_open_files(len(cluster.nodes))
     async with AsyncExitStack() as stack:
@@ -41,7 +43,7 @@ async def rigged(cluster: Cluster, *, topology: Topology | None = None) -> Async
             lease_seconds=_LEASE_SECONDS,
         )
         dial = Dial(await stack.enter_async_context(serving(settings)))
-        simulation = Simulation(cluster, lambda _: dial)
+        simulation = Simulation(cluster, lambda _: dial, events=events)
         await stack.enter_async_context(simulation.running())
         operator = await stack.enter_async_context(operating(dial))
         await operator.wait_for(cluster.nodes)

@@ -6,17 +6,24 @@ from contextlib import asynccontextmanager
 
 from seatrial_agent.agent import Agent, Identity
 from seatrial_agent.dial import Dial
+from seatrial_agent.events.settings import EventSettings
 from seatrial_agent.probes.monitor import Monitor, ProbeSettings
 from seatrial_simulator.cluster import Cluster
 from seatrial_simulator.executor import SimulatedExecutor, Stage
 from seatrial_simulator.faults import Fault
 from seatrial_simulator.scenario import Scenario
 
+Events = Callable[[str], EventSettings]
+"""For a node, by its name. Without it, simulated agents keep no ledger of faults."""
+
 
 class Simulation:
-    def __init__(self, cluster: Cluster, dial: Callable[[str], Dial]) -> None:
+    def __init__(
+        self, cluster: Cluster, dial: Callable[[str], Dial], *, events: Events | None = None
+    ) -> None:
         self.cluster = cluster
         self._dial = dial
+        self._events = events
         self._stage = Stage(cluster)
         self._monitors = {
             name: Monitor(ProbeSettings(device="simulated"), node.readers())
@@ -43,6 +50,7 @@ class Simulation:
             self._dial(name),
             probes=self._monitors[name],
             executor=SimulatedExecutor(node, self._stage, trial_seconds=seconds),
+            events=self._events(name) if self._events else None,
         )
         self._agents[name] = stop, asyncio.create_task(agent.run(stop))
 
@@ -79,8 +87,10 @@ class Simulation:
 
 
 @asynccontextmanager
-async def simulating(scenario: Scenario, dial: Callable[[str], Dial]) -> AsyncIterator[Simulation]:
+async def simulating(
+    scenario: Scenario, dial: Callable[[str], Dial], *, events: Events | None = None
+) -> AsyncIterator[Simulation]:
     """Run an agent for each node. `dial` says how a node, by its name, reaches the aggregator."""
-    simulation = Simulation(Cluster(scenario), dial)
+    simulation = Simulation(Cluster(scenario), dial, events=events)
     async with simulation.running():
         yield simulation

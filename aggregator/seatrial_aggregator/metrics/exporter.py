@@ -10,6 +10,8 @@ from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
+from seatrial_aggregator.events.hold import Hold
+from seatrial_aggregator.events.metrics import of_hold
 from seatrial_aggregator.fleet.fleet import Fleet
 from seatrial_aggregator.journal import Journal
 from seatrial_aggregator.metrics import families
@@ -42,12 +44,14 @@ class Exporter:
             yield bound
 
     @asynccontextmanager
-    async def ready(self, fleet: Fleet, manager: Manager, journal: Journal) -> AsyncIterator[None]:
+    async def ready(
+        self, fleet: Fleet, manager: Manager, journal: Journal, hold: Hold
+    ) -> AsyncIterator[None]:
         follower = Follower(fleet, journal, manager.summaries())
         manager.on_end.append(follower.note_end)
         following = asyncio.create_task(follower.follow())
         reports = JudgedReports(fleet)
-        self._page = _FleetPage(fleet, manager, follower, reports)
+        self._page = _FleetPage(fleet, manager, follower, reports, hold)
         try:
             yield
         finally:
@@ -69,6 +73,7 @@ class _FleetPage:
     manager: Manager
     follower: Follower
     reports: JudgedReports
+    hold: Hold
     _rendered: tuple[Sequence[NodeReadings], bytes] = ((), b"")
 
     async def render(self) -> bytes:
@@ -89,6 +94,7 @@ class _FleetPage:
                 *families.of_nodes(nodes, datetime.now(UTC)),
                 *families.of_faults(one for one in results.faults if one.is_among(standings)),
                 *families.of_runs(summaries, running),
+                of_hold(self.hold),
             ]
             readings = standing_readings(results.readings, standings)
             return "".join(parts).encode() + self._render_readings(readings)

@@ -7,6 +7,7 @@ from collections.abc import AsyncIterator
 import grpc
 from pydantic import ValidationError
 
+from seatrial_aggregator.events.desk import EventDesk
 from seatrial_aggregator.fleet.agent import Introduction, Stream
 from seatrial_aggregator.fleet.allowance import TooMuchError
 from seatrial_aggregator.fleet.registry import NameInUseError, Registry
@@ -21,8 +22,9 @@ _HELLO_TIMEOUT = 60
 
 
 class AgentService(AgentServiceServicer):
-    def __init__(self, registry: Registry, access: Access) -> None:
+    def __init__(self, registry: Registry, desk: EventDesk, access: Access) -> None:
         self._registry = registry
+        self._desk = desk
         self._access = access
 
     async def Connect(
@@ -46,7 +48,7 @@ class AgentService(AgentServiceServicer):
             stream = self._registry.admit(introduction, hello)
         except NameInUseError as error:
             await context.abort(grpc.StatusCode.ALREADY_EXISTS, str(error))
-        reader = asyncio.create_task(_read(requests, stream))
+        reader = asyncio.create_task(_read(requests, stream, hello.node, self._desk))
         try:
             while (message := await stream.outbox.get()) is not None:
                 yield message
@@ -74,11 +76,15 @@ async def _read_hello(
     return hello, introduction
 
 
-async def _read(requests: AsyncIterator[pb.ConnectRequest], stream: Stream) -> str | None:
+async def _read(
+    requests: AsyncIterator[pb.ConnectRequest], stream: Stream, node: str, desk: EventDesk
+) -> str | None:
     """Until the stream ends, or with the reason to end it."""
     try:
         async for request in requests:
             stream.receive(request)
+            if request.HasField("fault_report"):
+                desk.receive(node, stream, request.fault_report)
     except grpc.aio.BaseError as error:
         log.debug("a stream broke: %r", error)
     except TooMuchError as error:

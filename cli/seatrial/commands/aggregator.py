@@ -62,6 +62,12 @@ def aggregator(
         str,
         typer.Option(metavar="DURATION", help="How long a cut-off agent keeps its trial going."),
     ] = "30s",
+    hold_above: Annotated[
+        str,
+        typer.Option(
+            metavar="PERCENT", help="Publish no new fault while more of the fleet has faults."
+        ),
+    ] = "20%",
     rendezvous_ports: Annotated[
         str, typer.Option(metavar="FIRST-LAST", help="The ports on which ranks meet.")
     ] = "29400-29899",
@@ -100,6 +106,7 @@ def aggregator(
         catalog_dirs=tuple(catalog or ()),
         topology=_topology(flags.items(topology_key), topology),
         lease_seconds=flags.seconds(lease, flag="--lease", least=2),
+        hold_share=_share(hold_above),
         rendezvous_ports=_ports(rendezvous_ports),
     )
 
@@ -167,6 +174,13 @@ def _in_cluster() -> "Callable[[], AbstractAsyncContextManager[Site]]":
         pod=required("SEATRIAL_POD_NAME"),
         placeholder_image=required("SEATRIAL_PLACEHOLDER_IMAGE"),
     )
+
+
+def _share(text: str) -> float:
+    match = re.fullmatch(r"([0-9]{1,3}(?:\.[0-9]{1,3})?)%", text)
+    if not match or not 0 < float(match[1]) <= 100:
+        raise InputError(f"--hold-above: {text!r} is not a share such as 20%. 100% never holds.")
+    return round(float(match[1]) / 100, 5)
 
 
 def _ports(text: str) -> range:
