@@ -47,7 +47,7 @@ class TrialSlot:
             return
         self.running = trial
         self._tether = Tether(timeout=assignment.timeout, lease_until=order.lease_until)
-        self._task = asyncio.create_task(self._run(trial, assignment, inventory, self._tether))
+        self._task = asyncio.create_task(self._run(order, assignment, inventory, self._tether))
 
     def renew(self, renewal: pb.RenewLease) -> None:
         if self._tether and renewal.id == self.running:
@@ -67,20 +67,14 @@ class TrialSlot:
         await self.vacated()
 
     async def _run(
-        self, trial: pb.TrialId, assignment: Assignment, inventory: Inventory, tether: Tether
+        self, order: pb.StartTrial, assignment: Assignment, inventory: Inventory, tether: Tether
     ) -> None:
-        def on_running() -> None:
-            self._send(pb.ConnectRequest(trial_running=pb.TrialRunning(id=trial)))
-
+        trial = order.assignment.id
         try:
-            async with self._probes.under_load() as watch:
-                result = await self._executor.run(assignment, inventory, tether, on_running)
-            result = result.model_copy(
-                update={
-                    "findings": result.findings + watch.report.findings,
-                    "traffic_bytes": watch.report.traffic_bytes,
-                }
-            )
+            if order.look_first and (tenant := (await self._probes.sweep()).busy):
+                result = NodeResult(ending=Ending.BUSY, message=tenant)
+            else:
+                result = await self._under_watch(trial, assignment, inventory, tether)
         except SetupError as error:
             result = NodeResult(ending=Ending.SETUP_ERROR, message=str(error))
         except Exception as error:
@@ -89,6 +83,21 @@ class TrialSlot:
             result = NodeResult(ending=Ending.INCONCLUSIVE, message=f"agent error: {error!r}")
         self.running = None
         self._report(trial, result)
+
+    async def _under_watch(
+        self, trial: pb.TrialId, assignment: Assignment, inventory: Inventory, tether: Tether
+    ) -> NodeResult:
+        def on_running() -> None:
+            self._send(pb.ConnectRequest(trial_running=pb.TrialRunning(id=trial)))
+
+        async with self._probes.under_load() as watch:
+            result = await self._executor.run(assignment, inventory, tether, on_running)
+        return result.model_copy(
+            update={
+                "findings": result.findings + watch.report.findings,
+                "traffic_bytes": watch.report.traffic_bytes,
+            }
+        )
 
     def _report(self, trial: pb.TrialId, result: NodeResult) -> None:
         log.debug("round %d of %s: %s %s", trial.round, trial.run, result.ending, result.message)

@@ -28,16 +28,16 @@ def rank_environment(
     # By UUID, because CUDA and NVML need not number the GPUs alike.
     visible = {"CUDA_VISIBLE_DEVICES": ",".join(gpu.uuid for gpu in gpus)} if gpus else {}
     sweep = assignment.workload.collective
-    if not sweep:
+    if not sweep and not assignment.workload.training:
         return visible
     reaching = interface or _interface_towards(assignment.rendezvous.address)
     defaults = {"GLOO_SOCKET_IFNAME": reaching, "NCCL_SOCKET_IFNAME": f"={reaching}"}
-    if assignment.spans_nodes and sweep.collective == "all_reduce":
+    if assignment.spans_nodes and (not sweep or sweep.collective == "all_reduce"):
         # Trees reduce inside each node first, which hides a weak NIC.
         defaults["NCCL_ALGO"] = "Ring"
     env = {name: os.environ.get(name, value) for name, value in defaults.items()}
     env |= assignment.workload.env | visible | _log_settings(assignment.workload.env)
-    if sweep.path == "nic-loopback":
+    if sweep and sweep.path == "nic-loopback":
         env |= {"NCCL_P2P_DISABLE": "1", "NCCL_SHM_DISABLE": "1", "NCCL_NVLS_ENABLE": "0"}
     if assignment.mnnvl is not None:
         env["NCCL_MNNVL_ENABLE"] = str(int(assignment.mnnvl))

@@ -2,7 +2,9 @@
 
 import shutil
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from functools import cache, partial
+from pathlib import Path
 from typing import Literal
 
 from seatrial_agent.executor import SetupError
@@ -11,7 +13,9 @@ from seatrial_agent.workers.client import TOOL_GRACE_SECONDS, ForkClient, Server
 from seatrial_agent.workers.environment import choose_gpus, rank_environment
 from seatrial_agent.workers.job import Job
 from seatrial_agent.workers.summary import summarise
+from seatrial_agent.workers.training_run import train
 from seatrial_catalog.health import Inventory
+from seatrial_catalog.training import Training
 from seatrial_catalog.trials import Assignment, Ending, NodeResult
 from seatrial_catalog.workloads import CollectiveSweep, DcgmDiagnostic, Gemm, MemoryCopy, Workload
 
@@ -21,16 +25,29 @@ _MODULES = {
     Gemm: "seatrial_agent.workloads.gemm",
     MemoryCopy: "seatrial_agent.workloads.memory_copy",
     DcgmDiagnostic: "seatrial_agent.workloads.dcgm",
+    Training: "seatrial_agent.workloads.training",
 }
+_LONGEST_READY_SECONDS = 300.0
 _NCCL_TESTS = "seatrial_agent.workloads.nccl_tests"
 
 
 class ProcessExecutor:
     def __init__(
-        self, *, device: Literal["gpu", "cpu"], interface: str | None, idle_seconds: float
+        self,
+        *,
+        device: Literal["gpu", "cpu"],
+        interface: str | None,
+        idle_seconds: float,
+        scratch: Path | None = None,
     ) -> None:
+        """`scratch` is the executor's alone. Without it, trials use the system's temporary folder."""
+        self._scratch = scratch
+        if scratch:
+            # An agent that was killed could not remove its checkpoints.
+            shutil.rmtree(scratch, ignore_errors=True)
         self._device = device
         self._interface = interface
+        self.ready_seconds = min(_LONGEST_READY_SECONDS, idle_seconds / 2)
         self._forks = ForkClient(idle_seconds=idle_seconds)
 
     async def prepare(self, workload: Workload) -> None:
@@ -57,6 +74,18 @@ class ProcessExecutor:
         job = Job(assignment=assignment, device=self._device, gpus=gpus, env=env, program=program)
         processes = 1 if program else assignment.local_ranks
         jobs = [job.model_copy(update={"local_rank": rank}) for rank in range(processes)]
+        # Once, however often the ranks are restarted.
+        run_ranks = partial(self._run_ranks, module, cache(on_running))
+        if workload.training:
+            return await train(workload.training, jobs, tether, run_ranks, scratch=self._scratch)
+        return await run_ranks(jobs, tether)
+
+    async def close(self) -> None:
+        await self._forks.close()
+
+    async def _run_ranks(
+        self, module: str, on_running: Callable[[], None], jobs: Sequence[Job], tether: Tether
+    ) -> NodeResult:
         try:
             exits, expired = await self._forks.run(module, jobs, tether, on_running)
         except ServerGoneError:
@@ -69,9 +98,6 @@ class ProcessExecutor:
         renewed_late = tether.until - time.monotonic() > TOOL_GRACE_SECONDS
         lapsed = Ending.LOST, "its lease lapsed"
         return summarise(exits, cut_short=lapsed if renewed_late else tether.why_it_ended)
-
-    async def close(self) -> None:
-        await self._forks.close()
 
     def _find_program(self, workload: Workload) -> str | None:
         """Programs come from the agent's own PATH, never from the wire."""

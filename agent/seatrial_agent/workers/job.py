@@ -1,5 +1,6 @@
 """What one forked rank is told to do."""
 
+from pathlib import Path
 from typing import Literal
 
 from seatrial_catalog.health import Gpu
@@ -16,6 +17,12 @@ class Job(Model):
     env: dict[str, str] = {}
     program: str | None = None
     """For a workload that wraps a tool: where the agent found it."""
+    folder: Path | None = None
+    """For training: the trial's own, in the agent's state directory."""
+    attempt: int = 0
+    """For training: how many times the ranks have been restarted."""
+    train_until: float | None = None
+    """For training: when to stop, on the node's monotonic clock."""
 
     @property
     def rank(self) -> int:

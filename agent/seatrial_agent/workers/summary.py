@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from pydantic import ValidationError
 
 from seatrial_agent.workers.group import RankExit
+from seatrial_catalog.echoes import is_an_echo
 from seatrial_catalog.readers.nccl_log import read_nccl_log
 from seatrial_catalog.trials import LOG_TAIL_BYTES, Ending, FailureLog, NodeResult, mean_timings
 
@@ -27,7 +28,7 @@ def summarise(exits: Sequence[RankExit], *, cut_short: tuple[Ending, str] | None
     }
     troubled = [pair for pair in ended if pair[1].ending is not Ending.COMPLETED]
     if troubled:
-        rank, result = min(troubled, key=lambda pair: _precedence(pair[1].ending))
+        rank, result = min(troubled, key=lambda pair: _precedence(pair[1]))
         return result.model_copy(
             update={**shared, "failure_log": _failure_log(rank, result.ending)}
         )
@@ -56,8 +57,9 @@ def _fate(code: int) -> str:
     return f"was ended by signal {-code} ({signal.strsignal(-code)})"
 
 
-def _precedence(ending: Ending) -> int:
-    return _BY_PRECEDENCE.index(ending) if ending in _BY_PRECEDENCE else len(_BY_PRECEDENCE)
+def _precedence(result: NodeResult) -> tuple[int, bool, bool]:
+    place = (*_BY_PRECEDENCE, result.ending).index(result.ending)
+    return place, not result.corrupt_parts, is_an_echo(result)
 
 
 def _failure_log(rank: RankExit, ending: Ending) -> FailureLog:

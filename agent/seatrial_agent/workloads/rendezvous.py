@@ -12,11 +12,14 @@ import torch
 import torch.distributed as dist
 from torch.distributed import PrefixStore, Store, TCPStore  # type: ignore[attr-defined]
 
+from seatrial_agent.executor import SetupError
 from seatrial_agent.workers.job import Job
 from seatrial_agent.workers.rank import StopError
+from seatrial_agent.workloads import device as devices
 from seatrial_catalog.trials import Ending, Rendezvous
 from seatrial_catalog.units import format_duration
 
+_RETRY_SECONDS = 0.1
 # The agent holds a trial to its time, so all that torch's watchdog has to do is crash at once.
 _WATCHDOG = {
     # A mode that aborts NCCL and carries on would leave half-written buffers to the data check.
@@ -28,6 +31,17 @@ _WATCHDOG = {
     "TORCH_NCCL_WAIT_TIMEOUT_DUMP_MILSEC": "500",
     "TORCH_NCCL_ENABLE_MONITORING": "0",
 }
+
+
+class _OldRendezvousError(Exception):
+    """All its ranks have arrived already, so it is that of an attempt which has yet to end."""
+
+
+def check_backend(device: str) -> None:
+    devices.check(device)
+    if not (dist.is_nccl_available() if device == "gpu" else dist.is_gloo_available()):
+        backend = "NCCL" if device == "gpu" else "gloo"
+        raise SetupError(f"torch {torch.__version__} was built without {backend}.")
 
 
 def meet(job: Job, *, patience: float) -> Store:
@@ -51,7 +65,8 @@ def meet(job: Job, *, patience: float) -> Store:
     )
     # A straggler from another trial that finds this port cannot be taken for one of ours.
     store = PrefixStore(assignment.id.model_dump_json(), server)
-    _sign(job, store, "arrived")
+    if _sign(job, store, "arrived") > assignment.world_size:
+        raise _OldRendezvousError
     try:
         store.wait(["all arrived"], timedelta(seconds=max(deadline - time.monotonic(), 0.1)))
     except dist.DistError:
@@ -60,6 +75,23 @@ def meet(job: Job, *, patience: float) -> Store:
             f"not all {assignment.world_size} ranks arrived within {format_duration(patience)}",
         ) from None
     return store
+
+
+def meet_again(job: Job, *, patience: float) -> Store:
+    """After a restart. Rank 0 of the last attempt may not have noticed yet, and still listen."""
+    deadline = time.monotonic() + patience
+    while (left := deadline - time.monotonic()) > 0:
+        with suppress(_OldRendezvousError, dist.DistError):
+            try:
+                return meet(job, patience=left)
+            except StopError as stop:
+                if stop.ending is not Ending.TIMEOUT:
+                    raise
+        time.sleep(_RETRY_SECONDS)
+    raise StopError(
+        Ending.TIMEOUT,
+        f"not all {job.assignment.world_size} ranks restarted within {format_duration(patience)}",
+    )
 
 
 def join(job: Job, store: Store, device: torch.device) -> None:
@@ -102,9 +134,10 @@ def own_turn(job: Job) -> Iterator[None]:
     leave(job, store)
 
 
-def _sign(job: Job, store: Store, step: str) -> None:
-    if store.add(step, 1) == job.assignment.world_size:
+def _sign(job: Job, store: Store, step: str) -> int:
+    if (signatures := store.add(step, 1)) == job.assignment.world_size:
         store.set(f"all {step}", "")
+    return signatures
 
 
 def _listen(place: Rendezvous) -> int:
