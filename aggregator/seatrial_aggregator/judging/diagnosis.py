@@ -5,15 +5,19 @@ from collections.abc import Mapping, Sequence
 from functools import cached_property
 
 from seatrial_aggregator import planner
-from seatrial_aggregator.judging.explain import missed_thresholds
+from seatrial_aggregator.judging.explain import NOBODY_BLAMED, missed_thresholds, why_bad
+from seatrial_aggregator.judging.planner_view import judgement_of, outcome_of, result_of, void
+from seatrial_aggregator.judging.stragglers import Stragglers
+from seatrial_aggregator.judging.training import (
+    lost_time_unexplained,
+)
 from seatrial_aggregator.planner import model
 from seatrial_aggregator.planner.model import Node, Options, Outcome, Trial, TrialResult
-from seatrial_aggregator.runs.records import Conclusion, Expectation, Judgement, Member, TrialRecord
+from seatrial_aggregator.runs.records import Conclusion, Judgement, Member, TrialRecord
 from seatrial_catalog.collectives import Collective
 from seatrial_catalog.errors import counted
 from seatrial_catalog.resolve import Category
-from seatrial_catalog.verdict import FailedNode, TrialRef, Verdict
-from seatrial_catalog.workloads import BUS_BANDWIDTH
+from seatrial_catalog.verdict import FailedNode, OpenNode, TrialRef, Verdict, merge
 
 
 class Diagnosis:
@@ -35,9 +39,49 @@ class Diagnosis:
             saturate_uplinks=not fabric_has_tenants if saturate is None else saturate,
             pair_advantage=Options().pair_advantage * _pairs_head_start(category, rounds),
         )
-        self._question = nodes, options, [list(map(_result, records)) for records in rounds]
+        self._category, self._options = category, options
         self._rounds = rounds
         self._members = members
+        self._stragglers = Stragglers(nodes, rounds)
+
+    @cached_property
+    def _results(self) -> list[list[TrialResult]]:
+        return [[result_of(record, self._category) for record in each] for each in self._rounds]
+
+    @cached_property
+    def _expected(self) -> list[list[model.Expectation]]:
+        return planner.expectations(self._stragglers.nodes, self._options, self._results)
+
+    @cached_property
+    def _only_lost_time(self) -> list[TrialRef]:
+        """Trials that missed their goodput, with nothing else against them."""
+        return [
+            TrialRef(round=number, trial=place)
+            for number, records in enumerate(self._rounds)
+            for place, record in enumerate(records)
+            if lost_time_unexplained(record) and self._expected[number][place].good
+        ]
+
+    @cached_property
+    def _question(self) -> tuple[Sequence[Node], Options, model.Rounds]:
+        """A trial that can neither clear its nodes nor accuse them is given as one to repeat."""
+        results = [
+            [
+                void(result) if self._stragglers.explain(record) else result
+                for record, result in zip(*both, strict=True)
+            ]
+            for both in zip(self._rounds, self._results, strict=True)
+        ]
+        for ref in self._only_lost_time:
+            results[ref.round][ref.trial] = void(results[ref.round][ref.trial])
+        return self._stragglers.nodes, self._options, results
+
+    @cached_property
+    def judgements(self) -> tuple[tuple[Judgement, ...], ...]:
+        return tuple(
+            tuple(judgement_of(*pair, self._category) for pair in zip(*both, strict=True))
+            for both in zip(self._rounds, self._expected, strict=True)
+        )
 
     @cached_property
     def _answer(self) -> list[Trial] | Verdict:
@@ -49,15 +93,9 @@ class Diagnosis:
     def conclude(self) -> Conclusion:
         answer = self._answer
         verdict = answer if isinstance(answer, Verdict) else planner.conclude(*self._question)
-        judgements = tuple(
-            tuple(map(_judgement, records, expected))
-            for records, expected in zip(
-                self._rounds, planner.expectations(*self._question), strict=True
-            )
-        )
         bad = [
             TrialRef(round=number, trial=place)
-            for number, judged in enumerate(judgements)
+            for number, judged in enumerate(self.judgements)
             for place, judgement in enumerate(judged)
             if judgement.good is False
         ]
@@ -72,11 +110,43 @@ class Diagnosis:
                 update["setup_error"] = f"No node is blamed, as every trial had a {example}."
             elif example:
                 update["setup_error"] = f"A trial ended with {example}. {verdict.setup_error}"
-        return Conclusion(
+        conclusion = Conclusion(
             verdict=verdict.model_copy(update=update),
-            judgements=judgements,
+            judgements=self.judgements,
             failed_groups=tuple(dict.fromkeys(shown or self._unexplained(bad, verdict))),
         )
+        return self._with_lost_time(self._stragglers.added_to(conclusion))
+
+    def _with_lost_time(self, conclusion: Conclusion) -> Conclusion:
+        """Say why the nodes that kept missing their goodput did not pass."""
+        verdict = conclusion.verdict
+        open_nodes = {node.name for node in (*verdict.undecided, *verdict.untested)}
+        misses: dict[str, list[TrialRef]] = {}
+        for ref in self._only_lost_time:
+            for name in filter(open_nodes.__contains__, self._record(ref).nodes):
+                misses.setdefault(name, []).append(ref)
+        if not (repeated := {name: refs for name, refs in misses.items() if len(refs) > 1}):
+            return conclusion
+        reasons = {
+            ref: f"({self._why_bad(ref)}). {NOBODY_BLAMED}"
+            for ref in dict.fromkeys(refs[-1] for refs in repeated.values())
+        }
+        undecided = tuple(
+            OpenNode(name=name, message=f"{len(refs)} of its trials were bad {reasons[refs[-1]]}")
+            for name, refs in repeated.items()
+        )
+        return conclusion.model_copy(
+            update={
+                "verdict": merge([Verdict(undecided=undecided), verdict]),
+                "failed_groups": tuple(
+                    dict.fromkeys([*conclusion.failed_groups, *list(reasons)[:1]])
+                ),
+                "failed": True,
+            }
+        )
+
+    def _why_bad(self, ref: TrialRef) -> str:
+        return why_bad(self._record(ref), self.judgements[ref.round][ref.trial])
 
     def _record(self, ref: TrialRef) -> TrialRecord:
         return self._rounds[ref.round][ref.trial]
@@ -87,7 +157,7 @@ class Diagnosis:
     def _detail(self, node: FailedNode) -> FailedNode:
         evidence = [self._record(ref) for ref in node.evidence]
         own = [record for record in evidence if node.name in record.nodes]
-        bad = [record for record in own if record.outcome is not Outcome.COMPLETED]
+        bad = [record for record in own if outcome_of(record) is not Outcome.COMPLETED]
         if bad and all(record.fell_back_to_tcp for record in bad):
             # To the planner these look like crashes, whose advice would be to check hardware.
             message = f"{counted(len(bad), 'trial')} with other nodes had a {bad[-1].message}."
@@ -103,7 +173,13 @@ class Diagnosis:
         """A rail is a GPU and a NIC. Links have checksums, so wrong data suggests the GPU."""
         member = self._members[node.name]
         names = rail_names(member)
-        return [
+        diverged = [
+            part
+            for record in bad
+            if record.failure_log and record.failure_log.node_name == node.name
+            for part in record.corrupt_parts
+        ]
+        return diverged + [
             f"GPU {member.inventory.rails[record.rail].gpu_index}"
             for record in bad
             if record.outcome is Outcome.CORRUPT
@@ -149,23 +225,3 @@ def _logged_nics(node: FailedNode, own: Sequence[TrialRecord]) -> tuple[str, ...
         if clue.entity and clue.entity.type.startswith("NIC")
     }
     return tuple(sorted(nic for nic, n in Counter(nic for nic, _ in named).items() if n > 1))
-
-
-def _result(record: TrialRecord) -> TrialResult:
-    return TrialResult(
-        record.trial,
-        record.outcome,
-        bus_gbps=record.reading(BUS_BANDWIDTH),
-        floor_gbps=record.floor.gbps if record.floor else None,
-        thresholds_met=True if _any_speed_will_do(record) else record.thresholds_met,
-    )
-
-
-def _any_speed_will_do(record: TrialRecord) -> bool:
-    return record.shared_cores and record.thresholds_met is None and not record.floor
-
-
-def _judgement(record: TrialRecord, planned: model.Expectation) -> Judgement:
-    judge = model.Judge.NONE if _any_speed_will_do(record) else planned.judge
-    expectation = Expectation(metric=BUS_BANDWIDTH, judge=judge.value, value=planned.expected_gbps)
-    return Judgement(good=planned.good, expectations=(expectation,))

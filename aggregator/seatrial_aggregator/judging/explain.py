@@ -2,20 +2,38 @@
 
 import re
 
+from seatrial_aggregator.judging.speed import as_rate
+from seatrial_aggregator.judging.stragglers import culprits
 from seatrial_aggregator.planner.model import Outcome
 from seatrial_aggregator.runs.records import Judgement, TrialRecord
+from seatrial_catalog.errors import listed
+from seatrial_catalog.goodput.model import Activity
 from seatrial_catalog.resolve import Category
 from seatrial_catalog.spec import RETEST_CATEGORY, Scale
-from seatrial_catalog.units import format_number
+from seatrial_catalog.training import GOODPUT
+from seatrial_catalog.units import format_duration, format_number
+from seatrial_catalog.workloads import Workload
 
 _RETEST = re.compile(r"then run: seatrial certification run( --nodes)?")
+NOBODY_BLAMED = (
+    "No rank straggled or crashed, so no node is blamed. For stalls, check the fabric and the "
+    "hosts' load; for checkpoint saves, the disks and saveInterval."
+)
+
+_YARDSTICKS = {"floor": "the floor is", "baseline": "the baseline is"}
+_LOSSES = {
+    Activity.STALL: "stalls",
+    Activity.CHECKPOINT: "checkpoint saves",
+    Activity.LOST_WORK: "lost work",
+    Activity.RESTART: "restarts",
+}
 
 
 def with_retest_of(category: Category, message: str) -> str:
     """Complete the advice to run again. Only the same category and scale lifts a failure."""
     flags = f" --category {category.name}"
     recipe = category.gpu or category.cpu
-    if category.scale is not Scale.DIAGNOSE and recipe and recipe.workload.collective:
+    if category.scale is not Scale.DIAGNOSE and recipe and _can_span_nodes(recipe.workload):
         flags += f" --test-scale {category.scale}"
 
     def complete(found: re.Match[str]) -> str:
@@ -24,6 +42,10 @@ def with_retest_of(category: Category, message: str) -> str:
         return f"then run: seatrial certification run{flags}{found[1] or ''}"
 
     return _RETEST.sub(complete, message)
+
+
+def _can_span_nodes(workload: Workload) -> bool:
+    return bool(workload.collective or workload.training or workload.job)
 
 
 def missed_thresholds(record: TrialRecord) -> str:
@@ -37,17 +59,40 @@ def missed_thresholds(record: TrialRecord) -> str:
 def why_bad(record: TrialRecord, judgement: Judgement) -> str:
     if record.outcome is not Outcome.COMPLETED:
         return f"{record.outcome}: {record.message}".rstrip(". ")
-    if record.missed:
-        return missed_thresholds(record)
+    named = [f"{one.node} {one.message}" for one in culprits(record)]
+    reasons = [
+        missed_thresholds(record),
+        _time_lost(record, judgement) if record.goodput_met is False else "",
+        listed(named, most=2) if named else "",
+    ]
+    return "; ".join(filter(None, reasons)) or _shortfall(record, judgement)
+
+
+def _time_lost(record: TrialRecord, judgement: Judgement) -> str:
+    assert record.goodput
+    spent = record.goodput.breakdown
+    losses = sorted((one for one in _LOSSES if spent[one] > 0), key=lambda one: -spent[one])
+    told = [f"{format_duration(spent[one])} to {_LOSSES[one]}" for one in losses]
+    parts = [
+        f"{GOODPUT} was {record.goodput.steady_ratio:.3f}, and the minimum is {expected.value:g}"
+        for expected in judgement.expectations
+        if expected.metric == GOODPUT and expected.value
+    ]
+    parts += [f"it lost {', '.join(told)}"] if told else []
+    parts += [record.message.rstrip(".")] if record.goodput.restarts else []
+    return "; ".join(parts)
+
+
+def _shortfall(record: TrialRecord, judgement: Judgement) -> str:
     shortfalls = [
-        (measured / expected.value, measured, expected.value, expected)
+        (as_rate(expected.metric, measured / expected.value), measured, expected.value, expected)
         for expected in judgement.expectations
         if expected.value and (measured := record.reading(expected.metric))
     ]
     if not shortfalls:
         return "slower than its peers"
     _, measured, value, expected = min(shortfalls, key=lambda shortfall: shortfall[0])
-    yardstick = "the floor is" if expected.judge == "floor" else "its peers reach"
+    yardstick = _YARDSTICKS.get(expected.judge, "its peers reach")
     slowest = next(r for r in record.readings if (r.metric, r.value) == (expected.metric, measured))
     what = f"{slowest.component} {expected.metric}".lstrip()
     return f"{what} was {format_number(measured)}, and {yardstick} {format_number(value)}"

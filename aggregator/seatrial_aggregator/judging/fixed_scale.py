@@ -3,6 +3,8 @@
 The groups never change, so the only question is whether a bad trial repeats. One that does not is
 chance. One that does convicts a lone node. In a larger group it convicts nobody, because it cannot
 say which part is at fault: the category fails, and its nodes stay undecided until a diagnosis.
+Low goodput alone convicts nobody either. A straggler needs no diagnosis, and once it has failed
+its group runs again without it.
 """
 
 from collections import Counter, defaultdict
@@ -10,14 +12,21 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from statistics import median
 
-from seatrial_aggregator.fleet.topology import natural_key
-from seatrial_aggregator.judging.explain import why_bad
+from seatrial_aggregator.judging.explain import NOBODY_BLAMED, why_bad
+from seatrial_aggregator.judging.grouping import NO_PARTNER, Group, form_groups
+from seatrial_aggregator.judging.speed import as_rate, has_threshold
+from seatrial_aggregator.judging.stragglers import Stragglers, culprits
+from seatrial_aggregator.judging.training import (
+    crashed_too_much,
+    goodput_expectation,
+    lost_time_unexplained,
+)
 from seatrial_aggregator.planner.model import Node, Outcome, Trial
 from seatrial_aggregator.runs.records import Conclusion, Expectation, Judgement, TrialRecord
 from seatrial_catalog.resolve import Category
-from seatrial_catalog.spec import Scale
+from seatrial_catalog.training import GOODPUT
 from seatrial_catalog.verdict import FailedNode, OpenNode, Reason, TrialRef, Verdict, merge
-from seatrial_catalog.workloads import ALG_BANDWIDTH, BUS_BANDWIDTH
+from seatrial_catalog.workloads import ALG_BANDWIDTH
 
 _BAD_TO_FAIL = 3
 """If 0.5% of healthy trials go wrong, two would blame a node in every few runs of 10,000."""
@@ -25,20 +34,25 @@ _CORRUPT_TO_FAIL = 2
 _SPARE_TRIALS = 4
 _TRIES_WITHOUT_RESULT = 3
 
-Group = tuple[str, ...]
-
 
 @dataclass
 class _Tally:
     good: int = 0
     bad: list[TrialRef] = field(default_factory=list)
     corrupt: int = 0
+    unexplained: int = 0
+    """Bad trials that only lost time, and were neither slow nor broken."""
     not_run: list[str] = field(default_factory=list)
     slow_parts: Counter[str] = field(default_factory=Counter)
 
     @property
     def has_failed(self) -> bool:
         return len(self.bad) >= _BAD_TO_FAIL or self.corrupt >= _CORRUPT_TO_FAIL
+
+    @property
+    def convicts(self) -> bool:
+        evidence = len(self.bad) - self.unexplained
+        return evidence >= _BAD_TO_FAIL or self.corrupt >= _CORRUPT_TO_FAIL
 
     def has_passed(self, repeats: int) -> bool:
         # Wrong data is never chance, however rarely it shows.
@@ -55,12 +69,13 @@ class FixedScale:
         self, category: Category, nodes: Sequence[Node], rounds: Sequence[Sequence[TrialRecord]]
     ) -> None:
         self._category = category
-        self._nodes = {node.name: node for node in nodes}
+        self._stragglers = Stragglers(nodes, rounds)
+        self._nodes = {node.name: node for node in self._stragglers.nodes}
         self._rounds = rounds
-        self._groups = form_groups(nodes, category)
+        self._groups = form_groups(self._stragglers.nodes, category)
         self._peers = self._peer_readings()
         self._tallies: dict[Group, _Tally] = defaultdict(_Tally)
-        self._judgements = tuple(
+        self.judgements = tuple(
             tuple(
                 self._count(record, TrialRef(round=r, trial=t)) for t, record in enumerate(trials)
             )
@@ -86,18 +101,19 @@ class FixedScale:
         groups = list(dict.fromkeys([*self._groups, *failed, *corrupt]))
         grouped = {name for group in groups for name in group}
         left_out = [
-            OpenNode(name=node.name, message=node.unavailable or _NO_PARTNER[self._category.scale])
+            OpenNode(name=node.name, message=node.unavailable or NO_PARTNER[self._category.scale])
             for node in self._nodes.values()
             if node.name not in grouped and not node.borrowed
         ]
         judged = filter(self._targets, groups)
         verdict = merge([Verdict(untested=tuple(left_out)), *map(self._verdict_on, judged)])
-        return Conclusion(
+        conclusion = Conclusion(
             verdict=verdict.model_copy(update={"certified_groups": self._certified(verdict)}),
-            judgements=self._judgements,
+            judgements=self.judgements,
             failed_groups=tuple(self._tallies[group].bad[-1] for group in failed),
             failed=bool(failed),
         )
+        return self._stragglers.added_to(conclusion)
 
     def _targets(self, group: Group) -> list[str]:
         return [name for name in group if not self._nodes[name].borrowed]
@@ -106,12 +122,14 @@ class FixedScale:
         return self._nodes[record.nodes[0]].hardware, len(record.nodes), metric
 
     def _peer_readings(self) -> dict[tuple[str, int, str], float]:
-        """The upper quartile of like parts, which is a healthy figure even if most are slow."""
+        """The upper quartile of like parts' rates, a healthy figure even if most are slow."""
         samples: dict[tuple[str, int, str], dict[object, list[float]]] = defaultdict(dict)
         for record in (record for trials in self._rounds for record in trials):
             for one in record.readings if record.outcome is Outcome.COMPLETED else ():
                 parts = samples[self._peer_key(record, one.metric)]
-                parts.setdefault((record.nodes, one.component), []).append(one.value)
+                parts.setdefault((record.nodes, one.component), []).append(
+                    as_rate(one.metric, one.value)
+                )
         ranked = {key: sorted(map(median, parts.values())) for key, parts in samples.items()}
         return {
             key: values[max(len(values) // 2, (len(values) - 1) * 3 // 4)]
@@ -124,27 +142,33 @@ class FixedScale:
         if record.outcome is Outcome.NOT_RUN:
             tally.not_run.append(record.message)
             return Judgement(good=None)
-        expectations, slow = [], {miss.component or "" for miss in record.missed}
+        expectations = []
+        slow = {miss.component or "" for miss in record.missed if miss.metric != GOODPUT}
         for metric in dict.fromkeys(one.metric for one in record.readings):
             if metric != ALG_BANDWIDTH:
                 expectation, least = self._expect(record, metric)
                 expectations.append(expectation)
                 slow |= {
-                    r.component for r in record.readings if r.metric == metric and r.value < least
+                    r.component
+                    for r in record.readings
+                    if r.metric == metric and as_rate(metric, r.value) < least
                 }
-        good = record.outcome is Outcome.COMPLETED and not slow
+        troubled = slow or culprits(record) or record.goodput_met is False
+        good = record.outcome is Outcome.COMPLETED and not troubled
         if good:
             tally.good += 1
-        else:
+        elif not self._stragglers.explain(record):
             tally.bad.append(ref)
+            tally.unexplained += lost_time_unexplained(record) and not slow
             tally.corrupt += record.outcome is Outcome.CORRUPT
             tally.slow_parts.update(slow | set(record.corrupt_parts))
         return Judgement(good=good, expectations=tuple(expectations))
 
     def _expect(self, record: TrialRecord, metric: str) -> tuple[Expectation, float]:
-        """The strictest judge that applies, and the least reading that it accepts."""
-        thresholds = self._category.thresholds
-        if metric in thresholds or (metric == BUS_BANDWIDTH and thresholds):
+        """The strictest judge that applies, and the least rate that it accepts."""
+        if metric == GOODPUT:
+            return goodput_expectation(record, self._category), 0
+        if has_threshold(metric, self._category.thresholds):
             return Expectation(metric=metric, judge="thresholds"), 0
         peers = None if record.shared_cores else self._peers.get(self._peer_key(record, metric))
         least = (peers or 0) * (1 - self._category.peer_tolerance)
@@ -152,7 +176,8 @@ class FixedScale:
             return Expectation(
                 metric=metric, judge="floor", value=record.floor.gbps
             ), record.floor.gbps
-        return Expectation(metric=metric, judge="peers" if peers else "none", value=peers), least
+        level = peers and as_rate(metric, peers)
+        return Expectation(metric=metric, judge="peers" if peers else "none", value=level), least
 
     def _anything_ran(self) -> bool:
         ran = (Outcome.COMPLETED, Outcome.CORRUPT)
@@ -167,10 +192,10 @@ class FixedScale:
             "agents' software and network settings"
             + (", or run with testScale: diagnose." if self._category.spans_nodes else "."),
         )
-        return Conclusion(verdict=verdict, judgements=self._judgements, failed_groups=(example,))
+        return Conclusion(verdict=verdict, judgements=self.judgements, failed_groups=(example,))
 
     def _why_bad(self, ref: TrialRef) -> str:
-        return why_bad(self._rounds[ref.round][ref.trial], self._judgements[ref.round][ref.trial])
+        return why_bad(self._rounds[ref.round][ref.trial], self.judgements[ref.round][ref.trial])
 
     def _verdict_on(self, group: Group) -> Verdict:
         tally, targets = self._tallies[group], self._targets(group)
@@ -182,16 +207,17 @@ class FixedScale:
             return Verdict(untested=tuple(OpenNode(name=name, message=why) for name in targets))
         count = f"{len(tally.bad)} of {len(tally.bad) + tally.good} trials"
         why = self._why_bad(tally.bad[-1])
-        if tally.has_failed and len(group) == 1:
+        if tally.convicts and len(group) == 1:
             return Verdict(failed=(self._failure(group[0], tally, f"{why}, in {count}"),))
         step = "testScale: diagnose" if len(group) > 1 else "a higher repeatCount"
+        advice = NOBODY_BLAMED if tally.unexplained == len(tally.bad) else f"Run again with {step}."
         subject = f"its group of {len(group)}" if len(group) > 1 else "it"
-        why = f"{subject} was bad in {count} ({why}). Run again with {step}."
+        why = f"{subject} was bad in {count} ({why}). {advice}"
         return Verdict(undecided=tuple(OpenNode(name=name, message=why) for name in targets))
 
     def _failure(self, name: str, tally: _Tally, why: str) -> FailedNode:
         last = self._rounds[tally.bad[-1].round][tally.bad[-1].trial]
-        slow = last.outcome is Outcome.COMPLETED
+        slow = last.outcome is Outcome.COMPLETED and not crashed_too_much(last)
         return FailedNode(
             name=name,
             reason=Reason.THRESHOLD_VIOLATION if slow else Reason.WORKLOAD_FAILED,
@@ -209,30 +235,3 @@ class FixedScale:
                 certified.append(members)
                 waiting.difference_update(members)
         return tuple(certified)
-
-
-_NO_PARTNER = {
-    Scale.INTRA_RACK: "no other node of its rack and hardware is available to run with",
-    Scale.FULL_SCALE: "no other node of its hardware is available to run with",
-}
-
-
-def form_groups(nodes: Sequence[Node], category: Category) -> list[Group]:
-    if not category.spans_nodes:
-        kinds = {node.hardware for node in nodes if not node.borrowed and category.needs_peers}
-        return [(node.name,) for node in nodes if not node.borrowed or node.hardware in kinds]
-    pools = defaultdict(list)
-    for node in sorted(nodes, key=lambda node: (node.domains, natural_key(node.name))):
-        if not node.unavailable:
-            rack = node.domains if category.scale is Scale.INTRA_RACK else ()
-            pools[node.zone, node.hardware, rack].append(node)
-    groups = []
-    for pool in pools.values():
-        names = [node.name for node in pool if not node.borrowed]
-        if len(names) == 1:
-            names += [node.name for node in pool if node.borrowed][:1]
-        size = min(category.nodes_per_job or len(names), len(names))
-        # The last group reaches back for nodes, so that all are one size and can be compared.
-        starts = range(0, len(names), size) if size > 1 else ()
-        groups += [tuple(names[min(start, len(names) - size) :][:size]) for start in starts]
-    return groups

@@ -4,6 +4,7 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+from seatrial_aggregator.judging.training import readings_of, with_goodput_judged, with_training
 from seatrial_aggregator.planner.model import Outcome, Trial
 from seatrial_aggregator.runs.records import (
     FloorRecord,
@@ -13,9 +14,11 @@ from seatrial_aggregator.runs.records import (
     TrialRecord,
 )
 from seatrial_aggregator.runs.state import join_findings
-from seatrial_catalog.findings import Finding, Status
+from seatrial_catalog.collectives import Collective
+from seatrial_catalog.echoes import first_hand_clue, is_an_echo
 from seatrial_catalog.profiles import Profiles
 from seatrial_catalog.resolve import Category
+from seatrial_catalog.training import TFLOPS
 from seatrial_catalog.trials import Ending, NodeResult, Reading, mean_timings
 from seatrial_catalog.workloads import ALG_BANDWIDTH, BUS_BANDWIDTH, Workload
 
@@ -33,8 +36,6 @@ _OUTCOMES = {
     Ending.COMPLETED: Outcome.COMPLETED,
 }
 _PRECEDENCE = {ending: place for place, ending in enumerate(_OUTCOMES)}
-# What a node logs when another has brought the trial down.
-_ECHOES = ("PeerClosed", "RdmaFlushed", "NcclFailure", "TestTimeout")
 
 
 @dataclass(frozen=True)
@@ -75,6 +76,7 @@ class TrialReader:
             start_seconds=launched.start_seconds,
             seconds=launched.seconds,
         )
+        record = with_training(record, results, self._category)
         if record.outcome is not Outcome.COMPLETED:
             return record
         recipe = self._category.recipe(self._members[node].device)
@@ -82,11 +84,16 @@ class TrialReader:
         record = self._measure(record, recipe.workload, list(results.values()))
         if record.outcome is not Outcome.COMPLETED:
             return record
-        return self._check_transport(record, recipe.workload) or self._apply_thresholds(record)
+        record = self._check_transport(record, recipe.workload) or self._apply_thresholds(record)
+        if record.outcome is not Outcome.COMPLETED:
+            return record
+        return with_goodput_judged(record, self._category)
 
     def _measure(
         self, record: TrialRecord, workload: Workload, results: Sequence[NodeResult]
     ) -> TrialRecord:
+        if workload.training or workload.job:
+            return _measure_group(record, workload, results)
         if not (sweep := workload.collective):
             readings = tuple(reading for result in results for reading in result.readings)
             for metric in workload.parameters.metrics:
@@ -125,8 +132,11 @@ class TrialReader:
     def _check_transport(self, record: TrialRecord, workload: Workload) -> TrialRecord | None:
         """NCCL falls back to TCP without a word, and a whole fleet that does looks uniform."""
         sweep = workload.collective
-        uses_network = sweep and (len(record.nodes) > 1 or sweep.path == "nic-loopback")
-        env = workload.env
+        job = workload.job
+        # A user's own job may have no use for RDMA, unless its bandwidth is what is measured.
+        spans_nodes = len(record.nodes) > 1 and (not job or job.bandwidth_measurement)
+        uses_network = spans_nodes or (sweep and sweep.path == "nic-loopback")
+        env = workload.env | {one.name: one.value or "" for one in (job.env if job else ())}
         wanted = env.get("NCCL_NET", "").lower() == "socket" or env.get("NCCL_IB_DISABLE") == "1"
         fabrics = [self._members[name].inventory.fabric for name in record.nodes]
         if record.transport != "socket" or not uses_network or wanted or not all(fabrics):
@@ -162,19 +172,40 @@ class TrialReader:
         return record.model_copy(update={"thresholds_met": not missed, "missed": tuple(missed)})
 
 
-def _first_hand_clue(result: NodeResult) -> Finding | None:
-    errors = (clue for clue in result.clues if clue.status is Status.FAIL)
-    return next((clue for clue in errors if clue.code not in _ECHOES), None)
+def _measure_group(
+    record: TrialRecord, workload: Workload, results: Sequence[NodeResult]
+) -> TrialRecord:
+    """Training and Jobs have one figure for the whole group, which any of its nodes may bring."""
+    if workload.training and not all(result.goodput for result in results):
+        return _no_evidence(record, "a node gave no account of its training")
+    values: dict[str, float] = {}
+    swept = [result for result in results if result.timings]
+    timings = (mean_timings(swept) if swept else None) or ()
+    if timings and workload.job and (asked := workload.job.bandwidth_measurement):
+        collective = next((c for c in Collective if c == asked.test_type), Collective.ALL_REDUCE)
+        algorithm = timings[-1].size_bytes / timings[-1].seconds / 1e9
+        factor = collective.bus_factor(record.ranks_per_node * len(record.nodes))
+        values = {BUS_BANDWIDTH: algorithm * factor, ALG_BANDWIDTH: algorithm}
+    stated = (reading for result in results for reading in result.readings)
+    values |= {one.metric: one.value for one in (*stated, *readings_of(record.goodput))}
+    readings = []
+    for metric in workload.parameters.metrics:
+        if _is_measurement(values.get(metric, math.nan)):
+            readings.append(Reading(metric=metric, value=values[metric]))
+        # Not every trainer logs its TFLOP/s. A threshold on it still finds it missing.
+        elif metric != TFLOPS or not workload.job:
+            return _no_evidence(record, f"{metric} is missing or is not a number")
+    return record.model_copy(update={"readings": tuple(readings), "timings": timings})
 
 
-def _telling_first(result: NodeResult) -> tuple[int, bool, bool]:
+def _telling_first(result: NodeResult) -> tuple[int, bool, bool, bool]:
     """Every node of a crashed trial has a log, and a bystander's says least."""
-    echoes = any(clue.code in _ECHOES for clue in result.clues)
-    return _PRECEDENCE[result.ending], _first_hand_clue(result) is None, echoes
+    second_hand = first_hand_clue(result) is None
+    return _PRECEDENCE[result.ending], not result.corrupt_parts, second_hand, is_an_echo(result)
 
 
 def _account(node: str, result: NodeResult) -> str:
-    clue = _first_hand_clue(result) if result.ending is not Ending.COMPLETED else None
+    clue = first_hand_clue(result) if result.ending is not Ending.COMPLETED else None
     told = ". ".join(filter(None, [result.message.rstrip("."), clue.message if clue else ""]))
     return f"{node}: {told}" if told else ""
 

@@ -1,0 +1,59 @@
+"""A trial's record as the planner is given it, and the planner's opinion as a report gives it."""
+
+from dataclasses import replace
+
+from seatrial_aggregator.judging.speed import UNITS, as_rate, group_speed
+from seatrial_aggregator.judging.stragglers import culprits
+from seatrial_aggregator.judging.training import (
+    crashed_too_much,
+    goodput_expectation,
+    speed_thresholds_met,
+)
+from seatrial_aggregator.planner import model
+from seatrial_aggregator.planner.model import Outcome, TrialResult
+from seatrial_aggregator.runs.records import Expectation, Judgement, TrialRecord
+from seatrial_catalog.resolve import Category
+
+
+def outcome_of(record: TrialRecord) -> Outcome:
+    return Outcome.FAILED if crashed_too_much(record) else record.outcome
+
+
+def result_of(record: TrialRecord, category: Category) -> TrialResult:
+    metric, rate = group_speed(record)
+    met = True if _any_speed_will_do(record, category) else speed_thresholds_met(record, category)
+    result = TrialResult(
+        record.trial,
+        outcome_of(record),
+        bus_gbps=rate,
+        floor_gbps=record.floor.gbps if record.floor else None,
+        thresholds_met=met,
+        unit=UNITS[metric],
+    )
+    if met is not False and culprits(record):
+        return replace(result, thresholds_met=False, shortfall="had a straggler")
+    return result
+
+
+def void(result: TrialResult) -> TrialResult:
+    return TrialResult(result.trial, Outcome.NOT_RUN)
+
+
+def judgement_of(record: TrialRecord, planned: model.Expectation, category: Category) -> Judgement:
+    judge = planned.judge
+    if judge is model.Judge.THRESHOLDS and speed_thresholds_met(record, category) is None:
+        judge = model.Judge.NONE
+    metric, _ = group_speed(record)
+    level = planned.expected_gbps and as_rate(metric, planned.expected_gbps)
+    expectations = [Expectation(metric=metric, judge=judge.value, value=level)]
+    if record.goodput and record.readings:
+        expectations.append(goodput_expectation(record, category))
+    good = False if record.goodput_met is False else planned.good
+    return Judgement(good=good, expectations=tuple(expectations))
+
+
+def _any_speed_will_do(record: TrialRecord, category: Category) -> bool:
+    if record.outcome is Outcome.COMPLETED and category.job and not category.job.metrics:
+        return True
+    unjudged = speed_thresholds_met(record, category) is None and not record.floor
+    return record.shared_cores and unjudged
