@@ -14,6 +14,10 @@ class SetupError(Exception):
 
 
 class Executor(Protocol):
+    @property
+    def ready_seconds(self) -> float:
+        """For how long after `prepare`, or after a trial, the workload stays loaded."""
+
     async def prepare(self, workload: Workload) -> None:
         """Load all that the workload needs, or raise SetupError."""
 

@@ -94,6 +94,9 @@ class Stage:
 
 
 class SimulatedExecutor:
+    ready_seconds = 0.0
+    """The stage counts on a Prepare before each round."""
+
     def __init__(self, node: Node, stage: Stage, *, trial_seconds: float) -> None:
         self._node, self._stage, self._trial_seconds = node, stage, trial_seconds
 

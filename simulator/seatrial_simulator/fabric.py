@@ -14,6 +14,7 @@ from math import prod
 
 from seatrial_catalog.collectives import Collective
 from seatrial_catalog.trials import Assignment
+from seatrial_catalog.workloads import CollectiveSweep
 from seatrial_simulator.faults import Fault, Kind
 from seatrial_simulator.hardware import Hardware
 from seatrial_simulator.node import Node
@@ -24,6 +25,7 @@ _PAIR_ADVANTAGE = 0.15
 """How much faster than the largest groups a pair is."""
 _TCP_RATE = 3.1
 _DOWNTRAINED_SPEED = 0.55
+_GRADIENTS = CollectiveSweep(collective=Collective.ALL_REDUCE, min_bytes=1 << 33, max_bytes=1 << 33)
 
 
 @dataclass(frozen=True)
@@ -44,6 +46,12 @@ class Trial:
     def gpus(self) -> Sequence[int]:
         return gpus_used(self.assignment)
 
+    @property
+    def sweep(self) -> CollectiveSweep | None:
+        """What it sends over the fabric."""
+        workload = self.assignment.workload
+        return _GRADIENTS if workload.training else workload.collective
+
     @cached_property
     def island_sizes(self) -> list[int]:
         """Its nodes, counted by the sets that NVLink joins."""
@@ -55,13 +63,13 @@ class Trial:
 
     @property
     def uses_nics(self) -> bool:
-        sweep = self.assignment.workload.collective
+        sweep = self.sweep
         return sweep is not None and (len(self.island_sizes) > 1 or sweep.path == "nic-loopback")
 
     @cached_property
     def crossings(self) -> dict[str, float]:
         """For each domain that it leaves, how many NICs' worth it sends out on each rail."""
-        sweep, count = self.assignment.workload.collective, len(self.nodes)
+        sweep, count = self.sweep, len(self.nodes)
         if not sweep or not self.uses_nics:
             return {}
         places = [node.site.domains for node in self.nodes]
@@ -115,7 +123,7 @@ class Fabric:
         )
 
     def bus_bandwidth(self, trial: Trial) -> float:
-        sweep, hardware = trial.assignment.workload.collective, trial.hardware
+        sweep, hardware = trial.sweep, trial.hardware
         assert sweep is not None
         if self.is_on_tcp(trial):
             return _TCP_RATE

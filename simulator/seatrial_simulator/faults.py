@@ -22,6 +22,8 @@ class Kind(StrEnum):
     SLOW_NIC = "slow-nic"
     SLOW_NVLINK = "slow-nvlink"
     SLOW_GPU = "slow-gpu"
+    PAUSING_GPU = "pausing-gpu"
+    DYING_RANK = "dying-rank"
     PCIE_DOWNTRAINED = "pcie-downtrained"
     XID = "xid"
     PORT_DOWN = "port-down"
@@ -51,6 +53,11 @@ _FIELDS_AND_STORIES = {
     Kind.SLOW_NIC: ("node nic speed", "{node} NIC {nic} runs at {speed:.0%} speed"),
     Kind.SLOW_NVLINK: ("node speed", "{node} NVLink runs at {speed:.0%} speed"),
     Kind.SLOW_GPU: ("node gpu speed", "{node} GPU {gpu} computes at {speed:.0%} speed"),
+    Kind.PAUSING_GPU: (
+        "node gpu speed",
+        "{node} GPU {gpu} trains for only {speed:.0%} of the time",
+    ),
+    Kind.DYING_RANK: ("node", "{node} loses a rank late in every training trial"),
     Kind.PCIE_DOWNTRAINED: ("node gpu", "{node} GPU {gpu} stays a PCIe generation low under load"),
     Kind.XID: ("node gpu xid", "{node} GPU {gpu} logs Xid {xid}"),
     Kind.PORT_DOWN: ("node nic", "{node} NIC {nic} has no link"),

@@ -6,6 +6,8 @@ from math import log2, prod
 
 from seatrial_catalog.readers.dcgm import read_dcgm
 from seatrial_catalog.readers.nccl_log import read_nccl_log
+from seatrial_catalog.training import Training
+from seatrial_catalog.training_shape import Shape
 from seatrial_catalog.trials import Ending, FailureLog, NodeResult, Reading, SizeTiming
 from seatrial_catalog.units import format_duration
 from seatrial_catalog.workloads import (
@@ -22,6 +24,7 @@ from seatrial_simulator.fabric import Fabric, Trial, nic_faults, pcie_speed
 from seatrial_simulator.faults import Kind
 from seatrial_simulator.node import Node
 from seatrial_simulator.scenario import Scenario
+from seatrial_simulator.training import TrainingRun, survives_a_death
 
 _LATENCY_SECONDS = 12e-6
 _DIP = (0.5, 0.85)
@@ -56,6 +59,8 @@ class Performance:
         match trial.assignment.workload.parameters:
             case CollectiveSweep() as sweep:
                 return [self._collective(sweep)] * len(trial.nodes)
+            case Training() as training:
+                return self._training(training)
             case Gemm() | MemoryCopy() as work:
                 return [self._each_gpu(node, work) for node in trial.nodes]
             case DcgmDiagnostic(level=level):
@@ -68,6 +73,9 @@ class Performance:
             f for f in node.having(Kind.LARGE_GROUPS_ONLY) if len(trial.nodes) >= f.min_group
         ]
         if node is self._unlucky_node or too_large or node.having(Kind.CRASHING_NODE):
+            return "NCCL WARN Cuda failure 'unspecified launch failure'"
+        training = trial.assignment.workload.training
+        if training and node.having(Kind.DYING_RANK) and not survives_a_death(training):
             return "NCCL WARN Cuda failure 'unspecified launch failure'"
         dead = [
             fault.nic
@@ -110,6 +118,18 @@ class Performance:
             planned_sizes=len(sizes),
             transport=transport,
         )
+
+    def _training(self, training: Training) -> list[NodeResult]:
+        trial = self._trial
+        if not (shape := Shape.fitted(training, memory_bytes=trial.hardware.memory_mib << 20)):
+            return [NodeResult(ending=Ending.SETUP_ERROR, message="no model fits.")] * len(
+                trial.nodes
+            )
+        speed = min(map(self._node_speed, trial.nodes))
+        bus = self._noisy(self._fabric.bus_bandwidth(trial) * speed)
+        run = TrainingRun(trial, shape, bus_gbps=bus, noise=self._noise, rng=self._rng)
+        fabric = trial.hardware.fabric if trial.uses_nics else None
+        return run.results("socket" if self._fabric.is_on_tcp(trial) else fabric)
 
     def _node_speed(self, node: Node) -> float:
         spells = [f for f in node.having(Kind.INTERMITTENT) if self._rng.random() < f.probability]

@@ -7,10 +7,10 @@ import time
 
 import pytest
 
-from seatrial_agent.probes.monitor import ProbeSettings, open_monitor
+from seatrial_agent.probes.monitor import Monitor, ProbeSettings, open_monitor
 from seatrial_agent.slot import TrialSlot
 from seatrial_agent.workers.executor import ProcessExecutor
-from seatrial_catalog.health import Inventory
+from seatrial_catalog.health import Inventory, NodeHealth
 from seatrial_proto.v1 import agent_pb2 as pb
 
 GEMM = {"gemm": {"size": 64, "dtype": "float32", "duration": 1}}
@@ -24,11 +24,13 @@ SOUND = {
 }
 
 
-async def answer(assignment, *, lease=60):
+async def answer(assignment, *, lease=60, look_first=False):
     sent = asyncio.Queue()
     executor = ProcessExecutor(device="cpu", interface=None, idle_seconds=1)
     slot = TrialSlot(executor, open_monitor(ProbeSettings(device="cpu")), sent.put_nowait)
-    order = pb.StartTrial(assignment=assignment, lease_until=time.monotonic() + lease)
+    order = pb.StartTrial(
+        assignment=assignment, lease_until=time.monotonic() + lease, look_first=look_first
+    )
     slot.start(order, Inventory(hardware="cpu"))
     return (await sent.get()).trial_ended.result
 
@@ -40,6 +42,7 @@ async def answer(assignment, *, lease=60):
         {"workload": GEMM | {"env": {"NCCL_DEBUG_FILE": "log"}}},
         {"workload": {"dcgm": {"level": 1, "host": "--help", "busy_pause": 1}}},
         {"workload": {"dcgm": {"level": 1, "host": "unix:///run/x", "busy_pause": 1}}},
+        {"workload": {"training": {"width": 1 << 20, "layers": 1, "steps": 2}}},
         {"workload": {}},
         {"local_ranks": 4096},
         {"timeout": float("inf")},
@@ -57,6 +60,16 @@ async def test_an_order_that_arrives_after_its_lease_starts_nothing():
 
 
 async def test_a_trial_never_waits_for_an_import():
+    assert (await answer(SOUND)).ending == "inconclusive"
+
+
+async def test_a_trial_with_no_prepare_before_it_looks_for_tenants_itself(monkeypatch):
+    async def occupied(_):
+        return NodeHealth(inventory=Inventory(hardware="cpu"), busy="GPU 0 runs process 4242")
+
+    monkeypatch.setattr(Monitor, "sweep", occupied)
+    refused = await answer(SOUND, look_first=True)
+    assert (refused.ending, refused.message) == ("busy", "GPU 0 runs process 4242")
     assert (await answer(SOUND)).ending == "inconclusive"
 
 

@@ -48,20 +48,6 @@ class Page:
         }
 
 
-def report_goodput(cluster, ratio):
-    """Have the simulated hardware report what no built-in workload measures yet."""
-    run = cluster.run
-
-    def with_goodput(result):
-        extra = [
-            one.model_copy(update={"metric": "goodputRatio", "value": ratio})
-            for one in result.readings[:1]
-        ]
-        return result.model_copy(update={"readings": (*result.readings, *extra)})
-
-    cluster.run = lambda trials: [list(map(with_goodput, results)) for results in run(trials)]
-
-
 def spec(*categories, nodes=None):
     parts = (name.split("/") for name in categories)
     return {

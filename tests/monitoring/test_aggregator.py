@@ -5,7 +5,6 @@ import pytest
 from seatrial_aggregator.fleet.fleet import Fleet
 from seatrial_aggregator.metrics.results import CACHE_NAME
 from seatrial_simulator.scenario import Scenario
-from tests.monitoring.support import report_goodput
 
 MEASURED = "measured_bus_bandwidth_bytes_per_second"
 EXPECTED = "expected_bus_bandwidth_bytes_per_second"
@@ -130,10 +129,15 @@ async def test_goodput_appears_once_a_trial_reports_it_and_not_before(fleet):
     assert "goodput" not in page.text
     assert all(1e14 < flops < 1e16 for flops in page.values("measured_gpu_flops", "node").values())
 
-    report_goodput(fleet.simulation.cluster, 0.93)
-    await fleet.certify("compute/gemm")
+    await fleet.simulation.plant("pausing-gpu:node=gpu-0001,gpu=2,speed=0.8")
+    await fleet.certify("training/transformer")
     page = await fleet.scrape_after_runs(2)
-    assert page.values("measured_goodput_ratio", "node") == dict.fromkeys(fleet.nodes, 0.93)
+    goodput = {
+        name: round(v, 2) for name, v in page.values("measured_goodput_ratio", "node").items()
+    }
+    assert goodput == dict.fromkeys(fleet.nodes, 1) | {"gpu-0001": 0.8}
+    assert set(page.values("expected_goodput_ratio", "node").values()) == {0.95}
+    assert all(1 < step < 3 for step in page.values("measured_step_seconds", "node").values())
 
 
 async def test_a_run_shows_its_progress_while_it_lasts(fleet):

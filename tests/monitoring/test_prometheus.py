@@ -9,7 +9,7 @@ from urllib.parse import urlencode
 
 from benchmarks.netlab.services import Services, wait_for
 from seatrial_simulator.scenario import Scenario
-from tests.monitoring.support import ALL_REDUCE, LOGGED_URL, MANIFESTS, Page, get, report_goodput
+from tests.monitoring.support import ALL_REDUCE, LOGGED_URL, MANIFESTS, Page, get
 from tests.support.needs import ROOT
 from tests.support.sysfs import DOWN, Sysfs
 from tests.support.tools import tool
@@ -101,8 +101,8 @@ def test_prometheus_scrapes_both_services_and_alerts_when_a_port_goes_down(tmp_p
 async def test_the_dashboard_rules_and_docs_speak_of_what_is_served(fleet, tmp_path):
     """On a fleet that has one of everything, so that every query has something to show."""
     await fleet.start(Scenario.of(16, "slow-uplink:domain=rack-2", nodes_per_rack=4))
-    report_goodput(fleet.simulation.cluster, 0.93)
     await fleet.certify(ALL_REDUCE, "compute/gemm", "compute/memory-bandwidth")
+    await fleet.certify("training/transformer", testScale="intra-node")
     await fleet.simulation.plant("xid:node=gpu-0001,xid=79")
     # One node's trials now take long, so that a run stays in progress.
     cluster = fleet.simulation.cluster

@@ -11,6 +11,7 @@ from seatrial_aggregator.runs.records import Judgement, TrialRecord
 from seatrial_aggregator.runs.state import CategoryState, RunState
 from seatrial_catalog.model import Model
 from seatrial_catalog.spec import Scale
+from seatrial_catalog.training import STEP_TIME
 from seatrial_catalog.workloads import ALG_BANDWIDTH, TFLOPS
 
 MOST_READINGS = 4
@@ -35,6 +36,8 @@ def series_of(metric: str) -> tuple[str, float] | None:
     """The end of a reading's series name, and the factor to its base unit, if it names a unit."""
     if metric == TFLOPS:
         return "gpu_flops", 1e12
+    if metric == STEP_TIME:
+        return "step_seconds", 1
     # Algorithm bandwidth is bus bandwidth over a constant.
     if metric == ALG_BANDWIDTH or not (match := _READING.fullmatch(metric)):
         return None

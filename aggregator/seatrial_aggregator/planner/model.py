@@ -66,6 +66,8 @@ class TrialResult:
     """What the user's thresholds made of it. When set, it decides in place of peers and floor."""
     unit: str = "GB/s"
     """Of `bus_gbps`, for messages. Any speed will do in its place, where more is better."""
+    shortfall: str = "missed the thresholds"
+    """What messages say that it did, where `thresholds_met` is false."""
 
 
 Rounds = Sequence[Sequence[TrialResult]]

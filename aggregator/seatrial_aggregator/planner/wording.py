@@ -37,11 +37,11 @@ def symptom(bad: Sequence[Reading]) -> str:
     # Single-rail figures are on another scale, so the two kinds are never averaged.
     slow = [reading for reading in slow if reading.rail is None] or slow
     if not slow:
-        return "missed the thresholds"
+        return bad[0].result.shortfall
     speed = f"ran at {_figure(median(reading.gbps or 0 for reading in slow))} {slow[0].result.unit}"
     judge = slow[0].judge
     if judge is Judge.THRESHOLDS:
-        return f"{speed} and missed the thresholds"
+        return f"{speed} and {slow[0].result.shortfall}"
     expected = median(reading.expected or 0 for reading in slow if reading.judge is judge)
     return f"{speed} ({judge} {_figure(expected)})"
 

@@ -83,7 +83,7 @@ def _summarise(
         "thresholds": category.thresholds.get(metric)
         or " and ".join(f"{name}: {source}" for name, source in category.thresholds.items()),
         "peers": f"peers, and the floor: {floor.source}" if floor else "peers only",
-        "floor": floor.source if floor else "",
+        "floor": floor.source if floor else "the catalog's minimum",
         "baseline": f"the baseline {category.baseline.name}, and peers"
         if category.baseline
         else "",
