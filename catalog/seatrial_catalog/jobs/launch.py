@@ -36,7 +36,7 @@ class Launch:
     """Left out, all that the platform has."""
     mnnvl: bool | None = None
     compute_domain: str | None = None
-    """The run's ComputeDomain, which the pods then claim a channel of."""
+    """The run's ComputeDomain, whose channel the pods claim. Every trial renders the same one."""
     checkpoint_claim: str | None = None
     """Left out, `name`. A restart under a new name gives the first attempt's."""
     port: int = 29500
@@ -45,6 +45,10 @@ class Launch:
     @property
     def pods(self) -> int:
         return len(self.nodes) or self.count
+
+    @property
+    def claims_imex(self) -> bool:
+        return bool(self.compute_domain) and self.pods > 1 and self.mnnvl is not False
 
 
 def object_name(run: str, *identity: object) -> str:

@@ -15,7 +15,7 @@ _GRACE_SECONDS = 10
 
 def pod_spec(job: Job, launch: Launch, platform: Platform, devices: Devices) -> Json:
     claims = {name: f"{launch.name}-{name}" for name in devices.claims}
-    if launch.compute_domain and launch.pods > 1 and launch.mnnvl is not False:
+    if launch.compute_domain and launch.claims_imex:
         claims["imex"] = launch.compute_domain
     volumes = _volumes(job, launch, devices)
     mounts = [{"name": volume["name"], "mountPath": path} for path, volume in volumes.items()]

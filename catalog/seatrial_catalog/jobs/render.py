@@ -34,6 +34,7 @@ def render(job: Job, launch: Launch, platform: Platform) -> list[Json]:
         "publishNotReadyAddresses": True,
     }
     return [
+        *([compute_domain(launch)] if launch.claims_imex else []),
         *_inputs(job, launch),
         *_claims(job, launch, devices),
         _object("Service", launch.name, launch, spec=service),

@@ -1,0 +1,32 @@
+"""The flags with which both `render` commands show a run on a platform."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from seatrial_catalog.errors import InputError
+
+if TYPE_CHECKING:
+    from seatrial_catalog.platforms.model import Platform
+
+PlatformOption = Annotated[
+    str | None,
+    typer.Option("--platform", metavar="NAME", help="Such as aws. Default: onprem."),
+]
+GpuArchOption = Annotated[
+    str | None,
+    typer.Option("--gpu-arch", metavar="NAME", help="Such as h100. Shows settings and objects."),
+]
+
+
+def chosen_platform(
+    name: str | None, gpu: str | None, catalog: Sequence[Path] | None
+) -> "Platform | None":
+    from seatrial_catalog.platforms.detect import ON_PREMISES
+    from seatrial_catalog.platforms.library import load_platforms
+
+    if name and not gpu:
+        raise InputError("--platform: its settings depend on the GPU. Add, say, --gpu-arch h100.")
+    return load_platforms(catalog or ()).named(name or ON_PREMISES, gpu) if gpu else None
