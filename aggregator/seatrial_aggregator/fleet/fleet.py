@@ -18,6 +18,7 @@ from seatrial_aggregator.fleet.topology import Topology
 from seatrial_aggregator.fleet_health import HealthRules, compare_with_peers
 from seatrial_aggregator.journal import Journal, JournalError
 from seatrial_catalog.errors import InputError
+from seatrial_catalog.events import Event
 from seatrial_catalog.findings import Finding
 from seatrial_catalog.health import Inventory
 from seatrial_catalog.model import Model
@@ -66,6 +67,8 @@ class Fleet:
         """Told what is new in a node's report."""
         self.open_terms = {one.about.node: one.open_terms for one in records if one.open_terms}
         """For each check that a node failed or left undecided, how it was run."""
+        self.events: dict[str, tuple[Event, ...]] = {}
+        """Each node's open and held faults, as whoever publishes them keeps it."""
         self.pass_lifetime = pass_lifetime
         self.revision = 0
         """Rises whenever an agent or a standing changes, so that a loop can skip an idle turn."""

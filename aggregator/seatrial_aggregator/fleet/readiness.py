@@ -43,6 +43,7 @@ def _summarise(fleet: Fleet, name: str, findings: Sequence[Finding] | None) -> N
         domains=fleet.topology.domains(name, labels),
         findings=tuple(f for f in findings or () if f.status is not Status.PASS),
         certifications=held,
+        events=fleet.events.get(name) or None,
     )
 
 

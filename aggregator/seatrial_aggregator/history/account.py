@@ -1,4 +1,4 @@
-"""A node's entries as `seatrial nodes show` gives them: series, events and flags. Pure."""
+"""What `seatrial nodes show` makes of a node's entries. Pure."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -48,9 +48,9 @@ class NodeDetail(Document):
     """What the policy is doing about the node, or waiting for."""
     flags: tuple[Flag, ...] = ()
     series: tuple[Series, ...] = ()
-    events: tuple[Entry, ...] = ()
+    history: tuple[Entry, ...] = ()
     history_unavailable: str | None = None
-    """Why `flags`, `series` and `events` say nothing, if they could not be had."""
+    """Why `flags`, `series` and `history` say nothing, if they could not be had."""
 
 
 def account_of(
@@ -63,7 +63,7 @@ def account_of(
         policy=policy,
         flags=(*_declines(series, since=max(new_gpus, default=None)), *_repeats(entries, now)),
         series=series,
-        events=tuple(one.model_copy(update={"speeds": None}) for one in entries),
+        history=tuple(one.model_copy(update={"speeds": None}) for one in entries),
     )
 
 

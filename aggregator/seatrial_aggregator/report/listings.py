@@ -6,6 +6,7 @@ from typing import Literal, Self
 
 from seatrial_aggregator.fleet.standings import Standing
 from seatrial_catalog.entries import Entry
+from seatrial_catalog.events import Event
 from seatrial_catalog.findings import Finding
 from seatrial_catalog.health import Device, Fabric
 from seatrial_catalog.model import Document, Model
@@ -74,6 +75,7 @@ class NodeSummary(Model):
     domains: tuple[str, ...] = ()
     findings: tuple[Finding, ...] = ()
     certifications: tuple[Standing, ...] = ()
+    events: tuple[Event, ...] | None = None
 
 
 class NodeList(Document):

@@ -36,9 +36,9 @@ def detail_lines(document: str) -> Iterator[str]:
     for series in detail.series:
         yield ""
         yield from _series(series)
-    if detail.events:
+    if detail.history:
         yield ""
-        yield from _events(detail.events)
+        yield from _events(detail.history)
 
 
 def _section(title: str, items: Sequence[str]) -> Iterator[str]:
