@@ -7,8 +7,8 @@ from typing import Literal
 
 from seatrial_aggregator.history.entries import Entry, Setting
 from seatrial_aggregator.history.trend import find_decline
-from seatrial_aggregator.report.listings import NodeSummary
-from seatrial_catalog.errors import listed
+from seatrial_aggregator.report.listings import NodeList, NodeSummary
+from seatrial_catalog.errors import InputError, listed, suggest
 from seatrial_catalog.model import Document, Model
 from seatrial_catalog.spec import Scale
 from seatrial_catalog.units import format_number
@@ -65,6 +65,13 @@ def account_of(
         series=series,
         history=tuple(one.model_copy(update={"speeds": None}) for one in entries),
     )
+
+
+def without_history(fleet: NodeList, name: str, why: str) -> str:
+    nodes = {node.name: node for node in fleet.nodes}
+    if name not in nodes:
+        raise InputError(f"no node is named {name!r}. {suggest(name, nodes)}")
+    return NodeDetail(node=nodes[name], history_unavailable=why).json_text()
 
 
 def _series(entries: Sequence[Entry]) -> tuple[Series, ...]:

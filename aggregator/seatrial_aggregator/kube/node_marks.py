@@ -13,6 +13,7 @@ from datetime import UTC, datetime
 from http import HTTPStatus
 from typing import NamedTuple
 
+from seatrial_aggregator.background import running
 from seatrial_aggregator.fleet.fleet import Fleet
 from seatrial_aggregator.fleet.pace import paced
 from seatrial_aggregator.fleet.readiness import DISCONNECTED, NOT_PROBED, Readiness, readiness_of
@@ -53,7 +54,7 @@ class _Shown(NamedTuple):
 class NodeMarks:
     def __init__(self, api: Api, fleet: Fleet) -> None:
         self._api, self._fleet = api, fleet
-        self.mirror = Mirror(api, names.NODES, _shown, self._note_change)
+        self._mirror = Mirror(api, names.NODES, _shown, self._note_change)
         self._wanted: dict[str, Mark] = {}
         """Without the nodes that are left as they are for now."""
         self._absent_since: dict[str, float] = {}
@@ -62,15 +63,19 @@ class NodeMarks:
         self._judged_revision: int | None = None
         self._review_at = 0.0
 
-    async def judge_forever(self) -> None:
-        await self.mirror.synced.wait()
+    async def publish_forever(self) -> None:
+        async with running(self._mirror.follow(), self._write_forever()):
+            await self._mirror.synced.wait()
+            await self._judge_forever()
+
+    async def _judge_forever(self) -> None:
         while True:
             async with paced(_TICK_SECONDS):
                 is_news = self._fleet.revision != self._judged_revision
                 if is_news or time.monotonic() >= self._review_at:
                     await self._judge()
 
-    async def write_forever(self) -> None:
+    async def _write_forever(self) -> None:
         last_status = None
         while True:
             await asyncio.sleep(_TICK_SECONDS)
@@ -89,7 +94,7 @@ class NodeMarks:
         self._judged_revision, self._review_at = fleet.revision, now + _REVIEW_SECONDS
         findings = await fleet.findings(fleet.registry.agents)
         listings, wanted, absent = fleet.scheduler.listings or {}, {}, {}
-        for name in self.mirror.items.keys() & listings.keys():
+        for name in self._mirror.items.keys() & listings.keys():
             if not (agent := fleet.registry.agents.get(name)) and not listings[name].has_gpus:
                 wanted[name] = Mark()
                 continue
@@ -117,18 +122,18 @@ class NodeMarks:
             self._due.setdefault(new.node, 0)
 
     def _differs(self, name: str) -> bool:
-        shown, wanted = self.mirror.items.get(name), self._wanted.get(name)
+        shown, wanted = self._mirror.items.get(name), self._wanted.get(name)
         return shown is not None and wanted is not None and shown.mark != wanted
 
     def _urgency(self, name: str) -> bool:
         """First those that jobs would wrongly select."""
-        return name not in self.mirror.items or self.mirror.items[name].mark.label != "ready"
+        return name not in self._mirror.items or self._mirror.items[name].mark.label != "ready"
 
     async def _write(self, name: str) -> ApiError | None:
         self._due.pop(name, None)
         if not self._differs(name):
             return None
-        patch = _patch(self.mirror.items[name].mark, self._wanted[name], datetime.now(UTC))
+        patch = _patch(self._mirror.items[name].mark, self._wanted[name], datetime.now(UTC))
         try:
             await self._api.call(
                 "PATCH", f"{names.NODES}/{name}/status", patch, content_type=_STRATEGIC
