@@ -116,6 +116,7 @@ def _trial(record: TrialRecord, judgement: Judgement) -> TrialReport:
         bus_gbps=record.reading(BUS_BANDWIDTH),
         expected_gbps=expected and expected.value,
         judge=expected and expected.judge,
+        missed_thresholds=record.missed or None,
         readings=None if record.timings else record.readings or None,
         clues=by_node(record.clues) or None,
         goodput=training.goodput_if_notable(record),

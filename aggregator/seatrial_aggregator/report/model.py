@@ -36,6 +36,7 @@ class TrialReport(Model):
     bus_gbps: float | None = Field(default=None, alias="busBandwidthGBps")
     expected_gbps: float | None = Field(default=None, alias="expectedGBps")
     judge: Judge | None = None
+    missed_thresholds: tuple[MissedThreshold, ...] | None = None
     readings: tuple[Reading, ...] | None = None
     clues: tuple[NodeFinding, ...] | None = None
     goodput: Goodput | None = None
