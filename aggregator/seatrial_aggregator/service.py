@@ -4,6 +4,7 @@ import logging
 from collections.abc import AsyncIterator, Callable
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, closing
 from dataclasses import dataclass, field
+from datetime import timedelta
 from pathlib import Path
 
 import grpc
@@ -15,11 +16,16 @@ from seatrial_aggregator.events.desk import EventDesk
 from seatrial_aggregator.events.hold import DEFAULT_SHARE
 from seatrial_aggregator.fleet.allowance import MAX_MESSAGE_BYTES
 from seatrial_aggregator.fleet.fleet import Fleet
+from seatrial_aggregator.fleet.standings import PASS_LIFETIME
 from seatrial_aggregator.fleet.topology import Topology
 from seatrial_aggregator.fleet_health import load_rules
 from seatrial_aggregator.fleet_health.rule_cache import CachedRules
+from seatrial_aggregator.history.keeper import History
+from seatrial_aggregator.history.retention import Retention
 from seatrial_aggregator.journal import Journal
 from seatrial_aggregator.metrics.exporter import Exporter
+from seatrial_aggregator.policy.file import PolicyFile
+from seatrial_aggregator.policy.loop import PolicyLoop
 from seatrial_aggregator.rpc.access import Access
 from seatrial_aggregator.rpc.agents import AgentService
 from seatrial_aggregator.rpc.control import ControlService
@@ -67,6 +73,9 @@ class Settings:
     hold_share: float = DEFAULT_SHARE
     """When more of the fleet than this has faults, new ones are not published."""
     rendezvous_ports: range = range(29400, 29900)
+    pass_lifetime: timedelta = PASS_LIFETIME
+    retention: Retention = field(default_factory=Retention)
+    policy: Path | None = None
     site: Callable[[], AbstractAsyncContextManager[Site]] | None = None
     """Joins a cluster. Without it the aggregator stands alone."""
 
@@ -77,6 +86,10 @@ async def serving(settings: Settings) -> AsyncIterator[Endpoint]:
     allow_open_files()
     catalog = load_entries(settings.catalog_dirs)
     profiles, rules = load_profiles(settings.catalog_dirs), load_rules(settings.catalog_dirs)
+    policy_file = PolicyFile(settings.policy, catalog) if settings.policy else None
+    # In a cluster nobody is watching, and a slip in a ConfigMap must not take the rest down.
+    if policy_file and not settings.site:
+        policy_file.read()
     async with AsyncExitStack() as stack:
         exporter = Exporter()
         if settings.metrics:
@@ -94,27 +107,33 @@ async def serving(settings: Settings) -> AsyncIterator[Endpoint]:
             topology=settings.topology,
             scheduler=site.scheduler,
             rules=CachedRules(rules.rules),
+            pass_lifetime=settings.pass_lifetime,
         )
         ports = rendezvous_ports(settings.rendezvous_ports)
         manager = Manager(Facilities(fleet, journal, profiles, ports), catalog)
+        history = History(journal, fleet, manager, settings.retention)
         desk = EventDesk(fleet, settings.state, share=settings.hold_share)
+        upkeep = [history.tend, desk.tend]
+        if policy_file:
+            policy = PolicyLoop(policy_file, fleet, manager, journal, site.runner(manager))
+            history.policy_on = policy.status_of
+            upkeep.append(policy.run_forever)
         server = grpc.aio.server(options=SERVER_OPTIONS)
-        _add_services(
-            server, manager, fleet, desk, Access(site.identifier() if settings.secure else None)
-        )
+        access = Access(site.identifier() if settings.secure else None)
+        _add_services(server, manager, fleet, history, desk, access)
         identity = await _identity(settings, site) if settings.secure else None
         address = _bind(server, settings.listen, identity)
 
         stack.push_async_callback(fleet.save)
         stack.push_async_callback(desk.save)
+        stack.push_async_callback(history.flush)
         stack.push_async_callback(server.stop, _FAREWELL_SECONDS)
         stack.push_async_callback(manager.suspend)
         await manager.resume()
         await server.start()
         renewal = [identity.keep_current()] if identity else []
-        await stack.enter_async_context(
-            running(fleet.tend(), desk.tend(), *renewal, *site.duties(fleet, manager))
-        )
+        duties = [*(duty() for duty in upkeep), *site.duties(fleet, manager, history)]
+        await stack.enter_async_context(running(fleet.tend(), *renewal, *duties))
         if settings.metrics:
             await stack.enter_async_context(exporter.ready(fleet, manager, journal, desk.hold))
         log.info("listening on %s (%s)", address, "TLS" if settings.secure else "no TLS or tokens")
@@ -122,13 +141,18 @@ async def serving(settings: Settings) -> AsyncIterator[Endpoint]:
 
 
 def _add_services(
-    server: grpc.aio.Server, manager: Manager, fleet: Fleet, desk: EventDesk, access: Access
+    server: grpc.aio.Server,
+    manager: Manager,
+    fleet: Fleet,
+    history: History,
+    desk: EventDesk,
+    access: Access,
 ) -> None:
     agent_pb2_grpc.add_AgentServiceServicer_to_server(
         AgentService(fleet.registry, desk, access), server
     )
     control_pb2_grpc.add_ControlServiceServicer_to_server(
-        ControlService(manager, fleet, access), server
+        ControlService(manager, fleet, history, access), server
     )
     health_pb2_grpc.add_HealthServicer_to_server(health.aio.HealthServicer(), server)
     reflection.enable_server_reflection((*_SERVICES, reflection.SERVICE_NAME), server)

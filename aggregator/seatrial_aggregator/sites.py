@@ -6,6 +6,8 @@ from typing import Any, Protocol
 
 from seatrial_aggregator.fleet.fleet import Fleet
 from seatrial_aggregator.fleet.scheduler import Scheduler
+from seatrial_aggregator.history.keeper import History
+from seatrial_aggregator.policy.runner import DirectRunner, Runner
 from seatrial_aggregator.runs.manager import Manager
 from seatrial_aggregator.security.certificates import Authority, authority_in
 from seatrial_aggregator.security.tokens import Identifier, Tokens
@@ -23,7 +25,12 @@ class Site(Protocol):
     async def authority(self) -> Authority:
         """The certificate authority, created or renewed as needed."""
 
-    def duties(self, fleet: Fleet, manager: Manager) -> list[Coroutine[Any, Any, None]]:
+    def runner(self, manager: Manager) -> Runner:
+        """For the runs that the policy starts."""
+
+    def duties(
+        self, fleet: Fleet, manager: Manager, history: History
+    ) -> list[Coroutine[Any, Any, None]]:
         """What to run for as long as the aggregator serves."""
 
 
@@ -42,5 +49,10 @@ class Standalone:
     async def authority(self) -> Authority:
         return authority_in(self._state)
 
-    def duties(self, fleet: Fleet, manager: Manager) -> list[Coroutine[Any, Any, None]]:
+    def runner(self, manager: Manager) -> Runner:
+        return DirectRunner(manager)
+
+    def duties(
+        self, fleet: Fleet, manager: Manager, history: History
+    ) -> list[Coroutine[Any, Any, None]]:
         return []

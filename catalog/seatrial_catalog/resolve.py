@@ -192,8 +192,15 @@ def _category(entry: Entry, shared: CertificationSpec, own: Options) -> Category
         gpu=entry.gpu and _adjusted(entry.gpu, options),
         cpu=entry.cpu and _adjusted(entry.cpu, options),
         pods=pod_options(options) if entry.gpu and entry.gpu.workload.collective else None,
-        options=options.model_dump(mode="json", exclude_defaults=True, exclude={"thresholds"}),
+        options=options.model_dump(mode="json", exclude_defaults=True, exclude=_not_for(entry)),
     )
+
+
+def _not_for(entry: Entry) -> set[str]:
+    """The options that a category has fields for, or that a spec sets for its other categories."""
+    kinds = {type(recipe.workload.parameters) for recipe in entry.recipes}
+    others = {option for option, users in _PARAMETERS.items() if kinds.isdisjoint(users)}
+    return {"thresholds", "test_scale", *others}
 
 
 def _adjusted(recipe: Recipe, options: Options) -> Recipe:

@@ -60,6 +60,9 @@ class DirectClient:
     def nodes(self) -> str:
         return self._call(lambda stub, how: stub.ListNodes(pb.ListNodesRequest(), **how)).json
 
+    def node(self, name: str) -> str:
+        return self._call(lambda stub, how: stub.GetNode(pb.GetNodeRequest(node=name), **how)).json
+
     def clear(self, node: str) -> str:
         return self._call(
             lambda stub, how: stub.ClearNode(pb.ClearNodeRequest(node=node), **how)

@@ -1,9 +1,11 @@
 """The command line's calls, made through the Kubernetes API."""
 
 import asyncio
+import gzip
 import json
 import os
 import time
+from base64 import b64decode
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from http import HTTPStatus
@@ -13,6 +15,7 @@ from urllib.parse import quote
 
 from seatrial.connection import LostContactError, RefusedError
 from seatrial_aggregator.cluster_info import describe_cluster
+from seatrial_aggregator.history.account import without_history
 from seatrial_aggregator.kube import names, published
 from seatrial_aggregator.kube.api import Api, ApiError, Json, connect
 from seatrial_aggregator.kube.credentials import load_credentials
@@ -91,28 +94,21 @@ class KubeClient:
             nodes=self._run(lambda api: published.fleet(api, self._home)).nodes
         ).json_text()
 
-    def clear(self, node: str) -> str:
-        async def clear(api: Api) -> str:
-            await published.require_aggregator(api, self._home)
-            metadata = {"generateName": "seatrial-clear-", "labels": {names.REQUEST_LABEL: "clear"}}
-            config_maps = names.core(self._home, "configmaps")
-            request = await api.create(config_maps, {"metadata": metadata, "data": {"clear": node}})
-            path = f"{config_maps}/{request['metadata']['name']}"
+    def node(self, name: str) -> str:
+        async def node(api: Api) -> str:
             try:
-                reply = await self._await(
-                    api,
-                    path,
-                    lambda one: "clear" not in one["data"],
-                    _ANSWER_SECONDS,
-                    f"clear {node}",
-                )
-            finally:
-                await api.delete(path)
-            if "error" in reply["data"]:
-                raise InputError(reply["data"]["error"])
-            return str(reply["data"]["answer"])
+                packed = (await self._ask(api, "show", name))["packed"]
+            except ApiError as error:
+                if error.status != HTTPStatus.FORBIDDEN:
+                    raise
+                why = f"asking for it takes the right to create ConfigMaps in {self._home}."
+                return without_history(await published.fleet(api, self._home), name, why)
+            return gzip.decompress(b64decode(packed)).decode()
 
-        return self._run(clear)
+        return self._run(node)
+
+    def clear(self, node: str) -> str:
+        return str(self._run(lambda api: self._ask(api, "clear", node))["answer"])
 
     def forget(self, node: str) -> None:
         raise InputError(
@@ -123,6 +119,22 @@ class KubeClient:
         return describe_cluster(
             *self._run(lambda api: published.survey(api, self._home))
         ).json_text()
+
+    async def _ask(self, api: Api, verb: str, node: str) -> Json:
+        await published.require_aggregator(api, self._home)
+        metadata = {"generateName": f"seatrial-{verb}-", "labels": {names.REQUEST_LABEL: verb}}
+        config_maps = names.core(self._home, "configmaps")
+        request = await api.create(config_maps, {"metadata": metadata, "data": {verb: node}})
+        path = f"{config_maps}/{request['metadata']['name']}"
+        try:
+            reply = await self._await(
+                api, path, lambda one: verb not in one["data"], _ANSWER_SECONDS, f"{verb} {node}"
+            )
+        finally:
+            await api.delete(path)
+        if "error" in reply["data"]:
+            raise InputError(reply["data"]["error"])
+        return dict(reply["data"])
 
     async def _submit(self, api: Api, resource: Json) -> tuple[str, int]:
         try:

@@ -1,15 +1,17 @@
 """What a client with only a kubeconfig needs besides Certifications.
 
-The fleet's state is published in ConfigMaps, and `nodes clear` arrives as one. So the API server
-does the authentication, and no client needs a route to the aggregator.
+The fleet's state is published in ConfigMaps, and `nodes clear` and `nodes show` each arrive as one.
+So the API server does the authentication, and no client needs a route to the aggregator.
 """
 
 import asyncio
 import logging
 import time
+from base64 import b64encode
 
 from seatrial_aggregator.fleet.fleet import Fleet
 from seatrial_aggregator.fleet.readiness import summarise_nodes
+from seatrial_aggregator.history.keeper import History
 from seatrial_aggregator.journal import JournalError
 from seatrial_aggregator.kube import chunks, names
 from seatrial_aggregator.kube.api import Api, ApiError, Json
@@ -25,9 +27,12 @@ _SHARE_OF_TIME = 0.05
 
 
 class FrontDesk:
-    def __init__(self, api: Api, fleet: Fleet, catalog: CategoryList, *, namespace: str) -> None:
+    def __init__(
+        self, api: Api, fleet: Fleet, history: History, catalog: CategoryList, *, namespace: str
+    ) -> None:
         self._api = api
         self._fleet = fleet
+        self._history = history
         self._catalog = catalog
         self._config_maps = names.core(namespace, "configmaps")
         self._published: list[Json] = []
@@ -61,11 +66,16 @@ class FrontDesk:
             await asyncio.sleep(_TICK_SECONDS)
 
     async def _answer(self, request: Json) -> None:
-        node = request["data"]["clear"]
+        asked = request["data"]
         try:
-            await self._fleet.clear(node)
-            nodes = await summarise_nodes(self._fleet, [node])
-            reply = {"answer": NodeList(nodes=tuple(nodes)).json_text()}
+            if "clear" in asked:
+                await self._fleet.clear(asked["clear"])
+                nodes = await summarise_nodes(self._fleet, [asked["clear"]])
+                reply = {"answer": NodeList(nodes=tuple(nodes)).json_text()}
+            else:
+                # Packed, since a long history may not fit in a ConfigMap as text.
+                packed = chunks.compress((await self._history.detail(asked["show"])).json_text())
+                reply = {"packed": b64encode(packed).decode()}
         except (InputError, JournalError) as error:
             reply = {"error": str(error)}
         path = f"{self._config_maps}/{request['metadata']['name']}"
@@ -88,6 +98,8 @@ class FrontDesk:
                 if agent and agent.is_connected
                 else fleet.why_absent(name),
                 fleet.standings.get(name),
+                fleet.faults_of(name),
+                fleet.events.get(name),
                 fleet.leases.holder(name),
                 fleet.tenant_on(name),
             )
@@ -110,4 +122,4 @@ class FrontDesk:
 
 
 def _unanswered(item: Json) -> Json | None:
-    return item if "clear" in item.get("data", {}) else None
+    return item if item.get("data", {}).keys() & {"clear", "show"} else None

@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 
 from seatrial_aggregator.background import running
 from seatrial_aggregator.fleet.fleet import Fleet
+from seatrial_aggregator.history.keeper import History
 from seatrial_aggregator.kube import names
 from seatrial_aggregator.kube.api import Api, ApiError, connect
 from seatrial_aggregator.kube.authority import current_authority
@@ -17,8 +18,10 @@ from seatrial_aggregator.kube.credentials import load_credentials
 from seatrial_aggregator.kube.front_desk import FrontDesk
 from seatrial_aggregator.kube.identity import TokenReviews
 from seatrial_aggregator.kube.lease import Lease
+from seatrial_aggregator.kube.node_marks import NodeMarks
 from seatrial_aggregator.kube.objects import dra_prefix
 from seatrial_aggregator.kube.placeholders import Placeholders
+from seatrial_aggregator.kube.policy_runs import ResourceRunner, tidy_forever
 from seatrial_aggregator.kube.scheduler import KubernetesScheduler
 from seatrial_aggregator.report.listings import CategoryList
 from seatrial_aggregator.runs.manager import Manager
@@ -35,6 +38,7 @@ class InCluster:
     api: Api
     namespace: str
     scheduler: KubernetesScheduler
+    publishes_readiness: bool = False
 
     @property
     def tls_names(self) -> tuple[str, ...]:
@@ -47,22 +51,29 @@ class InCluster:
     async def authority(self) -> Authority:
         return await _insist(lambda: current_authority(self.api, self.namespace))
 
-    def duties(self, fleet: Fleet, manager: Manager) -> list[Coroutine[Any, Any, None]]:
+    def runner(self, manager: Manager) -> ResourceRunner:
+        return ResourceRunner(self.api, namespace=self.namespace)
+
+    def duties(
+        self, fleet: Fleet, manager: Manager, history: History
+    ) -> list[Coroutine[Any, Any, None]]:
         controller = Controller(self.api, manager)
         catalog = CategoryList.of(manager.catalog.values())
-        desk = FrontDesk(self.api, fleet, catalog, namespace=self.namespace)
+        desk = FrontDesk(self.api, fleet, history, catalog, namespace=self.namespace)
         return [
             controller.mirror.follow(),
             controller.reconcile_forever(),
             desk.publish_forever(),
             desk.requests.follow(),
             desk.answer_forever(),
+            tidy_forever(self.api, manager, namespace=self.namespace),
+            *([NodeMarks(self.api, fleet).publish_forever()] if self.publishes_readiness else []),
         ]
 
 
 @asynccontextmanager
 async def in_cluster(
-    *, namespace: str, pod: str, placeholder_image: str
+    *, namespace: str, pod: str, placeholder_image: str, publishes_readiness: bool = False
 ) -> AsyncIterator[InCluster]:
     """Begins once this aggregator holds the Lease and knows every node and tenant."""
     if not (credentials := load_credentials()):
@@ -78,7 +89,7 @@ async def in_cluster(
         async with running(placeholders.tend(), *(mirror.follow() for mirror in scheduler.mirrors)):
             for mirror in scheduler.mirrors:
                 await mirror.synced.wait()
-            yield InCluster(api, namespace, scheduler)
+            yield InCluster(api, namespace, scheduler, publishes_readiness)
 
 
 async def _insist(attempt: Callable[[], Awaitable[T]]) -> T:

@@ -47,7 +47,7 @@ class Exporter:
     async def ready(
         self, fleet: Fleet, manager: Manager, journal: Journal, hold: Hold
     ) -> AsyncIterator[None]:
-        follower = Follower(fleet, journal, manager.summaries())
+        follower = Follower(fleet, journal, manager.summaries(), is_kept=manager.knows)
         manager.on_end.append(follower.note_end)
         following = asyncio.create_task(follower.follow())
         reports = JudgedReports(fleet)
@@ -81,8 +81,9 @@ class _FleetPage:
         results = await self.follower.results()
         standings = standings_now(self.fleet)
         nodes = [
-            NodeState(name, one.about.device, one.is_connected, findings.get(name), standings[name])
+            NodeState(name, one.about.device, one.is_connected, known, standings[name])
             for name, one in self.fleet.registry.agents.items()
+            for known in [findings.get(name, self.fleet.faults_of(name))]
         ]
         # In a cluster, a GPU node whose agent never came up must not be missing from the alerts.
         unheard = self.fleet.labels().keys() - self.fleet.registry.agents.keys()

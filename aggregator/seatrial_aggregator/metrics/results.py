@@ -6,9 +6,9 @@ far is kept in a file beside the journal, and made again whenever that file does
 
 import asyncio
 import logging
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from pathlib import Path
 from typing import Literal
@@ -70,8 +70,15 @@ def standings_now(fleet: Fleet) -> Standings:
 class Follower:
     """Keeps the results up to date, off the event loop."""
 
-    def __init__(self, fleet: Fleet, journal: Journal, summaries: Iterable[RunSummary]) -> None:
-        self._fleet, self._journal = fleet, journal
+    def __init__(
+        self,
+        fleet: Fleet,
+        journal: Journal,
+        summaries: Iterable[RunSummary],
+        *,
+        is_kept: Callable[[str], bool],
+    ) -> None:
+        self._fleet, self._journal, self._is_kept = fleet, journal, is_kept
         self._cache = journal.path.with_name(CACHE_NAME)
         self._journalled = {one.name: one.ended_at for one in summaries if one.ended_at}
         self._ended: asyncio.Queue[tuple[RunState, datetime]] = asyncio.Queue()
@@ -91,7 +98,9 @@ class Follower:
 
     async def follow(self) -> None:
         results = await asyncio.to_thread(_load, self._cache)
-        if not results.runs.items() <= self._journalled.items():
+        # Older runs may have been pruned, and what they left is then in the cache alone.
+        last = max(results.runs, key=results.runs.__getitem__, default="")
+        if self._journalled.get(last) != results.runs.get(last):
             results = Results()
         saved = self._results = results
         for name in sorted(
@@ -104,7 +113,9 @@ class Follower:
                 self._caught_up.set()
                 if results is not saved:
                     await asyncio.to_thread(_save, self._cache, saved := results)
-            results = await self._fold(results, *await self._ended.get())
+            run, at = await self._ended.get()
+            kept = {name: end for name, end in results.runs.items() if self._is_kept(name)}
+            results = await self._fold(replace(results, runs=kept), run, at)
 
     async def _fold(self, results: Results, run: RunState | str, at: datetime) -> Results:
         try:

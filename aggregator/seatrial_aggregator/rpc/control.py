@@ -9,6 +9,7 @@ import grpc
 from seatrial_aggregator.fleet.fleet import Fleet
 from seatrial_aggregator.fleet.readiness import summarise_nodes
 from seatrial_aggregator.fleet.registry import UnknownNameError
+from seatrial_aggregator.history.keeper import History
 from seatrial_aggregator.journal import JournalError
 from seatrial_aggregator.report.listings import CategoryList, NodeList, RunList
 from seatrial_aggregator.rpc.access import Access, Context
@@ -21,9 +22,10 @@ from seatrial_proto.v1.control_pb2_grpc import ControlServiceServicer
 
 
 class ControlService(ControlServiceServicer):
-    def __init__(self, manager: Manager, fleet: Fleet, access: Access) -> None:
+    def __init__(self, manager: Manager, fleet: Fleet, history: History, access: Access) -> None:
         self._manager = manager
         self._fleet = fleet
+        self._history = history
         self._access = access
 
     async def StartCertification(
@@ -74,6 +76,10 @@ class ControlService(ControlServiceServicer):
         async with self._for_operator(context):
             nodes = await summarise_nodes(self._fleet, self._fleet.labels())
         return pb.ListNodesResponse(json=NodeList(nodes=tuple(nodes)).json_text())
+
+    async def GetNode(self, request: pb.GetNodeRequest, context: Context) -> pb.GetNodeResponse:
+        async with self._for_operator(context):
+            return pb.GetNodeResponse(json=(await self._history.detail(request.node)).json_text())
 
     async def ClearNode(
         self, request: pb.ClearNodeRequest, context: Context

@@ -29,6 +29,8 @@ class Manager:
         self.catalog = catalog
         self.on_end: list[Callable[[RunState, RunSummary], None]] = []
         """Told of each run as it ends. They must not block."""
+        self.pruned: set[str] = set()
+        """Runs that are gone from the journal, and that their resources must not start again."""
         self._facilities = facilities
         self._fleet = facilities.fleet
         self._journal = facilities.journal
@@ -38,6 +40,7 @@ class Manager:
 
     async def resume(self) -> None:
         interrupted = []
+        self.pruned = await self._journal.pruned_runs()
         for name, summary in (await self._journal.runs()).items():
             self._summaries[name] = RunSummary.model_validate_json(summary) if summary else None
             if not summary:
@@ -65,7 +68,7 @@ class Manager:
             or certification.metadata.name
             or f"cert-{now:%Y%m%d-%H%M%S}-{secrets.token_hex(2)}"
         )
-        if name in self._summaries:
+        if self.knows(name):
             raise InputError(f"metadata.name: {name} exists already. Choose another with --name.")
         targets = self._targets(spec)
         submitted = Submitted(
@@ -98,7 +101,18 @@ class Manager:
             self._active[name][0].cancel()
 
     def knows(self, name: str) -> bool:
-        return name in self._summaries
+        return name in self._summaries or name in self.pruned
+
+    async def prune(self, name: str, *, remember: bool) -> None:
+        await self._journal.prune_run(name, remember=remember)
+        if remember:
+            self.pruned.add(name)
+        del self._summaries[name]
+        self._unstored_reports.pop(name, None)
+
+    async def forget_pruned(self, names: set[str]) -> None:
+        await self._journal.forget_pruned(names)
+        self.pruned -= names
 
     def progress(self, name: str) -> tuple[RunState, str] | None:
         """None once the run has ended."""
@@ -134,6 +148,8 @@ class Manager:
         return [driver.state for driver, _ in self._active.values()]
 
     def _require(self, name: str) -> None:
+        if name in self.pruned:
+            raise UnknownNameError(f"{name} has ended, and was pruned from the journal.")
         if name not in self._summaries:
             raise UnknownNameError(
                 f"no certification is named {name!r}. {suggest(name, self._summaries)}"
@@ -182,12 +198,13 @@ class Manager:
         now = datetime.now(UTC)
         report = await asyncio.to_thread(build_report, state, ended_at=now)
         text, summary = await asyncio.to_thread(report.json_text), summarise_run(state, report)
+        tested = {name: member.inventory for name, member in state.members.items()}
         for category in state.categories:
             if conclusion := category.conclusion:
                 verdict = conclusion.verdict
                 # Being cut short casts no doubt on a node.
                 verdict = verdict.model_copy(update={"undecided": ()}) if state.stopped else verdict
-                self._fleet.record_verdict(state.name, category.category, verdict, now)
+                self._fleet.record_verdict(state.name, category.category, verdict, now, tested)
         self._summaries[state.name] = summary
         for listener in self.on_end:
             listener(state, summary)

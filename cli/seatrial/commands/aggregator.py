@@ -2,6 +2,7 @@
 
 import os
 import re
+from datetime import timedelta
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -74,6 +75,31 @@ def aggregator(
     metrics: Annotated[
         str | None, typer.Option(metavar="HOST:PORT", help="Serve /metrics, /healthz and /readyz.")
     ] = None,
+    policy: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="Certify nodes unasked, as this says. It is re-read."),
+    ] = None,
+    publish_readiness: Annotated[
+        bool, typer.Option("--publish-readiness", help="As a condition and a label of each Node.")
+    ] = False,
+    pass_lifetime: Annotated[
+        str, typer.Option(metavar="DURATION", help="How long a pass counts.")
+    ] = "30d",
+    keep_history: Annotated[
+        str, typer.Option(metavar="DURATION", help="How long a node's history is kept.")
+    ] = "180d",
+    max_history: Annotated[
+        int,
+        typer.Option(
+            metavar="N", min=1, max=2000, help="Verdicts kept of a node, and as many other entries."
+        ),
+    ] = 200,
+    keep_runs: Annotated[
+        str, typer.Option(metavar="DURATION", help="How long a finished run is kept.")
+    ] = "90d",
+    max_runs: Annotated[
+        int, typer.Option(metavar="N", min=1, max=100_000, help="Finished runs that are kept.")
+    ] = 2000,
     verbose: Annotated[bool, typer.Option("--verbose", help="Log every round and agent.")] = False,
 ) -> None:
     """Coordinate the agents, judge their results and keep the reports.
@@ -87,6 +113,7 @@ def aggregator(
 
     from seatrial.daemon import run_until_stopped
     from seatrial_aggregator.background import ServiceError, running
+    from seatrial_aggregator.history.retention import Retention
     from seatrial_aggregator.service import Settings, serving
 
     address = Endpoint.parse(listen, flag="--listen")
@@ -95,12 +122,14 @@ def aggregator(
         raise InputError("--insecure turns TLS off. Leave out either it or the --tls options.")
     if bool(tls_cert) != bool(tls_key):
         raise InputError("give --tls-cert and --tls-key together.")
+    if publish_readiness and not kubernetes:
+        raise InputError("--publish-readiness writes to Nodes, so it needs --kubernetes.")
     settings = Settings(
         listen=address,
         state=state,
         metrics=None if metrics is None else Endpoint.parse(metrics, flag="--metrics"),
         secure=wants_tls or not (insecure or (address.is_loopback and not kubernetes)),
-        site=_in_cluster() if kubernetes else None,
+        site=_in_cluster(publish_readiness) if kubernetes else None,
         tls_names=tuple(tls_name or ()),
         own_key_and_certificate=(tls_key, tls_cert) if tls_key and tls_cert else None,
         catalog_dirs=tuple(catalog or ()),
@@ -108,6 +137,14 @@ def aggregator(
         lease_seconds=flags.seconds(lease, flag="--lease", least=2),
         hold_share=_share(hold_above),
         rendezvous_ports=_ports(rendezvous_ports),
+        policy=policy,
+        pass_lifetime=_age(pass_lifetime, flag="--pass-lifetime"),
+        retention=Retention(
+            history_age=_age(keep_history, flag="--keep-history"),
+            entries_per_node=max_history,
+            run_age=_age(keep_runs, flag="--keep-runs"),
+            runs=max_runs,
+        ),
     )
 
     async def serve() -> None:
@@ -160,7 +197,11 @@ def _topology(keys: list[str], path: Path | None) -> "Topology":
     return Topology(tuple(keys) or DEFAULT_KEYS, read_topology(path) if path else None)
 
 
-def _in_cluster() -> "Callable[[], AbstractAsyncContextManager[Site]]":
+def _age(given: str, *, flag: str) -> timedelta:
+    return timedelta(seconds=flags.seconds(given, flag=flag, least=1, most_days=3650))
+
+
+def _in_cluster(publishes_readiness: bool) -> "Callable[[], AbstractAsyncContextManager[Site]]":
     from seatrial_aggregator.kube.site import in_cluster
 
     def required(name: str) -> str:
@@ -173,6 +214,7 @@ def _in_cluster() -> "Callable[[], AbstractAsyncContextManager[Site]]":
         namespace=required("SEATRIAL_NAMESPACE"),
         pod=required("SEATRIAL_POD_NAME"),
         placeholder_image=required("SEATRIAL_PLACEHOLDER_IMAGE"),
+        publishes_readiness=publishes_readiness,
     )
 
 

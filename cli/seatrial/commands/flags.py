@@ -21,15 +21,16 @@ def items(given: Iterable[str] | None) -> list[str]:
     return [item.strip() for value in given or () for item in value.split(",") if item.strip()]
 
 
-def seconds(given: str, *, flag: str, least: float) -> float:
+def seconds(given: str, *, flag: str, least: float, most_days: int = 1) -> float:
     from seatrial_catalog.units import format_duration, parse_duration
 
     try:
         value = parse_duration(given)
     except ValueError as error:
         raise InputError(f"{flag}: {error}") from None
-    if not least <= value <= 86400:
-        raise InputError(f"{flag}: it must be between {format_duration(least)} and 24h.")
+    if not least <= value <= most_days * 86400:
+        most = "24h" if most_days == 1 else f"{most_days}d"
+        raise InputError(f"{flag}: it must be between {format_duration(least)} and {most}.")
     return value
 
 

@@ -24,7 +24,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1fseatrial_proto/v1/control.proto\x12\x0bseatrial.v1\"-\n\x19StartCertificationRequest\x12\x10\n\x08\x64ocument\x18\x01 \x01(\t\";\n\x1aStartCertificationResponse\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0f\n\x07targets\x18\x02 \x01(\r\")\n\x19WatchCertificationRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\".\n\x1aWatchCertificationResponse\x12\x10\n\x08progress\x18\x01 \x01(\t\"*\n\x1a\x43\x61ncelCertificationRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\"2\n\x1b\x43\x61ncelCertificationResponse\x12\x13\n\x0bwas_running\x18\x01 \x01(\x08\" \n\x10GetReportRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\"!\n\x11GetReportResponse\x12\x0c\n\x04json\x18\x01 \x01(\t\"\x1b\n\x19ListCertificationsRequest\"*\n\x1aListCertificationsResponse\x12\x0c\n\x04json\x18\x01 \x01(\t\"\x17\n\x15ListCategoriesRequest\"&\n\x16ListCategoriesResponse\x12\x0c\n\x04json\x18\x01 \x01(\t\"\x12\n\x10ListNodesRequest\"!\n\x11ListNodesResponse\x12\x0c\n\x04json\x18\x01 \x01(\t\" \n\x10\x43learNodeRequest\x12\x0c\n\x04node\x18\x01 \x01(\t\"!\n\x11\x43learNodeResponse\x12\x0c\n\x04json\x18\x01 \x01(\t\"!\n\x11\x46orgetNodeRequest\x12\x0c\n\x04node\x18\x01 \x01(\t\"\x14\n\x12\x46orgetNodeResponse2\xbf\x06\n\x0e\x43ontrolService\x12\x65\n\x12StartCertification\x12&.seatrial.v1.StartCertificationRequest\x1a\'.seatrial.v1.StartCertificationResponse\x12g\n\x12WatchCertification\x12&.seatrial.v1.WatchCertificationRequest\x1a\'.seatrial.v1.WatchCertificationResponse0\x01\x12h\n\x13\x43\x61ncelCertification\x12\'.seatrial.v1.CancelCertificationRequest\x1a(.seatrial.v1.CancelCertificationResponse\x12J\n\tGetReport\x12\x1d.seatrial.v1.GetReportRequest\x1a\x1e.seatrial.v1.GetReportResponse\x12\x65\n\x12ListCertifications\x12&.seatrial.v1.ListCertificationsRequest\x1a\'.seatrial.v1.ListCertificationsResponse\x12Y\n\x0eListCategories\x12\".seatrial.v1.ListCategoriesRequest\x1a#.seatrial.v1.ListCategoriesResponse\x12J\n\tListNodes\x12\x1d.seatrial.v1.ListNodesRequest\x1a\x1e.seatrial.v1.ListNodesResponse\x12J\n\tClearNode\x12\x1d.seatrial.v1.ClearNodeRequest\x1a\x1e.seatrial.v1.ClearNodeResponse\x12M\n\nForgetNode\x12\x1e.seatrial.v1.ForgetNodeRequest\x1a\x1f.seatrial.v1.ForgetNodeResponseb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1fseatrial_proto/v1/control.proto\x12\x0bseatrial.v1\"-\n\x19StartCertificationRequest\x12\x10\n\x08\x64ocument\x18\x01 \x01(\t\";\n\x1aStartCertificationResponse\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0f\n\x07targets\x18\x02 \x01(\r\")\n\x19WatchCertificationRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\".\n\x1aWatchCertificationResponse\x12\x10\n\x08progress\x18\x01 \x01(\t\"*\n\x1a\x43\x61ncelCertificationRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\"2\n\x1b\x43\x61ncelCertificationResponse\x12\x13\n\x0bwas_running\x18\x01 \x01(\x08\" \n\x10GetReportRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\"!\n\x11GetReportResponse\x12\x0c\n\x04json\x18\x01 \x01(\t\"\x1b\n\x19ListCertificationsRequest\"*\n\x1aListCertificationsResponse\x12\x0c\n\x04json\x18\x01 \x01(\t\"\x17\n\x15ListCategoriesRequest\"&\n\x16ListCategoriesResponse\x12\x0c\n\x04json\x18\x01 \x01(\t\"\x12\n\x10ListNodesRequest\"!\n\x11ListNodesResponse\x12\x0c\n\x04json\x18\x01 \x01(\t\"\x1e\n\x0eGetNodeRequest\x12\x0c\n\x04node\x18\x01 \x01(\t\"\x1f\n\x0fGetNodeResponse\x12\x0c\n\x04json\x18\x01 \x01(\t\" \n\x10\x43learNodeRequest\x12\x0c\n\x04node\x18\x01 \x01(\t\"!\n\x11\x43learNodeResponse\x12\x0c\n\x04json\x18\x01 \x01(\t\"!\n\x11\x46orgetNodeRequest\x12\x0c\n\x04node\x18\x01 \x01(\t\"\x14\n\x12\x46orgetNodeResponse2\x85\x07\n\x0e\x43ontrolService\x12\x65\n\x12StartCertification\x12&.seatrial.v1.StartCertificationRequest\x1a\'.seatrial.v1.StartCertificationResponse\x12g\n\x12WatchCertification\x12&.seatrial.v1.WatchCertificationRequest\x1a\'.seatrial.v1.WatchCertificationResponse0\x01\x12h\n\x13\x43\x61ncelCertification\x12\'.seatrial.v1.CancelCertificationRequest\x1a(.seatrial.v1.CancelCertificationResponse\x12J\n\tGetReport\x12\x1d.seatrial.v1.GetReportRequest\x1a\x1e.seatrial.v1.GetReportResponse\x12\x65\n\x12ListCertifications\x12&.seatrial.v1.ListCertificationsRequest\x1a\'.seatrial.v1.ListCertificationsResponse\x12Y\n\x0eListCategories\x12\".seatrial.v1.ListCategoriesRequest\x1a#.seatrial.v1.ListCategoriesResponse\x12J\n\tListNodes\x12\x1d.seatrial.v1.ListNodesRequest\x1a\x1e.seatrial.v1.ListNodesResponse\x12\x44\n\x07GetNode\x12\x1b.seatrial.v1.GetNodeRequest\x1a\x1c.seatrial.v1.GetNodeResponse\x12J\n\tClearNode\x12\x1d.seatrial.v1.ClearNodeRequest\x1a\x1e.seatrial.v1.ClearNodeResponse\x12M\n\nForgetNode\x12\x1e.seatrial.v1.ForgetNodeRequest\x1a\x1f.seatrial.v1.ForgetNodeResponseb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -59,14 +59,18 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_LISTNODESREQUEST']._serialized_end=568
   _globals['_LISTNODESRESPONSE']._serialized_start=570
   _globals['_LISTNODESRESPONSE']._serialized_end=603
-  _globals['_CLEARNODEREQUEST']._serialized_start=605
-  _globals['_CLEARNODEREQUEST']._serialized_end=637
-  _globals['_CLEARNODERESPONSE']._serialized_start=639
-  _globals['_CLEARNODERESPONSE']._serialized_end=672
-  _globals['_FORGETNODEREQUEST']._serialized_start=674
-  _globals['_FORGETNODEREQUEST']._serialized_end=707
-  _globals['_FORGETNODERESPONSE']._serialized_start=709
-  _globals['_FORGETNODERESPONSE']._serialized_end=729
-  _globals['_CONTROLSERVICE']._serialized_start=732
-  _globals['_CONTROLSERVICE']._serialized_end=1563
+  _globals['_GETNODEREQUEST']._serialized_start=605
+  _globals['_GETNODEREQUEST']._serialized_end=635
+  _globals['_GETNODERESPONSE']._serialized_start=637
+  _globals['_GETNODERESPONSE']._serialized_end=668
+  _globals['_CLEARNODEREQUEST']._serialized_start=670
+  _globals['_CLEARNODEREQUEST']._serialized_end=702
+  _globals['_CLEARNODERESPONSE']._serialized_start=704
+  _globals['_CLEARNODERESPONSE']._serialized_end=737
+  _globals['_FORGETNODEREQUEST']._serialized_start=739
+  _globals['_FORGETNODEREQUEST']._serialized_end=772
+  _globals['_FORGETNODERESPONSE']._serialized_start=774
+  _globals['_FORGETNODERESPONSE']._serialized_end=794
+  _globals['_CONTROLSERVICE']._serialized_start=797
+  _globals['_CONTROLSERVICE']._serialized_end=1698
 # @@protoc_insertion_point(module_scope)

@@ -69,6 +69,11 @@ class ControlServiceStub:
                 request_serializer=seatrial__proto_dot_v1_dot_control__pb2.ListNodesRequest.SerializeToString,
                 response_deserializer=seatrial__proto_dot_v1_dot_control__pb2.ListNodesResponse.FromString,
                 _registered_method=True)
+        self.GetNode = channel.unary_unary(
+                '/seatrial.v1.ControlService/GetNode',
+                request_serializer=seatrial__proto_dot_v1_dot_control__pb2.GetNodeRequest.SerializeToString,
+                response_deserializer=seatrial__proto_dot_v1_dot_control__pb2.GetNodeResponse.FromString,
+                _registered_method=True)
         self.ClearNode = channel.unary_unary(
                 '/seatrial.v1.ControlService/ClearNode',
                 request_serializer=seatrial__proto_dot_v1_dot_control__pb2.ClearNodeRequest.SerializeToString,
@@ -128,6 +133,13 @@ class ControlServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def GetNode(self, request, context):
+        """One node, with its history.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def ClearNode(self, request, context):
         """Releases a node's latched faults.
         """
@@ -179,6 +191,11 @@ def add_ControlServiceServicer_to_server(servicer, server):
                     servicer.ListNodes,
                     request_deserializer=seatrial__proto_dot_v1_dot_control__pb2.ListNodesRequest.FromString,
                     response_serializer=seatrial__proto_dot_v1_dot_control__pb2.ListNodesResponse.SerializeToString,
+            ),
+            'GetNode': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetNode,
+                    request_deserializer=seatrial__proto_dot_v1_dot_control__pb2.GetNodeRequest.FromString,
+                    response_serializer=seatrial__proto_dot_v1_dot_control__pb2.GetNodeResponse.SerializeToString,
             ),
             'ClearNode': grpc.unary_unary_rpc_method_handler(
                     servicer.ClearNode,
@@ -380,6 +397,33 @@ class ControlService:
             '/seatrial.v1.ControlService/ListNodes',
             seatrial__proto_dot_v1_dot_control__pb2.ListNodesRequest.SerializeToString,
             seatrial__proto_dot_v1_dot_control__pb2.ListNodesResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def GetNode(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/seatrial.v1.ControlService/GetNode',
+            seatrial__proto_dot_v1_dot_control__pb2.GetNodeRequest.SerializeToString,
+            seatrial__proto_dot_v1_dot_control__pb2.GetNodeResponse.FromString,
             options,
             channel_credentials,
             insecure,

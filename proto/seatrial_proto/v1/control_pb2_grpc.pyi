@@ -44,6 +44,8 @@ class ControlServiceStub:
     ListCertifications: _grpc.UnaryUnaryMultiCallable[_control_pb2.ListCertificationsRequest, _control_pb2.ListCertificationsResponse]
     ListCategories: _grpc.UnaryUnaryMultiCallable[_control_pb2.ListCategoriesRequest, _control_pb2.ListCategoriesResponse]
     ListNodes: _grpc.UnaryUnaryMultiCallable[_control_pb2.ListNodesRequest, _control_pb2.ListNodesResponse]
+    GetNode: _grpc.UnaryUnaryMultiCallable[_control_pb2.GetNodeRequest, _control_pb2.GetNodeResponse]
+    """One node, with its history."""
     ClearNode: _grpc.UnaryUnaryMultiCallable[_control_pb2.ClearNodeRequest, _control_pb2.ClearNodeResponse]
     """Releases a node's latched faults."""
     ForgetNode: _grpc.UnaryUnaryMultiCallable[_control_pb2.ForgetNodeRequest, _control_pb2.ForgetNodeResponse]
@@ -61,6 +63,8 @@ class ControlServiceAsyncStub(ControlServiceStub):
     ListCertifications: _aio.UnaryUnaryMultiCallable[_control_pb2.ListCertificationsRequest, _control_pb2.ListCertificationsResponse]  # type: ignore[assignment]
     ListCategories: _aio.UnaryUnaryMultiCallable[_control_pb2.ListCategoriesRequest, _control_pb2.ListCategoriesResponse]  # type: ignore[assignment]
     ListNodes: _aio.UnaryUnaryMultiCallable[_control_pb2.ListNodesRequest, _control_pb2.ListNodesResponse]  # type: ignore[assignment]
+    GetNode: _aio.UnaryUnaryMultiCallable[_control_pb2.GetNodeRequest, _control_pb2.GetNodeResponse]  # type: ignore[assignment]
+    """One node, with its history."""
     ClearNode: _aio.UnaryUnaryMultiCallable[_control_pb2.ClearNodeRequest, _control_pb2.ClearNodeResponse]  # type: ignore[assignment]
     """Releases a node's latched faults."""
     ForgetNode: _aio.UnaryUnaryMultiCallable[_control_pb2.ForgetNodeRequest, _control_pb2.ForgetNodeResponse]  # type: ignore[assignment]
@@ -117,6 +121,14 @@ class ControlServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _control_pb2.ListNodesRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_control_pb2.ListNodesResponse, _abc.Awaitable[_control_pb2.ListNodesResponse]]: ...
+
+    @_abc_1.abstractmethod
+    def GetNode(
+        self,
+        request: _control_pb2.GetNodeRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_control_pb2.GetNodeResponse, _abc.Awaitable[_control_pb2.GetNodeResponse]]:
+        """One node, with its history."""
 
     @_abc_1.abstractmethod
     def ClearNode(
