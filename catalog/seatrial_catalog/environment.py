@@ -42,5 +42,10 @@ def _check_value(value: str) -> str:
     return value
 
 
+def only_allowed(env: dict[str, str]) -> dict[str, str]:
+    """For defaults, where a later release may send one that this one does not know."""
+    return {k: value for k, value in env.items() if k in ALLOWED and _VALUE.fullmatch(value)}
+
+
 Name = Annotated[str, AfterValidator(_check_name)]
 Value = Annotated[str, AfterValidator(_check_value)]
