@@ -27,6 +27,11 @@ if missing etcd kube-apiserver kube-controller-manager kube-scheduler kubectl; t
         echo "Could not install etcd and Kubernetes with micromamba: tests will look on PATH." >&2
 fi
 
+if missing mpirun; then
+    from_conda_forge openmpi=5 ||
+        echo "Could not install Open MPI with micromamba: tests will look on PATH." >&2
+fi
+
 if missing prometheus promtool && ! { command -v prometheus && command -v promtool; } >/dev/null; then
     if [ "$(id -u)" = 0 ] && command -v apt-get >/dev/null; then
         # Unpacked, because installing the package would also start it as a service.

@@ -77,8 +77,8 @@ def _categories_in(directory: Path) -> Path:
         raise InputError(f"--catalog: {directory} is not a folder.")
     for stray in _yaml_files(directory):
         raise InputError(
-            f"{stray}: nothing reads it here. Move it into {directory}/categories, /profiles or "
-            "/rules."
+            f"{stray}: nothing reads it here. Move it into {directory}/categories, /profiles, "
+            "/platforms or /rules."
         )
     return directory / "categories"
 

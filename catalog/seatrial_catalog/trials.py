@@ -8,6 +8,7 @@ from typing import Annotated
 
 from pydantic import AfterValidator, Field
 
+from seatrial_catalog.environment import only_allowed
 from seatrial_catalog.findings import Finding
 from seatrial_catalog.goodput.model import Goodput
 from seatrial_catalog.model import Model
@@ -47,6 +48,8 @@ class Assignment(Model):
     rendezvous: Rendezvous
     rail: int | None = Field(default=None, ge=0)
     mnnvl: bool | None = None
+    platform_env: Annotated[dict[str, str], AfterValidator(only_allowed)] = {}
+    """Weaker than the agent's own environment, and than the workload's."""
 
     @property
     def spans_nodes(self) -> bool:

@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from seatrial.commands import flags
+from seatrial.commands.platform_options import GpuArchOption, PlatformOption, chosen_platform
 from seatrial.commands.probe_options import CatalogOption
 from seatrial.connection import Connection, RefusedError, connected
 from seatrial.output import (
@@ -178,6 +179,8 @@ def render(
     file: File = None,
     category: Categories = None,
     catalog: CatalogOption = None,
+    platform: PlatformOption = None,
+    gpu_arch: GpuArchOption = None,
     output: FormatOption = Format.TEXT,
 ) -> None:
     """Check a certification, and show what it would run. It needs no aggregator.
@@ -186,16 +189,21 @@ def render(
     Examples:
       seatrial certification render rack-7.yaml
       seatrial certification render --category compute/gemm -o json
+      seatrial certification render rack-7.yaml --platform aws --gpu-arch h100
     """
     from seatrial.render.listings import yaml_lines
     from seatrial.submission import Submission
     from seatrial_catalog.entries import load_entries
+    from seatrial_catalog.jobs.preview import preview
     from seatrial_catalog.resolve import render as render_spec
 
     submission = Submission(file=file, categories=flags.items(category))
     certification, entries = submission.certification(), load_entries(catalog or ())
+    nodes = chosen_platform(platform, gpu_arch, catalog)
     with submission.naming_the_file():
         rendered = render_spec(certification, entries)
+        if nodes:
+            rendered = preview(rendered, nodes, namespace=certification.metadata.namespace)
     output.print(rendered.json_text(), yaml_lines)
 
 

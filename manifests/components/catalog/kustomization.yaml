@@ -1,5 +1,5 @@
-# Your own catalog files, from the ConfigMaps seatrial-categories, seatrial-profiles and
-# seatrial-rules. Each is optional.
+# Your own catalog files, from the ConfigMaps seatrial-categories, seatrial-profiles,
+# seatrial-platforms and seatrial-rules. Each is optional.
 apiVersion: kustomize.config.k8s.io/v1alpha1
 kind: Component
 patches:
@@ -28,3 +28,9 @@ patches:
       - op: add
         path: /spec/template/spec/containers/0/volumeMounts/-
         value: {name: rules, mountPath: /etc/seatrial/catalog/rules, readOnly: true}
+      - op: add
+        path: /spec/template/spec/volumes/-
+        value: {name: platforms, configMap: {name: seatrial-platforms, optional: true}}
+      - op: add
+        path: /spec/template/spec/containers/0/volumeMounts/-
+        value: {name: platforms, mountPath: /etc/seatrial/catalog/platforms, readOnly: true}

@@ -534,6 +534,26 @@ Global___CancelTrial: _TypeAlias = CancelTrial  # noqa: Y015
 class Assignment(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
+    @_typing.final
+    class PlatformEnvEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.str
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.str = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
     ID_FIELD_NUMBER: _builtins.int
     WORKLOAD_FIELD_NUMBER: _builtins.int
     TIMEOUT_FIELD_NUMBER: _builtins.int
@@ -543,6 +563,7 @@ class Assignment(_message.Message):
     RENDEZVOUS_FIELD_NUMBER: _builtins.int
     RAIL_FIELD_NUMBER: _builtins.int
     MNNVL_FIELD_NUMBER: _builtins.int
+    PLATFORM_ENV_FIELD_NUMBER: _builtins.int
     timeout: _builtins.float
     """In seconds, as are all times here."""
     first_rank: _builtins.int
@@ -557,6 +578,12 @@ class Assignment(_message.Message):
     def workload(self) -> Global___Workload: ...
     @_builtins.property
     def rendezvous(self) -> Global___Rendezvous: ...
+    @_builtins.property
+    def platform_env(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
+        """The platform's NCCL settings, which the agent's own environment and the workload's win over.
+        An agent passes over any that it would not accept from a spec.
+        """
+
     def __init__(
         self,
         *,
@@ -569,10 +596,11 @@ class Assignment(_message.Message):
         rendezvous: Global___Rendezvous | None = ...,
         rail: _builtins.int | None = ...,
         mnnvl: _builtins.bool | None = ...,
+        platform_env: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_mnnvl", b"_mnnvl", "_rail", b"_rail", "id", b"id", "mnnvl", b"mnnvl", "rail", b"rail", "rendezvous", b"rendezvous", "workload", b"workload"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_mnnvl", b"_mnnvl", "_rail", b"_rail", "first_rank", b"first_rank", "id", b"id", "local_ranks", b"local_ranks", "mnnvl", b"mnnvl", "rail", b"rail", "rendezvous", b"rendezvous", "timeout", b"timeout", "workload", b"workload", "world_size", b"world_size"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_mnnvl", b"_mnnvl", "_rail", b"_rail", "first_rank", b"first_rank", "id", b"id", "local_ranks", b"local_ranks", "mnnvl", b"mnnvl", "platform_env", b"platform_env", "rail", b"rail", "rendezvous", b"rendezvous", "timeout", b"timeout", "workload", b"workload", "world_size", b"world_size"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__mnnvl: _TypeAlias = _typing.Literal["mnnvl"]  # noqa: Y015
     _WhichOneofArgType__mnnvl: _TypeAlias = _typing.Literal["_mnnvl", b"_mnnvl"]  # noqa: Y015
