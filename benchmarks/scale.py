@@ -52,7 +52,7 @@ def say(text: str) -> None:
 
 async def seconds_until(condition: Callable[[], bool]) -> float:
     began = time.monotonic()
-    while not condition() and time.monotonic() < began + PATIENCE / 6:
+    while not condition() and time.monotonic() < began + PATIENCE / 6:  # noqa: ASYNC110
         await asyncio.sleep(0.25)
     return round(time.monotonic() - began, 1)
 
@@ -85,6 +85,7 @@ class Trial:
             say(f"{crowd.connected:,} connected again in {again} s")
             nodes = (await asyncio.to_thread(services.json, "nodes"))["nodes"]
             self._take_stock()
+            await asyncio.to_thread(services.stop, "aggregator", signal.SIGKILL)
         comparison = compare(self.cluster, report)
         for mistake in (*comparison.mistakes, *(p for p in comparison.planted if not p.found)):
             say(f"wrong: {mistake}")
@@ -123,7 +124,7 @@ class Trial:
     def _overhead(self) -> float:
         """The mean over the rounds that take in most of the fleet, before or after."""
         most, gaps = len(self.cluster.nodes) / 2, []
-        for before, after in pairwise(self.crowd.rounds):
+        for before, after in pairwise(self.crowd.rounds.values()):
             gap = after.dispatched - before.finished
             say(f"{gap:.2f} s from a round of {before.nodes:,} nodes to one of {after.nodes:,}")
             if before.nodes > most and after.nodes > most:
@@ -150,7 +151,7 @@ class Trial:
 
 
 async def measure(agents: int, seed: int, folder: Path) -> dict[str, Any]:
-    bare = await bare_fan_out(agents, folder / "bare")
+    bare = await bare_fan_out(agents, folder)
     say(f"a bare fan-out to {agents:,} streams takes {bare:.2f} s")
     faults = islice(cycle(FAULTS), max(agents // 100, 1))
     cluster = Cluster(Scenario.of(agents, *faults, seed=seed, racks_per_block=32))

@@ -23,7 +23,7 @@ from seatrial_simulator.node import Node
 
 _READY_SECONDS = 300
 """As a real agent says by default."""
-_QUIET_SECONDS = 1
+_QUIET_SECONDS = 2
 """With no new assignment for this long, the round is taken to have been dispatched."""
 
 
@@ -79,7 +79,7 @@ class Member:
 class Crowd:
     def __init__(self, cluster: Cluster) -> None:
         self.members: list[Member] = []
-        self.rounds: list[RoundTimes] = []
+        self.rounds: dict[int, RoundTimes] = {}
         self._cluster = cluster
         self._seated: list[tuple[Member, pb.Assignment]] = []
         self._last_seated = 0.0
@@ -98,10 +98,13 @@ class Crowd:
         async with asyncio.TaskGroup() as tasks:
             for member in self.members:
                 tasks.create_task(member.link.maintain())
-            while True:
-                await asyncio.sleep(_QUIET_SECONDS / 10)
-                if self._seated and time.monotonic() > self._last_seated + _QUIET_SECONDS:
-                    await self._run_round()
+            try:
+                while True:
+                    await asyncio.sleep(_QUIET_SECONDS / 10)
+                    if self._seated and time.monotonic() > self._last_seated + _QUIET_SECONDS:
+                        await self._run_round()
+            finally:
+                await asyncio.gather(*(member.link.hang_up() for member in self.members))
 
     def seat(self, member: Member, assignment: pb.Assignment) -> None:
         self._seated.append((member, assignment))
@@ -126,7 +129,10 @@ class Crowd:
         results = await asyncio.to_thread(
             lambda: [to_message(result, pb.NodeResult) for result in simulate()]
         )
-        self.rounds.append(RoundTimes(len(seated), self._last_seated, time.monotonic()))
+        # A long pause in dispatch makes a round arrive in parts.
+        number = next(iter(groups)).round
+        nodes = len(seated) + (self.rounds[number].nodes if number in self.rounds else 0)
+        self.rounds[number] = RoundTimes(nodes, self._last_seated, time.monotonic())
         for (member, order), result in zip(seated, results, strict=True):
             member.running = None
             ended = pb.TrialEnded(id=order.id, result=result)

@@ -13,7 +13,6 @@ from seatrial_catalog.endpoint import Endpoint
 
 async def bare_fan_out(streams: int, folder: Path) -> float:
     """The median seconds from one message to every stream until all have answered, over TLS."""
-    folder.mkdir()
     key, certificate, token = (folder / name for name in ("key", "certificate", "token"))
     contents = (*authority_in(folder).issue(["127.0.0.1"]), b"unread")
     for path, content in zip((key, certificate, token), contents, strict=True):

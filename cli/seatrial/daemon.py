@@ -1,6 +1,7 @@
 """Runs a service until it is told to stop."""
 
 import asyncio
+import gc
 import logging
 import signal
 from collections.abc import Awaitable, Callable
@@ -11,6 +12,12 @@ from seatrial_catalog.text import printable
 class _TextOnly(logging.Formatter):
     def formatMessage(self, record: logging.LogRecord) -> str:
         return printable(super().formatMessage(record))
+
+
+def collect_garbage_seldom() -> None:
+    """Each full collection walks every stream's objects, and by default a round sets off several."""
+    gc.freeze()
+    gc.set_threshold(50_000, 10, 20)
 
 
 def run_until_stopped(
