@@ -1,8 +1,12 @@
 """Reads a report that was saved with `-o json`, however it was saved."""
 
 import json
+import math
+import re
 import sys
+from collections import Counter
 from pathlib import Path
+from typing import Any
 
 from pydantic import ValidationError
 
@@ -12,19 +16,16 @@ from seatrial_catalog.errors import InputError
 from seatrial_catalog.text import decode
 
 MAX_BYTES = 512 << 20
+_MOST_PREAMBLE = 1 << 20
+_COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 _HOW = "Save one with: seatrial certification report NAME -o json"
 
 
 def load_report(path: Path) -> Report:
     """`-` is standard input. The demo's JSON, which holds a report, is read as that report."""
     source = "standard input" if str(path) == "-" else str(path)
-    text = decode(_read(path, source))
-    try:
-        document = json.loads(text)
-    except json.JSONDecodeError as error:
-        raise InputError(f"{source}: line {error.lineno}: not JSON: {error.msg}. {_HOW}") from None
-    except (RecursionError, ValueError):
-        raise InputError(f"{source}: not a report. {_HOW}") from None
+    text = _tidy(decode(_read(path, source)))
+    document = _parse(text, source)
     if isinstance(document, dict) and "comparison" in document:
         document = document.get("report")
         text = json.dumps(document)
@@ -43,6 +44,45 @@ def load_report(path: Path) -> Report:
         first = error.errors()[0]
         field = ".".join(map(str, first["loc"])) or "the document"
         raise InputError(f"{source}: {field}: {first['msg']}. {_HOW}") from None
+
+
+def _tidy(text: str) -> str:
+    """Undo what a terminal, an editor or `2>&1` does. JSON itself holds no raw escape."""
+    text = _COLOUR.sub("", text).replace("\u00a0", " ").rstrip(" \t\n\0\x1a")
+    # Lines of progress are blanked and not dropped, so that an error's line number stays true.
+    if start := re.search(r'^(?=\{\s*")', text[:_MOST_PREAMBLE], re.MULTILINE):
+        before = text[: start.end()]
+        if not before.lstrip().startswith(("{", "[")):
+            return "\n" * before.count("\n") + text[start.end() :]
+    return text
+
+
+def _parse(text: str, source: str) -> Any:
+    if not text:
+        raise InputError(f"{source}: it is empty. {_HOW}")
+    try:
+        return json.loads(
+            text, parse_constant=_finite, parse_float=_finite, object_pairs_hook=_without_repeats
+        )
+    except json.JSONDecodeError as error:
+        cut = error.pos >= len(text) or error.msg.startswith("Unterminated")
+        problem = "not JSON, or cut short" if cut else f"not JSON: {error.msg}"
+        raise InputError(f"{source}: line {error.lineno}: {problem}. {_HOW}") from None
+    except (RecursionError, ValueError) as error:
+        raise InputError(f"{source}: not a report: {error!s:.80}. {_HOW}") from None
+
+
+def _finite(text: str) -> float:
+    if not math.isfinite(number := float(text)):
+        raise ValueError(f"{text:.20} is not a measurement")
+    return number
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    if len(fields := dict(pairs)) < len(pairs):
+        ((repeated, _),) = Counter(key for key, _ in pairs).most_common(1)
+        raise ValueError(f"the key {repeated!r:.40} is given twice")
+    return fields
 
 
 def _read(path: Path, source: str) -> bytes:

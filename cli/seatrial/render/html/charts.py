@@ -55,14 +55,14 @@ def sweep(category: CategoryReport) -> Sweep | None:
         return None
     own = _measurement_of(category, rows[-1].bus_gbps)
     expected, floor = (own.expected, own.floor) if own else (None, None)
+    if own and own.judge == "floor":
+        expected, floor = None, expected
     highest = max([*(row.bus_gbps for row in rows), expected or 0, floor or 0, 1e-9])
     step = _round_step(highest / 4)
     steps = math.ceil(highest * 1.08 / step)
     top = steps * step
     first, last = math.log2(rows[0].size_bytes), math.log2(rows[-1].size_bytes)
-    places = [
-        (math.log2(r.size_bytes) - first) / (last - first) if last > first else 1 for r in rows
-    ]
+    places = [1 - (last - math.log2(row.size_bytes)) / (last - first or 1) for row in rows]
     sizes = [(x, format_size(row.size_bytes)) for x, row in zip(places, rows, strict=True)]
     return Sweep(
         points=[
@@ -72,7 +72,7 @@ def sweep(category: CategoryReport) -> Sweep | None:
         sizes=sizes[:: -math.ceil(len(sizes) / _MOST_SIZE_TICKS)],
         speeds=[(count / steps, f"{count * step:g}") for count in range(steps + 1)],
         expected=(expected / top, format_number(expected)) if expected else None,
-        floor=(floor / top, format_number(floor)) if floor and floor != expected else None,
+        floor=(floor / top, format_number(floor)) if floor else None,
         measurement=own,
     )
 

@@ -14,6 +14,7 @@ from seatrial.render.html.ordering import clusters
 from seatrial.render.html.rack_map import islands
 from seatrial_aggregator.planner.model import Outcome
 from seatrial_aggregator.report.model import CategoryReport, Report, TrialReport
+from seatrial_aggregator.report.summaries import Fault
 from seatrial_catalog.errors import counted
 from seatrial_catalog.units import format_number
 
@@ -58,11 +59,20 @@ def heatmaps(report: Report, category: CategoryReport) -> Iterator[Heatmap]:
     domains = {name: group.domains for group in report.topology for name in group.nodes}
     if not (pairs := _pairs(report, category)):
         return
-    if by_node := _by_node(pairs, domains, islands(report)):
-        yield by_node
     blamed = {node.name for node in report.verdict.failed}
     if by_rack := _by_rack([one for one in pairs if blamed.isdisjoint(one.trial.nodes)], domains):
         yield by_rack
+    if by_node := _by_node(pairs, domains, islands(report)):
+        yield by_node
+
+
+def boundary_thumbnail(report: Report, fault: Fault) -> Heatmap | None:
+    """Islands are quicker seen than read, so theirs goes on the first screen."""
+    shown = [one for one in report.categories if one.name == fault.category]
+    if fault.kind != "boundary" or not shown:
+        return None
+    maps = [one for one in heatmaps(report, shown[0]) if one.bands]
+    return next((one for one in maps if 2 * len(one.tiles) > len(one.labels) ** 2), None)
 
 
 def _pairs(report: Report, category: CategoryReport) -> list[_Pair]:

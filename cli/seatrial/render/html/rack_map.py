@@ -30,6 +30,7 @@ class Cell:
 @dataclass(frozen=True)
 class Rack:
     domains: Domain
+    name: str
     cells: list[Cell]
     faults: list[str]
 
@@ -58,13 +59,15 @@ class RackMap:
 def rack_map(report: Report, states: Mapping[str, State]) -> RackMap:
     index = {name: place for place, name in enumerate(states)}
     island, faults = islands(report), _faults_by_place(report)
-    cells: dict[Domain, list[Cell]] = defaultdict(list)
+    cells: dict[tuple[Domain, str], list[Cell]] = defaultdict(list)
     for group in report.topology:
-        cells[group.domains] += (
-            Cell(index[name], states[name], _label(name), island.get(name, ""))
-            for name in group.nodes
-        )
-    racks = [Rack(domains, own, faults[domains]) for domains, own in cells.items()]
+        for name in group.nodes:
+            side = island.get(name, "")
+            # Where the topology is unknown, the islands are all that is known of it.
+            unplaced = f"Island {side}" if side else "No known rack"
+            cell = Cell(index[name], states[name], _label(name), side if group.domains else "")
+            cells[group.domains, group.domains[-1] if group.domains else unplaced].append(cell)
+    racks = [Rack(domains, name, own, faults[domains]) for (domains, name), own in cells.items()]
     by_block: dict[Domain, list[Rack]] = defaultdict(list)
     for rack in racks:
         by_block[rack.domains[:-1]].append(rack)
@@ -72,7 +75,7 @@ def rack_map(report: Report, states: Mapping[str, State]) -> RackMap:
         Block(path, own, [f for depth in range(len(path)) for f in faults[path[: depth + 1]]])
         for path, own in by_block.items()
     ]
-    present = [state for state in LABELS if state in set(states.values())]
+    present = sorted(set(states.values()), key=list(LABELS).index)
     if len(states) <= _MOST_FULL_SIZE:
         return RackMap("large" if len(states) <= _MOST_NUMBERED else "medium", blocks, [], present)
     troubled = [rack for rack in racks if any(rack.trouble) and len(rack.cells) <= _MOST_NUMBERED]

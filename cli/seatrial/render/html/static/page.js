@@ -1,7 +1,7 @@
 // Search, a node's evidence, and the map's keys. Text only ever enters the page as text nodes.
 "use strict";
 
-const PAGE_SIZE = 15;
+const PAGE_SIZE = 10;
 const MOST_TRIALS = 200;
 const byId = (id) => document.getElementById(id);
 const index = JSON.parse(byId("index").textContent);
@@ -103,7 +103,9 @@ function startSearch() {
 
   function show(limit) {
     const rows = matches.slice(0, limit).map((node) => {
-      const evidence = [node.parts, node.why || node.findings[0]?.[1]].filter(Boolean).join(": ");
+      const evidence = [node.why.includes(node.parts) ? "" : node.parts, node.why || node.findings[0]?.[1]]
+        .filter(Boolean)
+        .join(": ");
       return row([nodeLink(node), marked(node.state, node.label), node.place, evidence]);
     });
     byId("results").replaceChildren(...rows);

@@ -1,0 +1,133 @@
+"""`seatrial certification compare` and `bundle`: what is made from finished runs."""
+
+import os
+import tempfile
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from seatrial.connection import Connection, connected
+from seatrial.output import FAILED, INCOMPLETE, PASSED, Format, FormatOption, show, tell
+from seatrial_catalog.errors import InputError, counted, listed
+
+if TYPE_CHECKING:
+    from seatrial_aggregator.report.model import Report
+
+_EXIT = {"NO_REGRESSION": PASSED, "REGRESSED": FAILED, "INCOMPLETE": INCOMPLETE}
+_RUN_OR_FILE = "A run's name, or a report saved with -o json."
+
+
+@connected
+def compare(
+    connection: Connection,
+    before: Annotated[str, typer.Argument(metavar="A", help=f"The earlier. {_RUN_OR_FILE}")],
+    after: Annotated[str, typer.Argument(metavar="B", help="The later.")],
+    output: FormatOption = Format.TEXT,
+) -> None:
+    """Show what regressed and what recovered between two runs.
+
+    It exits 1 if anything got worse, else 3 if B did not measure all that A
+    did, else 0.
+
+    \b
+    Examples:
+      seatrial certification compare acceptance after-upgrade
+      seatrial certification compare march.json april.json -o json
+    """
+    from seatrial.evidence.comparison import compare as compare_reports
+    from seatrial.render.comparison import comparison_lines
+
+    comparison = compare_reports(_report(before, connection), _report(after, connection))
+    output.print(comparison.json_text(), comparison_lines)
+    raise typer.Exit(_EXIT[comparison.result])
+
+
+@connected
+def bundle(
+    connection: Connection,
+    run: Annotated[str, typer.Argument(metavar="RUN", help=_RUN_OR_FILE)],
+    nodes: Annotated[
+        list[str] | None, typer.Option(metavar="A,B", help="Only these, or gpu-[01-16].")
+    ] = None,
+    to: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Default: NAME-evidence.tar.gz.")
+    ] = None,
+    force: Annotated[bool, typer.Option("--force", help="Replace FILE if it exists.")] = False,
+) -> None:
+    """Pack the evidence, serial numbers and checksums for a hardware return.
+
+    \b
+    Examples:
+      seatrial certification bundle acceptance
+      seatrial certification bundle march.json --nodes gpu-0413 --to rma.tar.gz
+    """
+    import hashlib
+
+    from seatrial.evidence.bundle import archive, bundle_files, folder_name
+    from seatrial.evidence.excerpting import only_nodes
+    from seatrial.submission import node_names
+
+    report = _report(run, connection)
+    if report.result == "RUNNING":
+        raise InputError(f"{run} has not finished, so its evidence is not final.")
+    if nodes is not None:
+        if not (chosen := node_names(nodes)):
+            raise InputError("--nodes: it names no node. Leave it out to bundle the whole run.")
+        report = only_nodes(report, chosen)
+    path = to or Path(f"{folder_name(report)}.tar.gz")
+    data = archive(report, bundle_files(report))
+    _write(path, data, replace=force)
+    _warn_of_gaps(report)
+    failed = counted(len(report.verdict.failed), "failed node")
+    tell(f"Wrote {failed} and {counted(len(report.verdict.fabric), 'fabric fault')} to {path}.")
+    show([f"{hashlib.sha256(data).hexdigest()}  {path}"])
+
+
+def _report(given: str, connection: Connection) -> "Report":
+    """A file wins over a run of the same name."""
+    from seatrial.saved_reports import load_report
+    from seatrial_aggregator.report.digest import read_report
+    from seatrial_catalog.names import check_run_name
+
+    try:
+        check_run_name(given)
+    except ValueError:
+        return load_report(Path(given))
+    if os.path.isfile(given) or given.endswith(".json"):  # noqa: PTH113 - it never raises
+        return load_report(Path(given))
+    try:
+        return read_report(connection.client().report(given))
+    except InputError as error:
+        raise InputError(f"{given} is not a file, so it was taken for a run: {error}") from None
+
+
+def _write(path: Path, data: bytes, *, replace: bool) -> None:
+    """A failure leaves no part of an archive, and costs no earlier one."""
+    try:
+        if replace and path.exists() and not path.is_file():
+            raise InputError(f"--to: {path} is not a regular file. Name another.")
+        with tempfile.TemporaryDirectory(dir=path.parent, prefix=".seatrial-") as scratch:
+            whole = Path(scratch, "bundle")
+            whole.write_bytes(data)
+            if not replace:
+                # Claims the name, or fails, in one step.
+                path.touch(exist_ok=False)
+            whole.replace(path)
+    except FileExistsError:
+        raise InputError(f"{path} exists. Name another with --to, or add --force.") from None
+    except OSError as error:
+        raise InputError(f"{path}: cannot write it: {error.strerror}.") from None
+
+
+def _warn_of_gaps(report: "Report") -> None:
+    if "simulated" in report.devices:
+        tell("Warning: these results are SIMULATED, and the bundle says so.")
+    parts = report.inventory or {}
+    unidentified = [
+        node.name
+        for node in report.verdict.failed
+        if not ((own := parts.get(node.name)) and (own.serial or any(g.serial for g in own.gpus)))
+    ]
+    if unidentified:
+        tell(f"Warning: no serial number could be read on {listed(unidentified)}.")

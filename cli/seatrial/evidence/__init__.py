@@ -1,0 +1,1 @@
+"""What is made from finished reports: comparisons, baselines and bundles. All of it is pure."""

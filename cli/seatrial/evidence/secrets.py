@@ -1,0 +1,86 @@
+"""Takes credentials out of text that is about to leave the site.
+
+A workload can print anything, so this errs towards removing: every environment value but the
+tuning knobs, everything in a URL but its scheme, and any long run that looks random.
+"""
+
+import re
+from typing import Any
+
+from seatrial_catalog.environment import ALLOWED
+
+REDACTED = "[redacted]"
+
+_COLOUR = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
+_TELLING = r"""(?:secret|token(?!s|iz)|passw(?:or)?d|passphrase|credential|cookie|signature
+    |(?:api|access|account|private|auth|license|session)[_. -]?key|authorization|\bpwd|\bauth\b)"""
+_VALUE = r"""(?:"[^"\n]*"|'[^'\n]*'|[^\s"']\S*)"""
+_HARMLESS_VARIABLE = re.compile(
+    r"(?:GROUP_|LOCAL_|NODE_)?(?:RANK|WORLD_SIZE)|CUDA_VISIBLE_DEVICES|CUDA_LAUNCH_BLOCKING"
+)
+_FLAGS = re.IGNORECASE | re.VERBOSE
+
+# Each keeps its first group, and loses the rest of its match.
+_RULES = (
+    re.compile(r"()-----BEGIN [A-Z ]*KEY[A-Z ]*-----.*?(?:-----END [A-Z ]*-----|\Z)", re.DOTALL),
+    # A log's tail can begin in the middle of a key.
+    re.compile(r"()\A(?:[A-Za-z0-9+/=]*\r?\n){0,200}-----END [A-Z ]*KEY[A-Z ]*-----"),
+    re.compile(r"""(://)[^\s"'<>]+"""),
+    re.compile(r"(\b(?:authorization|cookie)\\?[\"']?\s*[:=][ \t]*)[^\n]+", _FLAGS),
+    re.compile(r"(\b(?:Bearer|Basic)[ \t]+)[\w.~+/=-]{8,}"),
+    re.compile(rf"({_TELLING}[\w.-]{{0,40}}\\?[\"']?[ \t]*[:=][ \t]*)[^\n]+", _FLAGS),
+    re.compile(rf"((?<!\S)--?[\w-]{{0,40}}{_TELLING}[\w-]{{0,40}}[ \t]+){_VALUE}", _FLAGS),
+    re.compile(r"((?<!\S)(?:-u|--user)[ =])\S+:\S+"),
+    re.compile(
+        r"()\b(?:eyJ[\w-]{8,}\.[\w.-]{8,}|(?:AKIA|ASIA)[A-Z0-9]{16}"
+        r"|(?:hf_|gh[pousr]_|github_pat_|glpat-|nvapi-|sk-|xox[a-z]-|AIza)[\w-]{16,})"
+    ),
+)
+_VARIABLE = re.compile(
+    rf"""(?<![\w-])(?P<name>[A-Z][A-Z0-9_]{{2,80}})
+    (?P<sign>=|\\?["'][ ]?:[ ]?|(?<=[A-Z0-9])[ ]set[ ]by[ ]environment[ ]to[ ])
+    (?P<value>(?<==)[^\n]+?(?=[ ][A-Z][A-Z0-9_]{{2,80}}=|$)|{_VALUE})""",
+    re.VERBOSE | re.MULTILINE,
+)
+_LONG_RUN = re.compile(r"[A-Za-z0-9+/_=-]{32,}")
+_RANDOM_PIECE = re.compile(r"[A-Za-z0-9+]{16,}")
+_MOST_WORDS = 7
+"""In a camelCase symbol."""
+_IDENTIFYING = frozenset(
+    "name nodeName podName node nodes passed failedNodes borrowedNodes certifiedGroups sides "
+    "domains components hardware gpu hosts exampleNode inventory parts".split()
+)
+
+
+def redact(text: str) -> str:
+    text = _COLOUR.sub("", text)
+    for rule in _RULES:
+        text = rule.sub(rf"\1{REDACTED}", text)
+    return _LONG_RUN.sub(_unless_wordy, _VARIABLE.sub(_unless_harmless, text))
+
+
+def redact_document(value: Any) -> Any:
+    """Every string of a report but the names and serial numbers that a vendor needs."""
+    if isinstance(value, str):
+        return redact(value)
+    if isinstance(value, list):
+        return [redact_document(item) for item in value]
+    if isinstance(value, dict):
+        return {k: v if k in _IDENTIFYING else redact_document(v) for k, v in value.items()}
+    return value
+
+
+def _unless_harmless(found: re.Match[str]) -> str:
+    name, value = found["name"], found["value"]
+    if name not in ALLOWED and not _HARMLESS_VARIABLE.fullmatch(name):
+        return f"{name}{found['sign']}{REDACTED}"
+    setting, space, rest = value.partition(" ")
+    return f"{name}{found['sign']}{setting}{space}{_VARIABLE.sub(_unless_harmless, rest)}"
+
+
+def _unless_wordy(found: re.Match[str]) -> str:
+    """Paths, symbols and GPU UUIDs are long too, but come in short pieces or have no digits."""
+    pieces = _RANDOM_PIECE.findall(found[0])
+    random = any(re.search("[0-9]", piece) and re.search("[A-Za-z]", piece) for piece in pieces)
+    mixed_case = len(re.findall("[a-z][A-Z]", found[0])) > _MOST_WORDS
+    return REDACTED if random or mixed_case else found[0]
