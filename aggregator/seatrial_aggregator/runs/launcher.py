@@ -4,16 +4,20 @@ import asyncio
 import itertools
 import random
 import time
-from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Protocol
 
 from seatrial_aggregator.fleet.agent import AgentGoneError, RemoteAgent
 from seatrial_aggregator.fleet.registry import Registry
 from seatrial_aggregator.fleet.seat import Seat
 from seatrial_aggregator.judging.readings import Launched
 from seatrial_aggregator.planner.model import Trial
-from seatrial_aggregator.runs.records import Sidelined
+from seatrial_aggregator.runs.origin import Origin
+from seatrial_aggregator.runs.records import Sidelined, Submitted
 from seatrial_catalog.entries import Recipe
+from seatrial_catalog.platforms.model import Platform
+from seatrial_catalog.resolve import Category
 from seatrial_catalog.trials import Ending, TrialId
 from seatrial_catalog.wire import to_message
 from seatrial_catalog.workloads import Workload
@@ -31,6 +35,25 @@ class Order:
     recipe: Recipe
     ranks_per_node: int
     mnnvl: bool | None
+    category: Category = None  # type: ignore[assignment]
+
+    def as_run(self, launched: Launched) -> Trial:
+        """The trial on the nodes that it had, which a scheduler may have picked."""
+        same = launched.results.keys() == set(self.trial.nodes)
+        return self.trial if same else replace(self.trial, nodes=tuple(sorted(launched.results)))
+
+
+class Jobs(Protocol):
+    """A place where containers can be started. Only Kubernetes is one."""
+
+    def check(self, category: Category, origin: Origin) -> None:
+        """Raises InputError if the category's Jobs cannot be started for that resource."""
+
+    def launcher(self, run: Submitted, announce: Callable[[str], None]) -> "Launcher": ...
+
+    async def offers_compute_domains(self, origin: Origin) -> bool: ...
+
+    def platform_of(self, nodes: Iterable[str]) -> Platform: ...
 
 
 def rendezvous_ports(ports: range) -> Iterator[int]:

@@ -1,0 +1,1 @@
+"""Runs trials as Kubernetes Jobs, for the workloads that bring an image of their own."""

@@ -1,0 +1,242 @@
+"""Watches one Job from its creation until it succeeds or must be given up.
+
+It is queued until every pod has a node, starting until every workload container has begun, and
+then running. Each phase has a limit of its own, so no wait counts against the workload's timeout.
+"""
+
+import asyncio
+import re
+import time
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from typing import Literal
+
+from seatrial_aggregator.jobs import failures
+from seatrial_aggregator.jobs.failures import Cause, Failure, quoted
+from seatrial_aggregator.jobs.group import Group
+from seatrial_aggregator.jobs.logs import Cursor, PodLogs
+from seatrial_aggregator.jobs.meter import Meter
+from seatrial_aggregator.jobs.states import PodState
+from seatrial_aggregator.jobs.workspace import Workspace
+from seatrial_aggregator.kube.api import ApiError, patiently
+from seatrial_catalog.jobs.job import CONTAINER, Job
+from seatrial_catalog.jobs.launch import Launch
+from seatrial_catalog.trials import Ending
+from seatrial_catalog.units import format_duration
+
+Phase = Literal["queued", "starting", "running"]
+
+_TICK_SECONDS = 1
+_BURST_SECONDS = 0.05
+_LAST_WORDS_SECONDS = 5
+"""After one pod is lost, the time that the others' kubelets get to report theirs."""
+_TERMINATION_SECONDS = 120
+_LEAST_START_SECONDS = 600
+_MOST_TAILS = 4
+_EVENT_INTERVAL = 1
+_REFUSED = re.compile("is forbidden|is invalid|denied the request")
+
+
+class Attempt:
+    def __init__(
+        self,
+        job: Job,
+        launch: Launch,
+        group: Group,
+        *,
+        meter: Meter,
+        workspace: Workspace,
+        logs: PodLogs,
+    ) -> None:
+        self.phase: Phase = "queued"
+        self.group = group
+        self.unread: str | None = None
+        """Why the last read of the logs failed, if it did."""
+        self._job, self._launch = job, launch
+        self._meter, self._workspace, self._logs = meter, workspace, logs
+        self._since = time.monotonic()
+        self._troubled_since: float | None = None
+        self._due = self._since + _EVENT_INTERVAL
+        self._refusal: str | None = None
+        self._cursors: list[Cursor] = []
+
+    @property
+    def running_since(self) -> float | None:
+        return self._since if self.phase == "running" else None
+
+    async def run(self, timeout: float) -> Failure | None:  # noqa: ASYNC109
+        group = self.group
+        while True:
+            group.changed.clear()
+            self._advance()
+            if group.job.succeeded:
+                return await self._read_to_the_end()
+            if group.lost or group.job.failure or group.job.deleted:
+                failure = await self._post_mortem()
+                # A Job may succeed with pods left, and they are deleted before it says so.
+                succeeded = await self._workspace.has_succeeded(self._launch.name)
+                return await self._read_to_the_end() if succeeded else failure
+            if overdue := await self._overdue(timeout):
+                return overdue
+            await self._await_change(min(_TICK_SECONDS, self._meter.interval))
+
+    async def vacated(self) -> None:
+        """Once its Job is deleted. A restart must not meet pods that still write a checkpoint."""
+        await self._until(lambda: not self._is_at_work, _TERMINATION_SECONDS)
+
+    @property
+    def _is_at_work(self) -> bool:
+        return any(pod.holds_its_node for pod in self.group.pods.values())
+
+    @property
+    def _pods(self) -> list[PodState]:
+        return [pod for _, pod in sorted(self.group.pods.items())]
+
+    def _advance(self) -> None:
+        if self.phase == "queued" and self.group.is_placed:
+            self._enter("starting")
+        if self.phase == "starting" and self.group.has_started:
+            self._enter("running")
+            self._meter.started(max(pod.started_at or 0 for pod in self._pods))
+            self._cursors = [Cursor(pod.name) for pod in self._speakers()]
+
+    def _enter(self, phase: Phase) -> None:
+        self.phase, self._troubled_since = phase, None
+        self._since = self._due = time.monotonic()
+
+    def _speakers(self) -> list[PodState]:
+        """Trainers log from their first rank or their last, and mpirun from the first pod."""
+        pods, nodes = self._pods, self._launch.nodes
+        if self._job.framework.mpi:
+            return pods[:1]
+        if nodes and self._job.framework.torch:
+            return [pod for pod in pods if pod.node in (nodes[0], nodes[-1])]
+        return pods[:1] + pods[1:][-1:]
+
+    async def _overdue(self, timeout: float) -> Failure | None:  # noqa: ASYNC109
+        if self.phase != "running":
+            return await self._held_up()
+        if self._job.metrics and time.monotonic() >= self._due:
+            await self._read_on()
+            self._due = time.monotonic() + self._meter.interval
+            # Silence means nothing while the log cannot be read, or once a pod has ended.
+            at_work = not (self.unread or self.group.lost or all(p.ended for p in self._pods))
+            if at_work and (stall := self._meter.stall()):
+                return await self._cut_short(Cause.STALLED, f"it stalled: {stall.message}")
+        if time.monotonic() - self._since > timeout:
+            await self._read_on()
+            why = f"it did not end within {format_duration(timeout)}"
+            return await self._cut_short(Cause.TIMEOUT, why)
+        return None
+
+    async def _held_up(self) -> Failure | None:
+        pods, now = self._pods, time.monotonic()
+        if hopeless := failures.obstructed(pods, hopeless_only=True):
+            return hopeless
+        trouble = failures.obstructed(pods) or await self._unplaced()
+        self._troubled_since = (self._troubled_since or now) if trouble else None
+        if trouble and trouble.cause is Cause.NOT_CREATED:
+            return trouble
+        if self._troubled_since and now - self._troubled_since > self._job.scheduling_timeout:
+            return trouble
+        limit = max(self._job.startup_stall_timeout_seconds, _LEAST_START_SECONDS)
+        if self.phase == "starting" and now - self._since > limit:
+            slow = next(pod for pod in pods if pod.started_at is None)
+            why = await self._workspace.warning_about(pod=slow.name)
+            return failures.never_started(pods, why or f"{format_duration(limit)} passed")
+        return None
+
+    async def _unplaced(self) -> Failure | None:
+        """In a queue, a wait is no trouble. The run's deadline bounds it."""
+        group = self.group
+        if len(group.pods) == group.size or group.job.suspended:
+            self._refusal = None
+        elif time.monotonic() >= self._due:
+            self._refusal = await self._workspace.warning_about(group.job.uid)
+            self._due = time.monotonic() + max(_EVENT_INTERVAL, (self._due - self._since) / 4)
+        if self._refusal and _REFUSED.search(self._refusal):
+            # A quota may have room later, as a node may. A policy will not change its mind.
+            cause = Cause.UNSCHEDULABLE if "exceeded quota" in self._refusal else Cause.NOT_CREATED
+            why = quoted(self._refusal.rpartition("is forbidden: ")[2])
+            return Failure(cause, Ending.SETUP_ERROR, f"its pods were refused: {why}")
+        return None if self._job.is_queued else failures.unschedulable(self._pods)
+
+    async def _cut_short(self, cause: Cause, why: str) -> Failure:
+        pods = self._pods
+        pod = next((one for one in pods if one.name == self._meter.last_speaker), pods[0])
+        return Failure(cause, Ending.TIMEOUT, why, pod, await self._tail(pod))
+
+    async def _post_mortem(self) -> Failure:
+        group, tails = self.group, {}
+        if not group.job.deleted:
+            await self._until(lambda: bool(group.lost), _LAST_WORDS_SECONDS)
+        if group.job.deleted or not group.lost:
+            why = quoted(group.job.failure or "it was deleted")
+            return Failure(Cause.EVICTED, Ending.LOST, f"its Job was ended: {why}")
+        first = group.pods[group.lost[0]]
+        # The others could not have waited for ever for a pod that cannot start.
+        held_up = failures.obstructed(self._pods) or failures.unschedulable(self._pods)
+        give_up = time.monotonic() + _LAST_WORDS_SECONDS
+        while True:
+            group.changed.clear()
+            self._advance()
+            suspects = failures.suspects([group.pods[index] for index in group.lost])[:_MOST_TAILS]
+            # At once, as a pod's log goes with it.
+            tails |= {pod.name: await self._tail(pod) for pod in suspects if pod.name not in tails}
+            await self._read_on()
+            if not (self._is_at_work or group.changed.is_set()) or time.monotonic() > give_up:
+                break
+            await self._await_change(give_up - time.monotonic())
+        pod = next((p for p in suspects if not failures.is_an_echo(tails[p.name])), suspects[0])
+        deleted, together = pod.index == first.index and first.deleted, group.has_started
+        failure = failures.of_lost_pod(pod, tails[pod.name], deleted=deleted, together=together)
+        if held_up and first.crash and failure.cause is not Cause.OOM_KILLED:
+            return held_up
+        if failure.ending is Ending.FAILED and self._meter.found_wrong_data():
+            why = "nccl-tests received wrong values"
+            return replace(failure, ending=Ending.CORRUPT, message=why)
+        return failure
+
+    async def _until(self, holds: Callable[[], bool], seconds: float) -> None:
+        give_up = time.monotonic() + seconds
+        while not holds() and time.monotonic() < give_up:
+            self.group.changed.clear()
+            await self._await_change(give_up - time.monotonic())
+
+    async def _await_change(self, seconds: float) -> None:
+        with suppress(TimeoutError):
+            await asyncio.wait_for(self.group.changed.wait(), seconds)
+        await asyncio.sleep(_BURST_SECONDS)
+
+    async def _tail(self, pod: PodState) -> str | None:
+        container = pod.crash.container if pod.crash else CONTAINER
+        return await self._logs.tail(self._launch.namespace, pod.name, container)
+
+    async def _read_on(self) -> None:
+        self.unread = None
+        try:
+            await self._logs.read_on(self._launch.namespace, self._cursors, self._meter.feed)
+        except ApiError as error:
+            self.unread = str(error)
+
+    async def _read_to_the_end(self) -> None:
+        # The watch on pods may lag behind that on Jobs.
+        await self._until(lambda: self.group.has_started, 60)
+        self._advance()
+        # Pods that each print a table of their own are each held to the thresholds.
+        each_measures = self._job.bandwidth_measurement and not self._job.framework.mpi
+        followed = {cursor.pod for cursor in self._cursors}
+        others = [pod.name for pod in self._pods if each_measures and pod.name not in followed]
+        try:
+            await self._insist(self._cursors, tables_only=False)
+            for name in others:
+                await self._insist([Cursor(name)], tables_only=True)
+            self.unread = None
+        except ApiError as error:
+            self.unread = str(error)
+
+    async def _insist(self, cursors: Sequence[Cursor], *, tables_only: bool) -> None:
+        feed = self._meter.feed_table if tables_only else self._meter.feed
+        seconds = 60 if self._job.metrics else 0
+        await patiently(lambda: self._logs.read_on(self._launch.namespace, cursors, feed), seconds)

@@ -1,0 +1,133 @@
+"""Why a Job failed, and whether that says anything about hardware. Pure.
+
+Only a crash, a stall or a timeout of a group that had all started can. The rest is the spec's, the
+image's or the cluster's doing.
+"""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from enum import StrEnum
+
+from seatrial_aggregator.jobs.states import PodState
+from seatrial_catalog.readers.lines import excerpt
+from seatrial_catalog.trials import Ending
+
+
+class Cause(StrEnum):
+    """The public `failureLog.reason`, and the reason of the resource's Failed condition."""
+
+    ERROR = "Error"
+    OOM_KILLED = "OOMKilled"
+    STALLED = "WorkloadStalled"
+    TIMEOUT = "WorkloadTimeout"
+    UNSCHEDULABLE = "Unschedulable"
+    UNPULLABLE = "ImagePullBackOff"
+    NOT_STARTED = "StartError"
+    NOT_CREATED = "FailedCreate"
+    EVICTED = "Evicted"
+
+
+OF_THE_WORKLOAD = (Cause.ERROR, Cause.OOM_KILLED, Cause.STALLED, Cause.TIMEOUT)
+"""It ran, and failed. With any other cause it never had the chance."""
+
+_PULLING = ("ErrImagePull", "ImagePullBackOff")
+_NEVER_PULLED = ("InvalidImageName", "ErrImageNeverPull")
+_NO_SUCH_IMAGE = re.compile(r"not found|manifest unknown|unauthorized|denied|forbidden", re.I)
+_CANNOT_RUN = ("StartError", "ContainerCannotRun")
+_SETUP_CODES = (78, 126, 127)
+"""EX_CONFIG, which start.py gives, and a shell's for a program that it cannot run."""
+_GPU_MEMORY = re.compile(r"CUDA out of memory|torch\.(cuda\.)?OutOfMemoryError")
+_ECHO = re.compile(r"Connection (closed|reset) by (remote )?peer|remote process exited")
+_SIGNALLED = (128 + 9, 128 + 15)
+_LONGEST_QUOTE = 500
+
+
+@dataclass(frozen=True)
+class Failure:
+    cause: Cause
+    ending: Ending
+    message: str
+    pod: PodState | None = None
+    tail: str | None = None
+    only: frozenset[int] = frozenset()
+    """The pods that it holds for, by index, where the others' nodes could run without them."""
+
+
+def quoted(text: object) -> str:
+    return excerpt(str(text), length=_LONGEST_QUOTE).rstrip(".")
+
+
+def unschedulable(pods: Sequence[PodState]) -> Failure | None:
+    if not (stuck := [pod for pod in pods if not pod.node and pod.unschedulable is not None]):
+        return None
+    message = f"its pod could not be scheduled: {quoted(stuck[0].unschedulable)}"
+    return _of_some(Cause.UNSCHEDULABLE, message, stuck)
+
+
+def obstructed(pods: Sequence[PodState], *, hopeless_only: bool = False) -> Failure | None:
+    """A registry that many nodes pull from at once refuses some for a while, so not all are."""
+    stuck = [pod for pod in pods if pod.obstacle and (_is_hopeless(pod) or not hopeless_only)]
+    if not stuck or not (obstacle := stuck[0].obstacle):
+        return None
+    if obstacle.reason in _PULLING + _NEVER_PULLED:
+        why = quoted(obstacle.message or obstacle.reason)
+        message = f"its image could not be pulled: {why}. Check image and imagePullSecrets"
+        failure = _of_some(Cause.UNPULLABLE, message, stuck)
+        return replace(failure, only=frozenset()) if hopeless_only else failure
+    return _of_some(Cause.NOT_STARTED, f"its pod could not start: {quoted(obstacle)}", stuck)
+
+
+def never_started(pods: Sequence[PodState], why: str) -> Failure:
+    stuck = [pod for pod in pods if pod.started_at is None]
+    return _of_some(Cause.NOT_STARTED, f"its pod did not start: {quoted(why)}", stuck)
+
+
+def suspects(lost: Sequence[PodState]) -> list[PodState]:
+    """Of the pods in the order that they were lost, those that may have begun it, likeliest first.
+
+    A peer's crash may well be reported before the OOM kill that caused it.
+    """
+    killed = [pod for pod in lost if pod.crash and pod.crash.reason == Cause.OOM_KILLED]
+    disrupted = [pod for pod in lost if pod.disruption]
+    crashed = [pod for pod in lost[1:] if pod.crash and pod.crash.code not in _SIGNALLED]
+    return (killed or disrupted)[:1] or [*lost[:1], *crashed]
+
+
+def is_an_echo(tail: str | None) -> bool:
+    """Whether the log ends as a bystander's does, when another pod has gone."""
+    return bool(_ECHO.search(tail or ""))
+
+
+def of_lost_pod(pod: PodState, tail: str | None, *, deleted: bool, together: bool) -> Failure:
+    """`deleted` is whether that came before any crash, and `together` whether all had started."""
+    crash = pod.crash
+
+    def failure(cause: Cause, ending: Ending, message: str) -> Failure:
+        return Failure(cause, ending, message, pod, tail)
+
+    if crash and crash.reason == Cause.OOM_KILLED:
+        message = "the workload was killed for want of memory. Raise resources.limits.memory"
+        return failure(Cause.OOM_KILLED, Ending.SETUP_ERROR, message)
+    if pod.disruption or deleted or not crash:
+        why = quoted(pod.disruption or "it was deleted")
+        return failure(Cause.EVICTED, Ending.LOST, f"its pod was taken away: {why}")
+    exited = f"container {crash.container} exited with status {crash.code}"
+    if crash.reason in _CANNOT_RUN or crash.code in _SETUP_CODES or pod.started_at is None:
+        last_line = (tail or "").rstrip().rpartition("\n")[2]
+        message = ": ".join(filter(None, [exited, quoted(crash.message or last_line)]))
+        return failure(Cause.NOT_STARTED, Ending.SETUP_ERROR, message)
+    if _GPU_MEMORY.search(tail or ""):
+        return failure(Cause.ERROR, Ending.SETUP_ERROR, f"{exited}: it ran out of GPU memory")
+    return failure(Cause.ERROR, Ending.FAILED if together else Ending.INCONCLUSIVE, exited)
+
+
+def _is_hopeless(pod: PodState) -> bool:
+    assert pod.obstacle
+    missing = pod.obstacle.reason in _PULLING and _NO_SUCH_IMAGE.search(pod.obstacle.message)
+    return bool(missing) or pod.obstacle.reason in _NEVER_PULLED
+
+
+def _of_some(cause: Cause, message: str, pods: Sequence[PodState]) -> Failure:
+    only = frozenset(pod.index for pod in pods)
+    return Failure(cause, Ending.SETUP_ERROR, message, pods[0], only=only)

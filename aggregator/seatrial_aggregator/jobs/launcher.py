@@ -1,0 +1,281 @@
+"""Runs a round's trials as Kubernetes Jobs, in the namespace of the resource that asked."""
+
+import asyncio
+import logging
+import time
+from collections import Counter
+from collections.abc import Callable, Collection, Iterable, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+from http import HTTPStatus
+from pathlib import Path
+
+from seatrial_aggregator.background import running
+from seatrial_aggregator.fleet.agent import AgentGoneError
+from seatrial_aggregator.fleet.fleet import PROBE_TIMEOUT, Fleet
+from seatrial_aggregator.jobs.logs import PodLogs
+from seatrial_aggregator.jobs.meter import Meter, profiles_for
+from seatrial_aggregator.jobs.trial import JobTrial, Means
+from seatrial_aggregator.jobs.workspace import CLAIM, DOMAIN, JOB, Workspace
+from seatrial_aggregator.judging.readings import Launched
+from seatrial_aggregator.kube import names
+from seatrial_aggregator.kube.api import Api, ApiError, patiently
+from seatrial_aggregator.kube.scheduler import KubernetesScheduler
+from seatrial_aggregator.planner.model import Trial
+from seatrial_aggregator.runs.launcher import Order
+from seatrial_aggregator.runs.origin import Origin
+from seatrial_aggregator.runs.records import Sidelined, Submitted
+from seatrial_catalog.errors import InputError, counted
+from seatrial_catalog.goodput.profiles import load_log_profiles
+from seatrial_catalog.jobs.launch import Launch, object_name
+from seatrial_catalog.jobs.render import compute_domain, path_of
+from seatrial_catalog.platforms.detect import NodeFacts, detect
+from seatrial_catalog.platforms.library import load_platforms
+from seatrial_catalog.platforms.model import Platform
+from seatrial_catalog.resolve import Category
+from seatrial_catalog.spec import Scale, Target
+from seatrial_catalog.trials import Ending
+from seatrial_catalog.workloads import Workload
+
+log = logging.getLogger(__name__)
+
+_TERMINATION_SECONDS = 120
+"""A pod on a node that has died is never reported gone."""
+_SHUTDOWN_SECONDS = 5
+_MOST_CANDIDATES = 2000
+"""Each is a term in every pod's node affinity."""
+
+
+class KubernetesJobs:
+    def __init__(
+        self,
+        api: Api,
+        home: str,
+        fleet: Fleet,
+        scheduler: KubernetesScheduler,
+        catalog_dirs: Sequence[Path],
+    ) -> None:
+        """`home` is the aggregator's own namespace."""
+        self.api, self.home, self.fleet, self.scheduler = api, home, fleet, scheduler
+        self.logs = PodLogs(api)
+        self.log_profiles = load_log_profiles(catalog_dirs)
+        self.platforms = load_platforms(catalog_dirs)
+
+    def check(self, category: Category, origin: Origin) -> None:
+        assert category.job
+        if self._is_out_of_bounds(origin):
+            raise InputError(
+                f"metadata.namespace: {category.name} starts pods, which Seatrial never does in "
+                f"{origin.namespace}, where they could be privileged. Use another namespace."
+            )
+        try:
+            profiles_for(category.job, self.log_profiles)
+        except InputError as error:
+            raise InputError(f"spec.goodputMeasurement.logProfileRef: {error}") from None
+
+    async def offers_compute_domains(self, origin: Origin) -> bool:
+        name, workspace = _domain_name(origin), Workspace(self.api, origin.uid, origin)
+        launch = Launch(
+            name=name,
+            namespace=origin.namespace,
+            owner=workspace.owner,
+            labels={names.RUN_LABEL: workspace.label},
+            compute_domain=name,
+        )
+        domain = compute_domain(launch)
+        try:
+            await patiently(
+                partial(self.api.call, "POST", path_of(domain), domain, {"dryRun": "All"})
+            )
+        except ApiError as error:
+            return error.status == HTTPStatus.CONFLICT
+        return not self._is_out_of_bounds(origin)
+
+    def _is_out_of_bounds(self, origin: Origin) -> bool:
+        return origin.namespace == self.home or origin.namespace.startswith("kube-")
+
+    def launcher(self, run: Submitted, announce: Callable[[str], None]) -> "JobLauncher":
+        return JobLauncher(self, run, announce)
+
+    def platform_of(self, nodes: Iterable[str]) -> Platform:
+        facts = []
+        for name in nodes:
+            listing, agent = self.scheduler.listings.get(name), self.fleet.registry.agents.get(name)
+            fabric = agent.health.inventory.fabric if agent and agent.health else None
+            allocatable = listing.allocatable if listing else {}
+            facts.append(NodeFacts(self.fleet.labels_of(name), allocatable, fabric))
+        return detect(facts, self.platforms)
+
+
+def _domain_name(origin: Origin) -> str:
+    return object_name(origin.name, origin.uid)
+
+
+class JobLauncher:
+    def __init__(self, site: KubernetesJobs, run: Submitted, announce: Callable[[str], None]):
+        assert run.origin
+        self._site, self._run, self._origin, self._announce = site, run, run.origin, announce
+        self._workspace = Workspace(site.api, run.name, run.origin)
+        self._means = Means(self._workspace, site.logs, run.deadline)
+        self._watches: list[asyncio.Task[None]] = []
+        self._candidates: Sequence[str] = ()
+        self._used: set[str] = set()
+        self._round_is_open = self._has_domain = False
+        self._queued = any(one.job and one.job.is_queued for one in run.categories)
+        self._diagnoses = any(one.scale is Scale.DIAGNOSE for one in run.categories)
+        # What a user's own workload saved and printed is theirs, until they delete the resource.
+        self._keeps = run.is_workload_run and not self._diagnoses
+        self._key = f"{run.origin.namespace}/{self._workspace.label}"
+        if not run.is_unpinned:
+            site.scheduler.own_jobs[self._key] = frozenset(run.targets)
+
+    def tenants_on(self, nodes: Iterable[str]) -> dict[str, str]:
+        """A queue, or a scheduler that picks the nodes, may make room or wait for it."""
+        if self._queued or self._run.is_unpinned:
+            return {}
+        # Where our own Job has just been, its device claims may linger for a moment.
+        found = {n: self._site.scheduler.tenant_on(n) for n in nodes if n not in self._used}
+        return {name: f"busy: {tenant}" for name, tenant in found.items() if tenant}
+
+    async def reserve(self, nodes: Sequence[str]) -> dict[str, str]:
+        """The Jobs ask for the GPUs themselves, so an earlier category's placeholders must go."""
+        self._candidates = nodes
+        await self._site.scheduler.release(self._run.name)
+        return {}
+
+    async def prepare(self, workloads: dict[str, Workload], trials: Sequence[Trial]) -> Sidelined:
+        try:
+            await self._clear(keep=[DOMAIN, *[CLAIM] * self._keeps])
+        except ApiError as error:
+            why = self._workspace.explain(error)
+            return Sidelined(setup_errors=dict.fromkeys(self._candidates, why))
+        unseen = [name for name in workloads if name not in self._used]
+        busy = await asyncio.gather(*map(self._unscheduled_tenant_on, unseen))
+        pairs = zip(unseen, busy, strict=True)
+        return Sidelined(reasons={name: f"busy: {who}" for name, who in pairs if who})
+
+    async def run_round(self, orders: Sequence[Order]) -> list[Launched]:
+        self._round_is_open = True
+        self._used.update(name for order in orders for name in order.trial.nodes)
+        trials = list(map(self._trial, orders))
+        progress = self._announce_phases(orders[0].id.round, trials)
+        async with running(progress), asyncio.TaskGroup() as group:
+            tasks = list(map(group.create_task, map(self._see_through, orders, trials)))
+        await self._tidy(keep=[DOMAIN, *[CLAIM, JOB] * self._keeps])
+        return [task.result() for task in tasks]
+
+    async def drain(self) -> None:
+        await self._tidy(keep=[CLAIM] * self._keeps)
+
+    async def close(self) -> None:
+        try:
+            if self._round_is_open:
+                # The aggregator is stopping. Whatever this misses, the resumed run deletes.
+                with suppress(ApiError, TimeoutError):
+                    async with asyncio.timeout(_SHUTDOWN_SECONDS):
+                        await self._workspace.sweep(keep=[CLAIM])
+            elif self._has_domain:
+                await self._tidy(keep=[CLAIM, JOB] * self._keeps)
+        finally:
+            self._site.scheduler.own_jobs.pop(self._key, None)
+            for watch in self._watches:
+                watch.cancel()
+            await asyncio.gather(*self._watches, return_exceptions=True)
+
+    def _trial(self, order: Order) -> JobTrial:
+        job, nodes, at = order.category.job, order.trial.nodes, order.id
+        assert job
+        unpinned, stem = job.placement == "Unpinned", self._origin.name
+        place = self._origin.uid, at.category, at.round, at.index
+        candidates = self._like(nodes[0])[: max(_MOST_CANDIDATES, len(nodes))] if unpinned else ()
+        claims_domain = getattr(order.category, "imex", None) == "compute-domain"
+        self._has_domain |= claims_domain
+        launch = Launch(
+            name=object_name(stem, *place, at.attempt, at.epoch),
+            namespace=self._origin.namespace,
+            nodes=() if unpinned else nodes,
+            count=len(nodes),
+            target=Target(node_names=tuple(candidates), taint_selectors=self._origin.tolerated),
+            owner=self._workspace.owner,
+            labels={names.RUN_LABEL: self._workspace.label},
+            gpus_per_node=order.category.gpus_per_node,
+            mnnvl=order.mnnvl,
+            compute_domain=_domain_name(self._origin) if claims_domain else None,
+            # The same after the aggregator has restarted, so that the workload can resume.
+            checkpoint_claim=object_name(stem, *place),
+        )
+        meter = Meter(job, profiles_for(job, self._site.log_profiles))
+        return JobTrial(job, launch, nodes, meter, self._means)
+
+    def _like(self, node: str) -> list[str]:
+        """The pods ask for one kind of node's devices."""
+        agents = self._site.fleet.registry.agents
+        healths = {name: agents[name].health for name in self._candidates}
+        kinds = {name: health and health.inventory.hardware for name, health in healths.items()}
+        return [name for name, kind in kinds.items() if kind == kinds[node]]
+
+    async def _see_through(self, order: Order, trial: JobTrial) -> Launched:
+        job = order.category.job
+        assert job
+        # In a diagnosis the failure is the evidence, and a restart would hide it.
+        diagnosing = order.category.scale is Scale.DIAGNOSE
+        launched = await trial.run(
+            partial(self._site.platform_of, order.trial.nodes),
+            seconds=order.recipe.timeout,
+            max_restarts=job.checkpoint.max_restarts if job.checkpoint and not diagnosing else 0,
+        )
+        return self._unless_a_node_was_lost(launched)
+
+    def _unless_a_node_was_lost(self, launched: Launched) -> Launched:
+        """A node that is rebooted or cut off crashes its partners, and that is no evidence."""
+        agents = self._site.fleet.registry.agents
+        culprit, result = next(iter(launched.results.items()))
+        lost = [name for name in launched.results if not agents[name].is_connected]
+        if not lost or result.ending not in (Ending.FAILED, Ending.TIMEOUT):
+            return launched
+        message = f"{result.message}, and the agent of {lost[0]} was lost meanwhile"
+        result = result.model_copy(update={"ending": Ending.LOST, "message": message})
+        return replace(launched, results={**launched.results, culprit: result})
+
+    async def _unscheduled_tenant_on(self, name: str) -> str | None:
+        """A process that Kubernetes knows nothing of, and so would start our pod beside."""
+        agent = self._site.fleet.registry.agents[name]
+        if not (agent.health and agent.health.busy) or self._site.scheduler.tenant_on(name):
+            return None
+        try:
+            return (await agent.probe(within=PROBE_TIMEOUT)).busy
+        except AgentGoneError:
+            return agent.health.busy
+
+    async def _announce_phases(self, number: int, trials: Sequence[JobTrial]) -> None:
+        last = ""
+        while True:
+            phases = Counter(trial.phase for trial in trials)
+            parts = [f"{counted(count, 'job')} {phase}" for phase, count in sorted(phases.items())]
+            if restarts := sum(trial.restarts for trial in trials):
+                parts.append(counted(restarts, "restart"))
+            if (progress := f"round {number + 1}: {', '.join(parts)}") != last:
+                self._announce(last := progress)
+            await asyncio.sleep(0.5)
+
+    async def _tidy(self, *, keep: Collection[str]) -> None:
+        try:
+            await self._clear(keep=keep)
+        except ApiError as error:
+            log.warning("%s: its objects will go only with the resource: %s", self._run.name, error)
+        self._round_is_open = False
+
+    async def _clear(self, *, keep: Collection[str]) -> None:
+        """Returns once no pod of the run is at work, even one of an earlier aggregator's."""
+        await self._workspace.sweep(keep=keep)
+        groups = self._workspace.groups
+        if not self._watches:
+            self._watches = [asyncio.create_task(m.follow()) for m in (groups.pods, groups.jobs)]
+        give_up = time.monotonic() + _TERMINATION_SECONDS
+        while not groups.are_idle:
+            if time.monotonic() > give_up:
+                log.warning("%s: some of its pods have not ended", self._run.name)
+                break
+            await asyncio.sleep(0.1)
+        groups.clear()

@@ -1,0 +1,83 @@
+"""A run's objects in its namespace: each is owned by the resource, and carries the run's label."""
+
+import hashlib
+from collections.abc import Collection, Iterable
+from contextlib import suppress
+from functools import partial
+from http import HTTPStatus
+
+from seatrial_aggregator.jobs.group import Group, Groups
+from seatrial_aggregator.jobs.states import read_job
+from seatrial_aggregator.kube import names
+from seatrial_aggregator.kube.api import Api, ApiError, Json, patiently
+from seatrial_aggregator.runs.origin import Origin
+from seatrial_catalog.jobs.render import API_VERSIONS, path_of
+
+JOB, CLAIM, DOMAIN = "Job", "PersistentVolumeClaim", "ComputeDomain"
+_WITH_ITS_PODS = {"propagationPolicy": "Background"}
+"""A Job's pods are otherwise left running."""
+
+
+class Workspace:
+    def __init__(self, api: Api, run: str, origin: Origin) -> None:
+        self.namespace = origin.namespace
+        self.owner = {
+            "apiVersion": names.API_VERSION,
+            "kind": origin.kind,
+            "name": origin.name,
+            "uid": origin.uid,
+        }
+        # A run's name may be longer than a label's value.
+        self.label = hashlib.sha256(run.encode()).hexdigest()[:20]
+        self._api = api
+        self._selector = f"{names.RUN_LABEL}={self.label}"
+        self.groups = Groups(api, self.namespace, self._selector)
+
+    async def create(self, objects: Iterable[Json], *, pods: int) -> Group:
+        """The Job comes last. Names hold a digest of the resource's UID, so none is another's."""
+        for one in objects:
+            created = await patiently(partial(self._api.create, path_of(one), one, exist_ok=True))
+        name = created["metadata"]["name"]
+        if "uid" not in created["metadata"]:
+            # Only the answer to an earlier try was lost.
+            created = await patiently(partial(self._api.get, self._job_path(name)))
+        return self.groups.track(read_job(created), f"{self.namespace}/{name}", pods)
+
+    async def stop(self, job: str) -> None:
+        await patiently(partial(self._api.delete, self._job_path(job), **_WITH_ITS_PODS))
+
+    async def sweep(self, *, keep: Collection[str] = ()) -> None:
+        """Delete all but the kinds to `keep`, even what an earlier aggregator created."""
+        for kind, version in reversed(API_VERSIONS.items()):
+            if kind not in keep:
+                metadata = {"namespace": self.namespace}
+                path = path_of({"apiVersion": version, "kind": kind, "metadata": metadata})
+                query = {"labelSelector": self._selector, **_WITH_ITS_PODS}
+                await patiently(partial(self._api.delete, path, **query))
+
+    async def warning_about(self, uid: str | None = None, *, pod: str | None = None) -> str | None:
+        """The latest. Only an Event says why a pod was refused, or a volume not mounted."""
+        about = f"involvedObject.uid={uid}" if uid else f"involvedObject.name={pod}"
+        with suppress(ApiError):
+            path = names.core(self.namespace, "events")
+            found = await self._api.get(path, fieldSelector=f"{about},type=Warning", limit="100")
+            if events := sorted(found["items"], key=lambda one: one.get("lastTimestamp") or ""):
+                return str(events[-1].get("message", ""))
+        return None
+
+    async def has_succeeded(self, job: str) -> bool:
+        """By the API's own word. The watch on Jobs may lag behind that on pods."""
+        with suppress(ApiError):
+            return read_job(await self._api.get(self._job_path(job))).succeeded
+        return False
+
+    def explain(self, error: ApiError) -> str:
+        if error.status == HTTPStatus.FORBIDDEN and " cannot " in str(error):
+            return (
+                f"the aggregator may not start Jobs in namespace {self.namespace}. Bind the "
+                f"ClusterRole seatrial-launcher to it there. Kubernetes said: {error}"
+            )
+        return f"Kubernetes refused it: {error}"
+
+    def _job_path(self, name: str) -> str:
+        return f"{names.jobs(self.namespace)}/{name}"

@@ -1,0 +1,17 @@
+"""The Kubernetes resource that a run belongs to. It is journalled: add to it, and change nothing."""
+
+from typing import Literal
+
+from seatrial_catalog.model import Model
+from seatrial_catalog.spec import Taint
+
+Kind = Literal["Certification", "WorkloadRun"]
+
+
+class Origin(Model):
+    kind: Kind
+    namespace: str
+    name: str
+    uid: str
+    tolerated: tuple[Taint, ...] = ()
+    """Its target's taint selectors, which its pods must get past."""
