@@ -15,7 +15,7 @@ class _TextOnly(logging.Formatter):
 
 
 def collect_garbage_seldom() -> None:
-    """Each full collection walks every stream's objects, and by default a round sets off several."""
+    """A full collection walks every stream, and by default one round sets off several."""
     gc.freeze()
     gc.set_threshold(50_000, 10, 20)
 
