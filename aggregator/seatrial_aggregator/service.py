@@ -29,8 +29,8 @@ from seatrial_aggregator.policy.loop import PolicyLoop
 from seatrial_aggregator.rpc.access import Access
 from seatrial_aggregator.rpc.agents import AgentService
 from seatrial_aggregator.rpc.control import ControlService
+from seatrial_aggregator.runs.agent_launcher import rendezvous_ports
 from seatrial_aggregator.runs.driver import Facilities
-from seatrial_aggregator.runs.launcher import rendezvous_ports
 from seatrial_aggregator.runs.manager import Manager
 from seatrial_aggregator.security.certificates import read_key_pair
 from seatrial_aggregator.security.server_identity import KeyPair, ServerIdentity, issued_by
@@ -110,7 +110,8 @@ async def serving(settings: Settings) -> AsyncIterator[Endpoint]:
             pass_lifetime=settings.pass_lifetime,
         )
         ports = rendezvous_ports(settings.rendezvous_ports)
-        manager = Manager(Facilities(fleet, journal, profiles, ports), catalog)
+        jobs = site.jobs(fleet, settings.catalog_dirs)
+        manager = Manager(Facilities(fleet, journal, profiles, ports, jobs), catalog)
         history = History(journal, fleet, manager, settings.retention)
         desk = EventDesk(fleet, settings.state, share=settings.hold_share)
         upkeep = [history.tend, desk.tend]

@@ -1,6 +1,6 @@
 """What the aggregator takes from the place where it runs."""
 
-from collections.abc import Coroutine
+from collections.abc import Coroutine, Sequence
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -8,6 +8,7 @@ from seatrial_aggregator.fleet.fleet import Fleet
 from seatrial_aggregator.fleet.scheduler import Scheduler
 from seatrial_aggregator.history.keeper import History
 from seatrial_aggregator.policy.runner import DirectRunner, Runner
+from seatrial_aggregator.runs.launcher import Jobs
 from seatrial_aggregator.runs.manager import Manager
 from seatrial_aggregator.security.certificates import Authority, authority_in
 from seatrial_aggregator.security.tokens import Identifier, Tokens
@@ -27,6 +28,9 @@ class Site(Protocol):
 
     def runner(self, manager: Manager) -> Runner:
         """For the runs that the policy starts."""
+
+    def jobs(self, fleet: Fleet, catalog_dirs: Sequence[Path]) -> Jobs | None:
+        """Where workloads with an image of their own can be started, if anywhere."""
 
     def duties(
         self, fleet: Fleet, manager: Manager, history: History
@@ -51,6 +55,9 @@ class Standalone:
 
     def runner(self, manager: Manager) -> Runner:
         return DirectRunner(manager)
+
+    def jobs(self, fleet: Fleet, catalog_dirs: Sequence[Path]) -> None:
+        return None
 
     def duties(
         self, fleet: Fleet, manager: Manager, history: History

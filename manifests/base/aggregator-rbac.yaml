@@ -25,10 +25,10 @@ rules:
     resources: [resourceslices, resourceclaims]
     verbs: [list, watch]
   - apiGroups: [seatrial.dev]
-    resources: [certifications]
+    resources: [certifications, workloadruns]
     verbs: [list, watch]
   - apiGroups: [seatrial.dev]
-    resources: [certifications/status]
+    resources: [certifications/status, workloadruns/status]
     verbs: [patch]
   # Which node an agent may speak for.
   - apiGroups: [authentication.k8s.io]

@@ -4,6 +4,7 @@ resources:
   - namespace.yaml
   - crd.yaml
   - aggregator-rbac.yaml
+  - launcher-rbac.yaml
   - user-rbac.yaml
   - aggregator.yaml
   - agent.yaml

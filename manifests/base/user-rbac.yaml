@@ -5,7 +5,7 @@ metadata:
   name: seatrial-runner
 rules:
   - apiGroups: [seatrial.dev]
-    resources: [certifications]
+    resources: [certifications, workloadruns]
     verbs: [get, list, watch, create, update, patch, delete]
   # Reports, and in the seatrial namespace the fleet's state.
   - apiGroups: [""]
@@ -26,7 +26,7 @@ metadata:
   name: seatrial-viewer
 rules:
   - apiGroups: [seatrial.dev]
-    resources: [certifications]
+    resources: [certifications, workloadruns]
     verbs: [get, list, watch]
   - apiGroups: [""]
     resources: [configmaps]

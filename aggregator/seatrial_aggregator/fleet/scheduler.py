@@ -1,7 +1,7 @@
 """What the cluster's scheduler knows about nodes and their tenants."""
 
 from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
 
 from seatrial_catalog.spec import Taint
@@ -12,6 +12,8 @@ class Listing:
     labels: dict[str, str]
     taints: tuple[Taint, ...] = ()
     has_gpus: bool = True
+    allocatable: Mapping[str, str] = field(default_factory=dict)
+    """Its devices and huge pages."""
 
 
 class Scheduler:

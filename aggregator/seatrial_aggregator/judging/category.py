@@ -9,6 +9,7 @@ from seatrial_aggregator.judging.baseline import held_to_baseline
 from seatrial_aggregator.judging.diagnosis import Diagnosis, rail_names
 from seatrial_aggregator.judging.explain import with_retest_of
 from seatrial_aggregator.judging.fixed_scale import FixedScale
+from seatrial_aggregator.judging.workload_run import AsAsked, with_job_failures
 from seatrial_aggregator.planner.model import Node, Outcome, Trial
 from seatrial_aggregator.runs.progress import Progress, progress_of
 from seatrial_aggregator.runs.records import Conclusion, FindingsByNode, Member
@@ -17,7 +18,7 @@ from seatrial_catalog.entries import Recipe
 from seatrial_catalog.errors import counted
 from seatrial_catalog.findings import Finding, Status
 from seatrial_catalog.resolve import Category
-from seatrial_catalog.spec import Scale
+from seatrial_catalog.spec import RETEST_CATEGORY, Scale
 from seatrial_catalog.verdict import FailedNode, OpenNode, Reason, Verdict, merge
 
 _NO_GPU = (
@@ -53,7 +54,7 @@ class CategoryJudge:
         self._bar_lone()
         nodes = self._planner_nodes()
         self.available = [node.name for node in nodes if not node.unavailable]
-        self._method: Diagnosis | FixedScale
+        self._method: Diagnosis | FixedScale | AsAsked
         if self._category.scale is Scale.DIAGNOSE:
             self._method = Diagnosis(
                 self._category,
@@ -62,6 +63,8 @@ class CategoryJudge:
                 members=self._members,
                 fabric_has_tenants=run.admitted.fabric_has_tenants,
             )
+        elif run.submitted.is_workload_run:
+            self._method = AsAsked(self._category, nodes, self._state.rounds)
         else:
             self._method = FixedScale(self._category, nodes, self._state.rounds)
 
@@ -74,6 +77,9 @@ class CategoryJudge:
     def conclude(self) -> Conclusion:
         conclusion = self._method.conclude() if self._category.runs_trials else self._by_probes()
         conclusion = held_to_baseline(conclusion, self._category, self._state.rounds, self._members)
+        if self._category.job:
+            own = self._run.submitted.is_workload_run
+            conclusion = with_job_failures(conclusion, self._state.rounds, own=own)
         targets = set(self._run.all_targets)
         trials = self._worded(conclusion.verdict)
         barred = [OpenNode(name=n, message=why) for n, why in self._barred.items() if n in targets]
@@ -132,7 +138,9 @@ class CategoryJudge:
         for member in sorted(members, key=lambda member: natural_key(member.name)):
             inventory = member.inventory
             uses_all_gpus = ranks_per_node(self._category, member) == len(inventory.gpus)
-            nics = rail_names(member) if uses_all_gpus and len(inventory.rails) > 1 else ()
+            # Only an agent can confine a trial to one rail.
+            by_rail = uses_all_gpus and len(inventory.rails) > 1 and not self._category.job
+            nics = rail_names(member) if by_rail else ()
             faulted = "it failed its probes" if _faults(self._findings.get(member.name, ())) else ""
             node = Node(
                 member.name,
@@ -161,7 +169,11 @@ class CategoryJudge:
 
     def _worded(self, verdict: Verdict) -> Verdict:
         """Point evidence and advice at this category, and say so where the run was cut short."""
-        here, advised = {"category": self._category.name}, partial(with_retest_of, self._category)
+        retest = self._category
+        if self._run.submitted.is_workload_run:
+            # It changes no node's readiness. A built-in category can confirm what it found.
+            retest = retest.model_copy(update={"name": RETEST_CATEGORY})
+        here, advised = {"category": self._category.name}, partial(with_retest_of, retest)
         update: dict[str, object] = {
             part: tuple(
                 one.model_copy(update=here | {"message": advised(one.message)})
@@ -183,7 +195,7 @@ class CategoryJudge:
 
     def _with_one_setup_error(self, verdict: Verdict) -> Verdict:
         """Nothing ran. Say the commonest cause once, and not once for each node."""
-        if verdict.passed:
+        if verdict.passed or verdict.setup_error:
             return verdict
         ((cause, count),) = Counter(self._setup_errors.values()).most_common(1)
         untested = tuple(

@@ -2,14 +2,16 @@
 
 import asyncio
 import logging
-from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, TypeVar
 
 from seatrial_aggregator.background import running
 from seatrial_aggregator.fleet.fleet import Fleet
 from seatrial_aggregator.history.keeper import History
+from seatrial_aggregator.jobs.launcher import KubernetesJobs
 from seatrial_aggregator.kube import names
 from seatrial_aggregator.kube.api import Api, ApiError, connect
 from seatrial_aggregator.kube.authority import current_authority
@@ -54,15 +56,21 @@ class InCluster:
     def runner(self, manager: Manager) -> ResourceRunner:
         return ResourceRunner(self.api, namespace=self.namespace)
 
+    def jobs(self, fleet: Fleet, catalog_dirs: Sequence[Path]) -> KubernetesJobs:
+        return KubernetesJobs(self.api, self.namespace, fleet, self.scheduler, catalog_dirs)
+
     def duties(
         self, fleet: Fleet, manager: Manager, history: History
     ) -> list[Coroutine[Any, Any, None]]:
         controller = Controller(self.api, manager)
+        workload_runs = Controller(self.api, manager, "WorkloadRun")
         catalog = CategoryList.of(manager.catalog.values())
         desk = FrontDesk(self.api, fleet, history, catalog, namespace=self.namespace)
         return [
             controller.mirror.follow(),
             controller.reconcile_forever(),
+            workload_runs.mirror.follow(),
+            workload_runs.reconcile_forever(),
             desk.publish_forever(),
             desk.requests.follow(),
             desk.answer_forever(),

@@ -42,7 +42,7 @@ def after_run(
 ) -> tuple[OpenFault, ...]:
     """Oldest first."""
     members, still = run.members, list(faults)
-    for state in run.categories:
+    for state in run.binding:
         if not state.conclusion or not run.admitted:
             continue
         chosen = state.category.saturate_uplinks

@@ -26,6 +26,7 @@ def build_report(run: RunState, *, ended_at: datetime | None) -> Report:
     findings = join_findings([*probed, *(state.findings for state in run.categories)])
     places = {name: (one.domains, one.inventory.hardware) for name, one in members.items()}
     report = Report(
+        kind=submitted.origin.kind if submitted.origin else "Certification",
         name=submitted.title or run.name,
         result=_result(verdict, parts) if ended_at else Result.RUNNING,
         failure_reason=run.stopped or verdict.setup_error,

@@ -2,18 +2,20 @@
 
 import asyncio
 import logging
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
+from seatrial_aggregator.background import ServiceError
 from seatrial_aggregator.fleet.fleet import Fleet
 from seatrial_aggregator.journal import Journal, JournalError
 from seatrial_aggregator.judging.category import CategoryJudge, ranks_per_node, recipe_for
 from seatrial_aggregator.judging.readings import Launched, TrialReader
 from seatrial_aggregator.planner.model import Trial
 from seatrial_aggregator.runs import records
-from seatrial_aggregator.runs.admission import admit, await_idle, cannot_be_reached
-from seatrial_aggregator.runs.launcher import Launcher, Order
+from seatrial_aggregator.runs.admission import admit, await_idle
+from seatrial_aggregator.runs.agent_launcher import AgentLauncher
+from seatrial_aggregator.runs.launcher import Jobs, Launcher, Order
 from seatrial_aggregator.runs.state import RunState
 from seatrial_catalog.findings import Status
 from seatrial_catalog.profiles import Profiles
@@ -31,6 +33,7 @@ class Facilities:
     journal: Journal
     profiles: Profiles
     ports: Iterator[int]
+    jobs: Jobs | None = None
 
 
 class Driver:
@@ -41,12 +44,24 @@ class Driver:
         self._fleet = facilities.fleet
         self._journal = facilities.journal
         self._profiles = facilities.profiles
-        self._launcher = Launcher(self._fleet.registry, facilities.ports)
+        run = state.submitted
+        self._agents = AgentLauncher(self._fleet, run, facilities.ports)
+        self._jobs: Launcher | None = None
+        if facilities.jobs and run.origin:
+            self._jobs = facilities.jobs.launcher(run, self.announce)
         self._cancelled = asyncio.Event()
         self._journal_has_a_gap = False
-        self._granted = self._fleet.leases.request(
-            state.name, {*state.submitted.targets, *state.members}
-        )
+        # Where the scheduler picks the nodes, it also keeps runs apart.
+        held = () if run.is_unpinned else {*run.targets, *state.members}
+        self._granted = self._fleet.leases.request(state.name, held)
+
+    @property
+    def _launcher(self) -> Launcher:
+        if not (self.state.current and self.state.current.category.job):
+            return self._agents
+        if not self._jobs:
+            raise ServiceError("this run starts Jobs, which needs --kubernetes")
+        return self._jobs
 
     def cancel(self) -> None:
         self._cancelled.set()
@@ -58,12 +73,14 @@ class Driver:
             if why:
                 await self._record_or_carry_on(records.Stopped(why=why))
                 self.announce(f"stopping: {why}")
-                await self._launcher.drain()
+                await self._agents.drain()
+                if self._jobs and any(one.category.job for one in self.state.categories):
+                    await self._jobs.drain()
                 if self.state.current:
                     await self._record_or_carry_on(await self._conclusion())
         finally:
-            self._launcher.cancel()
-            await self._fleet.scheduler.release(self.state.name)
+            for launcher in filter(None, (self._agents, self._jobs)):
+                await launcher.close()
 
     def announce(self, progress: str) -> None:
         log.debug("%s: %s", self.state.name, progress)
@@ -142,28 +159,21 @@ class Driver:
         """Whether every node is ready. If not, the round is planned again without the others."""
         assert self.state.current
         category, members = self.state.current.category, self.state.members
-        if await self._sideline(records.Sidelined(reasons=self._tenants_on(available))):
+        if await self._sideline(records.Sidelined(reasons=self._launcher.tenants_on(available))):
             return False
-        unheld = await self._fleet.scheduler.hold(
-            self.state.name, available, self.state.submitted.deadline
-        )
+        unheld = await self._launcher.reserve(available)
         if await self._sideline(records.Sidelined(setup_errors=unheld)):
             return False
         names = [name for trial in trials for name in trial.nodes]
         if not self.state.current.rounds:
-            self.announce(f"{category.name}: loading the workers")
+            self.announce(
+                f"{category.name}: {'preparing' if category.job else 'loading the workers'}"
+            )
             names = available
         unready = await self._launcher.prepare(
-            {name: recipe_for(category, members[name]).workload for name in names}
+            {name: recipe_for(category, members[name]).workload for name in names}, trials
         )
-        for trial in trials:
-            unready.setup_errors.update(cannot_be_reached(self._fleet, trial.nodes))
         return not await self._sideline(unready)
-
-    def _tenants_on(self, names: Iterable[str]) -> dict[str, str]:
-        """Those that the scheduler knows of. Agents look for the rest as they prepare."""
-        tenants = {name: self._fleet.scheduler.tenant_on(name) for name in names}
-        return {name: f"busy: {tenant}" for name, tenant in tenants.items() if tenant}
 
     async def _sideline(self, step: records.Sidelined) -> bool:
         if not step.reasons and not step.setup_errors:
@@ -174,7 +184,7 @@ class Driver:
     async def _run_round(self, trials: list[Trial], reader: TrialReader, progress: str) -> None:
         await self._record(records.RoundPlanned(trials=tuple(trials)))
         # From this last look until dispatch nothing else runs, so no tenant's arrival is missed.
-        if tenants := self._tenants_on(name for trial in trials for name in trial.nodes):
+        if tenants := self._launcher.tenants_on(name for trial in trials for name in trial.nodes):
             await self._sideline(records.Sidelined(reasons=tenants))
             return
         orders = self._orders(trials)
@@ -184,7 +194,7 @@ class Driver:
         def read() -> records.RoundEnded:
             pairs = zip(orders, launched, strict=True)
             return records.RoundEnded(
-                records=tuple(reader.read(o.trial, o.ranks_per_node, one) for o, one in pairs)
+                records=tuple(reader.read(o.as_run(one), o.ranks_per_node, one) for o, one in pairs)
             )
 
         await self._record(await asyncio.to_thread(read))
@@ -204,6 +214,7 @@ class Driver:
         return [
             Order(
                 id=this_round.model_copy(update={"index": index}),
+                category=category,
                 trial=trial,
                 recipe=recipe_for(category, members[trial.nodes[0]]),
                 ranks_per_node=1

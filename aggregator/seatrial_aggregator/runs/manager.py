@@ -14,12 +14,14 @@ from seatrial_aggregator.journal import JournalError
 from seatrial_aggregator.report.build import build_report, summarise_run
 from seatrial_aggregator.report.listings import RunSummary
 from seatrial_aggregator.runs.driver import Driver, Facilities
+from seatrial_aggregator.runs.origin import Origin
 from seatrial_aggregator.runs.records import Submitted
 from seatrial_aggregator.runs.state import RunState, replay
 from seatrial_catalog.entries import Entry
 from seatrial_catalog.errors import InputError, suggest
-from seatrial_catalog.resolve import resolve
+from seatrial_catalog.resolve import Rendered, render
 from seatrial_catalog.spec import Certification, CertificationSpec
+from seatrial_catalog.workload_run import WorkloadRun, WorkloadRunSpec, resolve_run
 
 log = logging.getLogger(__name__)
 
@@ -27,6 +29,7 @@ log = logging.getLogger(__name__)
 class Manager:
     def __init__(self, facilities: Facilities, catalog: Mapping[str, Entry]) -> None:
         self.catalog = catalog
+        self.jobs = facilities.jobs
         self.on_end: list[Callable[[RunState, RunSummary], None]] = []
         """Told of each run as it ends. They must not block."""
         self.pruned: set[str] = set()
@@ -58,11 +61,16 @@ class Manager:
             await asyncio.wait(tasks)
 
     async def start(
-        self, certification: Certification, *, name: str | None = None, title: str | None = None
+        self,
+        certification: Certification | WorkloadRun,
+        *,
+        name: str | None = None,
+        title: str | None = None,
+        origin: Origin | None = None,
     ) -> Submitted:
         """A Kubernetes resource gives a `name` that is unique, and its own as the `title`."""
         spec, now = certification.spec, datetime.now(UTC)
-        categories = await asyncio.to_thread(resolve, spec, self.catalog)
+        plan = await asyncio.to_thread(self._plan, certification, origin)
         name = (
             name
             or certification.metadata.name
@@ -74,14 +82,15 @@ class Manager:
         submitted = Submitted(
             name=name,
             at=now,
-            deadline=now + timedelta(seconds=spec.deadline),
-            categories=tuple(categories),
+            deadline=now + timedelta(seconds=plan.deadline),
+            categories=plan.categories,
             targets=targets[: spec.max_nodes],
             max_nodes=spec.max_nodes,
             beyond_cap=targets[spec.max_nodes :] if spec.max_nodes else (),
             topology_keys=spec.topology_keys,
             wait_for_idle=spec.wait_for_idle,
             title=title,
+            origin=origin,
         )
         # A client that hangs up now must not leave a run that is journalled and never driven.
         self._summaries[name] = None
@@ -155,7 +164,22 @@ class Manager:
                 f"no certification is named {name!r}. {suggest(name, self._summaries)}"
             )
 
-    def _targets(self, spec: CertificationSpec) -> tuple[str, ...]:
+    def _plan(self, resource: Certification | WorkloadRun, origin: Origin | None) -> Rendered:
+        if isinstance(resource, WorkloadRun):
+            plan = resolve_run(resource)
+        else:
+            plan = render(resource, self.catalog)
+        for category in (one for one in plan.categories if one.job):
+            if not (origin and self.jobs):
+                raise InputError(
+                    f"{category.name} runs as Kubernetes Jobs, so it must be submitted through "
+                    "a kubeconfig, to an aggregator in a cluster. Agents alone can run "
+                    "training/transformer."
+                )
+            self.jobs.check(category, origin)
+        return plan
+
+    def _targets(self, spec: CertificationSpec | WorkloadRunSpec) -> tuple[str, ...]:
         """In topology order, so that a cap takes whole racks."""
         labels = self._fleet.labels()
         topology = self._fleet.topology
@@ -199,7 +223,7 @@ class Manager:
         report = await asyncio.to_thread(build_report, state, ended_at=now)
         text, summary = await asyncio.to_thread(report.json_text), summarise_run(state, report)
         tested = {name: member.inventory for name, member in state.members.items()}
-        for category in state.categories:
+        for category in state.binding:
             if conclusion := category.conclusion:
                 verdict = conclusion.verdict
                 # Being cut short casts no doubt on a node.

@@ -6,6 +6,7 @@ from typing import Annotated, Literal
 from pydantic import Field, TypeAdapter
 
 from seatrial_aggregator.planner.model import Outcome, Trial
+from seatrial_aggregator.runs.origin import Origin
 from seatrial_aggregator.runs.training_record import Straggler, TrainingRecord
 from seatrial_catalog.findings import Finding
 from seatrial_catalog.goodput.model import Goodput
@@ -135,6 +136,15 @@ class Submitted(Model):
     wait_for_idle: float | None = None
     title: str | None = None
     """The name of the Kubernetes resource that the run belongs to, if it does."""
+    origin: Origin | None = None
+
+    @property
+    def is_workload_run(self) -> bool:
+        return bool(self.origin and self.origin.kind == "WorkloadRun")
+
+    @property
+    def is_unpinned(self) -> bool:
+        return any(one.job and one.job.placement == "Unpinned" for one in self.categories)
 
 
 class Admitted(Model):

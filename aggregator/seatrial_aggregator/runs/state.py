@@ -65,7 +65,15 @@ class RunState:
 
     @property
     def all_targets(self) -> tuple[str, ...]:
-        return self.submitted.targets + self.submitted.beyond_cap
+        """Where the scheduler picks among them, only those that it has picked."""
+        rounds = self.categories[0].rounds if self.submitted.is_unpinned and self.categories else ()
+        picked = {name: None for trials in rounds for one in trials for name in one.nodes}
+        return tuple(picked) or self.submitted.targets + self.submitted.beyond_cap
+
+    @property
+    def binding(self) -> tuple[CategoryState, ...]:
+        """The categories whose verdicts bear on the fleet's state. A user's program has no say."""
+        return () if self.submitted.is_workload_run else self.categories
 
     @property
     def current(self) -> CategoryState | None:
