@@ -1520,6 +1520,7 @@ rules:
   - seatrial.dev
   resources:
   - certifications
+  - workloadruns
   verbs:
   - list
   - watch
@@ -1527,6 +1528,7 @@ rules:
   - seatrial.dev
   resources:
   - certifications/status
+  - workloadruns/status
   verbs:
   - patch
 - apiGroups:
@@ -1553,6 +1555,68 @@ kind: ClusterRole
 metadata:
   labels:
     app.kubernetes.io/name: seatrial
+  name: seatrial-launcher
+rules:
+- apiGroups:
+  - batch
+  resources:
+  - jobs
+  verbs:
+  - get
+  - list
+  - watch
+  - create
+  - delete
+  - deletecollection
+- apiGroups:
+  - ''
+  resources:
+  - configmaps
+  - secrets
+  - services
+  - persistentvolumeclaims
+  verbs:
+  - create
+  - deletecollection
+- apiGroups:
+  - resource.k8s.io
+  resources:
+  - resourceclaimtemplates
+  verbs:
+  - create
+  - deletecollection
+- apiGroups:
+  - resource.nvidia.com
+  resources:
+  - computedomains
+  verbs:
+  - create
+  - deletecollection
+- apiGroups:
+  - scheduling.volcano.sh
+  resources:
+  - podgroups
+  verbs:
+  - create
+  - deletecollection
+- apiGroups:
+  - ''
+  resources:
+  - pods/log
+  verbs:
+  - get
+- apiGroups:
+  - ''
+  resources:
+  - events
+  verbs:
+  - list
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  labels:
+    app.kubernetes.io/name: seatrial
   name: seatrial-node-lister
 rules:
 - apiGroups:
@@ -1573,6 +1637,7 @@ rules:
   - seatrial.dev
   resources:
   - certifications
+  - workloadruns
   verbs:
   - get
   - list
@@ -1614,6 +1679,7 @@ rules:
   - seatrial.dev
   resources:
   - certifications
+  - workloadruns
   verbs:
   - get
   - list
@@ -1666,6 +1732,21 @@ roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: ClusterRole
   name: seatrial-aggregator
+subjects:
+- kind: ServiceAccount
+  name: seatrial-aggregator
+  namespace: seatrial
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  labels:
+    app.kubernetes.io/name: seatrial
+  name: seatrial-launcher
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: seatrial-launcher
 subjects:
 - kind: ServiceAccount
   name: seatrial-aggregator
@@ -1829,6 +1910,120 @@ kind: ValidatingAdmissionPolicy
 metadata:
   labels:
     app.kubernetes.io/name: seatrial
+  name: seatrial-no-escalation
+spec:
+  matchConstraints:
+    matchPolicy: Equivalent
+    namespaceSelector: {}
+    objectSelector: {}
+    resourceRules:
+    - apiGroups:
+      - seatrial.dev
+      apiVersions:
+      - '*'
+      operations:
+      - CREATE
+      resources:
+      - certifications
+      - workloadruns
+      scope: '*'
+  validations:
+  - expression: "!variables.shapesPods || authorizer.group('batch').resource('jobs').namespace(request.namespace)\n\
+      \n  .check('create').allowed()"
+    message: This runs pods as you describe them, so you must be allowed to create jobs here.
+    reason: Forbidden
+  - expression: "!variables.shapesPods || authorizer.group('').resource('pods').subresource('log').namespace(request.namespace)\n\
+      \n  .check('get').allowed()"
+    message: Its report quotes its pods' logs, so you must be allowed to get pods/log here.
+    reason: Forbidden
+  - expression: "!variables.spec.?config.?inline.hasValue() || authorizer.group('').resource('configmaps').namespace(request.namespace)\n\
+      \n  .check('create').allowed()"
+    message: config.inline becomes a ConfigMap, so you must be allowed to create configmaps here.
+    reason: Forbidden
+  - expression: "!variables.claimsStorage || authorizer.group('').resource('persistentvolumeclaims').namespace(request.namespace)\n\
+      \n  .check('create').allowed()"
+    message: Checkpoints need a volume, so you must be allowed to create persistentvolumeclaims here.
+    reason: Forbidden
+  variables:
+  - expression: dyn(object).spec
+    name: spec
+  - expression: '[variables.spec] + variables.spec.?categories.orValue([]).filter(c, has(c.options)).map(c,
+      c.options)'
+    name: options
+  - expression: "variables.options.exists(options, options.exists(field, field in [\n\n  'framework',\
+      \ 'gangScheduler', 'image', 'imagePullSecrets', 'mlnxPerNode',\n  'networkAttachments', 'nicResourceName',\
+      \ 'rdmaDeviceAccess', 'resources',\n  'runtimeClassName', 'securityContext', 'storageClassName',\
+      \ 'storageSize',\n  'workloadMetadata']))"
+    name: shapesPods
+  - expression: "variables.options.exists(options, options.exists(field,\n\n  field in ['checkpoint',\
+      \ 'storageClassName', 'storageSize']))"
+    name: claimsStorage
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  labels:
+    app.kubernetes.io/name: seatrial
+  name: seatrial-own-jobs-only
+spec:
+  matchConditions:
+  - expression: request.userInfo.username.matches('^system:serviceaccount:[^:]+:seatrial-aggregator$')
+    name: by-the-aggregator
+  matchConstraints:
+    matchPolicy: Equivalent
+    namespaceSelector: {}
+    objectSelector: {}
+    resourceRules:
+    - apiGroups:
+      - ''
+      - batch
+      - resource.k8s.io
+      - resource.nvidia.com
+      - scheduling.volcano.sh
+      apiVersions:
+      - '*'
+      operations:
+      - CREATE
+      - DELETE
+      resources:
+      - computedomains
+      - configmaps
+      - jobs
+      - persistentvolumeclaims
+      - podgroups
+      - resourceclaimtemplates
+      - secrets
+      - services
+      scope: '*'
+  validations:
+  - expression: variables.isNoPartOfAJob || !(variables.atHome || request.namespace.startsWith('kube-'))
+    message: The aggregator starts no Job in its own namespace, nor in Kubernetes' own.
+  - expression: "variables.isNoPartOfAJob || ('seatrial.dev/run' in variables.item.metadata.?labels.orValue({})\
+      \ &&\n\n  variables.item.metadata.?ownerReferences.orValue([])\n    .exists(owner, owner.apiVersion.startsWith('seatrial.dev/')))"
+    message: The aggregator may create and delete only what a run of its own owns.
+  - expression: "variables.creates != 'jobs' || (\n\n  variables.item.spec.template.spec.?serviceAccountName.orValue('default')\
+      \ == 'default' &&\n  !variables.item.spec.template.spec.?automountServiceAccountToken.orValue(true))"
+    message: The aggregator's Jobs run as the default service account, with no token mounted.
+  - expression: "(variables.creates != 'services' || (\n\n  variables.item.spec.?clusterIP.orValue('')\
+      \ == 'None' &&\n  !has(variables.item.spec.externalIPs))) &&\n(variables.creates != 'secrets' ||\
+      \ variables.atHome || variables.item.type == 'Opaque')"
+    message: The aggregator may create only headless Services and opaque Secrets.
+  variables:
+  - expression: 'request.operation == ''CREATE'' ? request.resource.resource : '''''
+    name: creates
+  - expression: 'request.operation == ''CREATE'' ? dyn(object) : dyn(oldObject)'
+    name: item
+  - expression: request.userInfo.username.split(':')[2] == request.namespace
+    name: atHome
+  - expression: "variables.creates == 'configmaps' || (variables.atHome && (request.resource.resource\
+      \ == 'configmaps' ||\n\n  variables.creates in ['secrets', 'resourceclaimtemplates']))"
+    name: isNoPartOfAJob
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  labels:
+    app.kubernetes.io/name: seatrial
   name: seatrial-placeholders-only
 spec:
   matchConditions:
@@ -1856,6 +2051,28 @@ spec:
       \ 'sleep' &&\n  !c.?securityContext.?allowPrivilegeEscalation.orValue(true) &&\n  c.?securityContext.?runAsNonRoot.orValue(true)\
       \ &&\n  !c.?securityContext.?capabilities.?add.hasValue())"
     message: The aggregator may create only unprivileged placeholder pods.
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  labels:
+    app.kubernetes.io/name: seatrial
+  name: seatrial-no-escalation
+spec:
+  policyName: seatrial-no-escalation
+  validationActions:
+  - Deny
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  labels:
+    app.kubernetes.io/name: seatrial
+  name: seatrial-own-jobs-only
+spec:
+  policyName: seatrial-own-jobs-only
+  validationActions:
+  - Deny
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
@@ -1910,6 +2127,7 @@ spec:
         - --ca-file=/etc/seatrial/ca/ca.crt
         - --token-file=/var/run/secrets/seatrial/token
         - --metrics=:9444
+        - --exit-for-driver
         env:
         - name: NODE_NAME
           valueFrom:
