@@ -1,16 +1,18 @@
 """The catalog's entries: one YAML document for each category that can be run."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Literal, Self
 
 from pydantic import Field, model_validator
 
 from seatrial_catalog import documents
+from seatrial_catalog.burn_in import BurnIn
 from seatrial_catalog.errors import InputError
 from seatrial_catalog.jobs.job import Job
 from seatrial_catalog.model import UserModel
 from seatrial_catalog.spec import Scale
+from seatrial_catalog.suites import Suite, load_suites
 from seatrial_catalog.training import Training
 from seatrial_catalog.units import Seconds
 from seatrial_catalog.workloads import CollectiveSweep, Workload
@@ -45,9 +47,9 @@ class Entry(UserModel):
             raise ValueError("give a gpu or cpu recipe, unless scope is probes, which takes none.")
         if len(kinds) > 1:
             raise ValueError("the gpu and cpu recipes must run the same kind of workload.")
-        if self.scope == "group" and not kinds & {CollectiveSweep, Training, Job}:
+        if self.scope == "group" and not kinds & {CollectiveSweep, Training, BurnIn, Job}:
             raise ValueError(
-                "only a collective, training or a job runs across nodes. Set scope: node."
+                "only a collective, training, a burn-in or a job runs across nodes. Set scope: node."
             )
         return self
 
@@ -61,15 +63,33 @@ class Entry(UserModel):
 
     @property
     def default_scale(self) -> Scale:
-        return Scale.DIAGNOSE if self.scope == "group" else Scale.INTRA_NODE
+        if self.scope != "group":
+            return Scale.INTRA_NODE
+        return Scale.FULL_SCALE if self.is_burn_in else Scale.DIAGNOSE
+
+    @property
+    def is_burn_in(self) -> bool:
+        return any(recipe.workload.burn_in for recipe in self.recipes)
 
 
-def load_entries(extra_dirs: Sequence[Path] = ()) -> dict[str, Entry]:
+class Catalog(dict[str, Entry]):
+    """Entries by name, and the suites that are made of them."""
+
+    def __init__(self, entries: Mapping[str, Entry], suites: Mapping[str, Suite]) -> None:
+        super().__init__(sorted(entries.items()))
+        self.suites = suites
+
+
+def suites_in(catalog: Mapping[str, Entry]) -> Mapping[str, Suite]:
+    return catalog.suites if isinstance(catalog, Catalog) else {}
+
+
+def load_entries(extra_dirs: Sequence[Path] = ()) -> Catalog:
     """The built-in entries, then each `DIR/categories`, where a name in use replaces its entry."""
     entries = {}
     for folder in (_BUILT_IN, *map(_categories_in, extra_dirs)):
         entries.update(_read_folder(folder))
-    return dict(sorted(entries.items()))
+    return Catalog(entries, load_suites(extra_dirs, entries))
 
 
 def _categories_in(directory: Path) -> Path:
@@ -77,8 +97,8 @@ def _categories_in(directory: Path) -> Path:
         raise InputError(f"--catalog: {directory} is not a folder.")
     for stray in _yaml_files(directory):
         raise InputError(
-            f"{stray}: nothing reads it here. Move it into {directory}/categories, /profiles, "
-            "/platforms or /rules."
+            f"{stray}: nothing reads it here. Move it into {directory}/categories, /suites, "
+            "/log-profiles, /profiles, /platforms or /rules."
         )
     return directory / "categories"
 

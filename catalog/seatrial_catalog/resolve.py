@@ -4,7 +4,8 @@ from collections.abc import Mapping
 from typing import Any, Literal
 
 from seatrial_catalog.baseline import Baseline
-from seatrial_catalog.entries import Entry, Recipe
+from seatrial_catalog.burn_in import BurnIn
+from seatrial_catalog.entries import Entry, Recipe, suites_in
 from seatrial_catalog.errors import InputError, suggest
 from seatrial_catalog.health import Device
 from seatrial_catalog.jobs.job import Job
@@ -12,6 +13,7 @@ from seatrial_catalog.jobs.nccl_tests import collective_job
 from seatrial_catalog.jobs.options import JOB_OPTIONS, merged_labels, pod_options, with_options
 from seatrial_catalog.jobs.pods import PodOptions
 from seatrial_catalog.model import Document, Model
+from seatrial_catalog.schedule import deadline_of
 from seatrial_catalog.spec import Certification, CertificationSpec, Options, Scale, Target
 from seatrial_catalog.thresholds import Threshold
 from seatrial_catalog.training import Training
@@ -25,7 +27,8 @@ _PARAMETERS: dict[str, dict[type, str]] = {
     "max_bytes": {CollectiveSweep: "max_bytes"},
     "num_iterations": {CollectiveSweep: "iterations", MemoryCopy: "iterations"},
     "num_cycles": {CollectiveSweep: "cycles"},
-    "duration": {Gemm: "duration"},
+    "duration": {Gemm: "duration", BurnIn: "duration"},
+    "ramp_duration": {BurnIn: "ramp"},
     "dcgm_host": {DcgmDiagnostic: "host"},
     "max_steps": {Training: "steps"},
     "exit_duration_mins": {Training: "exit_minutes"},
@@ -60,6 +63,14 @@ class Category(Model):
     """How its trials reach multi-node NVLink. Set as it begins, if its nodes have that."""
     options: dict[str, Any] = {}
     """Those that the spec set for it, as a spec writes them, so that a retest can repeat them."""
+    gpu_only: bool = False
+    """Its suite leaves it out of a run on CPU agents."""
+    notes: tuple[str, ...] = ()
+
+    @property
+    def burn_ins(self) -> list[BurnIn]:
+        """Its workload on each kind of device, if it is a burn-in."""
+        return [plan for r in (self.gpu, self.cpu) if r and (plan := r.workload.burn_in)]
 
     @property
     def runs_trials(self) -> bool:
@@ -105,18 +116,21 @@ class Rendered(Document):
 
 def render(certification: Certification, catalog: Mapping[str, Entry]) -> Rendered:
     spec = certification.spec
+    categories = resolve(spec, catalog)
     return Rendered(
         name=certification.metadata.name,
         target=spec.target,
-        deadline=spec.deadline,
+        deadline=deadline_of(spec, categories),
         wait_for_idle=spec.wait_for_idle,
         max_nodes=spec.max_nodes,
         topology_keys=spec.topology_keys,
-        categories=tuple(resolve(spec, catalog)),
+        categories=tuple(categories),
     )
 
 
 def resolve(spec: CertificationSpec, catalog: Mapping[str, Entry]) -> list[Category]:
+    if spec.suite is not None:
+        return _resolve_suite(spec.suite, spec, catalog)
     entries = []
     for index, wanted in enumerate(spec.categories):
         name = f"{wanted.domain}/{wanted.variant}"
@@ -127,9 +141,32 @@ def resolve(spec: CertificationSpec, catalog: Mapping[str, Entry]) -> list[Categ
         entries.append(catalog[name])
         _check(wanted.options, [catalog[name]], field=f"spec.categories[{index}].options")
     _check(spec, entries, field="spec")
+    # Beside a burn-in, the spec's duration is the burn-in's: hours of each soak would double it.
+    has_burn_in = any(entry.is_burn_in for entry in entries)
+    others = spec.model_copy(update={"duration": None}) if has_burn_in else spec
     return [
-        _category(entry, spec, wanted.options)
+        _category(entry, spec if entry.is_burn_in else others, wanted.options)
         for entry, wanted in zip(entries, spec.categories, strict=True)
+    ]
+
+
+def _resolve_suite(
+    name: str, spec: CertificationSpec, catalog: Mapping[str, Entry]
+) -> list[Category]:
+    suites = suites_in(catalog)
+    if name not in suites:
+        raise InputError(f"spec.suite: unknown suite {name!r:.80}. {suggest(name, suites)}")
+    parts = suites[name].categories
+    listed = {"suite": None, "categories": tuple(part.under(spec) for part in parts)}
+    try:
+        categories = resolve(spec.model_copy(update=listed), catalog)
+    except InputError as error:
+        raise InputError(
+            str(error).replace("spec.categories", f"suite {name}: categories")
+        ) from None
+    return [
+        category.model_copy(update={"gpu_only": part.gpu_only})
+        for category, part in zip(categories, parts, strict=True)
     ]
 
 
@@ -168,6 +205,8 @@ def _category(entry: Entry, shared: CertificationSpec, own: Options) -> Category
     chosen["workload_metadata"] = merged_labels(shared, own)
     options = Options.model_construct(**chosen)
     scale = (options.test_scale if entry.scope == "group" else None) or entry.default_scale
+    if entry.is_burn_in and scale is Scale.DIAGNOSE:
+        scale = Scale.FULL_SCALE  # It narrows its own faults, at any scale.
     if options.nodes_per_job == 1 and scale is not Scale.INTRA_NODE:
         raise InputError(
             f"nodesPerJob: {entry.name} at testScale {scale} needs at least 2. To run each node "
@@ -220,4 +259,7 @@ def _adjusted(recipe: Recipe, options: Options) -> Recipe:
     if isinstance(parameters, Training):
         parameters.check_changes(changes)
     workload = Workload.model_validate({kind: parameters.model_copy(update=changes), "env": env})
+    if workload.burn_in:
+        allowance = options.timeout_per_job or recipe.timeout
+        timeout = min(workload.burn_in.trial_seconds + allowance, _LONGEST_TIMEOUT)
     return Recipe(workload=workload, timeout=timeout)

@@ -116,6 +116,7 @@ class Options(_FromNvcre, PodOptions):
     num_iterations: Iterations | None = None
     num_cycles: Cycles | None = None
     duration: Seconds | None = None
+    ramp_duration: Seconds | None = None
     dcgm_host: HostAndPort | None = None
     max_steps: Steps | None = None
     exit_duration_mins: Minutes | None = None
@@ -138,7 +139,9 @@ class CategorySpec(_FromNvcre):
 
 class CertificationSpec(Options):
     target: Target = Field(default_factory=Target)
-    categories: tuple[CategorySpec, ...] = Field(min_length=1, max_length=64)
+    categories: tuple[CategorySpec, ...] = Field(default=(), min_length=1, max_length=64)
+    suite: str | None = None
+    """A named list of categories from the catalog, in place of `categories`."""
     deadline: Seconds = 24 * 3600.0
     """For the whole run, time spent waiting for nodes included."""
     wait_for_idle: Seconds | None = None
@@ -146,6 +149,14 @@ class CertificationSpec(Options):
     max_nodes: int | None = Field(default=None, ge=1)
     topology_keys: tuple[str, ...] | None = None
     baseline: Baseline | None = None
+
+    @model_validator(mode="after")
+    def _says_what_to_run(self) -> Self:
+        if self.categories and self.suite is not None:
+            raise ValueError("give categories or a suite, not both.")
+        if not self.categories and self.suite is None:
+            raise ValueError("categories: this field is required, unless a suite is given.")
+        return self
 
 
 class Metadata(UserModel):

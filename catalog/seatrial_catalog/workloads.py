@@ -5,6 +5,7 @@ from typing import Annotated, ClassVar, Literal, Self
 from pydantic import Field, model_validator
 
 from seatrial_catalog import environment
+from seatrial_catalog.burn_in import BurnIn
 from seatrial_catalog.collectives import Collective
 from seatrial_catalog.jobs.job import Job
 from seatrial_catalog.model import UserModel
@@ -71,7 +72,7 @@ class DcgmDiagnostic(UserModel):
     busy_pause: Seconds = 20
 
 
-Parameters = CollectiveSweep | Gemm | MemoryCopy | DcgmDiagnostic | Training | Job
+Parameters = CollectiveSweep | Gemm | MemoryCopy | DcgmDiagnostic | Training | BurnIn | Job
 
 
 class Workload(UserModel):
@@ -82,6 +83,7 @@ class Workload(UserModel):
     memory_copy: MemoryCopy | None = None
     dcgm: DcgmDiagnostic | None = None
     training: Training | None = None
+    burn_in: BurnIn | None = None
     job: Job | None = None
     """Runs in pods of its own. The agent protocol has no such field, so no agent is sent one."""
     env: dict[environment.Name, environment.Value] = {}
@@ -90,7 +92,7 @@ class Workload(UserModel):
     def _is_one_kind(self) -> Self:
         if len(self._kinds()) != 1:
             raise ValueError(
-                "give exactly one of collective, gemm, memoryCopy, dcgm, training and job."
+                "give exactly one of collective, gemm, memoryCopy, dcgm, training, burnIn and job."
             )
         return self
 

@@ -19,6 +19,7 @@ _FLAGS = "the flags"
 class Submission:
     file: Path | None
     categories: Sequence[str]
+    suite: str | None = None
     name: str | None = None
     nodes: Sequence[str] | None = None
     selector: Sequence[str] | None = None
@@ -29,9 +30,11 @@ class Submission:
     def certification(self) -> Certification:
         if self.file and self.categories:
             raise InputError("give a file or --category, not both.")
-        if not (self.file or self.categories or self.nodes):
+        if self.suite is not None and (self.file or self.categories):
+            raise InputError("--suite takes the place of a file or --category. Give one of them.")
+        if not (self.file or self.categories or self.nodes or self.suite is not None):
             raise InputError(
-                "say what to run: a Certification file, or --category DOMAIN/VARIANT. "
+                "say what to run: a Certification file, --suite NAME or --category DOMAIN/VARIANT. "
                 "`seatrial certification list-categories` shows them."
             )
         document = self._from_file(self.file) if self.file else self._from_categories()
@@ -53,10 +56,11 @@ class Submission:
         return parsed.model_dump(mode="json", exclude_unset=True)
 
     def _from_categories(self) -> dict[str, Any]:
+        categories = list(map(_category, self.categories or [RETEST_CATEGORY]))
         return {
             "apiVersion": "seatrial.dev/v1alpha1",
             "kind": "Certification",
-            "spec": {"categories": list(map(_category, self.categories or [RETEST_CATEGORY]))},
+            "spec": {"categories": categories} if self.suite is None else {"suite": self.suite},
         }
 
     def _apply_flags(self, spec: dict[str, Any]) -> None:
@@ -75,7 +79,7 @@ class Submission:
             earlier = thresholds.get(metric)
             thresholds[metric] = f"({earlier}) && ({condition})" if earlier else condition
         spec |= given | {"thresholds": spec.get("thresholds", {}) | thresholds}
-        for category in spec["categories"]:
+        for category in spec.get("categories", ()):
             own = category.get("options", {})
             for key in given:
                 own.pop(key, None)

@@ -46,7 +46,10 @@ def read_file(source: Source, expectations: Expectations) -> File:
     findings = [*trouble, *main.findings]
     hosts = {host: list(found) for host, found in main.hosts.items()}
     for _, other in [] if main.private else rest:
-        findings += [finding for finding in other.findings if finding.status is not Status.PASS]
+        # NCCL's own log inside a training job's is not expected to hold nccl-tests results.
+        troubles = (f for f in other.findings if f.status is not Status.PASS)
+        findings += [finding for finding in troubles if finding.code != "NoResults"]
+        main = replace(main, transport=main.transport or other.transport)
         for host, found in other.hosts.items():
             hosts.setdefault(host, []).extend(found)
     return File(path, kind, replace(main, findings=findings, hosts=hosts), fingerprint)

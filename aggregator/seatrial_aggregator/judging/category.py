@@ -6,6 +6,7 @@ from functools import partial
 
 from seatrial_aggregator.fleet.topology import natural_key
 from seatrial_aggregator.judging.baseline import held_to_baseline
+from seatrial_aggregator.judging.burn_in.judge import BurnInJudge
 from seatrial_aggregator.judging.diagnosis import Diagnosis, rail_names
 from seatrial_aggregator.judging.explain import with_retest_of
 from seatrial_aggregator.judging.fixed_scale import FixedScale
@@ -54,8 +55,18 @@ class CategoryJudge:
         self._bar_lone()
         nodes = self._planner_nodes()
         self.available = [node.name for node in nodes if not node.unavailable]
-        self._method: Diagnosis | FixedScale | AsAsked
-        if self._category.scale is Scale.DIAGNOSE:
+        self._method: BurnInJudge | Diagnosis | FixedScale | AsAsked
+        if self._category.burn_ins:
+            recipes = {n.name: recipe_for(self._category, self._members[n.name]) for n in nodes}
+            self._method = BurnInJudge(
+                self._category,
+                nodes,
+                self._state.rounds,
+                plans={name: plan for name, r in recipes.items() if (plan := r.workload.burn_in)},
+                faulted={name for name, found in self._findings.items() if _faults(found)},
+                fabric_has_tenants=run.admitted.fabric_has_tenants,
+            )
+        elif self._category.scale is Scale.DIAGNOSE:
             self._method = Diagnosis(
                 self._category,
                 nodes,
@@ -107,7 +118,7 @@ class CategoryJudge:
         rackless = self._category.scale is Scale.INTRA_RACK and any(
             not self._members[record.nodes[0]].domains for record in ran
         )
-        return (_SHARED_CORES,) * shared + (_NO_RACKS,) * rackless
+        return self._category.notes + (_SHARED_CORES,) * shared + (_NO_RACKS,) * rackless
 
     def _bar_unfit(self, probed: FindingsByNode) -> None:
         earlier = {
@@ -217,7 +228,8 @@ def recipe_for(category: Category, member: Member) -> Recipe:
 def ranks_per_node(category: Category, member: Member) -> int:
     if member.device != "cpu":
         return min(len(member.inventory.gpus), category.gpus_per_node or len(member.inventory.gpus))
-    needs_a_partner = category.cpu and category.cpu.workload.collective and not category.spans_nodes
+    reduces = category.burn_ins or (category.cpu and category.cpu.workload.collective)
+    needs_a_partner = reduces and not category.spans_nodes
     return max(category.gpus_per_node or 1, 2 if needs_a_partner else 1)
 
 
@@ -250,7 +262,11 @@ def _cannot_run(category: Category, member: Member) -> str | None:
         return _NO_GPU
     if ranks < (category.gpus_per_node or 0):
         return f"gpusPerNode asks for {category.gpus_per_node} GPUs, and such nodes have {ranks}."
-    if ranks == 1 and recipe.workload.collective and not category.spans_nodes:
+    if (
+        ranks == 1
+        and (recipe.workload.collective or category.burn_ins)
+        and not category.spans_nodes
+    ):
         return "a collective inside one node needs two GPUs."
     return None
 

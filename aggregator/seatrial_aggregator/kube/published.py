@@ -31,13 +31,14 @@ def refusal(resource: Json) -> str | None:
 
 def summary(resource: Json) -> RunSummary:
     metadata, status = resource["metadata"], resource.get("status", {})
-    ended_at = status.get("completionTime")
+    ended_at, spec = status.get("completionTime"), resource["spec"]
+    listed = [f"{one['domain']}/{one['variant']}" for one in spec.get("categories", ())]
     return RunSummary(
         name=metadata["name"],
         result=status.get("result", Result.INCOMPLETE if ended_at else Result.RUNNING),
         started_at=status.get("startTime", metadata["creationTimestamp"]),
         ended_at=ended_at,
-        categories=tuple(f"{c['domain']}/{c['variant']}" for c in resource["spec"]["categories"]),
+        categories=tuple(listed or [f"suite {spec.get('suite')}"]),
         total_nodes=status.get("totalNodes", 0),
         passed=status.get("passedNodes"),
         failed=status.get("failedNodes"),

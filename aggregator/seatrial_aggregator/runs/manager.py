@@ -20,6 +20,7 @@ from seatrial_aggregator.runs.state import RunState, replay
 from seatrial_catalog.entries import Entry
 from seatrial_catalog.errors import InputError, suggest
 from seatrial_catalog.resolve import Rendered, render
+from seatrial_catalog.schedule import for_devices
 from seatrial_catalog.spec import Certification, CertificationSpec
 from seatrial_catalog.workload_run import WorkloadRun, WorkloadRunSpec, resolve_run
 
@@ -79,11 +80,13 @@ class Manager:
         if self.knows(name):
             raise InputError(f"metadata.name: {name} exists already. Choose another with --name.")
         targets = self._targets(spec)
+        agents = self._fleet.registry.agents
+        devices = {agents[node].about.device for node in targets if node in agents}
         submitted = Submitted(
             name=name,
             at=now,
             deadline=now + timedelta(seconds=plan.deadline),
-            categories=plan.categories,
+            categories=tuple(for_devices(plan.categories, devices)),
             targets=targets[: spec.max_nodes],
             max_nodes=spec.max_nodes,
             beyond_cap=targets[spec.max_nodes :] if spec.max_nodes else (),

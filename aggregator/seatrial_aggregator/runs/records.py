@@ -7,6 +7,7 @@ from pydantic import Field, TypeAdapter
 
 from seatrial_aggregator.planner.model import Outcome, Trial
 from seatrial_aggregator.runs.origin import Origin
+from seatrial_aggregator.runs.stint_record import StintRecord
 from seatrial_aggregator.runs.training_record import Straggler, TrainingRecord
 from seatrial_catalog.findings import Finding
 from seatrial_catalog.goodput.model import Goodput
@@ -85,6 +86,7 @@ class TrialRecord(Model):
     goodput_met: bool | None = None
     """By a threshold, or else by the catalog's minimum. None where neither applies."""
     training: TrainingRecord | None = None
+    stint: StintRecord | None = None
 
     @property
     def stragglers(self) -> tuple[Straggler, ...]:

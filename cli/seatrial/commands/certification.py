@@ -31,6 +31,14 @@ Categories = Annotated[
     list[str] | None,
     typer.Option("--category", metavar="DOMAIN/VARIANT", help="In place of a file. Repeatable."),
 ]
+Suite = Annotated[
+    str | None,
+    typer.Option(metavar="NAME", help="quick, return-to-service, acceptance, or one of your own."),
+]
+Duration = Annotated[
+    str | None,
+    typer.Option("--duration", metavar="DURATION", help="Of the burn-in, or else of compute/gemm."),
+]
 Wait = Annotated[bool, typer.Option("--wait", help="Wait for the end, and print the report.")]
 
 
@@ -40,6 +48,8 @@ def run(
     connection: Connection,
     file: File = None,
     category: Categories = None,
+    suite: Suite = None,
+    duration: Duration = None,
     name: Annotated[
         str | None, typer.Option(metavar="N", help="Default: the file's, or new.")
     ] = None,
@@ -80,6 +90,7 @@ def run(
     \b
     Examples:
       seatrial certification run --category communication/nccl-all-reduce --wait
+      seatrial certification run --suite acceptance --duration 12h
       seatrial certification run rack-7.yaml --nodes gpu-0413 --wait -o json
     """
     import json
@@ -90,6 +101,7 @@ def run(
     submission = Submission(
         file=file,
         categories=flags.items(category),
+        suite=suite,
         name=name,
         nodes=nodes,
         selector=selector,
@@ -104,6 +116,7 @@ def run(
             "timeoutPerJob": timeout_per_job,
             "waitForIdle": wait_for_idle,
             "deadline": deadline,
+            "duration": duration,
         },
     )
     document = as_json(submission.certification())
@@ -178,6 +191,8 @@ def cancel(
 def render(
     file: File = None,
     category: Categories = None,
+    suite: Suite = None,
+    duration: Duration = None,
     catalog: CatalogOption = None,
     platform: PlatformOption = None,
     gpu_arch: GpuArchOption = None,
@@ -197,7 +212,9 @@ def render(
     from seatrial_catalog.jobs.preview import preview
     from seatrial_catalog.resolve import render as render_spec
 
-    submission = Submission(file=file, categories=flags.items(category))
+    submission = Submission(
+        file=file, categories=flags.items(category), suite=suite, options={"duration": duration}
+    )
     certification, entries = submission.certification(), load_entries(catalog or ())
     nodes = chosen_platform(platform, gpu_arch, catalog)
     with submission.naming_the_file():

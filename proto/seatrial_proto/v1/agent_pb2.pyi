@@ -666,6 +666,7 @@ class Workload(_message.Message):
     MEMORY_COPY_FIELD_NUMBER: _builtins.int
     DCGM_FIELD_NUMBER: _builtins.int
     TRAINING_FIELD_NUMBER: _builtins.int
+    BURN_IN_FIELD_NUMBER: _builtins.int
     ENV_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def collective(self) -> Global___CollectiveSweep: ...
@@ -678,6 +679,8 @@ class Workload(_message.Message):
     @_builtins.property
     def training(self) -> Global___Training: ...
     @_builtins.property
+    def burn_in(self) -> Global___BurnIn: ...
+    @_builtins.property
     def env(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
         """The agent accepts only the tuning variables on its own list."""
 
@@ -689,13 +692,14 @@ class Workload(_message.Message):
         memory_copy: Global___MemoryCopy | None = ...,
         dcgm: Global___DcgmDiagnostic | None = ...,
         training: Global___Training | None = ...,
+        burn_in: Global___BurnIn | None = ...,
         env: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["collective", b"collective", "dcgm", b"dcgm", "gemm", b"gemm", "kind", b"kind", "memory_copy", b"memory_copy", "training", b"training"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["burn_in", b"burn_in", "collective", b"collective", "dcgm", b"dcgm", "gemm", b"gemm", "kind", b"kind", "memory_copy", b"memory_copy", "training", b"training"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["collective", b"collective", "dcgm", b"dcgm", "env", b"env", "gemm", b"gemm", "kind", b"kind", "memory_copy", b"memory_copy", "training", b"training"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["burn_in", b"burn_in", "collective", b"collective", "dcgm", b"dcgm", "env", b"env", "gemm", b"gemm", "kind", b"kind", "memory_copy", b"memory_copy", "training", b"training"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["collective", "gemm", "memory_copy", "dcgm", "training"]  # noqa: Y015
+    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["collective", "gemm", "memory_copy", "dcgm", "training", "burn_in"]  # noqa: Y015
     _WhichOneofArgType_kind: _TypeAlias = _typing.Literal["kind", b"kind"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_kind) -> _WhichOneofReturnType_kind | None: ...
 
@@ -770,6 +774,46 @@ class Gemm(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Gemm: _TypeAlias = Gemm  # noqa: Y015
+
+@_typing.final
+class BurnIn(_message.Message):
+    """One trial runs one stint, between two ramps. Times are in seconds."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    DURATION_FIELD_NUMBER: _builtins.int
+    STINT_FIELD_NUMBER: _builtins.int
+    RAMP_FIELD_NUMBER: _builtins.int
+    SIZE_FIELD_NUMBER: _builtins.int
+    DTYPE_FIELD_NUMBER: _builtins.int
+    BUFFER_BYTES_FIELD_NUMBER: _builtins.int
+    JOIN_TIMEOUT_FIELD_NUMBER: _builtins.int
+    duration: _builtins.float
+    """Of all the stints together."""
+    stint: _builtins.float
+    ramp: _builtins.float
+    size: _builtins.int
+    dtype: _builtins.str
+    buffer_bytes: _builtins.int
+    join_timeout: _builtins.float
+    def __init__(
+        self,
+        *,
+        duration: _builtins.float = ...,
+        stint: _builtins.float = ...,
+        ramp: _builtins.float = ...,
+        size: _builtins.int = ...,
+        dtype: _builtins.str = ...,
+        buffer_bytes: _builtins.int = ...,
+        join_timeout: _builtins.float = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["buffer_bytes", b"buffer_bytes", "dtype", b"dtype", "duration", b"duration", "join_timeout", b"join_timeout", "ramp", b"ramp", "size", b"size", "stint", b"stint"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___BurnIn: _TypeAlias = BurnIn  # noqa: Y015
 
 @_typing.final
 class MemoryCopy(_message.Message):
