@@ -252,6 +252,10 @@ spec:
                           maximum: 10000
                           minimum: 1
                           type: integer
+                        rampDuration:
+                          description: A duration such as 90s, 15m or 1h30m, or a whole number of seconds.
+                          pattern: ^ *([0-9]+(\.[0-9]+)? *|([0-9]+(\.[0-9]+)? *(ms|s|m|h|d) *)+)$
+                          x-kubernetes-int-or-string: true
                         rdmaDeviceAccess:
                           enum:
                           - devicePlugin
@@ -470,6 +474,10 @@ spec:
                 maximum: 10000
                 minimum: 1
                 type: integer
+              rampDuration:
+                description: A duration such as 90s, 15m or 1h30m, or a whole number of seconds.
+                pattern: ^ *([0-9]+(\.[0-9]+)? *|([0-9]+(\.[0-9]+)? *(ms|s|m|h|d) *)+)$
+                x-kubernetes-int-or-string: true
               rdmaDeviceAccess:
                 enum:
                 - devicePlugin
@@ -533,6 +541,8 @@ spec:
               storageSize:
                 description: A Kubernetes quantity, such as 8, 500m or 10Ti.
                 x-kubernetes-int-or-string: true
+              suite:
+                type: string
               target:
                 description: The nodes that meet every part. With no part, all nodes.
                 properties:
@@ -617,8 +627,6 @@ spec:
                       type: string
                     type: object
                 type: object
-            required:
-            - categories
             type: object
             x-kubernetes-validations:
             - message: spec is immutable. Create another Certification.

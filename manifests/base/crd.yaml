@@ -175,6 +175,10 @@ spec:
                 description: A duration such as 90s, 15m or 1h30m, or a whole number of seconds.
                 pattern: ^ *([0-9]+(\.[0-9]+)? *|([0-9]+(\.[0-9]+)? *(ms|s|m|h|d) *)+)$
                 x-kubernetes-int-or-string: true
+              rampDuration:
+                description: A duration such as 90s, 15m or 1h30m, or a whole number of seconds.
+                pattern: ^ *([0-9]+(\.[0-9]+)? *|([0-9]+(\.[0-9]+)? *(ms|s|m|h|d) *)+)$
+                x-kubernetes-int-or-string: true
               dcgmHost:
                 pattern: ^[A-Za-z0-9][A-Za-z0-9.-]{0,252}(:[0-9]{1,5})?$
                 type: string
@@ -412,6 +416,10 @@ spec:
                           description: A duration such as 90s, 15m or 1h30m, or a whole number of seconds.
                           pattern: ^ *([0-9]+(\.[0-9]+)? *|([0-9]+(\.[0-9]+)? *(ms|s|m|h|d) *)+)$
                           x-kubernetes-int-or-string: true
+                        rampDuration:
+                          description: A duration such as 90s, 15m or 1h30m, or a whole number of seconds.
+                          pattern: ^ *([0-9]+(\.[0-9]+)? *|([0-9]+(\.[0-9]+)? *(ms|s|m|h|d) *)+)$
+                          x-kubernetes-int-or-string: true
                         dcgmHost:
                           pattern: ^[A-Za-z0-9][A-Za-z0-9.-]{0,252}(:[0-9]{1,5})?$
                           type: string
@@ -498,6 +506,8 @@ spec:
                 maxItems: 64
                 minItems: 1
                 type: array
+              suite:
+                type: string
               deadline:
                 description: A duration such as 90s, 15m or 1h30m, or a whole number of seconds.
                 pattern: ^ *([0-9]+(\.[0-9]+)? *|([0-9]+(\.[0-9]+)? *(ms|s|m|h|d) *)+)$
@@ -608,8 +618,6 @@ spec:
                 - message: 'gemmFloorTFLOPS is not supported: the same is written as thresholds: {avgTFLOPsPerGPU:
                     "value >= 50"}. Remove it.'
                   rule: 'false'
-            required:
-            - categories
             type: object
             description: What to run, and on which nodes. A category's own options win over these.
             x-kubernetes-validations:
