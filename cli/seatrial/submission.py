@@ -24,6 +24,7 @@ class Submission:
     nodes: Sequence[str] | None = None
     selector: Sequence[str] | None = None
     thresholds: Sequence[str] | None = None
+    baseline: Path | None = None
     options: dict[str, object] = field(default_factory=dict)
     """Spec fields from flags, None where the flag is absent. They win over the whole file."""
 
@@ -41,6 +42,8 @@ class Submission:
         if self.name is not None:
             document.setdefault("metadata", {})["name"] = self.name
         self._apply_flags(document["spec"])
+        if self.baseline:
+            document["spec"]["baseline"] = _baseline(self.baseline)
         return documents.validate(document, Certification, source=_FLAGS)
 
     @contextmanager
@@ -66,7 +69,7 @@ class Submission:
     def _apply_flags(self, spec: dict[str, Any]) -> None:
         target = spec.setdefault("target", {})
         if self.nodes:
-            target["nodeNames"] = _node_names(self.nodes)
+            target["nodeNames"] = node_names(self.nodes)
             if not target["nodeNames"]:
                 raise InputError("--nodes: it names no node. Leave it out to test all nodes.")
         if self.selector:
@@ -91,7 +94,7 @@ def as_json(certification: Certification) -> str:
     return certification.model_dump_json(exclude_unset=True)
 
 
-def _node_names(given: Sequence[str]) -> list[str]:
+def node_names(given: Sequence[str]) -> list[str]:
     """Names, or host ranges as reports write them."""
     from seatrial_aggregator.topology_files.hostlist import expand
 
@@ -99,6 +102,14 @@ def _node_names(given: Sequence[str]) -> list[str]:
         return [n for one in given for n in (expand(one) if "[" in one else flags.items([one]))]
     except InputError as error:
         raise InputError(f"--nodes: {error}") from None
+
+
+def _baseline(path: Path) -> dict[str, Any]:
+    from seatrial.evidence.levels import baseline_from
+    from seatrial.saved_reports import load_report
+
+    baseline = baseline_from(load_report(path), source=str(path))
+    return baseline.model_dump(mode="json", exclude_defaults=True)
 
 
 def _category(name: str) -> dict[str, str]:

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from seatrial.commands import flags
+from seatrial.commands import evidence, flags
 from seatrial.commands.platform_options import GpuArchOption, PlatformOption, chosen_platform
 from seatrial.commands.probe_options import CatalogOption
 from seatrial.connection import Connection, RefusedError, connected
@@ -65,6 +65,10 @@ def run(
         list[str] | None,
         typer.Option(metavar="CEL", help="Such as 'busBandwidthGBps >= 350'. Repeatable."),
     ] = None,
+    baseline: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="A saved report, whose speeds the fleet must keep."),
+    ] = None,
     test_scale: Annotated[
         str | None,
         typer.Option(metavar="SCALE", help="diagnose, intra-node, intra-rack or full-scale."),
@@ -106,6 +110,7 @@ def run(
         nodes=nodes,
         selector=selector,
         thresholds=threshold,
+        baseline=baseline,
         options={
             "testScale": test_scale,
             "nodesPerJob": nodes_per_job,
@@ -151,6 +156,10 @@ def report(
       seatrial certification report nightly -o hostfile > hosts
     """
     wait_and_print(connection.client(), name, wait=wait, output=output, flags=connection.flags)
+
+
+app.command()(evidence.compare)
+app.command()(evidence.bundle)
 
 
 @app.command("list")
