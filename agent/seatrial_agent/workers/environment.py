@@ -24,7 +24,7 @@ def choose_gpus(assignment: Assignment, inventory: Inventory) -> tuple[Gpu, ...]
 def rank_environment(
     assignment: Assignment, inventory: Inventory, gpus: Sequence[Gpu], *, interface: str | None
 ) -> dict[str, str]:
-    """Weakest first: our defaults, the agent's own environment, the spec's, and the trial's."""
+    """Weakest first: our defaults, the platform's, the agent's own, the spec's, and the trial's."""
     # By UUID, because CUDA and NVML need not number the GPUs alike.
     visible = {"CUDA_VISIBLE_DEVICES": ",".join(gpu.uuid for gpu in gpus)} if gpus else {}
     sweep = assignment.workload.collective
@@ -35,6 +35,7 @@ def rank_environment(
     if assignment.spans_nodes and (not sweep or sweep.collective == "all_reduce"):
         # Trees reduce inside each node first, which hides a weak NIC.
         defaults["NCCL_ALGO"] = "Ring"
+    defaults |= assignment.platform_env
     env = {name: os.environ.get(name, value) for name, value in defaults.items()}
     env |= assignment.workload.env | visible | _log_settings(assignment.workload.env)
     if sweep and sweep.path == "nic-loopback":

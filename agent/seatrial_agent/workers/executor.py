@@ -40,7 +40,7 @@ class ProcessExecutor:
         idle_seconds: float,
         scratch: Path | None = None,
     ) -> None:
-        """`scratch` is the executor's alone. Without it, trials use the system's temporary folder."""
+        """`scratch` is the executor's alone. The default is the system's temporary folder."""
         self._scratch = scratch
         if scratch:
             # An agent that was killed could not remove its checkpoints.

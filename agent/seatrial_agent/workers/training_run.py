@@ -118,14 +118,18 @@ def _stalled(result: NodeResult, stall: Stall, holders: Sequence[str]) -> NodeRe
     )
 
 
-@asynccontextmanager
-async def _trial_folder(scratch: Path | None) -> AsyncIterator[Path]:
+def _new_folder(scratch: Path | None) -> Path:
     try:
         if scratch:
             scratch.mkdir(parents=True, exist_ok=True)
-        folder = Path(tempfile.mkdtemp(prefix="trial-", dir=scratch)).absolute()
+        return Path(tempfile.mkdtemp(prefix="trial-", dir=scratch)).absolute()
     except OSError as error:
         raise SetupError(f"it cannot write in the agent's --state directory: {error}") from None
+
+
+@asynccontextmanager
+async def _trial_folder(scratch: Path | None) -> AsyncIterator[Path]:
+    folder = _new_folder(scratch)
     try:
         yield folder
     finally:
