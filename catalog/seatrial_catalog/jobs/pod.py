@@ -58,9 +58,10 @@ def _command(job: Job, launch: Launch, platform: Platform) -> Json:
         model = megatron.arguments(job, platform, launch.pods, ranks_per_pod(job, launch, platform))
         return {"command": [*start, "torch"], "args": [*what, *model, *torch.args]}
     if mpi := job.framework.mpi:
+        # The binary is named twice, so that the script can look for it without parsing mpirun's.
         return {
-            "command": [*start, "mpi"],
-            "args": [mpi.mpirun_path, *mpi.mpi_args, mpi.binary, *mpi.args],
+            "command": [*start, "mpi", mpi.mpirun_path, mpi.binary],
+            "args": [*mpi.mpi_args, mpi.binary, *mpi.args],
         }
     assert job.framework.exec
     return {"command": list(job.framework.exec.command), "args": list(job.framework.exec.args)}

@@ -150,9 +150,11 @@ def _torch(arguments: list[str]) -> NoReturn:
     os.execv(sys.executable, [sys.executable, "-m", "torch.distributed.run", *arguments])
 
 
-def _mpi(mpirun: str, arguments: list[str]) -> int:
+def _mpi(mpirun: str, binary: str, *arguments: str) -> int:
     if not shutil.which(mpirun):
         _refuse(f"the image has no {mpirun}. Set mpirunPath.")
+    if not shutil.which(binary) and not Path(binary).exists():
+        _refuse(f"the image has no {binary}.")
     meeting, channel, _ = _meet()
     if not meeting:
         return _serve(channel)
@@ -178,10 +180,14 @@ def _mpi_settings() -> dict[str, str]:
         ("OMPI_ALLOW_RUN_AS_ROOT", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM"): "1",
         ("OMPI_MCA_plm_rsh_agent", "PRTE_MCA_plm_ssh_agent"): shell,
         ("OMPI_MCA_plm_rsh_no_tree_spawn", "PRTE_MCA_plm_ssh_no_tree_spawn"): "1",
-        ("OMPI_MCA_if_base_do_not_resolve", "PMIX_MCA_pif_base_do_not_resolve"): "1",
-        ("OMPI_MCA_routed", "PRTE_MCA_routed"): "direct",
+        ("OMPI_MCA_if_base_do_not_resolve", "PRTE_MCA_prte_do_not_resolve"): "1",
         ("OMPI_MCA_hwloc_base_binding_policy", "PRTE_MCA_hwloc_default_binding_policy"): "none",
+        ("OMPI_MCA_plm_rsh_num_concurrent", "PRTE_MCA_plm_ssh_num_concurrent"): "65536",
+        ("OMPI_MCA_routed_radix", "PRTE_MCA_routed_radix"): "65536",
     }
+    if "eth0" in dict(socket.if_nameindex()).values():
+        # An attached fabric interface need not reach the other pods.
+        pairs["OMPI_MCA_oob_tcp_if_include", "PRTE_MCA_prte_if_include"] = "eth0"
     return {name: value for names, value in pairs.items() for name in names}
 
 
@@ -243,7 +249,7 @@ def main(mode: str, *arguments: str) -> int:
         _raise_limits()
         if mode == "torch":
             _torch(list(arguments))
-        return _mpi(arguments[0], list(arguments[1:]))
+        return _mpi(*arguments)
     except OSError as error:
         _say(f"lost touch with the other pods: {error}")
         return 1
