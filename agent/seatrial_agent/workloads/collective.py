@@ -22,20 +22,13 @@ from seatrial_catalog.workloads import CollectiveSweep
 def check(device: str) -> None:
     # nccl-tests takes the single-node trials, so only a trial across nodes can find torch unfit.
     if device == "cpu" or not any(shutil.which(f"{name}_perf") for name in Collective):
-        _check_build(device)
-
-
-def _check_build(device: str) -> None:
-    devices.check(device)
-    if not (dist.is_nccl_available() if device == "gpu" else dist.is_gloo_available()):
-        backend = "NCCL" if device == "gpu" else "gloo"
-        raise SetupError(f"torch {torch.__version__} was built without {backend}.")
+        rendezvous.check_backend(device)
 
 
 def run(job: Job, on_running: Callable[[], None]) -> NodeResult:
     sweep = job.assignment.workload.collective
     assert sweep is not None
-    _check_build(job.device)
+    rendezvous.check_backend(job.device)
     store = rendezvous.meet(job, patience=sweep.join_timeout)
     with devices.open_device(job) as device:
         rendezvous.join(job, store, device)

@@ -16,7 +16,7 @@ from seatrial_agent.workers.job import Job
 from seatrial_agent.workloads import device as devices
 from seatrial_catalog.trials import Ending, NodeResult, Reading
 from seatrial_catalog.units import format_duration
-from seatrial_catalog.workloads import TFLOPS, Gemm
+from seatrial_catalog.workloads import TFLOPS
 
 _LARGEST_SUM = 1 << 22
 """Two bits inside float32's exact range, since tensor cores truncate as they align addends."""
@@ -33,7 +33,7 @@ check = devices.check
 
 
 @dataclass
-class _Pace:
+class Pace:
     count: int = 0
     total: float = 0
     fastest: float = math.inf
@@ -48,55 +48,79 @@ class _Pace:
         return self.fastest if device.type == "cpu" else self.total / self.count
 
 
+class Multiplier:
+    """Multiplies the same two matrices again and again, and counts the wrong products."""
+
+    def __init__(self, size: int, dtype: str, device: torch.device) -> None:
+        # cuBLAS may otherwise round partial sums to the result's type.
+        torch.backends.cuda.matmul.allow_bf16_reduced_precision_reduction = False
+        torch.backends.cuda.matmul.allow_fp16_reduced_precision_reduction = False
+        self._size, self._dtype, self._device = size, dtype, device
+        self._left, self._right, self._expected = _problem(size, dtype, device)
+        self._product = torch.zeros_like(self._expected)
+        self._wrong = torch.zeros((), dtype=torch.int64, device=device)
+        self._stopwatch = devices.Stopwatch(device)
+        self.products = 0
+
+    def batch(self) -> list[float]:
+        """The seconds that each product took."""
+        for _ in range(_BATCH):
+            with self._stopwatch.lap():
+                torch.mm(self._left, self._right, out=self._product)
+            # In place, so that a product that is never written cannot pass as the last one.
+            self._wrong += self._product.sub_(self._expected).any()
+        self.products += _BATCH
+        return self._stopwatch.take()
+
+    @property
+    def wrong(self) -> int:
+        return int(self._wrong)
+
+    def account_of_errors(self) -> str:
+        return f"got {self.wrong} of {self.products:,} {self._dtype} matrix products wrong"
+
+    def tflops(self, pace: Pace) -> float:
+        return 2 * self._size**3 / pace.seconds(self._device) / 1e12
+
+
 def run(job: Job, on_running: Callable[[], None]) -> NodeResult:
     gemm = job.assignment.workload.gemm
     assert gemm is not None
-    # cuBLAS may otherwise round partial sums to the result's type.
-    torch.backends.cuda.matmul.allow_bf16_reduced_precision_reduction = False
-    torch.backends.cuda.matmul.allow_fp16_reduced_precision_reduction = False
     with devices.open_device(job) as device:
-        left, right, expected = _problem(gemm, device)
-        product = torch.zeros_like(expected)
-        wrong = torch.zeros((), dtype=torch.int64, device=device)
-        stopwatch, pace, products = devices.Stopwatch(device), _Pace(), 0
+        multiplier, pace = Multiplier(gemm.size, gemm.dtype, device), Pace()
         # A GPU's clocks fall as it warms, and only what it then keeps up is of use.
         settling = gemm.duration / 2 if device.type == "cuda" else 0
         on_running()
         began = time.monotonic()
         while (elapsed := time.monotonic() - began) < gemm.duration or not pace.count:
-            for _ in range(_BATCH):
-                with stopwatch.lap():
-                    torch.mm(left, right, out=product)
-                # In place, so that a product that is never written cannot pass as the last one.
-                wrong += product.sub_(expected).any()
-            laps = stopwatch.take()
+            laps = multiplier.batch()
             # The first batch loads kernels.
-            if products and elapsed >= settling:
+            if multiplier.products > _BATCH and elapsed >= settling:
                 pace.add(laps)
-            products += _BATCH
-            if count := int(wrong):
+            if multiplier.wrong:
                 return NodeResult(
                     ending=Ending.CORRUPT,
-                    message=f"{job.component} got {count} of {products:,} {gemm.dtype} matrix "
-                    f"products wrong, {format_duration(elapsed)} into the soak",
+                    message=f"{job.component} {multiplier.account_of_errors()}, "
+                    f"{format_duration(elapsed)} into the soak",
                     corrupt_parts=(job.component,),
                 )
-    tflops = 2 * gemm.size**3 / pace.seconds(device) / 1e12
-    reading = Reading(metric=TFLOPS, value=tflops, component=job.component)
+    reading = Reading(metric=TFLOPS, value=multiplier.tflops(pace), component=job.component)
     return NodeResult(ending=Ending.COMPLETED, readings=(reading,))
 
 
-def _problem(gemm: Gemm, device: torch.device) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
+def _problem(
+    size: int, dtype: str, device: torch.device
+) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
     """Two operands and their product. All devices get the same, since power depends on the data."""
-    most = min(math.isqrt(_LARGEST_SUM // gemm.size), _LARGEST_OPERAND)
-    seeded = torch.Generator().manual_seed(gemm.size)
-    rows = torch.randint(-most, most + 1, (_ROW_PERIOD, gemm.size), generator=seeded)
-    columns = torch.randint(-most, most + 1, (_COLUMN_PERIOD, gemm.size), generator=seeded).T
+    most = min(math.isqrt(_LARGEST_SUM // size), _LARGEST_OPERAND)
+    seeded = torch.Generator().manual_seed(size)
+    rows = torch.randint(-most, most + 1, (_ROW_PERIOD, size), generator=seeded)
+    columns = torch.randint(-most, most + 1, (_COLUMN_PERIOD, size), generator=seeded).T
 
     def on_device(values: torch.Tensor) -> torch.Tensor:
-        return values.float().to(getattr(torch, gemm.dtype)).to(device)
+        return values.float().to(getattr(torch, dtype)).to(device)
 
-    place = torch.arange(gemm.size, device=device)
+    place = torch.arange(size, device=device)
     row, column = place % _ROW_PERIOD, place % _COLUMN_PERIOD
     return (
         on_device(rows * _SCALE)[row],

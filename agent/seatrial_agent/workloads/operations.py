@@ -56,11 +56,18 @@ class Operation:
 
     def count_wrong(self) -> int:
         """Run once on known data, and count the elements that are not what they must be."""
+        self.fill()
+        self()
+        return self.count_wrong_received()
+
+    def fill(self) -> None:
         self._receive.fill_(-1)
         sent = self._pattern(self._rank, self._numbers(len(self._send)))
         for block, values in _tiled(self._send, sent):
             block.copy_(values)
-        self()
+
+    def count_wrong_received(self) -> int:
+        """After one run on what `fill` wrote."""
         blocks = _tiled(self._receive, self._expected())
         return int(sum(block.ne(values).sum() for block, values in blocks))
 

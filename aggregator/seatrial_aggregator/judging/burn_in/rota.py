@@ -49,8 +49,8 @@ def pairs_for(
             continue
         bad = (cases.record(ref).nodes for ref in cases.courses[node.name].strikes)
         tried = {name for nodes in bad if len(nodes) == 2 for name in nodes}
-        _, partner = min(
-            (_unfitness(node, pool[at], tried, cases) + (abs(at - place),), at) for at in others
+        *_, partner = min(
+            (_unfitness(node, pool[at], tried, cases), abs(at - place), at) for at in others
         )
         pairs.append(tuple(pool[at].name for at in sorted((place, partner))))
         free.difference_update(pairs[-1])
@@ -59,6 +59,6 @@ def pairs_for(
 
 def _unfitness(node: Node, other: Node, tried: Collection[str], cases: Casebook) -> tuple[int, ...]:
     """After one bad stint a group's nodes pair off. After two, a node needs a sound partner."""
-    course = cases.courses[other.name]
-    unlike = course.is_suspect == bool(tried) or not cases.courses[node.name].is_suspect
-    return other.name in tried, other.domains != node.domains, unlike
+    wants_a_suspect = cases.courses[node.name].is_suspect and not tried
+    unwanted = cases.courses[other.name].is_suspect != wants_a_suspect
+    return other.name in tried, other.domains != node.domains, unwanted
