@@ -69,10 +69,7 @@ class KubernetesJobs:
                 f"metadata.namespace: {category.name} starts pods, which Seatrial never does in "
                 f"{origin.namespace}, where they could be privileged. Use another namespace."
             )
-        try:
-            profiles_for(category.job, self.log_profiles)
-        except InputError as error:
-            raise InputError(f"spec.goodputMeasurement.logProfileRef: {error}") from None
+        profiles_for(category.job, self.log_profiles)
 
     async def offers_compute_domains(self, origin: Origin) -> bool:
         name, workspace = _domain_name(origin), Workspace(self.api, origin.uid, origin)
@@ -189,7 +186,7 @@ class JobLauncher:
         unpinned, stem = job.placement == "Unpinned", self._origin.name
         place = self._origin.uid, at.category, at.round, at.index
         candidates = self._like(nodes[0])[: max(_MOST_CANDIDATES, len(nodes))] if unpinned else ()
-        claims_domain = getattr(order.category, "imex", None) == "compute-domain"
+        claims_domain = order.category.imex == "compute-domain"
         self._has_domain |= claims_domain
         launch = Launch(
             name=object_name(stem, *place, at.attempt, at.epoch),

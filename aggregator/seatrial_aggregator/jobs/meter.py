@@ -5,11 +5,12 @@ import time
 from collections.abc import Sequence
 
 from seatrial_aggregator.jobs.logs import Line
+from seatrial_catalog.errors import InputError
 from seatrial_catalog.goodput.events import CheckpointSaved
 from seatrial_catalog.goodput.profiles import LogProfile, LogProfiles
 from seatrial_catalog.goodput.reader import TrainingLog
 from seatrial_catalog.goodput.stalls import Stall, StallRule
-from seatrial_catalog.jobs.job import Job
+from seatrial_catalog.jobs.job import Job, Program
 from seatrial_catalog.readers.lines import plain
 from seatrial_catalog.readers.nccl_runs import NcclTests, Run
 from seatrial_catalog.readers.nccl_tests import NcclTestsReader
@@ -23,12 +24,15 @@ _STEPS_TO_RECOGNISE = 3
 _KEPT_ROWS = 400
 
 
-def profiles_for(job: Job, known: LogProfiles) -> list[LogProfile]:
+def profiles_for(job: Program, known: LogProfiles) -> list[LogProfile]:
     """Those that its log may be in. Raises InputError for a name that is none."""
     if not (wanted := job.goodput_measurement):
         return []
     if wanted.log_profile_ref:
-        return [known.get(wanted.log_profile_ref, measures="goodput")]
+        try:
+            return [known.get(wanted.log_profile_ref, measures="goodput")]
+        except InputError as error:
+            raise InputError(f"spec.goodputMeasurement.logProfileRef: {error}") from None
     return [profile for profile in known.profiles if profile.measures == "goodput"]
 
 

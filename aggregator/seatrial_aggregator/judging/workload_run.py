@@ -28,7 +28,7 @@ class AsAsked:
         self._category, self._nodes, self._rounds = category, nodes, rounds
         self._is_unpinned = bool(category.job and category.job.placement == "Unpinned")
         self._size = (category.nodes_per_job or 2) if category.spans_nodes else 1
-        self._judgements = FixedScale(category, nodes, rounds).conclude().judgements
+        self._judgements = FixedScale(category, nodes, rounds).judgements
         self._passes: Counter[str] = Counter()
         self._good: list[Group] = []
         self._bad: list[TrialRef] = []

@@ -1,4 +1,4 @@
-"""Runs the cluster's Certification resources, and writes their status."""
+"""Runs the cluster's Certifications and WorkloadRuns, and writes their status."""
 
 import asyncio
 import logging
@@ -6,16 +6,21 @@ import time
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
+from functools import partial
 from http import HTTPStatus
 
+from seatrial_aggregator.fleet.registry import UnknownNameError
 from seatrial_aggregator.journal import JournalError
 from seatrial_aggregator.kube import names, results
 from seatrial_aggregator.kube.api import Api, ApiError, Json
 from seatrial_aggregator.kube.mirror import Mirror
 from seatrial_aggregator.runs.manager import Manager
+from seatrial_aggregator.runs.origin import Kind, Origin
+from seatrial_aggregator.runs.records import Submitted
 from seatrial_catalog import documents
 from seatrial_catalog.errors import InputError
 from seatrial_catalog.spec import Certification
+from seatrial_catalog.workload_run import WorkloadRun
 
 log = logging.getLogger(__name__)
 
@@ -28,8 +33,9 @@ _PATIENCE_SECONDS = 3600
 
 @dataclass(frozen=True)
 class _Resource:
-    """A Certification that has not ended."""
+    """One that has not ended."""
 
+    kind: Kind
     namespace: str
     name: str
     uid: str
@@ -48,7 +54,7 @@ class _Resource:
     def reference(self) -> Json:
         return {
             "apiVersion": names.API_VERSION,
-            "kind": "Certification",
+            "kind": self.kind,
             "name": self.name,
             "uid": self.uid,
         }
@@ -65,11 +71,12 @@ class _Trouble:
         return time.monotonic() - self.since
 
 
-def _unfinished(item: Json) -> _Resource | None:
+def _unfinished(kind: Kind, item: Json) -> _Resource | None:
     metadata, status = item["metadata"], item.get("status", {})
     if "completionTime" in status or "deletionTimestamp" in metadata:
         return None
     return _Resource(
+        kind=kind,
         namespace=metadata["namespace"],
         name=metadata["name"],
         uid=metadata["uid"],
@@ -84,14 +91,17 @@ def _unfinished(item: Json) -> _Resource | None:
 class Controller:
     """Each pass compares the resources with the runs, so nothing depends on seeing every event.
 
-    It sets no finalizer: a Certification can always be deleted, even with no aggregator there.
+    It sets no finalizer: a resource can always be deleted, even with no aggregator there.
     """
 
-    def __init__(self, api: Api, manager: Manager) -> None:
+    def __init__(self, api: Api, manager: Manager, kind: Kind = "Certification") -> None:
+        self._kind = kind
         self._api = api
         self._manager = manager
         self._changed = asyncio.Event()
-        self.mirror = Mirror(api, names.certifications(), _unfinished, self._note_change)
+        self.mirror = Mirror(
+            api, names.resources(kind), partial(_unfinished, kind), self._note_change
+        )
         self._written: dict[str, Json] = {}
         self._troubles: dict[str, _Trouble] = {}
 
@@ -113,13 +123,14 @@ class Controller:
 
     def _drop_runs_other_than(self, wanted: set[str]) -> None:
         for run in self._manager.running():
-            if run.submitted.title and run.name not in wanted:
+            is_ours = run.submitted.is_workload_run == (self._kind == "WorkloadRun")
+            if run.submitted.title and is_ours and run.name not in wanted:
                 self._manager.request_cancel(run.name)
         self._written = {run: status for run, status in self._written.items() if run in wanted}
         self._troubles = {run: trouble for run, trouble in self._troubles.items() if run in wanted}
 
     async def _attend_to(self, resource: _Resource) -> None:
-        """Whatever goes wrong with one Certification must not stop the others."""
+        """Whatever goes wrong with one resource must not stop the others."""
         if (trouble := self._troubles.get(resource.run)) and trouble.retry_at > time.monotonic():
             return
         try:
@@ -159,7 +170,11 @@ class Controller:
         if current := self._manager.progress(resource.run):
             await self._write(resource, results.in_progress(*current))
             return
-        document = await self._manager.report(resource.run)
+        try:
+            document = await self._manager.report(resource.run)
+        except UnknownNameError as pruned:
+            await self._end(resource, results.broken(str(pruned), datetime.now(UTC)))
+            return
         status, config_maps = await asyncio.to_thread(results.finished, resource.run, document)
         try:
             await self._store(resource, config_maps)
@@ -178,17 +193,36 @@ class Controller:
             await self._api.create(path, config_map | {"immutable": True}, exist_ok=True)
 
     async def _start(self, resource: _Resource) -> bool:
-        document = {"apiVersion": names.API_VERSION, "kind": "Certification", "spec": resource.spec}
+        document = {"apiVersion": names.API_VERSION, "kind": self._kind, "spec": resource.spec}
         try:
-            certification = documents.validate(document, Certification, source="")
+            wanted = (
+                documents.validate(document, WorkloadRun, source="")
+                if self._kind == "WorkloadRun"
+                else documents.validate(document, Certification, source="")
+            )
+            origin = Origin(
+                kind=self._kind,
+                namespace=resource.namespace,
+                name=resource.name,
+                uid=resource.uid,
+                tolerated=wanted.spec.target.taint_selectors,
+            )
             submitted = await self._manager.start(
-                certification, name=resource.run, title=resource.name
+                wanted, name=resource.run, title=resource.name, origin=origin
             )
         except InputError as error:
             await self._end(resource, results.refused(str(error), datetime.now(UTC)))
             return False
         await self._tell(resource, "Normal", "Started", f"Targets: {len(submitted.targets)}")
+        await self._write_platform(resource, submitted)
         return True
+
+    async def _write_platform(self, resource: _Resource, run: Submitted) -> None:
+        # Nodes of several platforms have no one answer, and each Job gets its own.
+        with suppress(InputError, ApiError):
+            if run.is_workload_run and self._manager.jobs:
+                platform = self._manager.jobs.platform_of(run.targets)
+                await self._write(resource, results.detected(platform, run.categories[0]))
 
     async def _end(self, resource: _Resource, status: Json) -> None:
         await self._write(resource, status)
@@ -199,9 +233,9 @@ class Controller:
     async def _write(self, resource: _Resource, status: Json) -> None:
         status["observedGeneration"] = resource.generation
         if status != self._written.get(resource.run, resource.status):
-            path = f"{names.certifications(resource.namespace)}/{resource.name}/status"
+            path = f"{names.resources(self._kind, resource.namespace)}/{resource.name}/status"
             try:
-                # The UID keeps a result off a newer Certification of the same name.
+                # The UID keeps a result off a newer resource of the same name.
                 await self._api.call(
                     "PATCH", path, {"metadata": {"uid": resource.uid}, "status": status}
                 )

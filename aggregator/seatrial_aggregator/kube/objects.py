@@ -9,6 +9,7 @@ from typing import Literal
 from seatrial_aggregator.fleet.scheduler import Listing
 from seatrial_aggregator.kube.api import Api, Json
 from seatrial_aggregator.kube.names import DRA_VERSIONS, GPU_DRIVER, HOLD_LABEL, RUN_LABEL
+from seatrial_catalog.platforms.detect import PLATFORM_LABEL, platform_of
 from seatrial_catalog.spec import Taint
 
 PRESENT, PRODUCT, COUNT = (f"nvidia.com/gpu.{part}" for part in ("present", "product", "count"))
@@ -25,6 +26,8 @@ class Node:
     gpu_resources: dict[str, str]
     """What the device plugin offers."""
     ready: bool
+    allocatable: dict[str, str]
+    """Its devices and huge pages."""
 
 
 @dataclass(frozen=True)
@@ -62,13 +65,20 @@ def read_node(item: Json) -> Node:
     metadata, spec, status = item["metadata"], item.get("spec", {}), item.get("status", {})
     conditions = {one["type"]: one["status"] for one in status.get("conditions", ())}
     taints = [{key: one.get(key) for key in Taint.model_fields} for one in spec.get("taints", ())]
+    labels = metadata.get("labels", {})
+    labels = labels | {PLATFORM_LABEL: platform_of(spec.get("providerID"), labels)}
     return Node(
         name=metadata["name"],
         # A fleet repeats the same hundred labels ten thousand times.
-        labels={sys.intern(k): sys.intern(v) for k, v in metadata.get("labels", {}).items()},
+        labels={sys.intern(k): sys.intern(v) for k, v in labels.items()},
         taints=tuple(map(Taint.model_validate, taints)),
         gpu_resources=_gpus_among(status.get("allocatable", {})),
         ready=conditions.get("Ready") == "True",
+        allocatable={
+            sys.intern(name): sys.intern(amount)
+            for name, amount in status.get("allocatable", {}).items()
+            if "/" in name or name.startswith("hugepages-")
+        },
     )
 
 
@@ -91,7 +101,8 @@ def listing(node: Node, slices: Iterable[Slice]) -> Listing:
     products = [product for one in slices for product in one.products]
     derived = {PRESENT: "true", PRODUCT: products[0], COUNT: str(len(products))} if products else {}
     labels = derived | node.labels if derived else node.labels
-    return Listing(labels, node.taints, labels.get(PRESENT) == "true" or bool(node.gpu_resources))
+    has_gpus = labels.get(PRESENT) == "true" or bool(node.gpu_resources)
+    return Listing(labels, node.taints, has_gpus, node.allocatable)
 
 
 def read_pod(item: Json, own_namespace: str) -> Pod | None:

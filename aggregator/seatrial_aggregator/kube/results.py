@@ -1,4 +1,4 @@
-"""A finished run as a Certification's status and the ConfigMaps that it names. Pure."""
+"""A finished run as a resource's status and the ConfigMaps that it names. Pure."""
 
 import hashlib
 import json
@@ -6,12 +6,15 @@ from base64 import b64encode
 from collections.abc import Iterable, Sequence
 from datetime import datetime
 
+from seatrial_aggregator.jobs.failures import Cause
 from seatrial_aggregator.kube import chunks
 from seatrial_aggregator.kube.api import Json
 from seatrial_aggregator.report.category import status_of
 from seatrial_aggregator.report.model import Report
 from seatrial_aggregator.runs.state import RunState
 from seatrial_catalog.errors import counted, listed
+from seatrial_catalog.platforms.model import Platform
+from seatrial_catalog.resolve import Category
 from seatrial_catalog.text import printable
 from seatrial_catalog.verdict import FailedNode, OpenNode, Result
 
@@ -46,6 +49,15 @@ def in_progress(run: RunState, progress: str) -> Json:
             for category, status in zip(run.submitted.categories, statuses, strict=True)
         ],
         "conditions": _conditions("InProgress", "Running", "", run.submitted.at),
+    }
+
+
+def detected(platform: Platform, category: Category) -> Json:
+    """To be merged into a WorkloadRun's status."""
+    return {
+        "detectedPlatform": platform.name,
+        "detectedGPUArchitecture": platform.gpu_architecture,
+        "resolvedGpusPerNode": category.gpus_per_node or platform.gpus_per_node,
     }
 
 
@@ -111,6 +123,9 @@ def finished(run: str, document: str) -> tuple[Json, list[Json]]:
     verdict, summary = report.verdict, _summary(report)
     state = "Succeeded" if report.result is Result.PASSED else "Failed"
     reason = "FaultFound" if report.result is Result.FAILED else report.result.title()
+    if trouble := _trouble(report):
+        reason, why = trouble
+        summary = summary if why in summary else f"{why}; {summary}"
     status = {
         "run": run,
         "result": report.result,
@@ -127,7 +142,23 @@ def finished(run: str, document: str) -> tuple[Json, list[Json]]:
         "categoryStatuses": categories,
         "conditions": _conditions(state, reason, summary, report.ended_at),
     }
+    if report.kind == "WorkloadRun":
+        status |= {key: categories[0][key] for key in ("failedNodesRef", "succeededNodesRef")}
     return status, config_maps
+
+
+def _trouble(report: Report) -> tuple[str, str] | None:
+    """The reason and the message of a workload that did not pass, where no part is to blame."""
+    groups = [group for category in report.categories for group in category.failed_groups]
+    if report.result is Result.PASSED or report.verdict.failed or report.verdict.fabric:
+        return None
+    for group in groups:
+        if group.failure_log and group.failure_log.reason in tuple(Cause):
+            if report.kind == "WorkloadRun" or group.failure_log.pod_name:
+                return str(group.failure_log.reason), group.reason
+        elif report.kind == "WorkloadRun" and report.result is Result.FAILED:
+            return "ThresholdViolation" if group.missed_thresholds else Cause.ERROR, group.reason
+    return None
 
 
 def failed_nodes(suffix: str, failed: Sequence[FailedNode]) -> Json:

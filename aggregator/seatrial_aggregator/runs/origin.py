@@ -1,4 +1,4 @@
-"""The Kubernetes resource that a run belongs to. It is journalled: add to it, and change nothing."""
+"""The Kubernetes resource that a run belongs to. A stored format: add, and change nothing."""
 
 from typing import Literal
 

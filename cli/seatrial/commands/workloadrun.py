@@ -1,0 +1,188 @@
+"""`seatrial workloadrun ...`: run your own image on the cluster, and read how it went."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from seatrial.commands.certification import Name, Wait, cancel_run, start_run
+from seatrial.commands.platform_options import GpuArchOption, PlatformOption, chosen_platform
+from seatrial.commands.probe_options import CatalogOption
+from seatrial.connection import Connection, connected
+from seatrial.output import Format, FormatOption, ReportFormat, ReportFormatOption
+from seatrial.reporting import require_wait, wait_and_print
+from seatrial_catalog.errors import InputError
+
+if TYPE_CHECKING:
+    from seatrial.kube_client import KubeClient
+
+COMMAND = "workloadrun"
+
+app = typer.Typer(no_args_is_help=True, help="Run your own image as Kubernetes Jobs.")
+
+File = Annotated[Path, typer.Argument(metavar="FILE", help="A WorkloadRun, YAML or JSON.")]
+
+
+@app.command()
+@connected
+def run(
+    connection: Connection,
+    file: File,
+    name: Annotated[
+        str | None, typer.Option(metavar="N", help="Default: the file's, or new.")
+    ] = None,
+    wait: Wait = False,
+    nodes: Annotated[
+        list[str] | None, typer.Option(metavar="A,B", help="Only these, or gpu-[01-16].")
+    ] = None,
+    selector: Annotated[
+        list[str] | None,
+        typer.Option("--selector", "-l", metavar="K=V", help="Only nodes with this label."),
+    ] = None,
+    threshold: Annotated[
+        list[str] | None,
+        typer.Option(metavar="CEL", help="Such as 'goodputRatio >= 0.95'. Repeatable."),
+    ] = None,
+    test_scale: Annotated[
+        str | None,
+        typer.Option(metavar="SCALE", help="full-scale, intra-rack, intra-node or diagnose."),
+    ] = None,
+    num_nodes: Annotated[int | None, typer.Option(metavar="N", help="In each job.")] = None,
+    repeat_count: Annotated[int | None, typer.Option(metavar="N", help="Passes needed.")] = None,
+    max_concurrent: Annotated[int | None, typer.Option(metavar="N", help="Jobs at once.")] = None,
+    max_nodes: Annotated[int | None, typer.Option(metavar="N", help="Use no more nodes.")] = None,
+    timeout_per_job: Annotated[
+        str | None, typer.Option(metavar="DURATION", help="For a job, once it runs.")
+    ] = None,
+    wait_for_idle: Annotated[
+        str | None, typer.Option(metavar="DURATION", help="For tenants to leave.")
+    ] = None,
+    deadline: Annotated[str | None, typer.Option(metavar="DURATION", help="For the run.")] = None,
+    output: ReportFormatOption = ReportFormat.TEXT,
+) -> None:
+    """Start a WorkloadRun. Flags win over the file.
+
+    \b
+    Examples:
+      seatrial workloadrun run train.yaml --wait
+      seatrial workloadrun run train.yaml --test-scale diagnose -l pool=new
+    """
+    from seatrial.submission import Submission, as_json
+
+    require_wait(output, wait=wait)
+    submission = Submission(
+        file=file,
+        categories=(),
+        name=name,
+        nodes=nodes,
+        selector=selector,
+        thresholds=threshold,
+        options={
+            "numNodes": num_nodes,
+            "maxNodes": max_nodes,
+            "waitForIdle": wait_for_idle,
+            "deadline": deadline,
+        },
+    )
+    orchestration = {
+        "testScale": test_scale,
+        "repeatCount": repeat_count,
+        "maxConcurrent": max_concurrent,
+        "timeoutPerJob": timeout_per_job,
+    }
+    document = as_json(submission.workload_run(orchestration))
+    client, flags = _client(connection), connection.flags
+    start_run(client, submission, document, wait=wait, output=output, command=COMMAND, flags=flags)
+
+
+@app.command()
+@connected
+def report(
+    connection: Connection,
+    name: Name,
+    wait: Wait = False,
+    output: ReportFormatOption = ReportFormat.TEXT,
+) -> None:
+    """Print a WorkloadRun's report, and exit with its result.
+
+    \b
+    Examples:
+      seatrial workloadrun report smoke --wait
+      seatrial workloadrun report smoke -o html > smoke.html
+    """
+    client, flags = _client(connection), connection.flags
+    wait_and_print(client, name, wait=wait, output=output, command=COMMAND, flags=flags)
+
+
+@app.command()
+@connected
+def status(connection: Connection, name: Name, output: FormatOption = Format.TEXT) -> None:
+    """Show how far a WorkloadRun has come. It exits 0 whatever the result.
+
+    \b
+    Examples:
+      seatrial workloadrun status smoke -n team-a
+    """
+    from seatrial.render.run_status import RunStatus, status_lines
+
+    output.print(RunStatus.of(_client(connection).resource(name)).json_text(), status_lines)
+
+
+@app.command()
+@connected
+def cancel(connection: Connection, name: Name) -> None:
+    """Stop a WorkloadRun, and return once its pods are gone. Its report is kept.
+
+    \b
+    Examples:
+      seatrial workloadrun cancel smoke
+    """
+    cancel_run(_client(connection), name)
+
+
+@app.command()
+def render(
+    file: File,
+    catalog: CatalogOption = None,
+    platform: PlatformOption = None,
+    gpu_arch: GpuArchOption = None,
+    output: FormatOption = Format.TEXT,
+) -> None:
+    """Check a WorkloadRun, and show the objects of one of its jobs. It needs no cluster.
+
+    \b
+    Examples:
+      seatrial workloadrun render train.yaml
+      seatrial workloadrun render train.yaml --platform aws --gpu-arch h100
+    """
+    from seatrial.render.listings import yaml_lines
+    from seatrial.submission import Submission
+    from seatrial_aggregator.jobs.meter import profiles_for
+    from seatrial_catalog.goodput.profiles import load_log_profiles
+    from seatrial_catalog.jobs.preview import preview
+    from seatrial_catalog.platforms.detect import ON_PREMISES
+    from seatrial_catalog.platforms.library import load_platforms
+    from seatrial_catalog.workload_run import resolve_run
+
+    submission = Submission(file=file, categories=())
+    wanted, log_profiles = submission.workload_run({}), load_log_profiles(catalog or ())
+    nodes = chosen_platform(platform, gpu_arch, catalog)
+    nodes = nodes or load_platforms(catalog or ()).settings(ON_PREMISES, None)
+    with submission.naming_the_file():
+        profiles_for(wanted.spec, log_profiles)
+        shown = preview(resolve_run(wanted), nodes, namespace=wanted.metadata.namespace)
+    output.print(shown.json_text(), yaml_lines)
+
+
+def _client(connection: Connection) -> "KubeClient":
+    from seatrial.kube_client import KubeClient
+
+    if connection.aggregator:
+        raise InputError(
+            "a WorkloadRun runs as Kubernetes Jobs, and --aggregator (or SEATRIAL_AGGREGATOR) goes "
+            "around Kubernetes. Use a kubeconfig. To train without one, run: seatrial "
+            "certification run --category training/transformer"
+        )
+    return KubeClient(
+        connection.kubeconfig, connection.context, connection.namespace, kind="WorkloadRun"
+    )
