@@ -20,6 +20,7 @@ from seatrial_aggregator.kube import names, published
 from seatrial_aggregator.kube.api import Api, ApiError, Json, connect
 from seatrial_aggregator.kube.credentials import load_credentials
 from seatrial_aggregator.report.listings import CategoryList, NodeList, RunList
+from seatrial_aggregator.runs.origin import Kind
 from seatrial_catalog.errors import InputError, suggest
 
 T = TypeVar("T")
@@ -31,11 +32,21 @@ _OUTAGE_SECONDS = 600
 
 
 class KubeClient:
-    def __init__(self, kubeconfig: Path | None, context: str | None, namespace: str | None) -> None:
+    def __init__(
+        self,
+        kubeconfig: Path | None,
+        context: str | None,
+        namespace: str | None,
+        *,
+        kind: Kind = "Certification",
+    ) -> None:
         if not (credentials := load_credentials(kubeconfig, context)):
             raise InputError(
                 "there is no aggregator to ask. Give --aggregator HOST:PORT, or a kubeconfig."
+                if kind == "Certification"
+                else f"a {kind} runs as Kubernetes Jobs, and there is no kubeconfig. Give one."
             )
+        self._kind = kind
         self._credentials = credentials
         self._namespace_given = namespace
         self._namespace = namespace or credentials.namespace
@@ -51,7 +62,8 @@ class KubeClient:
         if self._namespace_given not in (None, own):
             raise RefusedError(f"metadata.namespace: it is {own}, and -n says {self._namespace}.")
         self._namespace = own
-        metadata.setdefault("name" if "name" in metadata else "generateName", "cert-")
+        if "name" not in metadata:
+            metadata["generateName"] = "cert-" if self._kind == "Certification" else "run-"
         return self._run(
             lambda api: self._submit(api, resource | {"apiVersion": names.API_VERSION})
         )
@@ -75,6 +87,9 @@ class KubeClient:
             return await published.report(api, await self._resource(api, name))
 
         return self._run(report)
+
+    def resource(self, name: str) -> Json:
+        return self._run(lambda api: self._resource(api, name))
 
     def certifications(self) -> str:
         async def summaries(api: Api) -> str:
@@ -190,12 +205,12 @@ class KubeClient:
             return resource
         known = [one["metadata"]["name"] async for one in api.items(self._path())]
         raise InputError(
-            f"namespace {self._namespace} has no Certification named {name!r}. "
+            f"namespace {self._namespace} has no {self._kind} named {name!r}. "
             f"{suggest(name, known)}"
         )
 
     def _path(self, name: str | None = None) -> str:
-        collection = names.certifications(quote(self._namespace, safe=""))
+        collection = names.resources(self._kind, quote(self._namespace, safe=""))
         return collection if name is None else f"{collection}/{quote(name, safe='') or '-'}"
 
     def _run(self, call: Callable[[Api], Awaitable[T]]) -> T:

@@ -9,6 +9,7 @@ from seatrial_aggregator.kube import chunks, names, objects
 from seatrial_aggregator.kube.api import Api, ApiError, Json
 from seatrial_aggregator.report.listings import FleetState, NodeSummary, RunSummary
 from seatrial_aggregator.report.model import Report
+from seatrial_aggregator.runs.origin import Kind
 from seatrial_catalog.errors import InputError
 from seatrial_catalog.verdict import Result, Verdict
 
@@ -53,7 +54,7 @@ async def report(api: Api, resource: Json) -> str:
     if not (references := status.get("reportRefs")):
         if "completionTime" in status:
             raise InputError(f"{name} has ended with no report: {status.get('progress')}")
-        return _so_far(summary(resource)).json_text()
+        return _so_far(summary(resource), resource["kind"]).json_text()
     config_maps = names.core(namespace, "configmaps")
     try:
         return chunks.join([await api.get(f"{config_maps}/{one['name']}") for one in references])
@@ -121,9 +122,10 @@ async def _slices_by_node(api: Api) -> dict[str, list[objects.Slice]]:
     return slices
 
 
-def _so_far(run: RunSummary) -> Report:
+def _so_far(run: RunSummary, kind: Kind) -> Report:
     """The trials are stored with the report, at the end. Until then nothing has passed."""
     return Report(
+        kind=kind,
         name=run.name,
         result=Result.RUNNING,
         devices=(),
