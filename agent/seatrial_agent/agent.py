@@ -97,7 +97,11 @@ class Agent:
                 if self.reporter:
                     self._spawn(self.reporter.run())
                 self._spawn(self._link.maintain())
-                await stop.wait()
+                try:
+                    await stop.wait()
+                except asyncio.CancelledError:
+                    self._link.stop_redialling()
+                    raise
                 await self._slot.stop()
                 await self._link.hang_up()
                 for task in self._tasks:
@@ -205,6 +209,7 @@ class Agent:
         except ValidationError as error:
             answer.error = f"the agent refused the workload: {error.errors()[0]['msg']}"
         else:
+            answer.ready_seconds = self._executor.ready_seconds
             # Last, so that as little time as possible passes between this look and the load.
             self._health = await self._probes.sweep()
             if self._health.busy:

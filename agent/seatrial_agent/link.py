@@ -70,9 +70,13 @@ class Link:
             self._failures += 1
             await asyncio.sleep(back_off(self._failures, rng))
 
+    def stop_redialling(self) -> None:
+        """A cancellation alone can be lost, if the stream breaks at that moment."""
+        self._leaving = True
+
     async def hang_up(self) -> None:
         """Deliver what is queued, so that the aggregator need not wait out a lease."""
-        self._leaving = True
+        self.stop_redialling()
         if outbox := self._outbox:
             outbox.put_nowait(None)
             with suppress(TimeoutError):

@@ -63,6 +63,7 @@ spec:
             - --ca-file=/etc/seatrial/ca/ca.crt
             - --token-file=/var/run/secrets/seatrial/token
             - --metrics=:9444
+            - --exit-for-driver
           env:
             - name: NODE_NAME
               valueFrom:

@@ -33,6 +33,10 @@ class _Plan:
     restates: bool
 
     @property
+    def is_empty(self) -> bool:
+        return not (self.faults or self.clears or self.all_clears)
+
+    @property
     def content(self) -> object:
         return [entry.sequence for entry in self.faults + self.clears], self.all_clears
 
@@ -49,12 +53,16 @@ class Publisher:
         self._rng = random.Random()
         self.trouble: str | None = None
 
+    @property
+    def is_current(self) -> bool:
+        return self._plan().is_empty
+
     async def deliver(self, save: Callable[[], Awaitable[object]]) -> float:
         """Send what is due. Returns the seconds until it should be called again."""
         if (incarnation := self._connector.incarnation()) != self._incarnation:
             self._incarnation, self._must_restate, self._retry_at = incarnation, True, 0
         plan = self._plan()
-        if not (plan.faults or plan.clears or plan.all_clears):
+        if plan.is_empty:
             self._must_restate, self.trouble = False, None
             return _WATCH_SECONDS
         is_resend = self._unconfirmed is not None and self._unconfirmed[0] == plan.content

@@ -41,18 +41,27 @@ class Reporter:
         self._file = LedgerFile(settings.state_dir)
         stored = self._file.load()
         self.ledger = Ledger(stored, node=node, device=device)
-        self._fleet_is_full = stored.fleet_is_full
+        self.fleet_is_full = stored.fleet_is_full
         self._publisher = _publisher(settings, self.ledger, node, device)
         self._news = asyncio.Event()
         self._probed = asyncio.Event()
         self._connected: bool | None = None
-        self._serial = 0
+        self._serial = self._answered = 0
         self._reported: EventList | None = None
         self._logged = stored.sequence
 
     @property
     def trouble(self) -> str | None:
         return self._publisher.trouble if self._publisher else None
+
+    @property
+    def is_answered(self) -> bool:
+        """Whether the aggregator has counted the faults as they now stand."""
+        return self._reported is not None and self._answered == self._serial
+
+    @property
+    def is_delivered(self) -> bool:
+        return self._publisher is None or self._publisher.is_current
 
     def on_probes(
         self, outcomes: Mapping[Check, Outcome], inventory: Inventory, *, by_operator: bool
@@ -66,9 +75,10 @@ class Reporter:
         self._settle()
 
     def on_orders(self, orders: pb.FaultOrders) -> None:
-        now, self._fleet_is_full = datetime.now(UTC), orders.fleet_is_full
+        now, self.fleet_is_full = datetime.now(UTC), orders.fleet_is_full
+        self._answered = orders.serial
         # Leave that was given for an earlier report may since have gone to another node.
-        if orders.may_publish and orders.serial == self._serial:
+        if orders.may_publish and self.is_answered:
             self.ledger.open_held(now)
         try:
             self.ledger.take_verdicts(Verdicts.model_validate_json(orders.verdicts_json), now)
@@ -97,7 +107,7 @@ class Reporter:
         stored = StoredLedger(
             sequence=self.ledger.sequence,
             entries=self.ledger.entries,
-            fleet_is_full=self._fleet_is_full,
+            fleet_is_full=self.fleet_is_full,
             trouble=self.trouble,
         )
         return await self._file.save(stored)
@@ -109,7 +119,7 @@ class Reporter:
     def _settle(self) -> None:
         if not self._probed.is_set():
             return
-        is_alone = self._connected is False and not self._fleet_is_full
+        is_alone = self._connected is False and not self.fleet_is_full
         if is_alone and any(map(self._may_publish_alone, self.ledger.standing)):
             self.ledger.open_held(datetime.now(UTC))
         for entry in self.ledger.entries:

@@ -35,8 +35,9 @@ class EventDesk:
         self._due: set[str] = set()
         self._news = asyncio.Event()
         self._told_full = self._was_holding = False
+        self._agents_counted = 0
         self.hold = Hold(share)
-        fleet.events = dict(stored.events)
+        fleet.events.update(stored.events)
         for node in fleet.standings.keys() | fleet.events.keys():
             self._count(node)
         self._take_stock()
@@ -57,6 +58,8 @@ class EventDesk:
             self._fleet.events.pop(node, None)
         self._reporters[node] = stream, report.serial
         self._count(node)
+        if events and len(self._fleet.registry.agents) != self._agents_counted:
+            self._take_stock()
         for name in {node} | self.hold.admit():
             self._order(name)
 
@@ -113,7 +116,7 @@ class EventDesk:
         """A node that was forgotten, or deleted from Kubernetes, no longer counts."""
         agents, listings = self._fleet.registry.agents, self._fleet.scheduler.listings
         present = agents.keys() if listings is None else agents.keys() & listings.keys()
-        self.hold.fleet_size = len(present)
+        self.hold.fleet_size, self._agents_counted = len(present), len(agents)
         known = self.hold.failing | self._cleared_at.keys()
         gone = {node for node in known if node not in present and not self._is_connected(node)}
         self.hold.drop(gone)

@@ -121,7 +121,9 @@ def agent(
                 interval_seconds=interval,
             )
         )
-        executor = ProcessExecutor(device=kind, interface=interface, idle_seconds=idle)
+        executor = ProcessExecutor(
+            device=kind, interface=interface, idle_seconds=idle, scratch=state / "training"
+        )
         service = Agent(
             identity,
             dial,

@@ -1,0 +1,44 @@
+"""Simulated faults as NVSentinel events, for one who asks to try a ruleset with them."""
+
+import asyncio
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from seatrial_agent.events.settings import Destination, EventSettings
+from seatrial_aggregator.report.listings import NodeSummary
+from seatrial_catalog.errors import InputError
+from seatrial_catalog.events import Check
+from seatrial_simulator.operator import Operator
+from seatrial_simulator.simulation import Events
+
+_DELIVERY_SECONDS = 30
+
+
+@contextmanager
+def publishing_to(socket: Path | None) -> Iterator[Events | None]:
+    if socket is None:
+        yield None
+        return
+    if not socket.is_socket():
+        raise InputError(f"--publish-simulated: {socket} is not a socket.")
+    with TemporaryDirectory(prefix="seatrial-") as folder:
+        yield lambda node: EventSettings(
+            state_dir=Path(folder, node), destination=Destination(address=socket), simulated=True
+        )
+
+
+async def await_delivery(operator: Operator, failed: Collection[str]) -> None:
+    def is_done(node: NodeSummary) -> bool:
+        events = node.events or ()
+        has_verdict = any(event.check is Check.CERTIFICATION for event in events)
+        return has_verdict and all(event.delivered or event.state == "held" for event in events)
+
+    try:
+        await asyncio.wait_for(operator.wait_for(failed, is_done), _DELIVERY_SECONDS)
+    except TimeoutError:
+        raise InputError(
+            "--publish-simulated: the connector refused the events. It takes them only for its "
+            "own node, unless its node binding is off."
+        ) from None
