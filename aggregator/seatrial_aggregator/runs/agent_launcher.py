@@ -99,6 +99,7 @@ class AgentLauncher:
             rendezvous=pb.Rendezvous(address=agents[0].about.address, port=next(self._ports)),
             rail=order.trial.rail,
             mnnvl=order.mnnvl,
+            platform_env=order.platform_env,
         )
         group = []
         for place, agent in enumerate(agents):

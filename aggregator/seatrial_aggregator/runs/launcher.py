@@ -1,7 +1,7 @@
 """What the driver needs of whatever starts its trials: the agents, or Kubernetes Jobs."""
 
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Protocol
 
 from seatrial_aggregator.judging.readings import Launched
@@ -23,6 +23,7 @@ class Order:
     recipe: Recipe
     ranks_per_node: int
     mnnvl: bool | None
+    platform_env: Mapping[str, str] = field(default_factory=dict)
 
     def as_run(self, launched: Launched) -> Trial:
         """The trial on the nodes that it had, which a scheduler may have picked."""
