@@ -50,7 +50,7 @@ class Trial:
     def sweep(self) -> CollectiveSweep | None:
         """What it sends over the fabric."""
         workload = self.assignment.workload
-        return _GRADIENTS if workload.training else workload.collective
+        return _GRADIENTS if workload.training or workload.burn_in else workload.collective
 
     @cached_property
     def island_sizes(self) -> list[int]:

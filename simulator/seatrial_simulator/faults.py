@@ -24,6 +24,9 @@ class Kind(StrEnum):
     SLOW_GPU = "slow-gpu"
     PAUSING_GPU = "pausing-gpu"
     DYING_RANK = "dying-rank"
+    THROTTLING_GPU = "throttling-gpu"
+    DECLINING_GPU = "declining-gpu"
+    FLAPPING_PORT = "flapping-port"
     PCIE_DOWNTRAINED = "pcie-downtrained"
     XID = "xid"
     PORT_DOWN = "port-down"
@@ -58,6 +61,12 @@ _FIELDS_AND_STORIES = {
         "{node} GPU {gpu} trains for only {speed:.0%} of the time",
     ),
     Kind.DYING_RANK: ("node", "{node} loses a rank late in every training trial"),
+    Kind.THROTTLING_GPU: ("node gpu", "{node} GPU {gpu} has its clocks cut for heat under load"),
+    Kind.DECLINING_GPU: ("node gpu speed", "{node} GPU {gpu} sinks to {speed:.0%} in a burn-in"),
+    Kind.FLAPPING_PORT: (
+        "node nic probability",
+        "{node} NIC {nic} drops its link in {probability:.0%} of a burn-in's stints",
+    ),
     Kind.PCIE_DOWNTRAINED: ("node gpu", "{node} GPU {gpu} stays a PCIe generation low under load"),
     Kind.XID: ("node gpu xid", "{node} GPU {gpu} logs Xid {xid}"),
     Kind.PORT_DOWN: ("node nic", "{node} NIC {nic} has no link"),

@@ -19,6 +19,7 @@ from seatrial_simulator.layout import Site
 
 _SAMPLES_IN_A_TRIAL = 8
 _JOINED = 3
+_SLOWED_FOR_HEAT = 0x20
 
 
 class Node:
@@ -28,6 +29,8 @@ class Node:
         """Those that it has now."""
         self.bytes_sent: Counter[int] = Counter()
         """By NIC. A collective receives as much as it sends."""
+        self.link_downs: Counter[int] = Counter()
+        self.declining_stints = 0
         self.gpus = Gpus(self)
         self.kernel_log = KernelLog()
         self._boots = 0
@@ -83,9 +86,10 @@ class Gpus:
         generation = self._node.site.hardware.pcie_generation
         if generation and any(f.gpu == gpu for f in self._node.having(Kind.PCIE_DOWNTRAINED)):
             generation -= 1
-        return self._idle[gpu].model_copy(
-            update={"utilization": 100, "temperature": 64, "pcie_generation": generation}
-        )
+        loaded = {"utilization": 100, "temperature": 64, "pcie_generation": generation}
+        if any(fault.gpu == gpu for fault in self._node.having(Kind.THROTTLING_GPU)):
+            loaded |= {"temperature": 87, "clock_reasons": _SLOWED_FOR_HEAT, "sm_clock_mhz": 1410}
+        return self._idle[gpu].model_copy(update=loaded)
 
 
 class Ports:
@@ -107,7 +111,8 @@ class Ports:
         if port.kind == "efa":
             counters = {"tx_bytes": sent, "rx_bytes": sent, "rx_drops": 0}
         else:
-            counters = {"port_xmit_data": sent // 4, "port_rcv_data": sent // 4, "link_downed": 0}
+            counters = {"port_xmit_data": sent // 4, "port_rcv_data": sent // 4}
+            counters["link_downed"] = self._node.link_downs[nic]
         now: dict[str, object] = {"counters": counters}
         if any(fault.nic == nic for fault in self._node.having(Kind.PORT_DOWN)):
             now |= {"state": "DOWN", "physical_state": "Polling", "rate_gbps": 10.0}

@@ -4,6 +4,7 @@ import json
 import random
 from math import log2, prod
 
+from seatrial_catalog.burn_in import BurnIn
 from seatrial_catalog.readers.dcgm import read_dcgm
 from seatrial_catalog.readers.nccl_log import read_nccl_log
 from seatrial_catalog.training import Training
@@ -11,6 +12,7 @@ from seatrial_catalog.training_shape import Shape
 from seatrial_catalog.trials import Ending, FailureLog, NodeResult, Reading, SizeTiming
 from seatrial_catalog.units import format_duration
 from seatrial_catalog.workloads import (
+    BUS_BANDWIDTH,
     DEVICE_COPY,
     DEVICE_TO_HOST,
     HOST_TO_DEVICE,
@@ -20,6 +22,7 @@ from seatrial_catalog.workloads import (
     Gemm,
     MemoryCopy,
 )
+from seatrial_simulator.burn_in import flap_ports, sustained_speed
 from seatrial_simulator.fabric import Fabric, Trial, nic_faults, pcie_speed
 from seatrial_simulator.faults import Kind
 from seatrial_simulator.node import Node
@@ -59,6 +62,8 @@ class Performance:
         match trial.assignment.workload.parameters:
             case CollectiveSweep() as sweep:
                 return [self._collective(sweep)] * len(trial.nodes)
+            case BurnIn():
+                return self._stint()
             case Training() as training:
                 return self._training(training)
             case Gemm() | MemoryCopy() as work:
@@ -130,6 +135,34 @@ class Performance:
         run = TrainingRun(trial, shape, bus_gbps=bus, noise=self._noise, rng=self._rng)
         fabric = trial.hardware.fabric if trial.uses_nics else None
         return run.results("socket" if self._fabric.is_on_tcp(trial) else fabric)
+
+    def _stint(self) -> list[NodeResult]:
+        trial, results = self._trial, []
+        speed = min(map(self._node_speed, trial.nodes))
+        bus = self._noisy(self._fabric.bus_bandwidth(trial) * speed)
+        fabric = trial.hardware.fabric if trial.uses_nics else None
+        transport = "socket" if self._fabric.is_on_tcp(trial) else fabric
+        for node in trial.nodes:
+            flap_ports(node, self._rng)
+            readings = tuple(
+                Reading(metric=metric, value=value, component=f"GPU {gpu}")
+                for gpu in trial.gpus
+                for metric, value in (
+                    (TFLOPS, self._noisy(trial.hardware.tflops * sustained_speed(node, gpu))),
+                    (BUS_BANDWIDTH, bus),
+                )
+            )
+            node.declining_stints += bool(node.having(Kind.DECLINING_GPU))
+            result = NodeResult(ending=Ending.COMPLETED, readings=readings, transport=transport)
+            if wrong := tuple(f"GPU {gpu}" for gpu in self._corrupt_gpus(node)):
+                result = NodeResult(
+                    ending=Ending.CORRUPT,
+                    message=f"{wrong[0]} got matrix products wrong",
+                    corrupt_parts=wrong,
+                    failure_log=FailureLog(reason="Corrupt"),
+                )
+            results.append(result)
+        return results
 
     def _node_speed(self, node: Node) -> float:
         spells = [f for f in node.having(Kind.INTERMITTENT) if self._rng.random() < f.probability]
