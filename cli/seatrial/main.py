@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from seatrial.commands import certification, cluster, nodes
+from seatrial.commands import certification, cluster, nodes, workloadrun
 from seatrial.commands.agent import agent
 from seatrial.commands.aggregator import aggregator, token
 from seatrial.commands.analyze import analyze
@@ -56,6 +56,7 @@ app.command()(aggregator)
 app.command()(agent)
 app.command()(token)
 app.add_typer(certification.app, name="certification")
+app.add_typer(workloadrun.app, name="workloadrun")
 app.add_typer(nodes.app, name="nodes")
 app.add_typer(cluster.app, name="cluster")
 app.command()(events)

@@ -1,7 +1,7 @@
-"""Builds the Certification that a command means, from its file and its flags."""
+"""Builds the Certification or WorkloadRun that a command means, from its file and its flags."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -11,6 +11,7 @@ from seatrial.commands import flags
 from seatrial_catalog import documents
 from seatrial_catalog.errors import InputError, suggest
 from seatrial_catalog.spec import RETEST_CATEGORY, Certification
+from seatrial_catalog.workload_run import WorkloadRun
 
 _FLAGS = "the flags"
 
@@ -45,6 +46,18 @@ class Submission:
         if self.baseline:
             document["spec"]["baseline"] = _baseline(self.baseline)
         return documents.validate(document, Certification, source=_FLAGS)
+
+    def workload_run(self, orchestration: Mapping[str, object]) -> WorkloadRun:
+        """`orchestration` is as `options`, for the fields under that key."""
+        assert self.file
+        parsed = documents.load(self.file, WorkloadRun)
+        document = parsed.model_dump(mode="json", exclude_unset=True)
+        if self.name is not None:
+            document.setdefault("metadata", {})["name"] = self.name
+        self._apply_flags(document["spec"])
+        if given := {key: value for key, value in orchestration.items() if value is not None}:
+            document["spec"].setdefault("orchestration", {}).update(given)
+        return documents.validate(document, WorkloadRun, source=_FLAGS)
 
     @contextmanager
     def naming_the_file(self, caught: type[InputError] = InputError) -> Iterator[None]:
@@ -90,8 +103,8 @@ class Submission:
                 own.get("thresholds", {}).pop(metric, None)
 
 
-def as_json(certification: Certification) -> str:
-    return certification.model_dump_json(exclude_unset=True)
+def as_json(resource: Certification | WorkloadRun) -> str:
+    return resource.model_dump_json(exclude_unset=True)
 
 
 def node_names(given: Sequence[str]) -> list[str]:

@@ -1,14 +1,14 @@
 """`seatrial certification ...`: start runs and read their reports."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from seatrial.commands import evidence, flags
 from seatrial.commands.platform_options import GpuArchOption, PlatformOption, chosen_platform
 from seatrial.commands.probe_options import CatalogOption
-from seatrial.connection import Connection, RefusedError, connected
+from seatrial.connection import Client, Connection, RefusedError, connected
 from seatrial.output import (
     Format,
     FormatOption,
@@ -20,6 +20,9 @@ from seatrial.output import (
 )
 from seatrial.reporting import require_wait, wait_and_print
 from seatrial_catalog.errors import counted
+
+if TYPE_CHECKING:
+    from seatrial.submission import Submission
 
 app = typer.Typer(no_args_is_help=True, help="Start certifications and read their reports.")
 
@@ -97,8 +100,6 @@ def run(
       seatrial certification run --suite acceptance --duration 12h
       seatrial certification run rack-7.yaml --nodes gpu-0413 --wait -o json
     """
-    import json
-
     from seatrial.submission import Submission, as_json
 
     require_wait(output, wait=wait)
@@ -126,17 +127,7 @@ def run(
     )
     document = as_json(submission.certification())
     client = connection.client()
-    with submission.naming_the_file(RefusedError):
-        name, targets = client.start(document)
-    news = f"Started {name} on {counted(targets, 'node')}."
-    if wait:
-        tell(news)
-        wait_and_print(client, name, wait=True, output=output, flags=connection.flags)
-    elif output is ReportFormat.JSON:
-        show_json(json.dumps({"schemaVersion": 1, "name": name, "targets": targets}))
-    else:
-        follow = f"seatrial certification report {name} --wait {connection.flags}".rstrip()
-        show([news, f"Follow it with: {follow}"])
+    start_run(client, submission, document, wait=wait, output=output, flags=connection.flags)
 
 
 @app.command()
@@ -192,8 +183,7 @@ def cancel(
     Examples:
       seatrial certification cancel nightly
     """
-    was_running = connection.client().cancel(name)
-    show([f"Cancelled {name}." if was_running else f"{name} had already ended."])
+    cancel_run(connection.client(), name)
 
 
 @app.command()
@@ -255,3 +245,32 @@ def list_categories(
     else:
         listing = CategoryList.of(load_entries(catalog or ()).values()).json_text()
     output.print(listing, category_lines)
+
+
+def start_run(
+    client: Client,
+    submission: "Submission",
+    document: str,
+    *,
+    wait: bool,
+    output: ReportFormat,
+    flags: str,
+    command: str = "certification",
+) -> None:
+    import json
+
+    with submission.naming_the_file(RefusedError):
+        name, targets = client.start(document)
+    news = f"Started {name} on {counted(targets, 'node')}."
+    if wait:
+        tell(news)
+        wait_and_print(client, name, wait=True, output=output, command=command, flags=flags)
+    elif output is ReportFormat.JSON:
+        show_json(json.dumps({"schemaVersion": 1, "name": name, "targets": targets}))
+    else:
+        follow = f"seatrial {command} report {name} --wait {flags}".rstrip()
+        show([news, f"Follow it with: {follow}"])
+
+
+def cancel_run(client: Client, name: str) -> None:
+    show([f"Cancelled {name}." if client.cancel(name) else f"{name} had already ended."])
