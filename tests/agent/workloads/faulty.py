@@ -12,7 +12,7 @@ from pathlib import Path
 import torch
 import torch.distributed as dist
 
-from seatrial_agent.workloads import collective, gemm, memory_copy, operations
+from seatrial_agent.workloads import burn_in, collective, gemm, memory_copy, operations
 
 check = collective.check
 
@@ -22,6 +22,8 @@ def run(job, on_running):
     if os.environ["FAULTY_RANK"] in (str(job.rank), "all"):
         globals()[fault](*arguments)
     workload = job.assignment.workload
+    if workload.burn_in:
+        return burn_in.run(job, on_running)
     module = collective if workload.collective else gemm if workload.gemm else memory_copy
     return module.run(job, on_running)
 
@@ -39,6 +41,17 @@ def flipped_on_arrival(place):
         _flip_lowest_bit(operation._receive, int(place))
 
     operations.Operation.__call__ = call
+
+
+def all_reduce_adds_one():
+    real = dist.all_reduce
+
+    def reduce(tensor, *arguments, async_op=False):
+        if async_op:
+            tensor[-1] += 1
+        return real(tensor, *arguments, async_op=async_op)
+
+    dist.all_reduce = reduce
 
 
 def parts_swapped():
