@@ -28,7 +28,7 @@ def rank_environment(
     # By UUID, because CUDA and NVML need not number the GPUs alike.
     visible = {"CUDA_VISIBLE_DEVICES": ",".join(gpu.uuid for gpu in gpus)} if gpus else {}
     sweep = assignment.workload.collective
-    if not sweep and not assignment.workload.training:
+    if not (sweep or assignment.workload.training or assignment.workload.burn_in):
         return visible
     reaching = interface or _interface_towards(assignment.rendezvous.address)
     defaults = {"GLOO_SOCKET_IFNAME": reaching, "NCCL_SOCKET_IFNAME": f"={reaching}"}

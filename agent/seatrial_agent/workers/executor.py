@@ -14,6 +14,7 @@ from seatrial_agent.workers.environment import choose_gpus, rank_environment
 from seatrial_agent.workers.job import Job
 from seatrial_agent.workers.summary import summarise
 from seatrial_agent.workers.training_run import train
+from seatrial_catalog.burn_in import BurnIn
 from seatrial_catalog.health import Inventory
 from seatrial_catalog.training import Training
 from seatrial_catalog.trials import Assignment, Ending, NodeResult
@@ -25,6 +26,7 @@ _MODULES = {
     Gemm: "seatrial_agent.workloads.gemm",
     MemoryCopy: "seatrial_agent.workloads.memory_copy",
     DcgmDiagnostic: "seatrial_agent.workloads.dcgm",
+    BurnIn: "seatrial_agent.workloads.burn_in",
     Training: "seatrial_agent.workloads.training",
 }
 _LONGEST_READY_SECONDS = 300.0

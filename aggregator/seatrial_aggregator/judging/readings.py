@@ -4,6 +4,7 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+from seatrial_aggregator.judging.burn_in import stints
 from seatrial_aggregator.judging.training import readings_of, with_goodput_judged, with_training
 from seatrial_aggregator.planner.model import Outcome, Trial
 from seatrial_aggregator.runs.records import (
@@ -81,7 +82,10 @@ class TrialReader:
             return record
         recipe = self._category.recipe(self._members[node].device)
         assert recipe is not None
-        record = self._measure(record, recipe.workload, list(results.values()))
+        if recipe.workload.burn_in:
+            record = stints.measured(record, results)
+        else:
+            record = self._measure(record, recipe.workload, list(results.values()))
         if record.outcome is not Outcome.COMPLETED:
             return record
         record = self._check_transport(record, recipe.workload) or self._apply_thresholds(record)
