@@ -107,6 +107,35 @@ tests:
               summary: The gpu probe cannot read n0.
               description: Faults there go unseen. `seatrial check` on the node says why.
 
+  - name: a hold alerts at once, and a connector's restart does not
+    interval: 1m
+    input_series:
+      - series: seatrial_events_held_nodes
+        values: 0 0 7x20
+      - series: seatrial_agent_events_blocked{node="n0", device="gpu"}
+        values: 1x3 0x3 1x14
+    alert_rule_test:
+      - alertname: SeatrialEventsHeld
+        eval_time: 1m
+      - alertname: SeatrialEventsHeld
+        eval_time: 2m
+        exp_alerts:
+          - exp_labels: {severity: critical}
+            exp_annotations:
+              summary: "Too much of the fleet has faults. Nodes not quarantined: 7."
+              description: >-
+                Jobs can still land on them. Look in `seatrial events` for a cause that they share.
+                To publish the faults anyway, raise the aggregator's --hold-above.
+      - alertname: SeatrialEventsBlocked
+        eval_time: 12m
+      - alertname: SeatrialEventsBlocked
+        eval_time: 19m
+        exp_alerts:
+          - exp_labels: {device: gpu, severity: warning}
+            exp_annotations:
+              summary: "Agents that cannot publish to NVSentinel: 1."
+              description: Their nodes are neither quarantined nor released. Their logs say why.
+
   - name: an aggregator that is alive but not ready does not stand in for one that has gone
     interval: 1m
     input_series:

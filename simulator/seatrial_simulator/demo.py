@@ -1,11 +1,13 @@
 """What `seatrial demo` plants and runs when it is not told."""
 
 from collections.abc import Callable
+from pathlib import Path
 
 from seatrial_aggregator.report.model import Report
 from seatrial_catalog.model import Document
 from seatrial_simulator.cluster import Cluster
 from seatrial_simulator.comparison import Comparison, compare
+from seatrial_simulator.publishing import await_delivery, publishing_to
 from seatrial_simulator.rig import rigged
 from seatrial_simulator.scenario import Scenario
 
@@ -39,10 +41,15 @@ def default_scenario(nodes: int) -> Scenario:
     )
 
 
-async def run_demo(cluster: Cluster, on_progress: Callable[[str], None]) -> DemoResult:
-    async with rigged(cluster) as rig:
-        spec = _spec(cluster.scenario)
-        report = await rig.operator.certify(spec, name="demo", on_progress=on_progress)
+async def run_demo(
+    cluster: Cluster, on_progress: Callable[[str], None], *, publish_to: Path | None = None
+) -> DemoResult:
+    with publishing_to(publish_to) as events:
+        async with rigged(cluster, events=events) as rig:
+            spec = _spec(cluster.scenario)
+            report = await rig.operator.certify(spec, name="demo", on_progress=on_progress)
+            if events:
+                await await_delivery(rig.operator, report.failed_nodes)
     comparison = compare(cluster, report)
     return DemoResult(seed=cluster.scenario.seed, comparison=comparison, report=report)
 
