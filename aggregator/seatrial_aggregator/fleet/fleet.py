@@ -8,6 +8,7 @@ from datetime import UTC, datetime, timedelta
 from seatrial_aggregator.fleet import standings
 from seatrial_aggregator.fleet.agent import AgentGoneError, Introduction, RemoteAgent
 from seatrial_aggregator.fleet.fingerprint import Fingerprint
+from seatrial_aggregator.fleet.group_sizes import PARTNERS
 from seatrial_aggregator.fleet.leases import Leases
 from seatrial_aggregator.fleet.observations import News, Observation, observe
 from seatrial_aggregator.fleet.registry import Registry
@@ -165,8 +166,12 @@ class Fleet:
         verdict: Verdict,
         at: datetime,
         tested: Mapping[str, Inventory] = {},
+        groups: Mapping[str, int] = {},
     ) -> None:
-        """`tested` is each node as the run admitted it. It may have changed since."""
+        """`tested` is each node as the run admitted it. It may have changed since.
+
+        `groups` is as `group_sizes` gives it.
+        """
         terms = Terms.of(category)
         common = {
             "category": category.name,
@@ -182,12 +187,7 @@ class Fleet:
                 changes = Fingerprint.of(tested[name]).changes_to(self.observed(name).fingerprint)
                 if change := next(changes, None):
                     new = new.model_copy(update={"lapsed": change})
-            held = standings.updated(self.standings.get(name, ()), new)
-            if held[-1] is new:
-                others = (one for one in self.open_terms.pop(name, ()) if one.check != new.check)
-                if still_open := (*others, *([] if new.status == "passed" else [terms])):
-                    self.open_terms[name] = still_open
-                self._set_standings(name, held)
+            self._record_standing(name, new, terms, groups.get(name, 0))
         self._oldest_pass = min(self._oldest_pass, at)
 
     async def clear(self, name: str) -> None:
@@ -238,6 +238,19 @@ class Fleet:
             self._set_standings(name, standings.aged(held, now, self.pass_lifetime))
         passes = (one for held in self.standings.values() for one in held if one.is_current_pass)
         self._oldest_pass: datetime = min((one.at for one in passes), default=now)
+
+    def _record_standing(self, name: str, new: Standing, terms: Terms, group: int) -> None:
+        open_ = {one.check: one for one in self.open_terms.get(name, ())}
+        owed = open_.pop(new.check).group if new.check in open_ else 0
+        held = standings.updated(self.standings.get(name, ()), new)
+        if held[-1] is not new or (new.status == "passed" and group < owed):
+            return
+        if new.status == "failed" and (owed := max(owed, group)) > PARTNERS:
+            terms = terms.model_copy(update={"group": owed})
+        if new.status != "passed":
+            open_[new.check] = terms
+        self.open_terms[name] = tuple(open_.values())
+        self._set_standings(name, held)
 
     def _set_standings(self, name: str, held: tuple[Standing, ...]) -> None:
         if held != self.standings.get(name, ()):

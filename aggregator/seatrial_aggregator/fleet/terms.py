@@ -16,6 +16,8 @@ class Terms(Model):
     options: str = "{}"
     """As JSON text, so that nodes can be grouped by their terms."""
     baseline: Baseline | None = None
+    group: int = 0
+    """The size of group in which it must run well, if its fault showed only in large ones."""
 
     @classmethod
     def of(cls, category: Category) -> Self:

@@ -11,16 +11,15 @@ from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from typing import Any, NamedTuple
 
+from seatrial_aggregator.fleet.group_sizes import PARTNERS, nodes_to_retest
 from seatrial_aggregator.fleet.standings import can_lend
-from seatrial_aggregator.fleet.terms import Terms
 from seatrial_aggregator.fleet.topology import natural_key
 from seatrial_aggregator.policy import specs
 from seatrial_aggregator.policy.needs import Need, Node, due_at, need_of
 from seatrial_aggregator.policy.settings import Policy, Programme, Trigger
 from seatrial_catalog.errors import InputError, counted
+from seatrial_catalog.health import Device
 
-_GROUP = 4
-"""What a run borrows up to."""
 _FEWEST_AS_YARDSTICK = 2
 _URGENCY = {trigger: rank for rank, trigger in enumerate(Trigger)}
 
@@ -126,26 +125,32 @@ class _Fitter:
         settled = self.now - timedelta(seconds=self.policy.settings.settle)
         need, kind = queue[0].need, queue[0].node.kind
         try:
-            programme = self._programme(need.trigger, need.retests)
+            programme = self._programme(need, queue[0].node.device)
         except InputError as error:
-            return f"what it failed cannot be run again, so clear it once it is repaired: {error}"
+            return (
+                f"the policy cannot run what it failed. Run it yourself, or clear the node: {error}"
+            )
         compares = any(category.needs_peers for category in programme.categories)
         in_groups = any(category.spans_nodes for category in programme.categories)
+        group = max((terms.group for terms in need.retests), default=0)
+        if group > (most := self.policy.settings.budget.max_nodes):
+            return f"it fails only in groups of {group}, and budget.maxNodes is {most}"
+        enough = min(nodes_to_retest(group), most) if compares else 1
         while any(one.node.idle_since <= settled for one in queue):
-            if (room := self._room(need.trigger)) < (_GROUP if compares else 1):
+            if (room := self._room(need.trigger)) < enough:
                 return "the budget is in use"
             # Those that have not settled join a run, but start none.
             batch = queue[:room]
             borrows = 0
-            if compares and (need.retests or len(batch) < _GROUP):
+            if compares and (need.retests or len(batch) < enough):
                 names = {one.node.name for one in batch}
                 lendable, healthy = self.peers.count(kind, names, to_groups=in_groups)
                 if need.retests and healthy:
                     batch = [next(one for one in queue if one.node.idle_since <= settled)]
-                fewest = _FEWEST_AS_YARDSTICK if need.retests else 2 - len(batch)
+                fewest = max(_FEWEST_AS_YARDSTICK, group - 1) if need.retests else 2 - len(batch)
                 if lendable < min(fewest, healthy):
                     return "no healthy peer is idle"
-                borrows = max(_GROUP - len(batch), 0)
+                borrows = max(enough - len(batch), 0)
             nodes = tuple(one.node.name for one in batch)
             cost = len(nodes) + borrows
             spec = specs.aimed(programme, nodes, cost=cost)
@@ -156,15 +161,15 @@ class _Fitter:
             queue[:] = [one for one in queue if one.node.name not in self.peers.taken]
         return "it has not been idle for long enough"
 
-    def _programme(self, trigger: Trigger, retests: Sequence[Terms]) -> Programme:
-        if retests:
-            return specs.retest(retests, self.policy)
-        return self.policy.sweep if trigger is Trigger.SWEEP else self.policy.usual
+    def _programme(self, need: Need, device: Device) -> Programme:
+        if need.retests:
+            return specs.retest(need.retests, self.policy, device)
+        return self.policy.sweep if need.trigger is Trigger.SWEEP else self.policy.usual
 
     def _room(self, trigger: Trigger) -> int:
         """A sweep leaves room for one retest, where the budget is large enough for both."""
         budget = self.policy.settings.budget
         runs, nodes = budget.max_runs - len(self.costs), budget.max_nodes - sum(self.costs)
-        if trigger is Trigger.SWEEP and budget.max_runs > 1 and budget.max_nodes >= 2 * _GROUP:
-            runs, nodes = runs - 1, nodes - _GROUP
+        if trigger is Trigger.SWEEP and budget.max_runs > 1 and budget.max_nodes >= 2 * PARTNERS:
+            runs, nodes = runs - 1, nodes - PARTNERS
         return nodes if runs > 0 else 0

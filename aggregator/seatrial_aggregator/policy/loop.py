@@ -130,6 +130,7 @@ class PolicyLoop:
                 observed=fleet.observed(name),
                 open_terms=fleet.open_terms.get(name, ()),
                 attempt=self._attempts.get(name),
+                device=agent.about.device,
                 kind=(agent.about.device, hardware, fleet.topology.zone(name, labels)),
                 domains=fleet.topology.domains(name, labels),
                 obstacle=obstacle,

@@ -8,6 +8,7 @@ from seatrial_aggregator.fleet.scheduler import Listing
 from seatrial_aggregator.fleet.standings import Standing
 from seatrial_aggregator.fleet.terms import Terms
 from seatrial_aggregator.policy.settings import Policy, Programme, Trigger
+from seatrial_catalog.health import Device
 from seatrial_catalog.model import Model
 from seatrial_catalog.spec import Target
 
@@ -39,6 +40,7 @@ class Node(NamedTuple):
     observed: Observation = Observation()
     open_terms: tuple[Terms, ...] = ()
     attempt: Attempt | None = None
+    device: Device = "gpu"
     kind: tuple[str, ...] = ()
     """Only nodes of one kind can partner each other."""
     domains: tuple[str, ...] = ()
@@ -64,12 +66,12 @@ def need_of(node: Node, policy: Policy, now: datetime) -> Need | None:
         worked_on = (node.observed.changed_at or NEVER) > max(one.at for one in open_)
         trigger = Trigger.REPAIRED if worked_on and Trigger.REPAIRED in wanted else Trigger.FAILED
         return Need(trigger, last, _retests(node, open_, policy)) if trigger in wanted else None
-    for trigger in Trigger:
-        if trigger in wanted and trigger in _lacks(node, policy.usual):
-            return Need(trigger, last)
+    if reasons := _lacks(node, policy.usual).intersection(wanted):
+        return Need(min(reasons, key=list(Trigger).index), last)
     if (sweep := policy.settings.sweep) and _is_target(node, policy.sweep.spec.target):
         passes = {one.check: one.at for one in node.standings if one.is_current_pass}
-        oldest = min(passes.get((one.name, one.scale), NEVER) for one in policy.sweep.categories)
+        checks = ((one.name, one.scale) for one in policy.sweep.on(node.device))
+        oldest = min((passes.get(check, NEVER) for check in checks), default=now)
         if now - oldest >= timedelta(seconds=sweep.every):
             return Need(Trigger.SWEEP, oldest)
     return None
@@ -93,7 +95,7 @@ def was_worked_on(node: Node) -> bool:
 
 def _lacks(node: Node, programme: Programme) -> set[Trigger]:
     held, reasons = {one.check: one for one in node.standings}, set()
-    for category in programme.categories:
+    for category in programme.on(node.device):
         standing = held.get((category.name, category.scale))
         if (node.observed.repaired_at or NEVER) > (standing.at if standing else NEVER):
             reasons.add(Trigger.REPAIRED)

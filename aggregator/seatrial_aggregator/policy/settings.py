@@ -1,7 +1,7 @@
 """The policy file."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime, time, timedelta
 from enum import StrEnum
@@ -13,8 +13,10 @@ from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 from seatrial_catalog import documents
 from seatrial_catalog.entries import Entry
 from seatrial_catalog.errors import InputError
+from seatrial_catalog.health import Device
 from seatrial_catalog.model import UserModel
 from seatrial_catalog.resolve import Category, resolve
+from seatrial_catalog.schedule import deadline_of
 from seatrial_catalog.spec import RETEST_CATEGORY, CertificationSpec
 from seatrial_catalog.units import Seconds, parse_duration
 
@@ -135,6 +137,22 @@ class Programme:
     spec: CertificationSpec
     categories: tuple[Category, ...]
 
+    @classmethod
+    def of(cls, spec: CertificationSpec, catalog: Mapping[str, Entry]) -> Self:
+        categories = tuple(resolve(spec, catalog))
+        deadline_of(spec, categories)
+        for name in (category.name for category in categories if category.job):
+            raise InputError(
+                f"spec: {name} runs as Kubernetes Jobs, which a policy does not start."
+            )
+        return cls(spec, categories)
+
+    def on(self, device: Device) -> Sequence[Category]:
+        """Those that such a node can pass."""
+        if device != "cpu":
+            return self.categories
+        return [one for one in self.categories if not one.gpu_only and (one.cpu or not one.gpu)]
+
 
 @dataclass(frozen=True)
 class Policy:
@@ -150,7 +168,7 @@ def read_policy(text: str, catalog: Mapping[str, Entry], *, source: str) -> Poli
 
     def programme(spec: CertificationSpec, within: str) -> Programme:
         try:
-            return Programme(spec, tuple(resolve(spec, catalog)))
+            return Programme.of(spec, catalog)
         except InputError as error:
             raise InputError(f"{source}: {within}{error}") from None
 

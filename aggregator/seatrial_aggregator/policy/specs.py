@@ -8,24 +8,25 @@ from seatrial_aggregator.fleet.terms import Terms
 from seatrial_aggregator.policy.settings import Policy, Programme
 from seatrial_catalog import documents
 from seatrial_catalog.baseline import MAX_LEVELS, Baseline
-from seatrial_catalog.resolve import resolve
+from seatrial_catalog.health import Device
 from seatrial_catalog.spec import CertificationSpec
 
 
-def retest(failed: Sequence[Terms], policy: Policy) -> Programme:
+def retest(failed: Sequence[Terms], policy: Policy, device: Device) -> Programme:
     """What was failed, on the terms on which it was, and then the rest of the policy's checks.
 
     No check runs twice, or a pass on easier terms would release a failure on harder ones.
     """
     usual, checks = policy.usual, {terms.check for terms in failed}
-    rest = [terms for terms in map(Terms.of, usual.categories) if terms.check not in checks]
+    rest = [terms for terms in map(Terms.of, usual.on(device)) if terms.check not in checks]
     everything = [*failed, *rest]
-    fields = usual.spec.model_dump(mode="json", include={"deadline", "topology_keys"})
+    fields = usual.spec.model_dump(
+        mode="json", include={"deadline", "topology_keys"}, exclude_unset=True
+    )
     fields["categories"] = [_category(terms, policy) for terms in everything]
     if baseline := _one_baseline(everything):
         fields["baseline"] = baseline.model_dump(mode="json", exclude_none=True)
-    spec = documents.validate(fields, CertificationSpec, source="")
-    return Programme(spec, tuple(resolve(spec, policy.catalog)))
+    return Programme.of(documents.validate(fields, CertificationSpec, source=""), policy.catalog)
 
 
 def aimed(programme: Programme, nodes: Sequence[str], *, cost: int) -> dict[str, Any]:
