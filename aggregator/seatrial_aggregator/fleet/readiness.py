@@ -34,6 +34,7 @@ def _summarise(fleet: Fleet, name: str, findings: Sequence[Finding] | None) -> N
         gpus=inventory and len(inventory.gpus),
         driver=inventory and inventory.driver,
         fabric=inventory and inventory.fabric,
+        imex=inventory and inventory.imex,
         busy=fleet.tenant_on(name),
         held_by=fleet.leases.holder(name),
         address=about and about.address,

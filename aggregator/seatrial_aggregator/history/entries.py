@@ -69,7 +69,7 @@ def of_news(news: News, at: datetime) -> Iterator[Entry]:
 
 def of_run(run: RunState, at: datetime) -> Iterator[tuple[str, Entry]]:
     members = run.members
-    for state in run.categories:
+    for state in run.binding:
         if not state.conclusion:
             continue
         category, trials = state.category, _telling_trials(state)

@@ -5,6 +5,7 @@ from datetime import datetime
 from typing import Literal, Self
 
 from seatrial_aggregator.fleet.standings import Standing
+from seatrial_aggregator.report.suite_listing import SuiteSummary
 from seatrial_catalog.entries import Entry
 from seatrial_catalog.events import Event
 from seatrial_catalog.findings import Finding
@@ -50,10 +51,11 @@ class CategorySummary(Model):
 
 class CategoryList(Document):
     categories: tuple[CategorySummary, ...]
+    suites: tuple[SuiteSummary, ...] = ()
 
     @classmethod
-    def of(cls, entries: Iterable[Entry]) -> Self:
-        return cls(categories=tuple(map(CategorySummary.of, entries)))
+    def of(cls, entries: Iterable[Entry], suites: Iterable[SuiteSummary] = ()) -> Self:
+        return cls(categories=tuple(map(CategorySummary.of, entries)), suites=tuple(suites))
 
 
 class NodeSummary(Model):
@@ -66,6 +68,7 @@ class NodeSummary(Model):
     gpus: int | None = None
     driver: str | None = None
     fabric: Fabric | None = None
+    imex: bool | None = None
     busy: str | None = None
     held_by: str | None = None
     address: str | None = None

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 import yaml
 
-from seatrial.render.layout import table
+from seatrial.render.layout import paragraph, table
 from seatrial_aggregator.report.listings import CategoryList, NodeList, RunList
 
 
@@ -31,8 +31,14 @@ def run_lines(document: str) -> Iterator[str]:
 
 
 def category_lines(document: str) -> Iterator[str]:
-    categories = CategoryList.model_validate_json(document).categories
+    listing = CategoryList.model_validate_json(document)
+    categories = listing.categories
     yield from table([("CATEGORY", "RUNS"), *((one.name, one.description) for one in categories)])
+    if listing.suites:
+        yield from ("", "SUITES")
+    for suite in listing.suites:
+        variants = ", ".join(name.partition("/")[2] for name in suite.categories)
+        yield from paragraph(f"{suite.name}: {suite.description}. Runs {variants}.")
 
 
 def node_lines(document: str) -> Iterator[str]:
