@@ -19,7 +19,13 @@ def nodes(
     invocation: typer.Context,
     output: FormatOption = Format.TEXT,
 ) -> None:
-    """Show every node's readiness: its live probes joined with its certifications."""
+    """Show every node's readiness: its live probes joined with its certifications.
+
+    \b
+    Examples:
+      seatrial nodes
+      seatrial nodes -o json --aggregator localhost:7443
+    """
     if invocation.invoked_subcommand:
         # So that these options work on either side of the subcommand.
         given = {name: value for name, value in invocation.params.items() if value}
@@ -31,6 +37,25 @@ def nodes(
     output.print(listing, node_lines)
 
 
+@app.command("show")
+@connected
+def show_node(
+    connection: Connection,
+    node: Node,
+    output: FormatOption = Format.TEXT,
+) -> None:
+    """Show one node's findings and speeds over time, and flag a decline or repeated failures.
+
+    \b
+    Examples:
+      seatrial nodes show gpu-0413
+      seatrial nodes show gpu-0413 -o json
+    """
+    from seatrial.render.node import detail_lines
+
+    output.print(connection.client().node(node), detail_lines)
+
+
 @app.command()
 @connected
 def clear(
@@ -38,7 +63,12 @@ def clear(
     node: Node,
     output: FormatOption = Format.TEXT,
 ) -> None:
-    """Release a repaired node's latched faults and past verdicts. It must then pass again."""
+    """Release a repaired node's latched faults and past verdicts. It must then pass again.
+
+    \b
+    Examples:
+      seatrial nodes clear gpu-0413
+    """
     from seatrial.render.listings import node_lines
 
     listing = connection.client().clear(node)
@@ -51,7 +81,11 @@ def forget(
     connection: Connection,
     node: Node,
 ) -> None:
-    """Drop a node that is gone for good, so that runs no longer list it as untested."""
+    """Drop a node that is gone for good, so that runs no longer list it as untested.
 
+    \b
+    Examples:
+      seatrial nodes forget gpu-0413
+    """
     connection.client().forget(node)
     show([f"Forgot {node}."])
