@@ -10,6 +10,7 @@ from ipaddress import ip_address
 
 from seatrial_aggregator.fleet.agent import AgentGoneError, RemoteAgent
 from seatrial_aggregator.fleet.fleet import PROBE_TIMEOUT, Fleet
+from seatrial_aggregator.fleet.group_sizes import nodes_to_retest
 from seatrial_aggregator.fleet.standings import can_lend
 from seatrial_aggregator.fleet.topology import Topology, natural_key
 from seatrial_aggregator.runs.records import Admitted, Member, Submitted
@@ -19,8 +20,6 @@ from seatrial_catalog.findings import Finding, Status
 from seatrial_catalog.health import NodeHealth
 
 _IDLE_POLL_SECONDS = 0.5
-_ENOUGH_TO_COMPARE = 4
-"""A suspect needs more than one healthy partner, and they need each other as a yardstick."""
 
 
 def topology_of(run: Submitted, fleet: Fleet) -> Topology:
@@ -128,7 +127,8 @@ async def _borrow(run: Submitted, fleet: Fleet, targets: list[Member]) -> list[M
     alike = defaultdict(list)
     for target in targets:
         alike[target.kind].append(target)
-    few = {kind: group for kind, group in alike.items() if len(group) < _ENOUGH_TO_COMPARE}
+    enough = {kind: _enough(run, fleet, group) for kind, group in alike.items()}
+    few = {kind: group for kind, group in alike.items() if len(group) < enough[kind]}
     if not few:
         return []
     outsiders = fleet.registry.agents.keys() - {*run.targets, *run.beyond_cap}
@@ -152,11 +152,18 @@ async def _borrow(run: Submitted, fleet: Fleet, targets: list[Member]) -> list[M
     borrowed = []
     for kind, group in few.items():
         nearest = sorted(idle[kind], key=partial(_closeness, targets=group), reverse=True)
-        borrowed += nearest[: _ENOUGH_TO_COMPARE - len(group)]
+        borrowed += nearest[: enough[kind] - len(group)]
     if run.max_nodes:
         del borrowed[run.max_nodes - len(targets) :]
     fleet.leases.extend(run.name, [peer.name for peer in borrowed])
     return borrowed
+
+
+def _enough(run: Submitted, fleet: Fleet, alike: list[Member]) -> int:
+    """A suspect needs more than one healthy partner, and they need each other as a yardstick."""
+    checks = {(category.name, category.scale) for category in run.categories}
+    open_ = (terms for member in alike for terms in fleet.open_terms.get(member.name, ()))
+    return nodes_to_retest(max((one.group for one in open_ if one.check in checks), default=0))
 
 
 def _closeness(peer: Member, targets: list[Member]) -> int:

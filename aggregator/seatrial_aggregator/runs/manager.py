@@ -7,6 +7,7 @@ from collections.abc import AsyncIterator, Callable, Mapping
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 
+from seatrial_aggregator.fleet.group_sizes import group_sizes
 from seatrial_aggregator.fleet.registry import UnknownNameError
 from seatrial_aggregator.fleet.targets import select
 from seatrial_aggregator.fleet.topology import natural_key
@@ -231,7 +232,9 @@ class Manager:
                 verdict = conclusion.verdict
                 # Being cut short casts no doubt on a node.
                 verdict = verdict.model_copy(update={"undecided": ()}) if state.stopped else verdict
-                self._fleet.record_verdict(state.name, category.category, verdict, now, tested)
+                self._fleet.record_verdict(
+                    state.name, category.category, verdict, now, tested, group_sizes(category)
+                )
         self._summaries[state.name] = summary
         for listener in self.on_end:
             listener(state, summary)
