@@ -28,13 +28,13 @@ class AsAsked:
         self._category, self._nodes, self._rounds = category, nodes, rounds
         self._is_unpinned = bool(category.job and category.job.placement == "Unpinned")
         self._size = (category.nodes_per_job or 2) if category.spans_nodes else 1
-        self._judgements = FixedScale(category, nodes, rounds).judgements
+        self.judgements = FixedScale(category, nodes, rounds).judgements
         self._passes: Counter[str] = Counter()
         self._good: list[Group] = []
         self._bad: list[TrialRef] = []
         for number, records in enumerate(rounds):
             for place, record in enumerate(records):
-                if self._judgements[number][place].good and record.goodput_met is not False:
+                if self.judgements[number][place].good and record.goodput_met is not False:
                     self._passes.update(record.nodes)
                     self._good.append(record.nodes)
                 else:
@@ -79,7 +79,7 @@ class AsAsked:
         failures = [ref for ref in self._bad if has_failed(self._record(ref))]
         return Conclusion(
             verdict=verdict,
-            judgements=self._judgements,
+            judgements=self.judgements,
             failed_groups=tuple(dict.fromkeys([*failures, *self._bad]))[:_MOST_SHOWN],
             failed=bool(failures),
         )
@@ -104,7 +104,7 @@ class AsAsked:
         record = self._record(ref)
         if not ran:
             return OpenNode(name=name, message=record.message)
-        why = why_bad(record, self._judgements[ref.round][ref.trial])
+        why = why_bad(record, self.judgements[ref.round][ref.trial])
         advice = "run it again with --test-scale diagnose" if self._size > 1 else "certify the node"
         message = f"its job was bad ({why}). If the program is sound, {advice}."
         return OpenNode(name=name, message=message)
