@@ -89,6 +89,13 @@ def trials_of(report: Report, host: Host) -> list[Report]:
     return [trial for trials in rounds for trial in trials if host.name in trial["nodes"]]
 
 
+def ranks_of(services: Services, node: str) -> list[int]:
+    """An agent's child is its fork server, whose children are the ranks."""
+    return [
+        rank for server in _children(services.processes[node].pid) for rank in _children(server)
+    ]
+
+
 def _certify(services: Services, **options: object) -> Report:
     spec = {
         "target": {"nodeNames": [host.name for host in GROUP]},
@@ -123,9 +130,7 @@ def _pause(pid: int, seconds: float) -> float:
 
 
 def _rank(services: Services, host: Host) -> int | None:
-    """The agent's child is its fork server, whose child is the rank."""
-    servers = _children(services.processes[host.name].pid)
-    return next((rank for server in servers for rank in _children(server)), None)
+    return next(iter(ranks_of(services, host.name)), None)
 
 
 def _children(pid: int) -> list[int]:

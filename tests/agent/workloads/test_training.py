@@ -92,6 +92,12 @@ async def test_the_default_run_learns_and_meets_the_catalogs_minimum(pair):
         assert math.log(4) < result.training.last_loss < 2
 
 
+async def test_the_gpus_precision_trains_too(pair, undisturbed):
+    loss = (await pair.train(dtype="bfloat16", passes=2, micro_batch=1))[0].training.last_loss
+    assert loss == pytest.approx(undisturbed.training.last_loss, abs=0.3)
+    assert loss < undisturbed.training.first_loss - 0.1
+
+
 async def test_training_ends_on_time_with_steps_to_spare(pair):
     first, second = await pair.train(steps=1_000_000, exit_minutes=0.001)
     assert (first.ending, second.ending) == (Ending.COMPLETED, Ending.COMPLETED)
