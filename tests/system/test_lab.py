@@ -8,6 +8,7 @@ import sys
 
 import pytest
 
+from benchmarks.netlab import training
 from benchmarks.netlab.network import HOSTS, namespaces
 from benchmarks.netlab.scene import CERTIFY, is_right, lab
 from tests.support.cluster import wait_for
@@ -34,6 +35,31 @@ def test_the_verdict_names_the_planted_fault_and_nothing_else(scene, fault):
         report = services.json(*CERTIFY)
     assert is_right(report["verdict"], fault, HOSTS[5]), report["verdict"]
     assert report["result"] == ("PASSED" if fault == "none" else "FAILED")
+
+
+def test_a_paused_rank_costs_the_goodput_that_it_should_and_is_named(scene):
+    host = training.GROUP[2]
+    report, truths = training.with_pauses(scene[1], host, [0.4, 0.6], seconds=3)
+    assert len(truths) == 2
+    for trial, truth in zip(training.trials_of(report, host), truths, strict=True):
+        assert trial["goodput"]["ratio"] == pytest.approx(truth.ratio, abs=0.03)
+        assert trial["goodput"]["steadyRatio"] == pytest.approx(truth.steady_ratio, abs=0.03)
+        assert [one["node"] for one in trial["stragglers"]] == [host.name]
+    [failed] = report["verdict"]["failed"]
+    assert (failed["name"], failed["components"]) == (host.name, ["CPU 0"])
+    assert len(report["verdict"]["passed"]) == len(training.GROUP) - 1
+
+
+def test_a_killed_rank_resumes_from_its_checkpoint_and_its_lost_work_is_counted(scene):
+    host = training.GROUP[1]
+    report, lost = training.with_a_kill(scene[1], host, after=0.5)
+    told = report["categories"][0]["training"]
+    goodput = told["goodput"]
+    assert (report["result"], goodput["restarts"]) == ("PASSED", 1)
+    assert 0 < goodput["lostSteps"] < goodput["steps"] - training.SAVE_INTERVAL
+    assert goodput["lostWorkSeconds"] == pytest.approx(lost, abs=0.25)
+    assert told["interruptions"] == [f"{host.name}: a rank was ended by signal 9 (Killed)"]
+    assert list((scene[1].folder / host.name / "training").iterdir()) == []
 
 
 def test_off_loopback_the_aggregator_uses_tls_without_being_asked(scene):
