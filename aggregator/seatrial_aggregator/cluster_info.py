@@ -7,6 +7,7 @@ from seatrial_aggregator.fleet.topology import DEFAULT_KEYS, ZONE_KEY
 from seatrial_aggregator.report.listings import NodeSummary
 from seatrial_catalog.findings import Finding, Status
 from seatrial_catalog.model import Document
+from seatrial_catalog.platforms.detect import PLATFORM_LABEL, architecture_of
 
 _PRODUCT, _COUNT = "nvidia.com/gpu.product", "nvidia.com/gpu.count"
 _LEAST_DRIVER = {"11": 450, "12": 525, "13": 580}
@@ -40,6 +41,9 @@ def describe_cluster(nodes: Sequence[NodeSummary], no_aggregator: str | None = N
     detected = _detected(nodes)
     if len(detected.get("agentVersion", ())) > 1:
         alike[Status.WARN, "MixedAgents", "The agents are of several releases."] = []
+    if len(detected.get("platform", ())) > 1:
+        advice = f"so no Job can span them. If they are one, label them {PLATFORM_LABEL}=NAME."
+        alike[Status.WARN, "MixedPlatforms", f"The nodes are of several platforms, {advice}"] = []
     findings = [
         ClusterFinding(status=status, code=code, message=message, nodes=tuple(names))
         for (status, code, message), names in alike.items()
@@ -59,7 +63,9 @@ def _detected(nodes: Sequence[NodeSummary]) -> dict[str, dict[str, int]]:
     for node in nodes:
         software = node.software or {}
         facts: dict[str, Sequence[str | None]] = {
+            "platform": [node.labels.get(PLATFORM_LABEL)],
             "gpu": [node.labels.get(_PRODUCT)],
+            "gpuArchitecture": [architecture_of(node.labels.get(_PRODUCT))],
             "hardware": [node.hardware],
             "device": [node.device],
             "fabric": [node.fabric],
@@ -102,6 +108,13 @@ def _of_agent(node: NodeSummary) -> Iterator[_Problem]:
         yield Status.WARN, "Busy", "A tenant is using it, so it would be skipped or awaited."
     if any(finding.status in (Status.FAIL, Status.UNKNOWN) for finding in node.findings):
         yield Status.WARN, "ProbeFindings", "Its probes keep it from passing. See: seatrial nodes"
+    if node.imex is False:
+        yield (
+            Status.WARN,
+            "NoHostImex",
+            "Its host runs no IMEX, so only Jobs that claim a ComputeDomain can test its "
+            "multi-node NVLink. That needs NVIDIA's DRA driver.",
+        )
     software = node.software or {}
     if node.device != "simulated" and "torch" not in software:
         yield Status.FAIL, "NoTorch", "Its agent has no torch. Install seatrial[torch]."

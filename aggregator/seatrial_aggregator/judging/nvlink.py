@@ -26,6 +26,9 @@ def with_imex(
     category: Category, members: Collection[Member], *, compute_domains: bool
 ) -> Category:
     """The category as it can run on these nodes."""
+    if not category.spans_nodes and any(member.inventory.imex is False for member in members):
+        # One node needs no IMEX, but NCCL would look for it if told to.
+        return category.model_copy(update={"enable_mnnvl": category.enable_mnnvl and False})
     if not lacks_imex(category, members):
         hosted = any(member.inventory.imex for member in _on_nvlink(category, members))
         return category.model_copy(update={"imex": "host"}) if hosted else category

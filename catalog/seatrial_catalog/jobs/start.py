@@ -176,14 +176,14 @@ def _mpi(mpirun: str, binary: str, *arguments: str) -> int:
 def _mpi_settings() -> dict[str, str]:
     """Open MPI 4 reads the first of each pair, and Open MPI 5 the second."""
     shell = f"{sys.executable} {Path(__file__).absolute()} shell"
-    pairs = {
+    pairs: dict[tuple[str, ...], str] = {
         ("OMPI_ALLOW_RUN_AS_ROOT", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM"): "1",
         ("OMPI_MCA_plm_rsh_agent", "PRTE_MCA_plm_ssh_agent"): shell,
         ("OMPI_MCA_plm_rsh_no_tree_spawn", "PRTE_MCA_plm_ssh_no_tree_spawn"): "1",
         ("OMPI_MCA_if_base_do_not_resolve", "PRTE_MCA_prte_do_not_resolve"): "1",
         ("OMPI_MCA_hwloc_base_binding_policy", "PRTE_MCA_hwloc_default_binding_policy"): "none",
         ("OMPI_MCA_plm_rsh_num_concurrent", "PRTE_MCA_plm_ssh_num_concurrent"): "65536",
-        ("OMPI_MCA_routed_radix", "PRTE_MCA_routed_radix"): "65536",
+        ("OMPI_MCA_routed",): "direct",
     }
     if "eth0" in dict(socket.if_nameindex()).values():
         # An attached fabric interface need not reach the other pods.

@@ -8,7 +8,7 @@ from typing import TypeVar
 
 from seatrial_catalog.errors import InputError, listed
 from seatrial_catalog.health import Fabric
-from seatrial_catalog.platforms.library import Platforms, load_platforms
+from seatrial_catalog.platforms.library import Platforms, signs
 from seatrial_catalog.platforms.model import Nics, Platform, Sign
 
 PLATFORM_LABEL = "seatrial.dev/platform"
@@ -33,11 +33,8 @@ class NodeFacts:
     """As the node's agent sees it."""
 
 
-def platform_of(
-    provider_id: str | None, labels: Mapping[str, str], library: Platforms | None = None
-) -> str:
-    providers = reversed((library or load_platforms()).providers.values())
-    shown = (p.name for p in providers if any(_shows(s, provider_id, labels) for s in p.signs))
+def platform_of(provider_id: str | None, labels: Mapping[str, str]) -> str:
+    shown = (name for name, sign in signs() if _shows(sign, provider_id, labels))
     return labels.get(PLATFORM_LABEL) or next(shown, ON_PREMISES)
 
 

@@ -15,6 +15,7 @@ from seatrial_catalog.platforms.model import (
     PlatformFile,
     Provider,
     Rule,
+    Sign,
 )
 from seatrial_catalog.profiles.library import files_in
 
@@ -77,6 +78,11 @@ def load_platforms(extra_dirs: Sequence[Path] = ()) -> Platforms:
         rules=tuple(rule for file in files for rule in file.rules),
     )
     for path, file in own.items():
+        if any(provider.signs for provider in file.platforms):
+            raise InputError(
+                f"{path}: platforms: signs are only for those built in. Remove them, and label "
+                "the nodes seatrial.dev/platform=NAME."
+            )
         for index, rule in enumerate(file.rules):
             for part, names, known in (
                 ("platform", rule.when.platform, platforms.providers),
@@ -88,6 +94,13 @@ def load_platforms(extra_dirs: Sequence[Path] = ()) -> Platforms:
                         + suggest(name, known)
                     )
     return platforms
+
+
+def signs() -> list[tuple[str, Sign]]:
+    """Each with the platform that it shows."""
+    return [
+        (one.name, sign) for file in _built_in() for one in file.platforms for sign in one.signs
+    ]
 
 
 @cache

@@ -1,0 +1,103 @@
+import json
+
+import pytest
+import yaml
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from seatrial_catalog.errors import InputError
+from seatrial_catalog.resolve import Category
+from seatrial_catalog.spec import Scale
+from seatrial_catalog.workload_run import WorkloadRunSpec, resolve_run
+from tests.support.workload_runs import EVERY_FIELD, HEAD, read, trial, workload_run
+
+WHOLE = HEAD.format("WorkloadRun") + EVERY_FIELD
+
+
+def test_a_run_with_every_field_survives_the_journal():
+    run = read(WHOLE)
+    assert run.spec.model_fields_set == WorkloadRunSpec.model_fields.keys()
+    (category,) = resolve_run(run).categories
+    assert Category.model_validate_json(category.model_dump_json()) == category
+
+
+def test_yaml_json_and_nvcres_api_version_read_alike():
+    as_json = json.dumps(yaml.safe_load(WHOLE))
+    from_nvcre = WHOLE.replace("seatrial.dev", "nvcre.nvidia.com") + "status: {conditions: []}"
+    assert read(WHOLE).spec == read(as_json).spec == read(from_nvcre).spec
+
+
+def test_parts_that_are_passed_through_get_the_types_that_kubectl_gives_them():
+    volume = "{name: key, csi: {readOnly: yes, volumeAttributes: {mode: 0644, optional: no}}}"
+    spec = read(WHOLE.replace("  volumes: [", f"  volumes: [{volume.replace('key', 'c')}, ")).spec
+    attributes = {"mode": "0644", "optional": "no"}
+    assert spec.volumes[0]["csi"] == {"readOnly": True, "volumeAttributes": attributes}
+    assert spec.volumes[1]["secret"]["defaultMode"] == 0o400
+    assert spec.security_context == {"runAsUser": 1000, "runAsNonRoot": True}
+
+
+@pytest.mark.parametrize(
+    ("fields", "scale", "size"),
+    [
+        ({}, Scale.FULL_SCALE, 2),
+        ({"numNodes": 1}, Scale.INTRA_NODE, 1),
+        ({"orchestration": {"testScale": "intra-rack"}}, Scale.INTRA_RACK, None),
+        ({"numNodes": 8, "orchestration": {"testScale": "diagnose"}}, Scale.DIAGNOSE, 8),
+    ],
+)
+def test_num_nodes_is_the_size_of_a_group(fields, scale, size):
+    (category,) = workload_run(**fields).categories
+    assert (category.scale, category.nodes_per_job) == (scale, size)
+
+
+@pytest.mark.parametrize(
+    ("fields", "said"),
+    [
+        ({"overrides": [{"when": {}}]}, "overrides is not supported"),
+        ({"image": None}, "spec.image: this field is required"),
+        ({"image": "a b"}, "'a b' is not an image"),
+        ({"numNode": 2}, "Did you mean 'numNodes'"),
+        ({"framework": {}}, "exactly one of torch, mpi and exec"),
+        ({"framework": {"torch": {"script": "a", "module": "b"}}}, "one of script and module"),
+        ({"framework": {"mpi": {"binary": "a", "mpiImplementation": "MPICH"}}}, "from: OpenMPI"),
+        ({"config": {"inline": {"../a": ""}}}, "'../a' is not a file name"),
+        ({"volumeMounts": [{"name": "a", "mountPath": "/a"}]}, "no volume is named 'a'"),
+        ({"volumes": [{"name": "seatrial-shm"}]}, "is Seatrial's"),
+        ({"volumes": [{"name": "a", "nfs": {"readOnly": "maybe"}}]}, "must be true or false"),
+        ({"checkpoint": {"storageSize": "10 TB"}}, "is not a quantity"),
+        ({"workloadMetadata": {"labels": {"seatrial.dev/run": "a"}}}, "is set by Seatrial"),
+        (
+            {
+                "gangScheduler": {"schedulerName": "kai-scheduler"},
+                "workloadMetadata": {"labels": {"kai.scheduler/queue": "other"}},
+            },
+            "Remove the label",
+        ),
+        ({"thresholds": {"goodputRatio": "value > 0.9"}}, "Add goodputMeasurement"),
+        ({"thresholds": {"busBandwidth": "value > 1"}}, "Did you mean 'busBandwidthGBps'"),
+        ({"orchestration": {"testScale": "diagnose", "placement": "Unpinned"}}, "Remove one"),
+        ({"numNodes": 1, "orchestration": {"testScale": "diagnose"}}, "needs at least 2"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_mistake_is_named_with_its_fix(fields, said):
+    with pytest.raises(InputError, match=said):
+        workload_run(**fields)
+
+
+KEYS = st.sampled_from("name image mountPath readOnly mode port labels limits inline exec".split())
+ANYTHING = st.recursive(
+    st.none() | st.booleans() | st.integers(-1, 3) | st.text("a0/.-²", max_size=4),
+    lambda inner: st.lists(inner, max_size=2) | st.dictionaries(KEYS, inner, max_size=3),
+    max_leaves=5,
+)
+
+
+@settings(derandomize=True, max_examples=300, deadline=None)
+@given(st.sampled_from([field.alias for field in WorkloadRunSpec.model_fields.values()]), ANYTHING)
+def test_any_value_of_any_field_renders_or_is_refused_as_bad_input(name, value):
+    try:
+        objects = trial(workload_run(**{name: value})).objects
+    except InputError:
+        return
+    assert objects[-1]["kind"] == "Job"
