@@ -28,8 +28,12 @@ if missing etcd kube-apiserver kube-controller-manager kube-scheduler kubectl; t
 fi
 
 if missing mpirun; then
-    from_conda_forge openmpi=5 ||
+    # Apart, since it brings a hundred programs that would shadow the system's.
+    if micromamba create --quiet --yes --prefix "$prefix/openmpi" --channel conda-forge openmpi=5; then
+        mkdir -p "$prefix/bin" && ln -sf ../openmpi/bin/mpirun "$prefix/bin/mpirun"
+    else
         echo "Could not install Open MPI with micromamba: tests will look on PATH." >&2
+    fi
 fi
 
 if missing prometheus promtool && ! { command -v prometheus && command -v promtool; } >/dev/null; then

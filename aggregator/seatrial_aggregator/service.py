@@ -39,6 +39,7 @@ from seatrial_catalog.endpoint import Endpoint
 from seatrial_catalog.entries import load_entries
 from seatrial_catalog.errors import InputError
 from seatrial_catalog.open_files import allow_open_files
+from seatrial_catalog.platforms.library import load_platforms
 from seatrial_catalog.profiles import load_profiles
 from seatrial_catalog.state_directory import exclusive
 from seatrial_proto.v1 import agent_pb2_grpc, control_pb2_grpc
@@ -86,6 +87,7 @@ async def serving(settings: Settings) -> AsyncIterator[Endpoint]:
     allow_open_files()
     catalog = load_entries(settings.catalog_dirs)
     profiles, rules = load_profiles(settings.catalog_dirs), load_rules(settings.catalog_dirs)
+    platforms = load_platforms(settings.catalog_dirs)
     policy_file = PolicyFile(settings.policy, catalog) if settings.policy else None
     # In a cluster nobody is watching, and a slip in a ConfigMap must not take the rest down.
     if policy_file and not settings.site:
@@ -111,7 +113,7 @@ async def serving(settings: Settings) -> AsyncIterator[Endpoint]:
         )
         ports = rendezvous_ports(settings.rendezvous_ports)
         jobs = site.jobs(fleet, settings.catalog_dirs)
-        manager = Manager(Facilities(fleet, journal, profiles, ports, jobs), catalog)
+        manager = Manager(Facilities(fleet, journal, profiles, ports, jobs, platforms), catalog)
         history = History(journal, fleet, manager, settings.retention)
         desk = EventDesk(fleet, settings.state, share=settings.hold_share)
         upkeep = [history.tend, desk.tend]

@@ -10,6 +10,8 @@ from seatrial_aggregator.judging.burn_in.judge import BurnInJudge
 from seatrial_aggregator.judging.diagnosis import Diagnosis, rail_names
 from seatrial_aggregator.judging.explain import with_retest_of
 from seatrial_aggregator.judging.fixed_scale import FixedScale
+from seatrial_aggregator.judging.model_size import why_model_cannot_train
+from seatrial_aggregator.judging.nvlink import imex_notes, why_without_imex
 from seatrial_aggregator.judging.workload_run import AsAsked, with_job_failures
 from seatrial_aggregator.planner.model import Node, Outcome, Trial
 from seatrial_aggregator.runs.progress import Progress, progress_of
@@ -52,6 +54,7 @@ class CategoryJudge:
         self._barred = dict.fromkeys(run.submitted.beyond_cap, "beyond maxNodes")
         self._barred |= run.admitted.excluded
         self._bar_unfit(run.admitted.findings)
+        self._bar_too_few()
         self._bar_lone()
         nodes = self._planner_nodes()
         self.available = [node.name for node in nodes if not node.unavailable]
@@ -118,7 +121,8 @@ class CategoryJudge:
         rackless = self._category.scale is Scale.INTRA_RACK and any(
             not self._members[record.nodes[0]].domains for record in ran
         )
-        return self._category.notes + (_SHARED_CORES,) * shared + (_NO_RACKS,) * rackless
+        notes = self._category.notes + tuple(imex_notes(self._category, self._members.values()))
+        return notes + (_SHARED_CORES,) * shared + (_NO_RACKS,) * rackless
 
     def _bar_unfit(self, probed: FindingsByNode) -> None:
         earlier = {
@@ -135,6 +139,13 @@ class CategoryJudge:
                 self._barred[name] = earlier[name]
             elif self._category.runs_trials and (why := _cannot_run(self._category, member)):
                 self._barred[name] = self._setup_errors[name] = why
+
+    def _bar_too_few(self) -> None:
+        fit = [member for member in self._members.values() if member.name not in self._barred]
+        alike = Counter(member.kind for member in fit)
+        for member in fit if self._category.job else ():
+            if why := why_model_cannot_train(self._category, member, alike[member.kind]):
+                self._barred[member.name] = self._setup_errors[member.name] = why
 
     def _bar_lone(self) -> None:
         if self._category.runs_trials and self._category.spans_nodes:
@@ -268,7 +279,7 @@ def _cannot_run(category: Category, member: Member) -> str | None:
         and not category.spans_nodes
     ):
         return "a collective inside one node needs two GPUs."
-    return None
+    return why_without_imex(category, member)
 
 
 def _faults(findings: Iterable[Finding]) -> list[Finding]:

@@ -31,6 +31,7 @@ def build_report(run: RunState, *, ended_at: datetime | None) -> Report:
         result=_result(verdict, parts) if ended_at else Result.RUNNING,
         failure_reason=run.stopped or verdict.setup_error,
         devices=tuple(sorted({member.device for member in members.values()})),
+        platform=", ".join(sorted({m.platform for m in members.values() if m.platform})) or None,
         gpu=", ".join(sorted({member.inventory.hardware for member in members.values()})),
         total_nodes=len(run.all_targets),
         borrowed_nodes=tuple(name for name, member in members.items() if member.borrowed) or None,

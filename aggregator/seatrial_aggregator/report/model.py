@@ -147,6 +147,8 @@ class Report(Document):
     failure_reason: str | None = None
     devices: tuple[Device, ...]
     """What produced the results: real GPUs, CPUs, or the simulator."""
+    platform: str | None = None
+    """As detected from the Nodes, or as their labels give it."""
     gpu: str
     total_nodes: int
     borrowed_nodes: tuple[str, ...] | None = None

@@ -18,6 +18,7 @@ from seatrial_aggregator.runs.state import join_findings
 from seatrial_catalog.errors import counted
 from seatrial_catalog.findings import Finding, Status
 from seatrial_catalog.health import NodeHealth
+from seatrial_catalog.platforms.detect import PLATFORM_LABEL
 
 _IDLE_POLL_SECONDS = 0.5
 
@@ -90,6 +91,7 @@ def _member(agent: RemoteAgent, health: NodeHealth, topology: Topology, fleet: F
         inventory=health.inventory,
         domains=topology.domains(agent.name, labels),
         zone=topology.zone(agent.name, labels),
+        platform=labels.get(PLATFORM_LABEL),
     )
 
 

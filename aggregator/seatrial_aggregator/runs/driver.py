@@ -3,21 +3,24 @@
 import asyncio
 import logging
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
 from seatrial_aggregator.background import ServiceError
 from seatrial_aggregator.fleet.fleet import Fleet
 from seatrial_aggregator.journal import Journal, JournalError
 from seatrial_aggregator.judging.category import CategoryJudge, ranks_per_node, recipe_for
+from seatrial_aggregator.judging.nvlink import lacks_imex
 from seatrial_aggregator.judging.readings import Launched, TrialReader
 from seatrial_aggregator.planner.model import Trial
 from seatrial_aggregator.runs import records
 from seatrial_aggregator.runs.admission import admit, await_idle
 from seatrial_aggregator.runs.agent_launcher import AgentLauncher
 from seatrial_aggregator.runs.launcher import Jobs, Launcher, Order
+from seatrial_aggregator.runs.platform_settings import platform_env
 from seatrial_aggregator.runs.state import RunState
 from seatrial_catalog.findings import Status
+from seatrial_catalog.platforms.library import Platforms, load_platforms
 from seatrial_catalog.profiles import Profiles
 from seatrial_catalog.trials import Ending, TrialId
 from seatrial_catalog.units import format_duration
@@ -34,6 +37,7 @@ class Facilities:
     profiles: Profiles
     ports: Iterator[int]
     jobs: Jobs | None = None
+    platforms: Platforms = field(default_factory=load_platforms)
 
 
 class Driver:
@@ -44,6 +48,8 @@ class Driver:
         self._fleet = facilities.fleet
         self._journal = facilities.journal
         self._profiles = facilities.profiles
+        self._platforms = facilities.platforms
+        self._job_site = facilities.jobs
         run = state.submitted
         self._agents = AgentLauncher(self._fleet, run, facilities.ports)
         self._jobs: Launcher | None = None
@@ -127,8 +133,15 @@ class Driver:
             self.state.submitted.categories
         ):
             if not self.state.current:
-                await self._record(records.CategoryBegan(at=datetime.now(UTC)))
+                await self._record(await self._beginning())
             await self._run_category()
+
+    async def _beginning(self) -> records.CategoryBegan:
+        origin, offered = self.state.submitted.origin, False
+        needed = lacks_imex(self.state.next_category, self.state.members.values())
+        if needed and origin and self._job_site:
+            offered = await self._job_site.offers_compute_domains(origin)
+        return records.CategoryBegan(at=datetime.now(UTC), compute_domains=offered)
 
     async def _run_category(self) -> None:
         assert self.state.current
@@ -221,6 +234,11 @@ class Driver:
                 if trial.rail is not None
                 else min(ranks_per_node(category, members[name]) for name in trial.nodes),
                 mnnvl=category.enable_mnnvl if trial.mnnvl is None else trial.mnnvl,
+                platform_env=platform_env(
+                    self._platforms,
+                    [members[name] for name in trial.nodes],
+                    recipe_for(category, members[trial.nodes[0]]).workload,
+                ),
             )
             for index, trial in enumerate(trials)
         ]

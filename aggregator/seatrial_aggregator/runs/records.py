@@ -28,6 +28,7 @@ class Member(Model):
     inventory: Inventory
     domains: tuple[str, ...] = ()
     zone: str = ""
+    platform: str | None = None
     borrowed: bool = False
     probed: bool = True
     """Whether any probe applied to it."""
@@ -161,6 +162,8 @@ class Admitted(Model):
 class CategoryBegan(Model):
     step: Literal["category-began"] = "category-began"
     at: datetime
+    compute_domains: bool = False
+    """Whether one could be created. It is asked only where the hosts run no IMEX."""
 
 
 class Sidelined(Model):

@@ -4,6 +4,8 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 
+from seatrial_aggregator.judging.model_size import with_room_for_model
+from seatrial_aggregator.judging.nvlink import with_imex
 from seatrial_aggregator.planner.model import Trial
 from seatrial_aggregator.runs import records
 from seatrial_aggregator.runs.records import Conclusion, FindingsByNode, Member, TrialRecord
@@ -80,6 +82,10 @@ class RunState:
         last = self.categories[-1] if self.categories else None
         return last if last and not last.conclusion else None
 
+    @property
+    def next_category(self) -> Category:
+        return self.submitted.categories[len(self.categories)]
+
     def after(self, step: records.Step) -> "RunState":
         match step:
             case records.Admitted():
@@ -87,7 +93,9 @@ class RunState:
             case records.Stopped():
                 return replace(self, stopped=step.why)
             case records.CategoryBegan():
-                began = CategoryState(self.submitted.categories[len(self.categories)], step.at)
+                members, asked = self.members.values(), self.next_category
+                category = with_imex(asked, members, compute_domains=step.compute_domains)
+                began = CategoryState(with_room_for_model(category, members), step.at)
                 return replace(self, categories=(*self.categories, began))
         return replace(self, categories=(*self.categories[:-1], self.categories[-1].after(step)))
 
