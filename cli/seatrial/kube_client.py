@@ -102,7 +102,7 @@ class KubeClient:
 
     def categories(self) -> str:
         state = self._run(lambda api: published.fleet(api, self._home))
-        return CategoryList(categories=state.categories).json_text()
+        return CategoryList(categories=state.categories, suites=state.suites).json_text()
 
     def nodes(self) -> str:
         return NodeList(

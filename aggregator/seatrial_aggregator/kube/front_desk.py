@@ -109,7 +109,7 @@ class FrontDesk:
 
     async def _publish(self) -> None:
         nodes = await summarise_nodes(self._fleet, self._fleet.labels())
-        state = FleetState(nodes=tuple(nodes), categories=self._catalog.categories)
+        state = FleetState(nodes=tuple(nodes), **dict(self._catalog))
         parts = await asyncio.to_thread(
             lambda: chunks.split(names.FLEET, "fleet.json.gz", state.json_text())
         )

@@ -26,6 +26,7 @@ from seatrial_aggregator.kube.placeholders import Placeholders
 from seatrial_aggregator.kube.policy_runs import ResourceRunner, tidy_forever
 from seatrial_aggregator.kube.scheduler import KubernetesScheduler
 from seatrial_aggregator.report.listings import CategoryList
+from seatrial_aggregator.report.suite_listing import summarise_suites
 from seatrial_aggregator.runs.manager import Manager
 from seatrial_aggregator.security.certificates import Authority
 from seatrial_catalog.errors import InputError
@@ -64,7 +65,7 @@ class InCluster:
     ) -> list[Coroutine[Any, Any, None]]:
         controller = Controller(self.api, manager)
         workload_runs = Controller(self.api, manager, "WorkloadRun")
-        catalog = CategoryList.of(manager.catalog.values())
+        catalog = CategoryList.of(manager.catalog.values(), summarise_suites(manager.catalog))
         desk = FrontDesk(self.api, fleet, history, catalog, namespace=self.namespace)
         return [
             controller.mirror.follow(),

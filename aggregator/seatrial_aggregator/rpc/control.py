@@ -12,6 +12,7 @@ from seatrial_aggregator.fleet.registry import UnknownNameError
 from seatrial_aggregator.history.keeper import History
 from seatrial_aggregator.journal import JournalError
 from seatrial_aggregator.report.listings import CategoryList, NodeList, RunList
+from seatrial_aggregator.report.suite_listing import summarise_suites
 from seatrial_aggregator.rpc.access import Access, Context
 from seatrial_aggregator.runs.manager import Manager
 from seatrial_catalog import documents
@@ -67,7 +68,8 @@ class ControlService(ControlServiceServicer):
         self, request: pb.ListCategoriesRequest, context: Context
     ) -> pb.ListCategoriesResponse:
         async with self._for_operator(context):
-            listing = CategoryList.of(self._manager.catalog.values())
+            catalog = self._manager.catalog
+            listing = CategoryList.of(catalog.values(), summarise_suites(catalog))
         return pb.ListCategoriesResponse(json=listing.json_text())
 
     async def ListNodes(

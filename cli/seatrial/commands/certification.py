@@ -238,12 +238,14 @@ def list_categories(
     """
     from seatrial.render.listings import category_lines
     from seatrial_aggregator.report.listings import CategoryList
+    from seatrial_aggregator.report.suite_listing import summarise_suites
     from seatrial_catalog.entries import load_entries
 
     if (connection.aggregator or connection.names_a_cluster) and not catalog:
         listing = connection.client().categories()
     else:
-        listing = CategoryList.of(load_entries(catalog or ()).values()).json_text()
+        entries = load_entries(catalog or ())
+        listing = CategoryList.of(entries.values(), summarise_suites(entries)).json_text()
     output.print(listing, category_lines)
 
 
