@@ -9,6 +9,7 @@ from playwright.sync_api import BrowserContext, sync_playwright
 
 _FLAGS = [
     "--disable-gpu",
+    "--disable-lcd-text",
     "--disable-quic",
     "--disable-background-networking",
     "--disable-component-update",

@@ -133,7 +133,7 @@ def _side(report: Report) -> Side:
 
 def _notes(before: Report, after: Report) -> Iterator[str]:
     if after.started_at.timestamp() < before.started_at.timestamp():
-        yield f"{after.name} began before {before.name}. The earlier run is meant to come first."
+        yield "The second run began before the first. Give the earlier one first."
     earlier = {category.name: category for category in before.categories}
     for now in after.categories:
         if not (then := earlier.get(now.name)):

@@ -19,6 +19,7 @@ from seatrial_catalog.errors import counted
 from seatrial_catalog.units import format_number
 
 _MOST_NODES, _MOST_SUSPECTS, _MOST_PLACES = 64, 32, 48
+_MOST_BANDS = 12
 _SHADES = ((0.85, "fast"), (0.7, "slowish"), (0.45, "slow"), (0, "slowest"))
 
 
@@ -176,7 +177,7 @@ def _bands(labels: Sequence[str]) -> list[Band]:
     for label, run in groupby(labels):
         bands.append(Band(label, start, len(list(run))))
         start += bands[-1].size
-    return bands if len(bands) > 1 else []
+    return bands if 1 < len(bands) <= _MOST_BANDS else []
 
 
 def _tiles(

@@ -11,7 +11,6 @@ from seatrial.render.html.standings import LABELS, State
 from seatrial_aggregator.report.model import Report
 
 _MOST_NUMBERED, _MOST_FULL_SIZE = 160, 1200
-_MOST_ENLARGED = 24
 _LAST_NUMBER = re.compile(r"(\d{1,3})\D*$")
 
 Domain = tuple[str, ...]
@@ -51,8 +50,8 @@ class Block:
 class RackMap:
     scale: Literal["large", "medium", "small"]
     blocks: list[Block]
-    enlarged: list[Rack]
-    """At the small scale, the racks that most need a look."""
+    troubled: list[Rack]
+    """At the small scale, the racks to draw again at full size, the worst first."""
     states: list[State]
 
 
@@ -80,7 +79,7 @@ def rack_map(report: Report, states: Mapping[str, State]) -> RackMap:
         return RackMap("large" if len(states) <= _MOST_NUMBERED else "medium", blocks, [], present)
     troubled = [rack for rack in racks if any(rack.trouble) and len(rack.cells) <= _MOST_NUMBERED]
     troubled.sort(key=lambda rack: rack.trouble, reverse=True)
-    return RackMap("small", blocks, troubled[:_MOST_ENLARGED], present)
+    return RackMap("small", blocks, troubled, present)
 
 
 def islands(report: Report) -> dict[str, str]:

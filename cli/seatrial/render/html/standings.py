@@ -12,7 +12,7 @@ LABELS: dict[State, str] = {
     "failed": "Failed",
     "undecided": "Undecided",
     "untested": "Untested",
-    "apart": "Passed, outside the largest group",
+    "apart": "Passed, behind a fabric fault",
     "passed": "Passed",
     "borrowed": "Borrowed as a partner",
 }
@@ -26,9 +26,9 @@ def standings(report: Report) -> dict[str, State]:
     states: dict[str, State] = dict.fromkeys(placed, "untested")
     states.update((name, "borrowed") for name in report.borrowed_nodes or ())
     states.update((name, "passed") for name in verdict.passed)
-    # A fleet that is only larger than one group may be has no node that was set apart.
-    if groups and verdict.fabric:
-        states.update((name, "apart") for name in sorted(set(verdict.passed) - set(groups[0])))
+    if groups:
+        affected = {name for fault in report.faults for name in fault.nodes}.difference(groups[0])
+        states.update((name, "apart") for name in verdict.passed if name in affected)
     states.update((node.name, "untested") for node in verdict.untested)
     states.update((node.name, "undecided") for node in verdict.undecided)
     states.update((node.name, "failed") for node in verdict.failed)
