@@ -5,6 +5,7 @@ Each series of like runs is a category, and its runs are the trials of a single 
 
 from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
+from pathlib import PurePosixPath
 from statistics import median
 from typing import TypeVar
 
@@ -24,6 +25,7 @@ from seatrial_aggregator.report.model import (
     SizeBandwidth,
     TrialReport,
 )
+from seatrial_aggregator.report.training import TrainingReport
 from seatrial_aggregator.topology_files import Topology
 from seatrial_catalog.findings import Status
 from seatrial_catalog.spec import Scale
@@ -68,7 +70,7 @@ def as_report(analysis: Analysis, *, name: str = "logs") -> Report:
         verdict=verdict,
         topology=lay_out(names, places),
         findings=tuple(_findings(analysis)),
-        categories=categories,
+        categories=(*categories, *_trained(analysis)),
     )
     return complete(report)
 
@@ -108,6 +110,29 @@ def _category(series: JudgedSeries, topology: Topology | None) -> CategoryReport
             "rounds": [trials] if trials else [],
         }
     )
+
+
+def _trained(analysis: Analysis) -> Iterator[CategoryReport]:
+    """A category for each training log. Logs do not say which nodes trained."""
+    for file in analysis.files:
+        if (summary := file.reading.training) and (goodput := summary.goodput):
+            training = TrainingReport(
+                trial=TrialRef(round=0, trial=0),
+                node_count=0,
+                goodput=goodput,
+                step_seconds=goodput.mean_step_seconds,
+                tflops_per_gpu=goodput.tflops_per_gpu,
+            )
+            yield CategoryReport.model_validate(
+                {
+                    "domain": "logs",
+                    "variant": f"{summary.framework} in {PurePosixPath(file.path).name}",
+                    "status": _STATUSES[_RESULTS.get(file.status, Result.PASSED)],
+                    "test_scale": Scale.FULL_SCALE,
+                    "training": training,
+                    "verdict": Verdict(),
+                }
+            )
 
 
 def _trial(sample: Sample, result: TrialResult, expected: Expectation) -> TrialReport:

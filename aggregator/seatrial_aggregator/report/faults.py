@@ -3,11 +3,13 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from itertools import chain
 
 from seatrial_aggregator.report import causes, next_steps
 from seatrial_aggregator.report.host_ranges import brief_ranges
 from seatrial_aggregator.report.model import CategoryReport, NodeFinding, Report
 from seatrial_aggregator.report.summaries import Fault
+from seatrial_aggregator.runs.records import MissedThreshold
 from seatrial_catalog.errors import counted, listed
 from seatrial_catalog.findings import Status
 from seatrial_catalog.verdict import FabricFault, FailedNode
@@ -36,9 +38,26 @@ def split_advice(message: str) -> tuple[str, str | None]:
     return f"{text[: found.start()]}{more}".strip(), f"{advice.rstrip('.')}."
 
 
-def likeness(message: str, node: str = "") -> str:
-    """The same for messages that differ only in their figures and their own node's name."""
-    return _FIGURE.sub("#", message.replace(node, ""))
+def missed_by(report: Report, part: FailedNode | FabricFault) -> tuple[MissedThreshold, ...] | None:
+    """In the last trial of its evidence that missed any."""
+    rounds = next((one.rounds for one in report.categories if one.name == part.category), ())
+    trials = [
+        trial
+        for ref in part.evidence
+        for trials in rounds[ref.round : ref.round + 1]
+        for trial in trials[ref.trial : ref.trial + 1]
+    ]
+    own = {part.name} if isinstance(part, FailedNode) else {n for t in trials for n in t.nodes}
+    if trials and all(trial.rail is not None for trial in trials):
+        # Thresholds do not apply to one rail. They were missed by the trials that led there.
+        trials = list(chain.from_iterable(rounds))
+    missed = (t.missed_thresholds for t in reversed(trials) if not own.isdisjoint(t.nodes))
+    return next(filter(None, missed), None)
+
+
+def likeness(message: str) -> str:
+    """The same for messages that differ only in their figures."""
+    return _FIGURE.sub("#", message)
 
 
 def _node_faults(report: Report) -> Iterator[Fault]:
@@ -48,13 +67,12 @@ def _node_faults(report: Report) -> Iterator[Fault]:
             own[finding.node].append(finding)
     alike: dict[object, list[FailedNode]] = defaultdict(list)
     for node in report.verdict.failed:
-        # Findings are alike by their codes, and trials by their words with the figures left out.
-        symptom = frozenset(one.code for one in own[node.name]) or likeness(
-            split_advice(node.message)[0], node.name
-        )
-        alike[node.reason, node.category, causes.of_node(node, own[node.name]), symptom].append(
-            node
-        )
+        # A message opens with its symptom, such as "Timed out". The rest is one node's detail.
+        opening = likeness(node.message.replace(node.name, "")).split()[:2]
+        symptom = frozenset(one.code for one in own[node.name]) or tuple(opening)
+        cause = causes.of_node(node, own[node.name])
+        missed = frozenset(miss.metric for miss in missed_by(report, node) or ())
+        alike[node.reason, node.category, cause, symptom, missed].append(node)
     for nodes in sorted(alike.values(), key=len, reverse=True):
         yield _node_fault(report, nodes, own[nodes[0].name])
 
@@ -64,14 +82,16 @@ def _node_fault(report: Report, nodes: Sequence[FailedNode], own: Sequence[NodeF
     evidence, repair = split_advice(first.message)
     parts = {node.components for node in nodes}
     named = listed(first.components, most=3) if len(parts) == 1 else ""
+    hosts = brief_ranges(names, width=24)
     latched = bool(own) and report.kind != "Analysis"
     return Fault(
         kind="node",
-        title=f"{brief_ranges(names, width=30)} {named}".rstrip(),
+        title=f"{named} on {hosts}" if named and len(names) > 1 else f"{hosts} {named}".rstrip(),
         nodes=tuple(names),
         parts={node.name: node.components for node in nodes if node.components} or None,
         reason=first.reason,
         evidence=evidence,
+        missed_thresholds=missed_by(report, first),
         likely_cause=causes.of_node(first, own),
         repair=repair,
         category=first.category,
@@ -107,6 +127,7 @@ def _fabric_fault(report: Report, fault: FabricFault) -> Fault:
         title=titles[fault.kind],
         nodes=fault.nodes or (*sides, *within),
         evidence=evidence,
+        missed_thresholds=missed_by(report, fault),
         likely_cause=causes.OF_KIND[fault.kind],
         repair=repair,
         category=fault.category,
@@ -134,6 +155,7 @@ def _group_faults(report: Report, category: CategoryReport) -> Iterator[Fault]:
             title=f"{subject} {brief_ranges(names, width=40)}",
             nodes=tuple(names),
             evidence=groups[0].reason,
+            missed_thresholds=groups[0].missed_thresholds,
             likely_cause=causes.OF_KIND["group"],
             category=category.name,
             next_steps=(next_steps.retest(names, again, diagnose=len(groups[0].nodes) > 1),),

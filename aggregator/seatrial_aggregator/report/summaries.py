@@ -2,6 +2,7 @@
 
 from typing import Literal
 
+from seatrial_aggregator.runs.records import MissedThreshold
 from seatrial_catalog.findings import Status
 from seatrial_catalog.model import Model
 from seatrial_catalog.verdict import Reason, TrialRef
@@ -39,6 +40,7 @@ class Fault(Model):
     reason: Reason | None = None
     evidence: str
     """What was seen. Of several nodes, on the first; the verdict has each one's."""
+    missed_thresholds: tuple[MissedThreshold, ...] | None = None
     likely_cause: str
     repair: str | None = None
     category: str | None = None

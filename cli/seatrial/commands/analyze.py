@@ -6,10 +6,13 @@ from typing import Annotated
 
 import typer
 
-from seatrial.commands.probe_options import ExpectPortsOption
+from seatrial.commands.probe_options import CatalogOption, ExpectPortsOption
 from seatrial.output import EXIT_FOR_STATUS, ReportFormat, ReportFormatOption, show, show_json
 from seatrial.reporting import print_report
 from seatrial_catalog.errors import InputError, listed
+
+_SWEEP_ROWS = 80
+"""Of each log, for the chart of bandwidth by message size."""
 
 
 def analyze(
@@ -28,9 +31,10 @@ def analyze(
         ),
     ] = None,
     expect_ports: ExpectPortsOption = None,
+    catalog: CatalogOption = None,
     output: ReportFormatOption = ReportFormat.TEXT,
 ) -> None:
-    """Read nccl-tests output, dcgmi JSON, kernel logs and ibstat from elsewhere.
+    """Read nccl-tests, dcgmi, kernel, ibstat and training logs from elsewhere.
 
     Each file's kind is told by its content. Logs that name several hosts also get a verdict.
 
@@ -45,6 +49,7 @@ def analyze(
     from seatrial_aggregator.analysis.as_report import as_report
     from seatrial_aggregator.analysis.reading import Expectations
     from seatrial_aggregator.topology_files import read_topology
+    from seatrial_catalog.goodput.profiles import load_log_profiles
     from seatrial_catalog.profiles.model import ExpectedPorts
 
     try:
@@ -53,7 +58,11 @@ def analyze(
         raise InputError(f"--expect-ports: {error}") from None
     analysis = report.analyze(
         paths,
-        expectations=Expectations(ports=ports),
+        expectations=Expectations(
+            ports=ports,
+            log_profiles=load_log_profiles(catalog or ()),
+            keep_rows=_SWEEP_ROWS if output is ReportFormat.HTML else 0,
+        ),
         topology=read_topology(topology) if topology else None,
     )
     name = listed((path.name or str(path) for path in paths), most=2)

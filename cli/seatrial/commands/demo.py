@@ -47,6 +47,10 @@ def demo(
     html: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Also write the HTML report here.")
     ] = None,
+    publish_simulated: Annotated[
+        Path | None,
+        typer.Option(metavar="SOCKET", help="Send the faults to this NVSentinel connector."),
+    ] = None,
     output: ReportFormatOption = ReportFormat.TEXT,
 ) -> None:
     """Plant faults in a simulated cluster, and find them with the real services.
@@ -75,7 +79,7 @@ def demo(
     gc.set_threshold(50_000, 20, 100)
     try:
         with showing_progress() as on_progress:
-            result = asyncio.run(run_demo(cluster, on_progress))
+            result = asyncio.run(run_demo(cluster, on_progress, publish_to=publish_simulated))
     except SpecRefusedError as error:
         raise InputError(f"{scenario}: certification.{str(error).removeprefix('spec.')}") from None
     except KeyboardInterrupt:

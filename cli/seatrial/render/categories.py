@@ -43,7 +43,9 @@ def category_lines(category: CategoryReport) -> Iterator[str]:
     for one in category.measurements:
         alike[one.metric, one.hardware].append(one)
     for measurements in alike.values():
-        yield from _measurement_lines(measurements, category)
+        # The lines on training give the figures that nothing judged.
+        if not category.training or any(one.judge != "none" for one in measurements):
+            yield from _measurement_lines(measurements, category)
     if category.training:
         yield from training_lines(category.training)
     yield from _failed_groups(category.failed_groups)
@@ -135,8 +137,8 @@ def _failed_groups(groups: Sequence[FailedGroup]) -> Iterator[str]:
     kinds = sorted(alike.values(), key=lambda g: (not g[0].failure_log, not g[0].missed_thresholds))
     for place, (group, *others) in enumerate(kinds[:_MOST_GROUPS]):
         like = f" (and {len(others):,} like it)" if others else ""
-        said = [group.reason, *(miss for miss in misses(group) if miss not in group.reason)]
-        reason = shortened("; ".join(said), 600)
+        unsaid = (miss for miss in misses(group.missed_thresholds) if miss not in group.reason)
+        reason = shortened("; ".join([group.reason, *unsaid]), 600)
         hosts = brief_ranges(group.nodes, width=40)
         yield from paragraph(f"Failed group {hosts}{like}: {reason}", indent=2)
         yield from _log_lines(group, with_tail=place < _MOST_LOGS)
@@ -147,7 +149,7 @@ def _failed_groups(groups: Sequence[FailedGroup]) -> Iterator[str]:
 def _log_lines(group: FailedGroup, *, with_tail: bool) -> Iterator[str]:
     if not (log := group.failure_log):
         return
-    yield from paragraph(shortened(f"Ended in {failure_log.ending(log)}", 800), indent=4)
+    yield from paragraph(shortened(f"From {failure_log.ending(log)}", 800), indent=4)
     excerpt = failure_log.excerpt(log.tail or "", columns=WIDTH - len(_GUTTER))
     if excerpt.truncated or (excerpt.lines and not with_tail):
         yield toned(f"    {failure_log.NOTICE}", Tone.FAINT)

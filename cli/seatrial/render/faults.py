@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from seatrial.output import Tone, toned
-from seatrial.render.headline import fault_title
+from seatrial.render.headline import fault_title, misses
 from seatrial.render.layout import WIDTH, command, labelled, paragraph, shortened
 from seatrial_aggregator.report.faults import likeness
 from seatrial_aggregator.report.host_ranges import brief_ranges
@@ -67,14 +67,24 @@ def _in_full(report: Report, number: int, fault: Fault) -> Iterator[str]:
     if fault.kind in ("uplink", "rail") and fault.nodes:
         yield from _field("Affects", f"{brief_ranges(fault.nodes, width=36)}, not blamed")
     yield from _field("Evidence", example + fault.evidence)
+    unsaid = [miss for miss in misses(fault.missed_thresholds) if miss not in fault.evidence]
+    yield from _field("Missed", "; ".join(unsaid))
     yield from _field("Cause", f"Likely {fault.likely_cause[0].lower()}{fault.likely_cause[1:]}")
     yield from _field("Repair", fault.repair or "")
-    steps = [(step.action, command(step.command, indent=_INDENT)) for step in fault.next_steps]
-    if any(len(lines) > _MOST_COMMAND_LINES or len(lines[-1]) > 2 * WIDTH for _, lines in steps):
-        yield from _field("Commands", f"Too long to show; see faults[{number - 1}] in -o json.")
-        return
-    for action, lines in steps:
-        yield from labelled(f"   {action.title()}", lines)
+    yield from _steps(fault, place=number - 1)
+
+
+def _steps(fault: Fault, *, place: int) -> Iterator[str]:
+    left_out = False
+    for step in fault.next_steps:
+        lines = command(step.command, indent=_INDENT)
+        fits = len(lines) <= _MOST_COMMAND_LINES and max(map(len, lines)) <= WIDTH
+        if fits or len(fault.nodes) < 2:
+            yield from labelled(f"   {step.action.title()}", lines)
+        else:
+            left_out = True
+    if left_out:
+        yield from _field("Commands", f"-o json | jq -r '.faults[{place}].nextSteps[].command'")
 
 
 def _field(label: str, text: str) -> list[str]:
@@ -98,7 +108,7 @@ def _parts(fault: Fault) -> str:
 def _open_nodes(title: str, nodes: Sequence[OpenNode]) -> Iterator[str]:
     alike = defaultdict(list)
     for node in nodes:
-        alike[likeness(re.sub(r"\S+/\S+", "", node.message), node.name)].append(node)
+        alike[likeness(re.sub(r"\S+/\S+", "", node.message))].append(node)
     items = [
         _folded(
             [node.name for node in group],

@@ -1,8 +1,11 @@
 """The sentences that open a report in every format: can I train, and what was it measured on."""
 
-from seatrial_aggregator.report.model import FailedGroup, Report
+from collections.abc import Iterable
+
+from seatrial_aggregator.report.model import Report
 from seatrial_aggregator.report.summaries import Fault
-from seatrial_catalog.errors import counted
+from seatrial_aggregator.runs.records import MissedThreshold
+from seatrial_catalog.errors import counted, listed
 from seatrial_catalog.spec import Scale
 from seatrial_catalog.units import format_number
 from seatrial_catalog.verdict import Result
@@ -43,15 +46,15 @@ def tally(report: Report) -> str:
 
 def fault_title(fault: Fault) -> str:
     many = fault.kind == "node" and len(fault.nodes) > 1
-    return f"{len(fault.nodes):,} nodes alike: {fault.title}" if many else fault.title
+    return f"{len(fault.nodes):,} nodes: {fault.title}" if many else fault.title
 
 
-def misses(group: FailedGroup) -> list[str]:
+def misses(missed: Iterable[MissedThreshold] | None) -> list[str]:
     """Each missed threshold by its name, value and expression."""
     return [
         f"{miss.component or ''} {miss.metric} was {format_number(miss.value)}, which misses "
         f'"{miss.expression}"'.lstrip()
-        for miss in group.missed_thresholds or ()
+        for miss in missed or ()
     ]
 
 
@@ -77,6 +80,9 @@ def can_train(report: Report) -> str:
     if not passed:
         broken = report.result is Result.FAILED
         return "No: no node passed." if broken else "Not known: no node has passed."
+    if not groups and (sides := next((f.sides for f in report.verdict.fabric if f.sides), None)):
+        sizes = listed((f"{len(side):,}" for side in sides), most=4)
+        return f"Not on all together: they fall into {len(sides)} islands ({sizes} nodes)."
     if not groups and all(one.test_scale is Scale.INTRA_NODE for one in report.categories):
         return f"On single nodes: {passed:,} passed, and none was tested with others."
     if not groups:

@@ -75,6 +75,7 @@ def _cases(report: Report, category: CategoryReport) -> Iterator[_Case]:
 
 def _fault_lines(fault: Fault) -> Iterator[str]:
     yield f"{headline.fault_title(fault)}: {fault.evidence}"
+    yield from (f"  {miss}" for miss in headline.misses(fault.missed_thresholds))
     yield f"  Likely cause: {fault.likely_cause}"
     if fault.repair:
         yield f"  {fault.repair}"
@@ -82,11 +83,11 @@ def _fault_lines(fault: Fault) -> Iterator[str]:
 
 
 def _group_lines(group: FailedGroup) -> tuple[str, ...]:
-    lines = [f"Nodes: {', '.join(group.nodes)}", *headline.misses(group)]
+    lines = [f"Nodes: {', '.join(group.nodes)}", *headline.misses(group.missed_thresholds)]
     if log := group.failure_log:
         excerpt = failure_log.excerpt(log.tail or "")
         notice = [failure_log.NOTICE] * excerpt.truncated
-        lines += [f"Ended in {failure_log.ending(log)}", *notice, *excerpt.lines]
+        lines += [f"From {failure_log.ending(log)}", *notice, *excerpt.lines]
     return tuple(lines)
 
 

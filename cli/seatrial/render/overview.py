@@ -25,7 +25,8 @@ def overview_lines(report: Report) -> Iterator[str]:
     facts = [headline.tally(report), headline.measured_on(report)]
     if report.runtime_seconds is not None:
         facts.append(f"took {format_duration(report.runtime_seconds)}")
-    yield from paragraph("; ".join(facts) + ".", hang=0)
+    line = "; ".join(facts) + "."
+    yield from [line] if len(line) <= WIDTH else [f"{facts[0]};", "; ".join(facts[1:]) + "."]
     if report.failure_reason and report.failure_reason != report.verdict.setup_error:
         yield from paragraph(f"Stopped: {shortened(report.failure_reason, 400).rstrip('.')}.")
     yield ""

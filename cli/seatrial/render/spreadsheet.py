@@ -2,8 +2,8 @@
 
 import csv
 import io
-from collections import defaultdict
 from collections.abc import Iterator
+from itertools import chain
 
 from seatrial.render import headline
 from seatrial_aggregator.report.host_ranges import brief_ranges
@@ -31,7 +31,7 @@ def render_csv(report: Report) -> str:
     writer = csv.DictWriter(text, COLUMNS, quoting=csv.QUOTE_ALL, lineterminator="\n")
     text.write(",".join(COLUMNS) + "\n")
     for row in (*_node_rows(report), *_fault_rows(report), *_file_rows(report)):
-        writer.writerow({column: _cell(value) for column, value in (row | shared).items()})
+        writer.writerow({column: safe_cell(value) for column, value in (row | shared).items()})
     return text.getvalue()
 
 
@@ -57,20 +57,12 @@ def _node_rows(report: Report) -> Iterator[_Row]:
     for rack in report.topology:
         place = {"kind": "node", "domains": "/".join(rack.domains), "hardware": rack.hardware}
         for name in filter(rows.__contains__, rack.nodes):
-            own = missed[name] if rows[name]["status"] != "passed" else {}
+            own = missed.get(name, []) if rows[name]["status"] != "passed" else []
             yield place | rows[name] | {"name": name, "missedThresholds": "; ".join(own)}
 
 
 def _fault_rows(report: Report) -> Iterator[_Row]:
     for fault in (fault for fault in report.faults if fault.kind != "node"):
-        missed = (
-            miss
-            for category in report.categories
-            if category.name == fault.category
-            for group in category.failed_groups
-            if not fault.nodes or not set(group.nodes).isdisjoint(fault.nodes)
-            for miss in headline.misses(group)
-        )
         yield {
             "kind": fault.kind,
             "name": fault.title,
@@ -79,7 +71,7 @@ def _fault_rows(report: Report) -> Iterator[_Row]:
             "category": fault.category or "",
             "message": " ".join(filter(None, [fault.evidence, fault.repair])),
             "likelyCause": fault.likely_cause,
-            "missedThresholds": "; ".join(dict.fromkeys(missed)),
+            "missedThresholds": "; ".join(headline.misses(fault.missed_thresholds)),
         }
 
 
@@ -97,16 +89,18 @@ def _file_rows(report: Report) -> Iterator[_Row]:
         }
 
 
-def _missed(report: Report) -> dict[str, dict[str, None]]:
-    by_node: dict[str, dict[str, None]] = defaultdict(dict)
-    for group in (group for category in report.categories for group in category.failed_groups):
-        missed = dict.fromkeys(headline.misses(group))
-        for name in group.nodes:
-            by_node[name] |= missed
-    return by_node
+def _missed(report: Report) -> dict[str, list[str]]:
+    """By node, what it last missed. Reports once gave this only for failed groups."""
+    return {
+        name: missed
+        for category in report.categories
+        for ran in (*category.failed_groups, *chain.from_iterable(category.rounds))
+        if (missed := headline.misses(ran.missed_thresholds))
+        for name in ran.nodes
+    }
 
 
-def _cell(value: str) -> str:
+def safe_cell(value: str) -> str:
     """A leading apostrophe makes a spreadsheet show a formula and not run it."""
     text = printable(value)[:_LONGEST_CELL]
     return f"'{text}" if text.lstrip().startswith(_FORMULA_STARTS) else text

@@ -22,9 +22,13 @@ _MOST_LISTED = 3
 
 
 def training_lines(training: TrainingReport) -> Iterator[str]:
-    facts = [f"Training on {counted(training.node_count, 'node')}"]
+    facts = [
+        f"Training on {counted(training.node_count, 'node')}" if training.node_count else "Training"
+    ]
     if training.step_seconds is not None:
         facts.append(f"{format_number(training.step_seconds)} s a step")
+    if training.tflops_per_gpu is not None:
+        facts.append(f"{format_number(training.tflops_per_gpu)} TFLOP/s per GPU")
     if training.first_loss is not None and training.last_loss is not None:
         facts.append(f"loss {training.first_loss:.3g} to {training.last_loss:.3g}")
     yield from paragraph(", ".join(facts), indent=2)

@@ -1,0 +1,60 @@
+<?xml version="1.0" encoding="UTF-8"?>
+<testsuites name="Certification nightly" tests="15" failures="6" errors="0" time="120.000">
+  <testsuite name="verdict [simulated]" tests="1" failures="1" errors="0" skipped="0" time="0.000" timestamp="2026-03-02T09:00:00">
+    <properties>
+      <property name="devices" value="simulated" />
+    </properties>
+    <testcase classname="verdict [simulated]" name="result">
+      <failure type="FAILED" message="12 nodes: 9 passed, 3 failed; SIMULATED hardware">12 nodes: 9 passed, 3 failed; SIMULATED hardware
+2 nodes: gpu-[00003,00010]: Ran at 22.8 GB/s (peers 46.2) on rail 2, and ran well on 1 of its other rails (2 not tried); bad in 4 of 4 trials with healthy partners. Last trial: busBandwidthGBps was 91.4, which misses "value &gt;= 150".
+  busBandwidthGBps was 91.4, which misses "value &gt;= 150"
+  Likely cause: A degraded cable, transceiver or PCIe link on this NIC.
+  Check the cable and transceiver.
+  kubectl cordon gpu-00003 gpu-00010
+  kubectl drain --ignore-daemonsets gpu-00003 gpu-00010
+  seatrial certification run --threshold 'busBandwidthGBps=value &gt;= 150' --nodes 'gpu-[00003,00010]'
+gpu-00006 GPU 0000:28:00.0: Xid48 on GPU 0000:28:00.0: Xid 48: double-bit ECC error.
+  Likely cause: The GPU itself, or its links: the node reports the fault.
+  Reset the GPU.
+  kubectl cordon gpu-00006
+  kubectl drain --ignore-daemonsets gpu-00006
+  seatrial nodes clear gpu-00006
+  seatrial certification run --nodes gpu-00006
+gpu-00006: Xid48 on GPU 0000:28:00.0: Xid 48: double-bit ECC error. Reset the GPU.</failure>
+    </testcase>
+  </testsuite>
+  <testsuite name="communication/nccl-all-reduce [simulated]" tests="14" failures="5" errors="0" skipped="0" time="120.000" timestamp="2026-03-02T09:00:00">
+    <properties>
+      <property name="devices" value="simulated" />
+    </properties>
+    <testcase classname="communication/nccl-all-reduce [simulated]" name="group: round-3-trial-0">
+      <failure type="FailedGroup" message="busBandwidthGBps was 22.8, and its peers reach 46.2">busBandwidthGBps was 22.8, and its peers reach 46.2
+Nodes: gpu-00001, gpu-00003</failure>
+    </testcase>
+    <testcase classname="communication/nccl-all-reduce [simulated]" name="group: round-4-trial-1">
+      <failure type="FailedGroup" message="busBandwidthGBps was 23.0, and its peers reach 46.2">busBandwidthGBps was 23.0, and its peers reach 46.2
+Nodes: gpu-00010, gpu-00011</failure>
+    </testcase>
+    <testcase classname="communication/nccl-all-reduce [simulated]" name="gpu-00003">
+      <failure type="ThresholdViolation" message="Ran at 22.8 GB/s (peers 46.2) on rail 2, and ran well on 1 of its other rails (2 not tried); bad in 4 of 4 trials with healthy partners. Check the cable and transceiver, then run: seatrial certification run --nodes gpu-00003 Last trial: busBandwidthGBps was 91.4, which misses &quot;value &gt;= 150&quot;.">Ran at 22.8 GB/s (peers 46.2) on rail 2, and ran well on 1 of its other rails (2 not tried); bad in 4 of 4 trials with healthy partners. Check the cable and transceiver, then run: seatrial certification run --nodes gpu-00003 Last trial: busBandwidthGBps was 91.4, which misses "value &gt;= 150".
+Parts: mlx5_2</failure>
+    </testcase>
+    <testcase classname="communication/nccl-all-reduce [simulated]" name="gpu-00006">
+      <failure type="HardwareFailureDetected" message="Xid48 on GPU 0000:28:00.0: Xid 48: double-bit ECC error. Reset the GPU.">Xid48 on GPU 0000:28:00.0: Xid 48: double-bit ECC error. Reset the GPU.
+Parts: GPU 0000:28:00.0</failure>
+    </testcase>
+    <testcase classname="communication/nccl-all-reduce [simulated]" name="gpu-00010">
+      <failure type="ThresholdViolation" message="Ran at 23.1 GB/s (peers 46.2) on rail 1, and ran well on 1 of its other rails (2 not tried); bad in 4 of 4 trials with healthy partners. Check the cable and transceiver, then run: seatrial certification run --nodes gpu-00010 Last trial: busBandwidthGBps was 92.6, which misses &quot;value &gt;= 150&quot;.">Ran at 23.1 GB/s (peers 46.2) on rail 1, and ran well on 1 of its other rails (2 not tried); bad in 4 of 4 trials with healthy partners. Check the cable and transceiver, then run: seatrial certification run --nodes gpu-00010 Last trial: busBandwidthGBps was 92.6, which misses "value &gt;= 150".
+Parts: mlx5_1</failure>
+    </testcase>
+    <testcase classname="communication/nccl-all-reduce [simulated]" name="gpu-00001" />
+    <testcase classname="communication/nccl-all-reduce [simulated]" name="gpu-00002" />
+    <testcase classname="communication/nccl-all-reduce [simulated]" name="gpu-00004" />
+    <testcase classname="communication/nccl-all-reduce [simulated]" name="gpu-00005" />
+    <testcase classname="communication/nccl-all-reduce [simulated]" name="gpu-00007" />
+    <testcase classname="communication/nccl-all-reduce [simulated]" name="gpu-00008" />
+    <testcase classname="communication/nccl-all-reduce [simulated]" name="gpu-00009" />
+    <testcase classname="communication/nccl-all-reduce [simulated]" name="gpu-00011" />
+    <testcase classname="communication/nccl-all-reduce [simulated]" name="gpu-00012" />
+  </testsuite>
+</testsuites>
