@@ -9,6 +9,7 @@ from seatrial_aggregator.judging.burn_in.wear import Wear, failure
 from seatrial_aggregator.judging.explain import why_bad
 from seatrial_aggregator.planner.model import Node, Outcome
 from seatrial_aggregator.runs.records import Expectation, Judgement, TrialRecord
+from seatrial_catalog.errors import listed
 from seatrial_catalog.resolve import Category
 from seatrial_catalog.verdict import FailedNode, Reason, TrialRef
 from seatrial_catalog.workloads import BUS_BANDWIDTH, TFLOPS
@@ -30,6 +31,7 @@ class Course:
     strikes: list[TrialRef] = field(default_factory=list)
     """The bad ones that no other node's fault explains."""
     wrong_products: list[TrialRef] = field(default_factory=list)
+    last: TrialRecord | None = None
 
     @property
     def is_suspect(self) -> bool:
@@ -51,6 +53,7 @@ class Casebook:
         self._category, self._nodes, self._rounds, self._homes = category, nodes, rounds, homes
         by_peers = TFLOPS not in category.thresholds
         self.wear = Wear(nodes, peer_tolerance=category.peer_tolerance if by_peers else None)
+        self._no_rack_is_shared = len({node.domains for node in nodes.values()}) == len(nodes)
         self.courses = {name: Course() for name in nodes}
         self._first_gbps: dict[object, float] = {}
         self.judgements = tuple(map(self._add, range(len(rounds)), rounds))
@@ -85,6 +88,8 @@ class Casebook:
         )
 
     def _judge(self, record: TrialRecord, ref: TrialRef) -> Judgement:
+        for name in record.nodes:
+            self.courses[name].last = record
         if record.outcome is Outcome.NOT_RUN:
             return Judgement(good=None)
         expected = self._expected_gbps(record)
@@ -155,7 +160,7 @@ class Casebook:
         if not self._category.spans_nodes:
             company = "alone"
         elif witnesses := self._witnesses(name):
-            company = f"and with {' and '.join(witnesses)}, which then ran well without it"
+            company = f"among them with {listed(witnesses)}, which then ran well without it"
         else:
             return None
         slow = self.record(last).outcome is Outcome.COMPLETED
@@ -183,10 +188,10 @@ class Casebook:
         # Partners beyond its rack alone would also be bad across a faulty uplink.
         rack = self._nodes[name].domains
         near = any(self._nodes[partner].domains == rack for partner in witnesses)
-        has_neighbours = sum(node.domains == rack for node in self._nodes.values()) > 1
         mostly_bad = len(pairs) > sum(len(self.record(ref).nodes) == 2 for ref in since)
-        enough = len(witnesses) >= _WITNESSES and mostly_bad and (near or not has_neighbours)
-        return list(witnesses) if enough else []
+        # The whole group's bad stint does not count: it may have been any of the others'.
+        enough = len(pairs) >= _BAD_TO_FAIL and len(witnesses) >= _WITNESSES and mostly_bad
+        return list(witnesses) if enough and (near or self._no_rack_is_shared) else []
 
     def _logged_nics(self, name: str) -> list[str]:
         named = Counter(

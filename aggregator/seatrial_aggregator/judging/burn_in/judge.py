@@ -15,7 +15,7 @@ from seatrial_catalog.verdict import OpenNode, TrialRef, Verdict
 
 _GROUP_SIZE = 64
 """A crash costs its whole group a stint."""
-SPARE_ROUNDS = 12
+_SPARE_ROUNDS = 12
 _STRIKES_FORGIVEN = 1
 _STRIKES_TO_GIVE_UP = 6
 _STRIKES_TO_FAIL_THE_CATEGORY = 3
@@ -59,7 +59,7 @@ class BurnInJudge:
         waves = ceil(len(self._homes) / limit) if limit else 1
         stints = max((plan.stints for plan in self._plans.values()), default=0)
         allowed = (
-            stints + SPARE_ROUNDS if self._cases.anything_ran else _ROUNDS_WITH_NOTHING_RUNNING
+            stints + _SPARE_ROUNDS if self._cases.anything_ran else _ROUNDS_WITH_NOTHING_RUNNING
         )
         if len(self._rounds) >= allowed * waves:
             return []
@@ -153,8 +153,7 @@ class BurnInJudge:
         return f"it ran {good} of {plan.stints} stints: {why}" if good else why
 
     def _last_words(self, name: str) -> str:
-        own = (r for records in reversed(self._rounds) for r in records if name in r.nodes)
-        last = next(own, None)
+        last = self._cases.courses[name].last
         if last and last.outcome is not Outcome.COMPLETED and last.message:
             return last.message
         return "the burn-in ended before it had run them all beside the rest of its group"
