@@ -29,8 +29,8 @@ Phase = Literal["queued", "starting", "running"]
 
 _TICK_SECONDS = 1
 _BURST_SECONDS = 0.05
-_LAST_WORDS_SECONDS = 5
-"""After one pod is lost, the time that the others' kubelets get to report theirs."""
+_LAST_WORDS_SECONDS = 30
+"""After one pod is lost, the longest wait for the others' kubelets to say how theirs ended."""
 _TERMINATION_SECONDS = 120
 _LEAST_START_SECONDS = 600
 _MOST_TAILS = 4

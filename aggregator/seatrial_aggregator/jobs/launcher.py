@@ -21,6 +21,7 @@ from seatrial_aggregator.jobs.workspace import CLAIM, DOMAIN, JOB, Workspace
 from seatrial_aggregator.judging.readings import Launched
 from seatrial_aggregator.kube import names
 from seatrial_aggregator.kube.api import Api, ApiError, patiently
+from seatrial_aggregator.kube.objects import PRODUCT
 from seatrial_aggregator.kube.scheduler import KubernetesScheduler
 from seatrial_aggregator.planner.model import Trial
 from seatrial_aggregator.runs.launcher import Order
@@ -28,6 +29,7 @@ from seatrial_aggregator.runs.origin import Origin
 from seatrial_aggregator.runs.records import Sidelined, Submitted
 from seatrial_catalog.errors import InputError, counted
 from seatrial_catalog.goodput.profiles import load_log_profiles
+from seatrial_catalog.health import Inventory
 from seatrial_catalog.jobs.launch import Launch, object_name
 from seatrial_catalog.jobs.render import compute_domain, path_of
 from seatrial_catalog.platforms.detect import NodeFacts, detect
@@ -99,9 +101,11 @@ class KubernetesJobs:
         facts = []
         for name in nodes:
             listing, agent = self.scheduler.listings.get(name), self.fleet.registry.agents.get(name)
-            fabric = agent.health.inventory.fabric if agent and agent.health else None
+            inventory = agent.health.inventory if agent and agent.health else Inventory()
+            # Without GPU Feature Discovery, only the agent knows the product.
+            labels = {PRODUCT: gpu.product for gpu in inventory.gpus} | self.fleet.labels_of(name)
             allocatable = listing.allocatable if listing else {}
-            facts.append(NodeFacts(self.fleet.labels_of(name), allocatable, fabric))
+            facts.append(NodeFacts(labels, allocatable, inventory.fabric))
         return detect(facts, self.platforms)
 
 
@@ -171,7 +175,7 @@ class JobLauncher:
                 # The aggregator is stopping. Whatever this misses, the resumed run deletes.
                 with suppress(ApiError, TimeoutError):
                     async with asyncio.timeout(_SHUTDOWN_SECONDS):
-                        await self._workspace.sweep(keep=[CLAIM])
+                        await self._workspace.sweep(keep=[CLAIM, DOMAIN])
             elif self._has_domain:
                 await self._tidy(keep=[CLAIM, JOB] * self._keeps)
         finally:
@@ -185,11 +189,12 @@ class JobLauncher:
         assert job
         unpinned, stem = job.placement == "Unpinned", self._origin.name
         place = self._origin.uid, at.category, at.round, at.index
+        name = object_name(stem, *place, at.attempt, at.epoch)
         candidates = self._like(nodes[0])[: max(_MOST_CANDIDATES, len(nodes))] if unpinned else ()
         claims_domain = order.category.imex == "compute-domain"
         self._has_domain |= claims_domain
         launch = Launch(
-            name=object_name(stem, *place, at.attempt, at.epoch),
+            name=name,
             namespace=self._origin.namespace,
             nodes=() if unpinned else nodes,
             count=len(nodes),
@@ -200,7 +205,7 @@ class JobLauncher:
             mnnvl=order.mnnvl,
             compute_domain=_domain_name(self._origin) if claims_domain else None,
             # The same after the aggregator has restarted, so that the workload can resume.
-            checkpoint_claim=object_name(stem, *place),
+            checkpoint_claim=object_name(stem, *place) if self._keeps else name,
         )
         meter = Meter(job, profiles_for(job, self._site.log_profiles))
         return JobTrial(job, launch, nodes, meter, self._means)

@@ -1,5 +1,6 @@
 """A run's objects in its namespace: each is owned by the resource, and carries the run's label."""
 
+import asyncio
 import hashlib
 from collections.abc import Collection, Iterable
 from contextlib import suppress
@@ -11,6 +12,7 @@ from seatrial_aggregator.jobs.states import read_job
 from seatrial_aggregator.kube import names
 from seatrial_aggregator.kube.api import Api, ApiError, Json, patiently
 from seatrial_aggregator.runs.origin import Origin
+from seatrial_catalog.jobs.launch import object_name
 from seatrial_catalog.jobs.render import API_VERSIONS, path_of
 
 JOB, CLAIM, DOMAIN = "Job", "PersistentVolumeClaim", "ComputeDomain"
@@ -29,14 +31,17 @@ class Workspace:
         }
         # A run's name may be longer than a label's value.
         self.label = hashlib.sha256(run.encode()).hexdigest()[:20]
+        self.domain = object_name(origin.name, origin.uid)
+        """The name of its ComputeDomain, if it has one."""
         self._api = api
+        self._creating: set[asyncio.Task[Json]] = set()
         self._selector = f"{names.RUN_LABEL}={self.label}"
         self.groups = Groups(api, self.namespace, self._selector)
 
     async def create(self, objects: Iterable[Json], *, pods: int) -> Group:
         """The Job comes last. Names hold a digest of the resource's UID, so none is another's."""
         for one in objects:
-            created = await patiently(partial(self._api.create, path_of(one), one, exist_ok=True))
+            created = await patiently(partial(self._create, one))
         name = created["metadata"]["name"]
         if "uid" not in created["metadata"]:
             # Only the answer to an earlier try was lost.
@@ -48,6 +53,7 @@ class Workspace:
 
     async def sweep(self, *, keep: Collection[str] = ()) -> None:
         """Delete all but the kinds to `keep`, even what an earlier aggregator created."""
+        await asyncio.gather(*self._creating, return_exceptions=True)
         for kind, version in reversed(API_VERSIONS.items()):
             if kind not in keep:
                 metadata = {"namespace": self.namespace}
@@ -78,6 +84,13 @@ class Workspace:
                 f"ClusterRole seatrial-launcher to it there. Kubernetes said: {error}"
             )
         return f"Kubernetes refused it: {error}"
+
+    async def _create(self, item: Json) -> Json:
+        """A request that was given up might be carried out after the sweep that follows."""
+        request = asyncio.create_task(self._api.create(path_of(item), item, exist_ok=True))
+        self._creating.add(request)
+        request.add_done_callback(self._creating.discard)
+        return await asyncio.shield(request)
 
     def _job_path(self, name: str) -> str:
         return f"{names.jobs(self.namespace)}/{name}"

@@ -74,6 +74,7 @@ class AsAsked:
             passed=tuple(passed),
             undecided=tuple(undecided),
             untested=tuple(untested),
+            certified_groups=self._certified(passed),
             setup_error=None if passed or undecided else self._why_nothing_ran(),
         )
         failures = [ref for ref in self._bad if has_failed(self._record(ref))]
@@ -96,6 +97,15 @@ class AsAsked:
         ]
         free = [node for node in nodes if not node.unavailable]
         return [group for group in form_groups(free, self._category) if len(group) >= self._size]
+
+    def _certified(self, passed: set[str]) -> tuple[Group, ...]:
+        """Where groups overlap, a node is listed with the first."""
+        waiting, certified = set(passed), []
+        for group in self._good if self._size > 1 else ():
+            if members := tuple(name for name in group if name in waiting):
+                certified.append(members)
+                waiting.difference_update(members)
+        return tuple(certified)
 
     def _record(self, ref: TrialRef) -> TrialRecord:
         return self._rounds[ref.round][ref.trial]

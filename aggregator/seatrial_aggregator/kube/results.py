@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 from base64 import b64encode
 from collections.abc import Iterable, Sequence
 from datetime import datetime
@@ -9,6 +10,7 @@ from datetime import datetime
 from seatrial_aggregator.jobs.failures import Cause
 from seatrial_aggregator.kube import chunks
 from seatrial_aggregator.kube.api import Json
+from seatrial_aggregator.planner.model import Outcome
 from seatrial_aggregator.report.category import status_of
 from seatrial_aggregator.report.model import Report
 from seatrial_aggregator.runs.state import RunState
@@ -124,7 +126,7 @@ def finished(run: str, document: str) -> tuple[Json, list[Json]]:
     state = "Succeeded" if report.result is Result.PASSED else "Failed"
     reason = "FaultFound" if report.result is Result.FAILED else report.result.title()
     if trouble := _trouble(report):
-        reason, why = trouble
+        reason, why = trouble[0], re.sub(f"^({'|'.join(Outcome)}): ", "", trouble[1])
         summary = summary if why in summary else f"{why}; {summary}"
     status = {
         "run": run,

@@ -1,0 +1,87 @@
+"""The cluster, as a place where Jobs can be started. All runs share it."""
+
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
+from http import HTTPStatus
+from pathlib import Path
+
+from seatrial_aggregator.fleet.fleet import Fleet
+from seatrial_aggregator.jobs.launcher import JobLauncher
+from seatrial_aggregator.jobs.logs import PodLogs
+from seatrial_aggregator.jobs.meter import profiles_for
+from seatrial_aggregator.jobs.workspace import Workspace
+from seatrial_aggregator.kube import names
+from seatrial_aggregator.kube.api import Api, ApiError, patiently
+from seatrial_aggregator.kube.objects import PRODUCT
+from seatrial_aggregator.kube.scheduler import KubernetesScheduler
+from seatrial_aggregator.runs.origin import Origin
+from seatrial_aggregator.runs.records import Submitted
+from seatrial_catalog.errors import InputError
+from seatrial_catalog.goodput.profiles import load_log_profiles
+from seatrial_catalog.health import Inventory
+from seatrial_catalog.jobs.launch import Launch
+from seatrial_catalog.jobs.render import compute_domain, path_of
+from seatrial_catalog.platforms.detect import NodeFacts, detect
+from seatrial_catalog.platforms.library import load_platforms
+from seatrial_catalog.platforms.model import Platform
+from seatrial_catalog.resolve import Category
+
+
+class KubernetesJobs:
+    def __init__(
+        self,
+        api: Api,
+        home: str,
+        fleet: Fleet,
+        scheduler: KubernetesScheduler,
+        catalog_dirs: Sequence[Path],
+    ) -> None:
+        """`home` is the aggregator's own namespace."""
+        self.api, self.home, self.fleet, self.scheduler = api, home, fleet, scheduler
+        self.logs = PodLogs(api)
+        self.log_profiles = load_log_profiles(catalog_dirs)
+        self.platforms = load_platforms(catalog_dirs)
+
+    def check(self, category: Category, origin: Origin) -> None:
+        assert category.job
+        if self._is_out_of_bounds(origin):
+            raise InputError(
+                f"metadata.namespace: {category.name} starts pods, which Seatrial never does in "
+                f"{origin.namespace}, where they could be privileged. Use another namespace."
+            )
+        profiles_for(category.job, self.log_profiles)
+
+    async def offers_compute_domains(self, origin: Origin) -> bool:
+        workspace = Workspace(self.api, origin.uid, origin)
+        launch = Launch(
+            name=workspace.domain,
+            namespace=origin.namespace,
+            owner=workspace.owner,
+            labels={names.RUN_LABEL: workspace.label},
+            compute_domain=workspace.domain,
+        )
+        domain = compute_domain(launch)
+        try:
+            await patiently(
+                partial(self.api.call, "POST", path_of(domain), domain, {"dryRun": "All"})
+            )
+        except ApiError as error:
+            return error.status == HTTPStatus.CONFLICT
+        return not self._is_out_of_bounds(origin)
+
+    def _is_out_of_bounds(self, origin: Origin) -> bool:
+        return origin.namespace == self.home or origin.namespace.startswith("kube-")
+
+    def launcher(self, run: Submitted, announce: Callable[[str], None]) -> JobLauncher:
+        return JobLauncher(self, run, announce)
+
+    def platform_of(self, nodes: Iterable[str]) -> Platform:
+        facts = []
+        for name in nodes:
+            listing, agent = self.scheduler.listings.get(name), self.fleet.registry.agents.get(name)
+            inventory = agent.health.inventory if agent and agent.health else Inventory()
+            # Without GPU Feature Discovery, only the agent knows the product.
+            labels = {PRODUCT: gpu.product for gpu in inventory.gpus} | self.fleet.labels_of(name)
+            allocatable = listing.allocatable if listing else {}
+            facts.append(NodeFacts(labels, allocatable, inventory.fabric))
+        return detect(facts, self.platforms)
