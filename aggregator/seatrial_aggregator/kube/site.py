@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 from seatrial_aggregator.background import running
 from seatrial_aggregator.fleet.fleet import Fleet
 from seatrial_aggregator.history.keeper import History
-from seatrial_aggregator.jobs.launcher import KubernetesJobs
+from seatrial_aggregator.jobs.site import KubernetesJobs
 from seatrial_aggregator.kube import names
 from seatrial_aggregator.kube.api import Api, ApiError, connect
 from seatrial_aggregator.kube.authority import current_authority

@@ -55,7 +55,8 @@ async def admit(run: Submitted, fleet: Fleet) -> Admitted:
         member = _member(agents[name], health, topology, fleet)
         members.append(member.model_copy(update={"probed": bool(findings[name])}))
         findings[name] += _too_few_gpus(run, member, most_gpus)
-    if any(category.needs_peers for category in run.categories):
+    # A user's own program runs only where it was sent.
+    if not run.is_workload_run and any(category.needs_peers for category in run.categories):
         members += await _borrow(run, fleet, members)
     return Admitted(
         members=_noting_shared_cores(members, fleet),
