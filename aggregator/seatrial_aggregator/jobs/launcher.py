@@ -8,37 +8,28 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
-from http import HTTPStatus
-from pathlib import Path
+from typing import TYPE_CHECKING
 
 from seatrial_aggregator.background import running
 from seatrial_aggregator.fleet.agent import AgentGoneError
-from seatrial_aggregator.fleet.fleet import PROBE_TIMEOUT, Fleet
-from seatrial_aggregator.jobs.logs import PodLogs
+from seatrial_aggregator.fleet.fleet import PROBE_TIMEOUT
 from seatrial_aggregator.jobs.meter import Meter, profiles_for
 from seatrial_aggregator.jobs.trial import JobTrial, Means
 from seatrial_aggregator.jobs.workspace import CLAIM, DOMAIN, JOB, Workspace
 from seatrial_aggregator.judging.readings import Launched
 from seatrial_aggregator.kube import names
-from seatrial_aggregator.kube.api import Api, ApiError, patiently
-from seatrial_aggregator.kube.objects import PRODUCT
-from seatrial_aggregator.kube.scheduler import KubernetesScheduler
+from seatrial_aggregator.kube.api import ApiError
 from seatrial_aggregator.planner.model import Trial
 from seatrial_aggregator.runs.launcher import Order
-from seatrial_aggregator.runs.origin import Origin
 from seatrial_aggregator.runs.records import Sidelined, Submitted
-from seatrial_catalog.errors import InputError, counted
-from seatrial_catalog.goodput.profiles import load_log_profiles
-from seatrial_catalog.health import Inventory
+from seatrial_catalog.errors import counted
 from seatrial_catalog.jobs.launch import Launch, object_name
-from seatrial_catalog.jobs.render import compute_domain, path_of
-from seatrial_catalog.platforms.detect import NodeFacts, detect
-from seatrial_catalog.platforms.library import load_platforms
-from seatrial_catalog.platforms.model import Platform
-from seatrial_catalog.resolve import Category
 from seatrial_catalog.spec import Scale, Target
 from seatrial_catalog.trials import Ending
 from seatrial_catalog.workloads import Workload
+
+if TYPE_CHECKING:
+    from seatrial_aggregator.jobs.site import KubernetesJobs
 
 log = logging.getLogger(__name__)
 
@@ -49,72 +40,8 @@ _MOST_CANDIDATES = 2000
 """Each is a term in every pod's node affinity."""
 
 
-class KubernetesJobs:
-    def __init__(
-        self,
-        api: Api,
-        home: str,
-        fleet: Fleet,
-        scheduler: KubernetesScheduler,
-        catalog_dirs: Sequence[Path],
-    ) -> None:
-        """`home` is the aggregator's own namespace."""
-        self.api, self.home, self.fleet, self.scheduler = api, home, fleet, scheduler
-        self.logs = PodLogs(api)
-        self.log_profiles = load_log_profiles(catalog_dirs)
-        self.platforms = load_platforms(catalog_dirs)
-
-    def check(self, category: Category, origin: Origin) -> None:
-        assert category.job
-        if self._is_out_of_bounds(origin):
-            raise InputError(
-                f"metadata.namespace: {category.name} starts pods, which Seatrial never does in "
-                f"{origin.namespace}, where they could be privileged. Use another namespace."
-            )
-        profiles_for(category.job, self.log_profiles)
-
-    async def offers_compute_domains(self, origin: Origin) -> bool:
-        name, workspace = _domain_name(origin), Workspace(self.api, origin.uid, origin)
-        launch = Launch(
-            name=name,
-            namespace=origin.namespace,
-            owner=workspace.owner,
-            labels={names.RUN_LABEL: workspace.label},
-            compute_domain=name,
-        )
-        domain = compute_domain(launch)
-        try:
-            await patiently(
-                partial(self.api.call, "POST", path_of(domain), domain, {"dryRun": "All"})
-            )
-        except ApiError as error:
-            return error.status == HTTPStatus.CONFLICT
-        return not self._is_out_of_bounds(origin)
-
-    def _is_out_of_bounds(self, origin: Origin) -> bool:
-        return origin.namespace == self.home or origin.namespace.startswith("kube-")
-
-    def launcher(self, run: Submitted, announce: Callable[[str], None]) -> "JobLauncher":
-        return JobLauncher(self, run, announce)
-
-    def platform_of(self, nodes: Iterable[str]) -> Platform:
-        facts = []
-        for name in nodes:
-            listing, agent = self.scheduler.listings.get(name), self.fleet.registry.agents.get(name)
-            inventory = agent.health.inventory if agent and agent.health else Inventory()
-            # Without GPU Feature Discovery, only the agent knows the product.
-            labels = {PRODUCT: gpu.product for gpu in inventory.gpus} | self.fleet.labels_of(name)
-            allocatable = listing.allocatable if listing else {}
-            facts.append(NodeFacts(labels, allocatable, inventory.fabric))
-        return detect(facts, self.platforms)
-
-
-def _domain_name(origin: Origin) -> str:
-    return object_name(origin.name, origin.uid)
-
-
 class JobLauncher:
-    def __init__(self, site: KubernetesJobs, run: Submitted, announce: Callable[[str], None]):
+    def __init__(self, site: "KubernetesJobs", run: Submitted, announce: Callable[[str], None]):
         assert run.origin
         self._site, self._run, self._origin, self._announce = site, run, run.origin, announce
         self._workspace = Workspace(site.api, run.name, run.origin)
@@ -203,7 +130,7 @@ class JobLauncher:
             labels={names.RUN_LABEL: self._workspace.label},
             gpus_per_node=order.category.gpus_per_node,
             mnnvl=order.mnnvl,
-            compute_domain=_domain_name(self._origin) if claims_domain else None,
+            compute_domain=self._workspace.domain if claims_domain else None,
             # The same after the aggregator has restarted, so that the workload can resume.
             checkpoint_claim=object_name(stem, *place) if self._keeps else name,
         )
