@@ -17,6 +17,9 @@ MAX_DEPTH = 32
 MAX_VALUES = 100_000
 """Counted with aliases expanded, which is what stops an alias bomb."""
 
+_FENCED = re.compile(r"(?P<before>\s*+)```\w*+[ \t]*+(?P<inside>\n.*\n)```", re.DOTALL)
+_JSON_COMMENT = re.compile(r"^[ \t]*+//.*", re.MULTILINE)
+
 M = TypeVar("M", bound=BaseModel)
 
 
@@ -70,10 +73,15 @@ def validate(document: Any, model: type[M], *, source: str) -> M:
 
 
 def _tidy(text: str) -> str:
-    """Undo what pasting does: no-break spaces, trailing tabs, and tab-indented JSON."""
+    """Undo what pasting does: no-break spaces, a Markdown fence, trailing tabs, and loose JSON.
+
+    Every line keeps its number.
+    """
     text = text.replace("\u00a0", " ")
-    if text.lstrip().startswith(("{", "[")):
-        return text.replace("\t", " ")
+    if fenced := _FENCED.fullmatch(text.rstrip()):
+        text = fenced["before"] + fenced["inside"]
+    if (bare := _JSON_COMMENT.sub("", text)).lstrip().startswith(("{", "[")):
+        return bare.replace("\t", " ")
     return "\n".join(line.rstrip(" \t") for line in text.split("\n"))
 
 

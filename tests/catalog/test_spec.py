@@ -210,3 +210,11 @@ def test_a_taint_selector_matches_on_the_parts_that_it_gives():
     assert Target(taint_selectors=[{"key": "repair"}]).matches_taints(taints)
     assert not Target(taint_selectors=[{"key": "repair", "value": "nic"}]).matches_taints(taints)
     assert not Target(taint_selectors=[{"key": "repair"}]).matches_taints([])
+
+
+@pytest.mark.parametrize(
+    "pasted",
+    ["```yaml\nurl: a//b\n```\n", '\n```json\n{"url": "a//b"}\n```', '// saved\n{"url": "a//b"}'],
+)
+def test_a_markdown_fence_or_a_json_comment_line_is_no_part_of_the_document(pasted):
+    assert documents.parse_one(pasted, source="pasted") == {"url": "a//b"}
