@@ -31,8 +31,8 @@ spec:
       enableServiceLinks: false
       nodeSelector:
         nvidia.com/gpu.present: "true"
-      # The agent holds NVML open. The GPU Operator changes this label to clear a node of such
-      # clients before it unloads the driver or changes the MIG layout.
+      # The GPU Operator changes this label to clear a node of the driver's clients, such as this
+      # pod, before it unloads the driver or changes the MIG layout.
       affinity:
         nodeAffinity:
           requiredDuringSchedulingIgnoredDuringExecution:

@@ -1,25 +1,25 @@
 """Runs the probes: on demand, on a timer, on a kernel fault, and during trials."""
 
 import asyncio
-import logging
 import time
-from collections.abc import AsyncIterator, Callable, Coroutine, Hashable, Mapping, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Hashable, Mapping, Sequence
 from contextlib import asynccontextmanager
 from math import inf
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from seatrial_agent.probes.assessment import Assessor
 from seatrial_agent.probes.gpu.conditions import Surroundings
 from seatrial_agent.probes.gpu.facts import GpuFacts, GpuReading, NvmlError
 from seatrial_agent.probes.gpu.judge import surroundings
 from seatrial_agent.probes.gpu.maintenance import Pause, Sign
+from seatrial_agent.probes.guard import guarded
 from seatrial_agent.probes.hardware import real_readers
 from seatrial_agent.probes.host import HostFacts
 from seatrial_agent.probes.kernel.latch import KernelLatch
 from seatrial_agent.probes.load import TrialWatch
 from seatrial_agent.probes.memory import MemoryFile
-from seatrial_agent.probes.network.facts import NetworkFacts, Port
-from seatrial_agent.probes.part import NODE, Part
+from seatrial_agent.probes.network.facts import Port
+from seatrial_agent.probes.part import NODE
 from seatrial_agent.probes.readers import KernelReader, Readers
 from seatrial_agent.probes.settings import ProbeSettings
 from seatrial_agent.probes.source import HealthSource, LoadWatch, Outcome, ProbeRun
@@ -37,8 +37,6 @@ _LOG_CPU_SHARE = 0.05
 _LEAST_LOG_PAUSE_SECONDS = 0.02
 _WORKER_EXIT_SECONDS = 5.0
 """How long a trial's workers may linger in NVML's list."""
-
-log = logging.getLogger(__name__)
 
 
 def open_monitor(settings: ProbeSettings) -> HealthSource:
@@ -150,8 +148,8 @@ class Monitor:
         broken: list[Finding] = []
         (gpu, sign), network, host = await asyncio.gather(
             self._read_gpus(broken),
-            self._timed("network", readers.network.read() if readers.network else None, broken),
-            self._timed("host", readers.host.read() if readers.host else None, broken),
+            self._timed("network", readers.network.read if readers.network else None, broken),
+            self._timed("host", readers.host.read if readers.host else None, broken),
         )
         began = time.monotonic()
         await self._drain_log()
@@ -183,7 +181,7 @@ class Monitor:
         sign = await signs.read(again=False) if signs else None
         if reader is None or not self._pause.allows_reading(sign, self._clock()):
             return None, sign
-        facts = await self._timed("gpu", reader.read(), broken)
+        facts = await self._timed("gpu", reader.read, broken)
         return facts, sign or (await signs.read(again=True) if signs else None)
 
     def _notice_stale_library(self, gpu: GpuFacts | None) -> None:
@@ -200,12 +198,11 @@ class Monitor:
         return health.inventory, open_, health.busy is None, readable, self.library_is_stale
 
     async def _timed(
-        self, probe: str, read: Coroutine[Any, Any, T] | None, broken: list[Finding]
+        self, probe: str, read: Callable[[], Awaitable[T]] | None, broken: list[Finding]
     ) -> T | None:
-        began = time.monotonic()
-        facts = await _guarded(probe, read, broken)
-        if read:
-            self.last_runs[probe] = ProbeRun(_could_read(facts), time.monotonic() - began)
+        if read is None:
+            return None
+        facts, self.last_runs[probe] = await guarded(probe, read, broken)
         return facts
 
     def _health(self) -> NodeHealth:
@@ -266,30 +263,6 @@ class Monitor:
             await asyncio.sleep(max(_LEAST_LOG_PAUSE_SECONDS, spent / _LOG_CPU_SHARE))
             if not more:
                 await reader.wait()
-
-
-async def _guarded(
-    probe: str, read: Coroutine[Any, Any, T] | None, broken: list[Finding]
-) -> T | None:
-    if read is None:
-        return None
-    try:
-        return await read
-    except TimeoutError:
-        why = "did not answer in time"
-    except Exception as error:
-        log.debug("The %s probe broke.", probe, exc_info=True)
-        why = f"broke: {error!r:.200}"
-    broken.append(Part.of("Probe", probe).unknown("ProbeFailed", f"It {why}."))
-    return None
-
-
-def _could_read(facts: object) -> bool:
-    if isinstance(facts, GpuFacts):
-        return facts.error is None and not facts.hung and not facts.crash
-    if isinstance(facts, NetworkFacts):
-        return not facts.netlink_error
-    return facts is not None
 
 
 async def _cancel(tasks: Sequence[asyncio.Task[None]]) -> None:

@@ -1,0 +1,88 @@
+"""The Helm values for NVSentinel, against our own events, specs and commands."""
+
+import re
+import subprocess
+import sys
+from importlib.metadata import version
+
+import pytest
+import yaml
+
+from seatrial_catalog.cel import Expression
+from tests.support.control_plane import MANIFESTS
+from tests.support.simulated import ALL_REDUCE
+
+VALUES = MANIFESTS / "nvsentinel"
+OPT_OUT = "k8saas.nvidia.com/ManagedByNVSentinel"
+
+
+def values(name):
+    return yaml.safe_load((VALUES / f"{name}.yaml").read_text())
+
+
+def matches(ruleset, event, labels=()):
+    fields = {"agent": event.agent, "isFatal": event.fatal, "checkName": event.check}
+    given = {"event": fields, "node": {"metadata": {"labels": dict(labels)}}}
+    rules = (Expression(rule["expression"], variables=given) for rule in ruleset["match"]["all"])
+    return all(rule.holds(given) for rule in rules)
+
+
+async def test_the_rulesets_match_our_faults_and_the_validation_test_certifies(site, receiver):
+    node, *peers = await site.open(4)
+    await site.certify(ALL_REDUCE, nodes=peers)
+    await site.plant(f"xid:node={node},xid=79")
+    await site.until(receiver.quarantined)
+    (fault,) = (event for event in receiver.events if event.fatal)
+    (cordon,) = values("quarantine")["fault-quarantine"]["ruleSets"]
+    assert matches(cordon, fault)
+    assert not matches(cordon, fault, {OPT_OUT: "false"})
+    assert not matches(cordon, receiver.events[0])
+
+    (retest,) = values("validation")["fault-quarantine"]["validation"]["ruleSets"]
+    assert matches(retest, fault)
+    config = values("validation")["lifecycle-manager"]["config"]
+    provider = config["providers"][config["tests"][retest["tests"][0]]["provider"]]
+    template = config["templates"][provider["templateFile"]]
+    resource = yaml.safe_load(re.sub(r"\{\{.*?\}\}", node, template))
+    assert resource["apiVersion"] == f"{provider['apiGroup']}/{provider['version']}"
+    assert (await site.operator.certify(resource["spec"])).result == "FAILED"
+    await site.reboot(node)
+    await site.connected()
+    report = await site.operator.certify(resource["spec"])
+    assert (report.result, report.verdict.passed) == ("PASSED", (node,))
+    await site.until(lambda: not receiver.quarantined())
+
+
+def test_the_preflight_image_is_this_releases():
+    (container,) = values("preflight")["preflight"]["initContainers"]
+    assert container["image"]["tag"] == version("seatrial")
+
+
+@pytest.fixture
+def add(tmp_path):
+    def run(current, *names):
+        (tmp_path / "current.yaml").write_text(current)
+        files = [tmp_path / "current.yaml", *(VALUES / f"{name}.yaml" for name in names)]
+        command = [sys.executable, VALUES / "add-values.py", *files]
+        return subprocess.run(command, capture_output=True, text=True)
+
+    return run
+
+
+def test_adding_our_values_keeps_nvsentinels_lists_however_often_it_is_done(add):
+    current = """
+        fault-quarantine: {ruleSets: [{name: theirs}], validation: {ruleSets: []}}
+        lifecycle-manager: {config: {newNodeValidation: {newNodeTests: [dcgm]}}}
+        preflight: {initContainers: [{name: theirs}]}
+    """
+    once = add(current, "quarantine", "validation", "preflight").stdout
+    assert add(once, "quarantine", "validation", "preflight").stdout == once
+    merged = yaml.safe_load(once)
+    names = [ruleset["name"] for ruleset in merged["fault-quarantine"]["ruleSets"]]
+    assert names == ["theirs", "Seatrial faults"]
+    new_nodes = merged["lifecycle-manager"]["config"]["newNodeValidation"]
+    assert new_nodes["newNodeTests"] == ["dcgm", "seatrial"]
+
+    refused = add("global: {}", "quarantine")
+    assert (refused.returncode, refused.stdout) == (1, "")
+    assert "no list at fault-quarantine.ruleSets" in refused.stderr
