@@ -17,7 +17,7 @@ kind: ClusterRole
 metadata:
   name: seatrial-aggregator
 rules:
-  # Targets, and the tenants on them. Nodes are never written.
+  # Targets, and the tenants on them. Only the node-readiness component lets it mark a Node.
   - apiGroups: [""]
     resources: [nodes, pods]
     verbs: [list, watch]

@@ -156,8 +156,8 @@ class Installed(Services):
 class SimulatedNodes:
     """A scenario's agents, on a thread of their own so that tests can block on kubectl."""
 
-    def __init__(self, scenario, dial):
-        self._running = simulating(scenario, dial)
+    def __init__(self, scenario, dial, **options):
+        self._running = simulating(scenario, dial, **options)
         self._stack = AsyncExitStack()
         self._loop = asyncio.new_event_loop()
         self._thread = threading.Thread(target=self._loop.run_forever)
