@@ -80,7 +80,8 @@ class Fleet:
         self._journal = journal
         self._rules = rules
         self._tick = min(lease / 8, 1)
-        self._age(datetime.now(UTC))
+        self._oldest_pass = datetime.now(UTC)
+        self._age(self._oldest_pass)
 
     def labels(self) -> dict[str, dict[str, str]]:
         """Every node that can be a target. In a cluster, that is not only those with an agent."""
@@ -237,7 +238,7 @@ class Fleet:
         for name, held in list(self.standings.items()):
             self._set_standings(name, standings.aged(held, now, self.pass_lifetime))
         passes = (one for held in self.standings.values() for one in held if one.is_current_pass)
-        self._oldest_pass: datetime = min((one.at for one in passes), default=now)
+        self._oldest_pass = min((one.at for one in passes), default=now)
 
     def _record_standing(self, name: str, new: Standing, terms: Terms, group: int) -> None:
         open_ = {one.check: one for one in self.open_terms.get(name, ())}

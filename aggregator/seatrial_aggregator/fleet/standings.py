@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import datetime, timedelta
-from typing import Literal
+from typing import Any, Literal
 
 from seatrial_aggregator.fleet.fingerprint import Lapse
 from seatrial_catalog.model import Model
@@ -44,7 +44,7 @@ def updated(held: Iterable[Standing], new: Standing) -> tuple[Standing, ...]:
     return (*(old for old in held if old not in same), new)
 
 
-def outcomes(verdict: Verdict) -> Iterator[tuple[str, dict[str, object]]]:
+def outcomes(verdict: Verdict) -> Iterator[tuple[str, dict[str, Any]]]:
     """An untested node learned nothing, and keeps what it had."""
     yield from ((name, {"status": "passed"}) for name in verdict.passed)
     for node in verdict.failed:

@@ -51,14 +51,14 @@ class PolicyLoop:
         while True:
             async with paced(_SECONDS_AFTER_TROUBLE if self._trouble else _TICK_SECONDS):
                 try:
-                    await self._turn()
+                    await self.turn()
                     self._trouble = ""
                 except (RunnerError, InputError, JournalError) as error:
                     if str(error) != self._trouble:
                         log.warning("the policy cannot start a run: %s", error)
                     self._trouble = str(error)
 
-    async def _turn(self) -> None:
+    async def turn(self) -> None:
         running = await self._close_ended_attempts()
         if not (policy := await asyncio.to_thread(self._file.current)):
             return
@@ -93,6 +93,8 @@ class PolicyLoop:
         forgiven = {}
         for name, attempt in self._attempts.items():
             if attempt.misses and attempt.ended_at and (node := nodes.get(name)):
+                if any(standing.status != "passed" for standing in node.standings):
+                    continue
                 need = need_of(node, policy, now)
                 # A sweep that it has just missed is still owed. One that it never began is not.
                 swept = attempt.run.startswith(f"policy-{Trigger.SWEEP}")

@@ -123,7 +123,7 @@ class PolicyDocument(UserModel):
     schema_version: int = Field(ge=1, le=1)
     paused: bool = False
     certify: tuple[Annotated[Trigger, AfterValidator(_not_the_sweep)], ...] = tuple(Trigger)[:-1]
-    spec: _Spec = Field(default={}, validate_default=True)  # type: ignore[assignment]
+    spec: _Spec = Field(default={}, validate_default=True)
     sweep: Sweep | None = None
     budget: Budget = Budget()
     backoff: Backoff = Backoff()

@@ -50,7 +50,8 @@ def _section(title: str, items: Sequence[str]) -> Iterator[str]:
 
 def _hardware(node: NodeSummary) -> str:
     parts = [node.hardware, node.gpus and counted(node.gpus, "GPU")]
-    parts += [node.driver and f"driver {node.driver}", node.device == "simulated" and "simulated"]
+    parts += [node.driver and f"driver {node.driver}"]
+    parts += ["simulated"] if node.device == "simulated" else []
     return ", ".join(part for part in parts if isinstance(part, str))
 
 
