@@ -1,0 +1,11 @@
+import pytest
+
+from seatrial_aggregator.policy import loop
+from tests.readiness.support import Yard
+
+
+@pytest.fixture
+async def yard(tmp_path, monkeypatch):
+    monkeypatch.setattr(loop, "_TICK_SECONDS", 0.02)
+    async with Yard(tmp_path) as yard:
+        yield yard
