@@ -25,6 +25,8 @@ from seatrial_catalog.errors import InputError, suggest
 
 T = TypeVar("T")
 
+_PLAIN_NUMBERS = ("exitDurationMins", "median", "noise")
+"""The fields of a spec that may have a fraction and are not in seconds."""
 _POLL_SECONDS = 0.5
 _ACCEPT_SECONDS = 60
 _ANSWER_SECONDS = 180
@@ -53,10 +55,7 @@ class KubeClient:
         self._home = os.environ.get("SEATRIAL_NAMESPACE") or names.DEFAULT_NAMESPACE
 
     def start(self, document: str) -> tuple[str, int]:
-        # The schema takes a duration as a whole number or as text, and every float is a duration.
-        resource = json.loads(
-            document, parse_float=lambda text: f"{float(text):f}".rstrip("0").rstrip(".") + "s"
-        )
+        resource = json.loads(document, object_hook=_with_durations_as_text)
         metadata = resource.setdefault("metadata", {})
         own = metadata.setdefault("namespace", self._namespace)
         if self._namespace_given not in (None, own):
@@ -231,3 +230,12 @@ def _is_taken_up(resource: Json) -> bool:
 
 def _has_ended(resource: Json) -> bool:
     return "completionTime" in resource.get("status", {})
+
+
+def _with_durations_as_text(fields: Json) -> Json:
+    """The schema takes a duration as a whole number or as text."""
+    return fields | {
+        name: f"{value:f}".rstrip("0").rstrip(".") + "s"
+        for name, value in fields.items()
+        if isinstance(value, float) and name not in _PLAIN_NUMBERS
+    }

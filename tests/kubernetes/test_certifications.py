@@ -164,6 +164,19 @@ def test_a_person_with_the_runner_role_needs_only_a_kubeconfig(site):
     assert "Did you mean 'test'?" in site.call("nodes", "--context", "tset").stderr
 
 
+def test_a_saved_report_is_a_baseline_and_runs_are_compared_by_name(site, plant, tmp_path):
+    rack = (*RUN, "-l", "seatrial.dev/rack=rack-1", "--wait", "-o", "json")
+    saved = json.loads(site.call(*rack, "--name", "then").stdout)
+    # Simulated results are refused as a baseline.
+    (tmp_path / "then.json").write_text(json.dumps(saved | {"devices": ["gpu"]}))
+    plant("slow-fleet:speed=0.8")
+    done = site.call(*rack, "--name", "now", "--baseline", str(tmp_path / "then.json"))
+    assert done.returncode == 1, done.stderr
+    assert "below the baseline then" in json.loads(done.stdout)["verdict"]["fabric"][0]["message"]
+    compared = site.call("certification", "compare", "then", "now")
+    assert (compared.returncode, "busBandwidthGBps fell" in compared.stdout) == (1, True)
+
+
 def test_a_spec_that_cannot_run_says_why_in_its_status_or_on_the_command_line(site):
     site.certify("typo", categories=[ALL_REDUCE | {"variant": "nccl-allreduce"}])
     status = site.ended("typo")
