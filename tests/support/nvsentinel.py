@@ -121,6 +121,7 @@ class Receiver:
         self.stop()
 
     def start(self):
+        self._queue, self.stalled = [], False
         handler = grpc.unary_unary_rpc_method_handler(self._handle)
         service = grpc.method_handlers_generic_handler(
             "datamodels.PlatformConnector", {"HealthEventOccurredV1": handler}
@@ -140,7 +141,6 @@ class Receiver:
             self._server = None
             server.stop(None).wait()
             self._threads.shutdown()
-            self._queue, self.stalled = [], False
             if self.path:
                 self.path.unlink(missing_ok=True)
 
