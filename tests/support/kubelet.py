@@ -6,10 +6,12 @@ image that is not among `images` cannot be pulled. Seatrial's own pods are left 
 """
 
 import asyncio
+import math
 import re
 import signal
 import ssl
 import threading
+import time
 from base64 import b64decode
 from contextlib import AsyncExitStack, suppress
 from dataclasses import dataclass, field
@@ -123,15 +125,15 @@ class _Pod:
 
     async def _supervise(self, process, spec, reading):
         limit = parse_quantity(spec.get("resources", {}).get("limits", {}).get("memory", 0))
-        while not reading.done():
+        kill_at = math.inf
+        while not reading.done() and time.monotonic() < kill_at:
             if limit and sandbox.resident_bytes(process.pid) > limit:
                 process.send_signal(signal.SIGKILL)
                 return "OOMKilled"
-            if self.deleted.is_set():
+            if self.deleted.is_set() and kill_at == math.inf:
                 sandbox.terminate(process.pid)
                 grace = self.item["metadata"].get("deletionGracePeriodSeconds", 0)
-                await asyncio.wait([reading], timeout=grace)
-                break
+                kill_at = time.monotonic() + grace
             await asyncio.wait([reading], timeout=2 * _TICK)
         return None
 

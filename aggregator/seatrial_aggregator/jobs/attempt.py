@@ -71,15 +71,18 @@ class Attempt:
             group.changed.clear()
             self._advance()
             if group.job.succeeded:
-                return await self._read_to_the_end()
+                break
             if group.lost or group.job.failure or group.job.deleted:
                 failure = await self._post_mortem()
                 # A Job may succeed with pods left, and they are deleted before it says so.
-                succeeded = await self._workspace.has_succeeded(self._launch.name)
-                return await self._read_to_the_end() if succeeded else failure
+                if await self._workspace.has_succeeded(self._launch.name):
+                    break
+                return failure
             if overdue := await self._overdue(timeout):
                 return overdue
             await self._await_change(min(_TICK_SECONDS, self._meter.interval))
+        await self._read_to_the_end()
+        return None
 
     async def vacated(self) -> None:
         """Once its Job is deleted. A restart must not meet pods that still write a checkpoint."""
@@ -168,7 +171,8 @@ class Attempt:
         return Failure(cause, Ending.TIMEOUT, why, pod, await self._tail(pod))
 
     async def _post_mortem(self) -> Failure:
-        group, tails = self.group, {}
+        group = self.group
+        tails: dict[str, str | None] = {}
         if not group.job.deleted:
             await self._until(lambda: bool(group.lost), _LAST_WORDS_SECONDS)
         if group.job.deleted or not group.lost:

@@ -87,7 +87,7 @@ class Meter:
 
     def stall(self) -> Stall | None:
         log = self._training
-        return log and self._stalls.check(log.events, now=self._now, saving=log.saving)
+        return self._stalls.check(log.events, now=self._now, saving=log.saving) if log else None
 
     def found_wrong_data(self) -> bool:
         tests = self._tests() if self._job.bandwidth_measurement else ()

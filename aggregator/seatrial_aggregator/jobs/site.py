@@ -79,9 +79,10 @@ class KubernetesJobs:
         facts = []
         for name in nodes:
             listing, agent = self.scheduler.listings.get(name), self.fleet.registry.agents.get(name)
-            inventory = agent.health.inventory if agent and agent.health else Inventory()
+            inventory = agent.health.inventory if agent and agent.health else Inventory(hardware="")
             # Without GPU Feature Discovery, only the agent knows the product.
-            labels = {PRODUCT: gpu.product for gpu in inventory.gpus} | self.fleet.labels_of(name)
+            seen = {PRODUCT: inventory.gpus[0].product} if inventory.gpus else {}
+            labels = seen | self.fleet.labels_of(name)
             allocatable = listing.allocatable if listing else {}
             facts.append(NodeFacts(labels, allocatable, inventory.fabric))
         return detect(facts, self.platforms)

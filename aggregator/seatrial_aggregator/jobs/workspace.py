@@ -49,7 +49,9 @@ class Workspace:
         return self.groups.track(read_job(created), f"{self.namespace}/{name}", pods)
 
     async def stop(self, job: str) -> None:
-        await patiently(partial(self._api.delete, self._job_path(job), **_WITH_ITS_PODS))
+        # The sweep at the round's end tries again, and the other Jobs must go on.
+        with suppress(ApiError):
+            await patiently(partial(self._api.delete, self._job_path(job), **_WITH_ITS_PODS))
 
     async def sweep(self, *, keep: Collection[str] = ()) -> None:
         """Delete all but the kinds to `keep`, even what an earlier aggregator created."""

@@ -11,7 +11,8 @@ from dataclasses import replace
 
 from seatrial_aggregator.jobs.failures import OF_THE_WORKLOAD
 from seatrial_aggregator.judging.explain import why_bad
-from seatrial_aggregator.judging.fixed_scale import FixedScale, Group, form_groups
+from seatrial_aggregator.judging.fixed_scale import FixedScale
+from seatrial_aggregator.judging.grouping import Group, form_groups
 from seatrial_aggregator.planner.model import Node, Outcome, Trial
 from seatrial_aggregator.runs.records import Conclusion, TrialRecord
 from seatrial_catalog.errors import counted
@@ -60,7 +61,8 @@ class AsAsked:
         # The scheduler may pick other nodes each time.
         needed = 1 if self._is_unpinned and len(self._good) >= needed else needed
         passed = {name for name, n in self._passes.items() if n >= needed} - self._spoiled.keys()
-        undecided, untested = [], []
+        undecided: list[OpenNode] = []
+        untested: list[OpenNode] = []
         picked = self._is_unpinned and self._rounds
         grouped = {name for group in self._groups() for name in group}
         for node in self._nodes:

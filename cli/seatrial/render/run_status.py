@@ -36,7 +36,7 @@ class RunStatus(Document):
 
 def status_lines(document: str) -> list[str]:
     run = RunStatus.model_validate_json(document)
-    gpus = run.resolved_gpus_per_node and f"{run.resolved_gpus_per_node} GPUs per node"
+    gpus = f"{run.resolved_gpus_per_node} GPUs per node" if run.resolved_gpus_per_node else None
     platform = filter(None, [run.detected_platform, run.detected_gpu_architecture, gpus])
     rows = {
         "Progress": run.progress,

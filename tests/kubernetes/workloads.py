@@ -1,0 +1,69 @@
+"""WorkloadRuns for the tests, on a cluster whose kubelet stand-in runs their pods."""
+
+import json
+from pathlib import Path
+
+from seatrial.kube_client import KubeClient
+from seatrial_aggregator.kube.names import API_VERSION, RUN_LABEL
+from tests.kubernetes.installed import Installed
+from tests.support.control_plane import eventually
+
+IMAGE = "registry.example/train:1"
+IMAGES = {IMAGE: Path(__file__).with_name("image")}
+NODE = {"name": "NODE", "valueFrom": {"fieldRef": {"fieldPath": "spec.nodeName"}}}
+STEP = 'step() { echo "iteration $1/ 99 | elapsed time per iteration (ms): 50 | lm loss: 2 |"; }'
+"""For a shell script that plays a trainer."""
+_KINDS = ("jobs", "pods", "services", "configmaps", "secrets", "persistentvolumeclaims")
+
+
+def shell(script):
+    return {"exec": {"command": ["sh", "-c", f"{STEP}\n{script}".replace("$", "$$")]}}
+
+
+def workload_run(name, nodes=(), *, namespace="default", **spec):
+    usual = {"image": IMAGE, "numNodes": 2, "env": [NODE], "framework": shell("true")}
+    return {
+        "apiVersion": API_VERSION,
+        "kind": "WorkloadRun",
+        "metadata": {"name": name, "namespace": namespace},
+        "spec": usual | {"target": {"nodeNames": list(nodes)}} | spec,
+    }
+
+
+class Launching(Installed):
+    def submit(self, name, nodes=(), *, namespace="default", **spec):
+        self.plane.create(workload_run(name, nodes, namespace=namespace, **spec), namespace)
+
+    def status(self, name, namespace="default"):
+        found = self.plane.find("workloadrun", name, namespace)
+        return found.get("status", {}) if found else super().status(name, namespace)
+
+    def ended(self, name, namespace="default"):
+        eventually(lambda: "completionTime" in self.status(name, namespace), f"{name} to end", 150)
+        return self.status(name, namespace)
+
+    def outcome(self, name, namespace="default"):
+        """The reason of the condition that holds at the end, and the report."""
+        conditions = self.ended(name, namespace)["conditions"]
+        reason = next(one["reason"] for one in conditions if one["status"] == "True")
+        kind = "WorkloadRun" if self.plane.find("workloadrun", name, namespace) else "Certification"
+        client = KubeClient(self.plane.kubeconfig, None, namespace, kind=kind)
+        return reason, json.loads(client.report(name))
+
+    def objects(self, name, kind):
+        found = self.plane.get(kind, labelSelector=RUN_LABEL)["items"]
+        return [one for one in found if one["metadata"]["name"].startswith(f"{name}-")]
+
+    def leftovers(self, name):
+        return {kind for kind in _KINDS if self.objects(name, kind)}
+
+    def await_running(self, name, count=2):
+        def running():
+            pods = self.objects(name, "pods")
+            pods = [pod for pod in pods if pod["status"]["phase"] == "Running"]
+            return len(pods) == count and pods
+
+        return eventually(running, f"the pods of {name} to run")
+
+    def fleet(self):
+        return {node["name"]: node for node in json.loads(self.client.nodes())["nodes"]}
