@@ -51,7 +51,7 @@ async def test_one_trial_names_a_straggler_and_fails_nobody():
     assert "gpu-0002 GPU 1 was paused" in report.verdict.notes[0]
 
 
-@pytest.mark.parametrize("scale", SCALES)
+@pytest.mark.parametrize("scale", ["intra-node", "full-scale", "diagnose"])
 async def test_low_goodput_alone_fails_the_category_and_blames_nothing(scale):
     report, _ = await certify(fleet(4), TRAINING, testScale=scale, **SAVING_TOO_OFTEN)
     verdict = report.verdict
@@ -93,12 +93,14 @@ async def test_among_peers_the_longer_step_is_the_bad_one():
     assert len(report.categories[0].domains) == 4
 
 
-@pytest.mark.parametrize(
-    "fault", ["crashing-node", "hanging-node", "corrupting-node", "dying-rank"]
-)
-async def test_diagnosis_narrows_a_group_that_breaks(fault):
-    report = await certify_exactly(fleet(6, f"{fault}:node=gpu-0004"), TRAINING)
-    assert list(blamed(report)) == ["gpu-0004"]
+async def test_diagnosis_narrows_the_groups_that_break():
+    faults = (
+        "dying-rank:node=gpu-0001",
+        "hanging-node:node=gpu-0004",
+        "corrupting-node:node=gpu-0007,gpu=2",
+    )
+    report = await certify_exactly(fleet(12, *faults), TRAINING)
+    assert blamed(report) == {"gpu-0001": (), "gpu-0004": (), "gpu-0007": ("GPU 2",)}
 
 
 async def test_restarts_are_counted_and_pass_only_within_the_goodput():

@@ -90,9 +90,8 @@ class Replica:
         stream = F.embedding(tokens[:, :-1], self._embedding) + self._positions
         for gain, project, merge, second_gain, widen, narrow in self._layers:
             projected = F.linear(F.rms_norm(stream, width, gain), project)
-            query, key, value = projected.unflatten(-1, (3, self._shape.heads, -1)).permute(
-                2, 0, 3, 1, 4
-            )
+            by_head = projected.view(*stream.shape[:2], 3, self._shape.heads, -1)
+            query, key, value = by_head.permute(2, 0, 3, 1, 4)
             attended = F.scaled_dot_product_attention(query, key, value, is_causal=True)
             stream = stream + F.linear(attended.transpose(1, 2).flatten(2), merge)
             hidden = F.gelu(F.linear(F.rms_norm(stream, width, second_gain), widen))

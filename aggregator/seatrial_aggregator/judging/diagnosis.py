@@ -162,6 +162,11 @@ class Diagnosis:
             # To the planner these look like crashes, whose advice would be to check hardware.
             message = f"{counted(len(bad), 'trial')} with other nodes had a {bad[-1].message}."
             return node.model_copy(update={"message": message, "components": ()})
+        if caught := [record for record in bad if _corrupt_parts(node, record)]:
+            # Its own replica or loss was the odd one, which says more than a rail can.
+            parts = dict.fromkeys(part for one in caught for part in _corrupt_parts(node, one))
+            message = f"{node.message} Last trial: {caught[-1].message.rstrip('.')}."
+            return node.model_copy(update={"message": message, "components": tuple(parts)})
         notes = [missed_thresholds(record) for record in own if record.missed][-1:]
         notes += [record.message.rstrip(".") for record in bad[-1:]]
         message = " ".join([node.message, *(f"Last trial: {note}." for note in notes if note)])
@@ -173,13 +178,7 @@ class Diagnosis:
         """A rail is a GPU and a NIC. Links have checksums, so wrong data suggests the GPU."""
         member = self._members[node.name]
         names = rail_names(member)
-        diverged = [
-            part
-            for record in bad
-            if record.failure_log and record.failure_log.node_name == node.name
-            for part in record.corrupt_parts
-        ]
-        return diverged + [
+        return [
             f"GPU {member.inventory.rails[record.rail].gpu_index}"
             for record in bad
             if record.outcome is Outcome.CORRUPT
@@ -200,6 +199,11 @@ class Diagnosis:
             for device in record.busiest_devices.get(node.name, ())
         }
         return (*node.components, *sorted(devices))
+
+
+def _corrupt_parts(node: FailedNode, record: TrialRecord) -> tuple[str, ...]:
+    is_its_account = record.failure_log and record.failure_log.node_name == node.name
+    return record.corrupt_parts if is_its_account else ()
 
 
 def rail_names(member: Member) -> tuple[str, ...]:
