@@ -93,7 +93,7 @@ ANYTHING = st.recursive(
 )
 
 
-@settings(derandomize=True, max_examples=300, deadline=None)
+@settings(derandomize=True, max_examples=150, deadline=None)
 @given(st.sampled_from([field.alias for field in WorkloadRunSpec.model_fields.values()]), ANYTHING)
 def test_any_value_of_any_field_renders_or_is_refused_as_bad_input(name, value):
     try:

@@ -1,38 +1,27 @@
 """What the platform and IMEX mean for trials in the agents."""
 
-from dataclasses import replace
+from contextlib import ExitStack
 
 import pytest
 
+from seatrial_aggregator.judging.model_size import why_model_cannot_train, with_room_for_model
+from seatrial_aggregator.runs.records import Member
+from seatrial_catalog.entries import load_entries
+from seatrial_catalog.health import Gpu, Inventory
 from seatrial_catalog.verdict import Result
-from seatrial_simulator import node
 from seatrial_simulator.executor import SimulatedExecutor
 from seatrial_simulator.scenario import NodeGroup, Scenario
+from tests.support.imex import hosts_running_imex
 from tests.support.simulated import certify, fleet, trials
+from tests.support.workload_runs import certification
 
 NVL72 = fleet(6, hardware="gb200-ib")
 
 
 @pytest.fixture
-def imex(monkeypatch):
-    """Call it with a function that says, by a node's name, whether its host runs IMEX."""
-
-    def set_up(runs_on):
-        original = node.Node.readers
-
-        def readers(self):
-            made = original(self)
-            read = made.host.read
-
-            async def read_with_imex():
-                return replace(await read(), imex=runs_on(self.site.name))
-
-            monkeypatch.setattr(made.host, "read", read_with_imex)
-            return made
-
-        monkeypatch.setattr(node.Node, "readers", readers)
-
-    return set_up
+def imex():
+    with ExitStack() as stack:
+        yield lambda runs_on: stack.enter_context(hosts_running_imex(runs_on))
 
 
 @pytest.fixture
@@ -91,3 +80,12 @@ async def test_one_host_without_imex_is_untested_and_spoils_no_group(imex):
     assert untested.name.endswith("3")
     assert "Start nvidia-imex there" in untested.message
     assert (len(report.verdict.passed), report.verdict.failed) == (5, ())
+
+
+def test_a_model_is_not_tried_on_fewer_gpus_than_it_needs():
+    submitted = certification(load_entries(), "training/nemotron5-56b").categories[0]
+    gpus = [Gpu(index=n, uuid="", pci_address="", product="NVIDIA GB200") for n in range(4)]
+    member = Member(name="a", device="gpu", inventory=Inventory(hardware="gb200", gpus=gpus))
+    assert with_room_for_model(submitted, [member]).min_group_size == 8
+    assert "at least 32 gb200 GPUs" in why_model_cannot_train(submitted, member, alike=7)
+    assert why_model_cannot_train(submitted, member, alike=8) is None

@@ -13,10 +13,13 @@ HEAD = "apiVersion: seatrial.dev/v1alpha1\nkind: {}\nmetadata: {{name: smoke}}\n
 EVERY_FIELD = """
   image: registry.example/train:1
   numNodes: 2
-  framework: {mpi: {binary: /b, mpirunPath: /m, args: [a], mpiArgs: [b], mpiImplementation: OpenMPI}}
+  framework:
+    mpi: {binary: /b, mpirunPath: /m, args: [a], mpiArgs: [b], mpiImplementation: OpenMPI}
   target: {nodeSelector: {pool: new}, taintSelectors: [{key: repair, value: "yes"}]}
   imagePullSecrets: [{name: login}]
-  env: [{name: A, value: b}, {name: KEY, valueFrom: {secretKeyRef: {name: s, key: k, optional: true}}}]
+  env:
+    - {name: A, value: b}
+    - {name: KEY, valueFrom: {secretKeyRef: {name: s, key: k, optional: true}}}
   thresholds: {busBandwidthGBps: value >= 350}
   gpusPerNode: 4
   mlnxPerNode: 2

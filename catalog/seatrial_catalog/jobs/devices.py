@@ -45,7 +45,7 @@ def devices_for(job: Job, launch: Launch, platform: Platform) -> Devices:
             devices.claims["gpus"] = (platform.gpu_device_class, gpus)
         else:
             devices.resources[GPU_RESOURCE] = gpus
-    _check_host_access(job, launch, platform)
+    _check_fabric_is_reachable(job, launch, platform)
     by_host_path = job.rdma_device_access == "hostPath"
     if by_host_path:
         devices.host = platform.host_access
@@ -98,16 +98,20 @@ def _ask_for(nics: Nics, devices: Devices, platform: Platform) -> None:
             devices.annotations[_MULTUS] = ",".join([nics.network] * nics.count)
 
 
-def _check_host_access(job: Job, launch: Launch, platform: Platform) -> None:
-    """Either mistake would leave NCCL on TCP. The privilege that mends it is the user's to ask."""
+def _check_fabric_is_reachable(job: Job, launch: Launch, platform: Platform) -> None:
+    """Each mistake would leave NCCL on TCP, and only the user can say how to mend it."""
     host, privileged = platform.host_access, (job.security_context or {}).get("privileged")
-    if job.rdma_device_access == "hostPath" and host.needs_privileged and not privileged:
+    by_host_path = job.rdma_device_access == "hostPath"
+    if by_host_path and host.needs_privileged and not privileged:
         raise InputError(
             "rdmaDeviceAccess: only a privileged container can open the host's RDMA devices. Add "
             "securityContext: {privileged: true}, or use devicePlugin."
         )
     measures_fabric = job.metrics and launch.pods > 1 and job.mlnx_per_node != 0
-    if host.is_required and measures_fabric and job.rdma_device_access != "hostPath":
+    chosen = job.nic_resource_name or job.network_attachments or by_host_path
+    if platform.notes and measures_fabric and not chosen:
+        raise InputError(platform.notes[0])
+    if host.is_required and measures_fabric and not by_host_path:
         raise InputError(
             f"rdmaDeviceAccess: {platform.fabric} needs the host's devices and a sidecar with "
             "NET_ADMIN. Allow that with rdmaDeviceAccess: hostPath, or measure plain TCP with "

@@ -76,7 +76,7 @@ def arguments(job: Job, platform: Platform, nodes: int, gpus_per_node: int) -> l
         words += ["--recompute-num-layers", "1"]
     if job.checkpoint:
         # With nothing there to load, Megatron starts afresh.
-        words += ["--save", CHECKPOINTS, "--load", CHECKPOINTS]
+        words += ["--save", CHECKPOINTS, "--load", CHECKPOINTS, "--async-save"]
         words += ["--save-interval", str(model.save_interval)]
         if model.save_retain_interval:
             words += ["--save-retain-interval", str(model.save_retain_interval)]

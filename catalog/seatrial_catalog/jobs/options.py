@@ -1,5 +1,6 @@
 """What a Certification's options do to the job of a catalog entry."""
 
+from collections.abc import Mapping
 from typing import Any, TypeVar
 
 from seatrial_catalog import documents
@@ -35,10 +36,12 @@ def pod_options(options: Options) -> PodOptions | None:
     return _checked(PodOptions, given) if given else None
 
 
-def with_options(job: Job, options: Options) -> Job:
+def with_options(job: Job, options: Options, env: Mapping[str, str] = {}) -> Job:
+    """`env` is the recipe's own."""
+    settings = {**env, **{variable.name: variable.value for variable in options.env}}
     changes = _given(options, *PodOptions.model_fields, "startup_stall_timeout_seconds")
     changes["workload_metadata"] = merged_labels(job, options)
-    changes["env"] = (*job.env, *(Variable(name=v.name, value=v.value) for v in options.env))
+    changes["env"] = (*job.env, *(Variable(name=k, value=v) for k, v in settings.items()))
     changes["checkpoint"] = _checkpoint(job, options)
     if model := job.pretraining:
         changes["pretraining"] = model.model_copy(update=_given(options, *_OF_PRETRAINING))

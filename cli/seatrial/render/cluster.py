@@ -1,11 +1,13 @@
 """`cluster info`, from its JSON to text."""
 
+import shlex
 from collections.abc import Iterator
 
 from seatrial.render.layout import paragraph
 from seatrial.render.verdict import finding_lines, names
 from seatrial_aggregator.cluster_info import ClusterInfo
 from seatrial_catalog.errors import counted, listed
+from seatrial_catalog.platforms.detect import ON_PREMISES
 
 
 def cluster_lines(document: str) -> Iterator[str]:
@@ -14,7 +16,12 @@ def cluster_lines(document: str) -> Iterator[str]:
     yield f"{counted(info.gpu_nodes, 'GPU node')}, {agents} connected"
     for subject, values in info.detected.items():
         counts = listed((f"{value} ({count})" for value, count in values.items()), most=8)
-        yield from paragraph(f"{subject:<13} {counts}", indent=2, hang=14)
+        yield from paragraph(f"{subject:<15} {counts}", indent=2, hang=16)
+    if gpu := next(iter(info.detected.get("gpuArchitecture", ())), None):
+        platform = next(iter(info.detected.get("platform", ())), ON_PREMISES)
+        flags = ["--platform", platform, "--gpu-arch", gpu]
+        yield "For their NCCL settings and devices, run:"
+        yield f"  seatrial certification render FILE {shlex.join(flags)}"
     yield ""
     if not info.findings:
         yield "Nothing is missing or mismatched."

@@ -5,7 +5,9 @@ import pytest
 from seatrial_catalog.entries import load_entries
 from seatrial_catalog.errors import InputError
 from seatrial_catalog.jobs.launch import Launch, object_name
+from seatrial_catalog.jobs.preview import preview
 from seatrial_catalog.jobs.render import render
+from seatrial_catalog.platforms.detect import NodeFacts, detect
 from seatrial_catalog.platforms.library import load_platforms
 from seatrial_catalog.platforms.model import Platform
 from tests.support.workload_runs import certification, trial, workload_run
@@ -117,6 +119,15 @@ def test_what_would_fall_back_to_tcp_for_want_of_a_privilege_is_refused_and_not_
     tcpxo = of_run("gcp", bandwidthMeasurement={}, rdmaDeviceAccess="hostPath")
     assert tcpxo.pod["initContainers"][0]["restartPolicy"] == "Always"
     assert "securityContext" not in tcpxo.container
+
+
+def test_a_measured_job_is_refused_until_its_nics_are_chosen():
+    offered = {"nvidia.com/gpu": "8", "rdma/a": "8", "rdma/b": "8"}
+    platform = detect([NodeFacts({}, offered)], load_platforms())
+    with pytest.raises(InputError, match="rdma/a, rdma/b"):
+        preview(workload_run(bandwidthMeasurement={}), platform)
+    chosen = workload_run(bandwidthMeasurement={}, nicResourceName="rdma/b", mlnxPerNode=8)
+    assert Objects(preview(chosen, platform).trials[0].objects).limits["rdma/b"] == "8"
 
 
 def test_nvlink_is_reached_through_the_host_or_a_compute_domain_unless_it_is_off():

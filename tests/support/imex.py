@@ -1,0 +1,20 @@
+"""Gives simulated hosts an IMEX daemon, or takes it away."""
+
+from contextlib import contextmanager
+from dataclasses import replace
+from unittest import mock
+
+from seatrial_simulator.node import Host
+
+
+@contextmanager
+def hosts_running_imex(runs_on):
+    """`runs_on` is asked of each node's name."""
+    original = Host.read
+
+    async def read(self):
+        facts = await original(self)
+        return replace(facts, imex=runs_on(facts.serial.removeprefix("SIM-")))
+
+    with mock.patch.object(Host, "read", read):
+        yield
