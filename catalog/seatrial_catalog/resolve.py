@@ -245,7 +245,7 @@ def _not_for(entry: Entry) -> set[str]:
 def _adjusted(recipe: Recipe, options: Options) -> Recipe:
     parameters = recipe.workload.parameters
     if isinstance(parameters, Job):
-        parameters = with_options(parameters, options)
+        parameters = with_options(parameters, options, recipe.workload.env)
     changes = {
         users[type(parameters)]: getattr(options, option)
         for option, users in _PARAMETERS.items()

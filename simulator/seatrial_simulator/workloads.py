@@ -70,6 +70,7 @@ class Performance:
                 return [self._each_gpu(node, work) for node in trial.nodes]
             case DcgmDiagnostic(level=level):
                 return [self._diagnostic(node, level) for node in trial.nodes]
+        raise AssertionError("a job is never sent to an agent")
 
     def _error(self, node: Node) -> str | None:
         """The line that this node logs, if it brings the trial down."""

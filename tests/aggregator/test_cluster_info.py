@@ -1,5 +1,6 @@
 import pytest
 
+from seatrial.render.cluster import cluster_lines
 from seatrial_aggregator.cluster_info import describe_cluster
 from seatrial_aggregator.report.listings import NodeSummary
 
@@ -47,6 +48,7 @@ def without(name):
         ({"fabric": None}, "warn", ["NoRdma"]),
         ({"gpus": 7}, "warn", ["GpuCountMismatch"]),
         ({"gpus": 0, "domains": []}, "fail", ["NoGpuVisible", "NoTopology"]),
+        ({"imex": False}, "warn", ["NoHostImex"]),
         ({"connected": False}, "fail", ["NoAgent"]),
         ({"agent_version": "0.2.0"}, "warn", ["MixedAgents"]),
     ],
@@ -57,3 +59,13 @@ def test_what_is_missing_or_mismatched_is_named(change, status, codes):
     )
     assert (info.status, [finding.code for finding in info.findings]) == (status, codes)
     assert all(finding.nodes in ((), ("odd",)) for finding in info.findings)
+
+
+def test_the_platform_is_shown_with_the_command_for_its_settings():
+    def node(name, platform):
+        labels = {"seatrial.dev/platform": platform, "nvidia.com/gpu.product": "NVIDIA-H200"}
+        return NodeSummary(name=name, **SOUND | {"labels": labels})
+
+    info = describe_cluster([node("a", "gcp"), node("b", "aws"), node("c", "aws")])
+    assert [finding.code for finding in info.findings] == ["MixedPlatforms"]
+    assert "--platform aws --gpu-arch h200" in "\n".join(cluster_lines(info.json_text()))
