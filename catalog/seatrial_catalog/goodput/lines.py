@@ -60,7 +60,7 @@ def time_of(line: str) -> float | None:
         moment = datetime.fromisoformat(found[0]) if found else None
     except ValueError:
         return None
-    return moment and moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
+    return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp() if moment else None
 
 
 def number(text: str | None) -> float | None:

@@ -75,7 +75,7 @@ class Casebook:
 
     def _add(self, number: int, records: Sequence[TrialRecord]) -> tuple[Judgement, ...]:
         self.wear.add(number, records)
-        pairs: dict[object, list[float]] = defaultdict(list)
+        pairs: dict[tuple[str, bool], list[float]] = defaultdict(list)
         for record in records:
             if (key := self._pair_key(record)) and (gbps := record.reading(BUS_BANDWIDTH)):
                 pairs[key].append(gbps)

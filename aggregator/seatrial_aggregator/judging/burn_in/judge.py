@@ -1,11 +1,13 @@
 """A burn-in's next round, and its verdict."""
 
 from collections.abc import Collection, Sequence
+from dataclasses import replace
 from math import ceil
 
 from seatrial_aggregator.judging.burn_in import rota
 from seatrial_aggregator.judging.burn_in.casebook import Casebook, Group
 from seatrial_aggregator.planner.model import Node, Outcome, Trial
+from seatrial_aggregator.runs.progress import Progress
 from seatrial_aggregator.runs.records import Conclusion, TrialRecord
 from seatrial_catalog.burn_in import BurnIn
 from seatrial_catalog.resolve import Category
@@ -48,6 +50,7 @@ class BurnInJudge:
         self._homes = [
             home for pool in self._pools for home in rota.homes_in(pool, most=most, by_rack=by_rack)
         ]
+        self._waves = ceil(len(self._homes) / (category.max_concurrent or len(self._homes) or 1))
         home_of = {name: home for home in self._homes for name in home}
         self._cases = Casebook(category, self._nodes, rounds, homes=home_of, faulted=faulted)
         self.judgements = self._cases.judgements
@@ -56,12 +59,11 @@ class BurnInJudge:
 
     def next_round(self) -> list[Trial]:
         limit = self._category.max_concurrent
-        waves = ceil(len(self._homes) / limit) if limit else 1
         stints = max((plan.stints for plan in self._plans.values()), default=0)
         allowed = (
             stints + _SPARE_ROUNDS if self._cases.anything_ran else _ROUNDS_WITH_NOTHING_RUNNING
         )
-        if len(self._rounds) >= allowed * waves:
+        if len(self._rounds) >= allowed * self._waves:
             return []
         free, groups = set(self._active), []
         homes = [tuple(filter(free.__contains__, home)) for home in self._homes]
@@ -76,6 +78,23 @@ class BurnInJudge:
         rest = (tuple(filter(free.__contains__, home)) for home in due)
         groups += sorted((g for g in rest if len(g) >= fewest), key=self._stints_run)
         return [Trial(group) for group in groups[: limit or None]]
+
+    def timed(self, progress: Progress) -> Progress:
+        """A good trial clears no node here, and the time left is known: it is the stints'."""
+        courses = self._cases.courses
+        due = [n for n in self._active - self._done if not self._nodes[n].borrowed]
+        seconds = (
+            max(self._plans[name].stints - len(courses[name].good), 1)
+            * self._plans[name].trial_seconds
+            for name in due
+        )
+        return replace(
+            progress,
+            cleared=len(self._done),
+            suspects=sum(courses[name].is_suspect for name in due),
+            seconds=max(seconds, default=0) * self._waves,
+            is_estimate=True,
+        )
 
     def conclude(self) -> Conclusion:
         cases = self._cases
