@@ -36,7 +36,7 @@ def load_report(path: Path) -> Report:
         )
     if not isinstance(document, dict) or "verdict" not in document:
         raise InputError(f"{source}: not a report, as it has no verdict. {_HOW}")
-    if (version := document.get("schemaVersion", 1)) != 1:
+    if (version := document.get("schemaVersion", 1)) not in (1, "1"):
         raise InputError(f"{source}: schemaVersion: {version!r:.20} is not 1. Upgrade seatrial.")
     try:
         return read_report(text)
@@ -47,8 +47,9 @@ def load_report(path: Path) -> Report:
 
 
 def _tidy(text: str) -> str:
-    """Undo what a terminal, an editor or `2>&1` does. JSON itself holds no raw escape."""
+    """Undo what a terminal, an editor, a ticket or `2>&1` does. JSON itself holds no raw escape."""
     text = _COLOUR.sub("", text).replace("\u00a0", " ").rstrip(" \t\n\0\x1a")
+    text = text.removesuffix("```")
     # Lines of progress are blanked and not dropped, so that an error's line number stays true.
     if start := re.search(r'^(?=\{\s*")', text[:_MOST_PREAMBLE], re.MULTILINE):
         before = text[: start.end()]

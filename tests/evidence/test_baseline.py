@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from seatrial.evidence.comparison import compare
 from seatrial.evidence.levels import baseline_from
 from seatrial.submission import Submission, as_json
 from seatrial_catalog.errors import InputError
@@ -28,6 +29,14 @@ def test_it_catches_a_uniformly_slower_fleet_that_peers_and_the_floor_pass():
     assert (pairs.judge, pairs.expected) == ("baseline", pytest.approx(then.median, rel=0.02))
     assert run().name in pairs.source
     assert "the baseline is" in report.categories[0].failed_groups[0].reason
+
+
+def test_dropping_the_baseline_recovers_nothing():
+    caught = run(SLOWER, options=held_to(run()))
+    later = {"not-measured": run(SLOWER), "recovered": run(seed=1, options=held_to(run()))}
+    for change, report in later.items():
+        assert [one.change for one in compare(caught, report).fabric] == [change]
+    assert [one.change for one in compare(run(), caught).fabric] == ["regressed"]
 
 
 def test_a_fleet_as_fast_as_before_passes_and_names_its_baseline():

@@ -23,6 +23,9 @@ LEAKS = [
     f"HF_TOKEN={SECRET}",
     f"export DATASET='two words {SECRET}'",
     f"NCCL_DEBUG=INFO CUSTOMER={SECRET} NCCL_IB_TC=41",
+    f"NCCL_DEBUG=INFO;CUSTOMER={SECRET}",
+    f"  SITE_ID: {SECRET}",
+    f"http_proxy=me:{SECRET}@proxy.example:3128",
     f"environ({{'SITE_ID': '{SECRET}', 'RANK': '3'}})",
     f"n0:1:1 [0] NCCL INFO NCCL_TOPO_FILE set by environment to /{SECRET}.xml",
     f'{{"apiKey": "{SECRET}"}}',
@@ -47,7 +50,7 @@ LEAKS = [
 ]
 EVIDENCE = [
     "NVRM: Xid (PCI:0000:3b:00): 79, pid=1, GPU has fallen off the bus.",
-    "NET/IB: Got completion with status=IBV_WC_RETRY_EXC_ERR(12) opcode=0 vendor err 129 hca mlx5_1",
+    "NET/IB: Got completion with status=IBV_WC_RETRY_EXC_ERR(12) vendor err 129 hca mlx5_1",
     "NCCL_IB_HCA=mlx5_0,mlx5_1 NCCL_IB_TC=41 RANK=3",
     "GPU-8f6b1a2c-93d4-4e5f-a6b7-c8d9e0f1a2b3 serial 1652923012345",
     'File "/usr/lib/python3.11/site-packages/torch/distributed/distributed_c10d.py", line 9',

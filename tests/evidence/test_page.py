@@ -83,7 +83,7 @@ def test_the_first_screen_answers_the_four_questions(show, reports):
 @pytest.mark.parametrize(
     ("name", "said"),
     [
-        ("pass", "Nothing that was measured."),
+        ("pass", "No fault was found."),
         ("fabric", "Uplink of rack-2"),
         ("incomplete", "2 untested"),
         ("set-up", "Set-up error"),

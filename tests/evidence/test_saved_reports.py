@@ -18,8 +18,9 @@ from tests.evidence.runs import run
         lambda text: f"\n\n{text}\n\n".encode("utf-8-sig"),
         lambda text: text.replace('"name"', '\x1b[1;34m"name"\x1b[0m').encode(),
         lambda text: f"Started a on 16 nodes.\n  round 1\n{text}".encode(),
+        lambda text: f"```json\n{text}\n```\n".encode(),
     ],
-    ids=["PowerShell", "a mark and blank lines", "jq -C", "2>&1"],
+    ids=["PowerShell", "a mark and blank lines", "jq -C", "2>&1", "a ticket"],
 )
 def test_it_reads_like_the_clean_file(tmp_path, saved):
     (tmp_path / "a").write_bytes(saved(run().json_text()))

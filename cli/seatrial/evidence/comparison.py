@@ -14,8 +14,8 @@ from seatrial.evidence.changes import (
 )
 from seatrial.evidence.fabric_changes import fabric_changes
 from seatrial.evidence.levels import measured_levels
-from seatrial.evidence.node_changes import Ordeal, node_changes
-from seatrial_aggregator.report.model import Report
+from seatrial.evidence.node_changes import Ordeal, node_changes, retests
+from seatrial_aggregator.report.model import CategoryReport, Report
 from seatrial_catalog.baseline import Level, Likeness
 from seatrial_catalog.errors import InputError
 from seatrial_catalog.verdict import Result
@@ -98,31 +98,34 @@ def _measurement(like: Likeness, then: Level | None, now: Level | None) -> Measu
 
 def _category_changes(before: Report, after: Report) -> Iterator[CategoryChange]:
     then, now = _unblamed_failures(before), _unblamed_failures(after)
-    for ordeal, (nodes, why) in now.items():
+    for ordeal, (nodes, why, shown) in now.items():
         if ordeal in then and nodes <= then[ordeal][0]:
             change = Change.STILL_FAILING
         else:
-            change = Change.REGRESSED if _passed(before, ordeal, nodes) else Change.NEWLY_FAILING
+            change = Change.REGRESSED if _passed(before, shown, nodes) else Change.NEWLY_FAILING
         yield CategoryChange(name=ordeal.category, change=change, message=why)
-    for ordeal, (nodes, why) in then.items():
+    for ordeal, (nodes, why, shown) in then.items():
         if ordeal not in now:
-            change = Change.RECOVERED if _passed(after, ordeal, nodes) else Change.NOT_MEASURED
+            change = Change.RECOVERED if _passed(after, shown, nodes) else Change.NOT_MEASURED
             yield CategoryChange(name=ordeal.category, change=change, message=f"Before: {why}")
 
 
-def _unblamed_failures(report: Report) -> dict[Ordeal, tuple[set[str], str]]:
+def _unblamed_failures(report: Report) -> dict[Ordeal, tuple[set[str], str, CategoryReport]]:
     failures = {}
     for category in report.categories:
         faults = [f for f in report.faults if f.kind == "group" and f.category == category.name]
-        if faults:
+        if faults and category.status == "Failed":
             nodes = {name for fault in faults for name in fault.nodes}
-            failures[Ordeal.of(category)] = nodes, f"{faults[0].title}: {faults[0].evidence}"
+            failures[Ordeal.of(category)] = (
+                nodes,
+                f"{faults[0].title}: {faults[0].evidence}",
+                category,
+            )
     return failures
 
 
-def _passed(report: Report, ordeal: Ordeal, nodes: set[str]) -> bool:
-    alike = (one for one in report.categories if Ordeal.of(one) == ordeal)
-    return any(nodes.issubset(category.verdict.passed) for category in alike)
+def _passed(report: Report, shown: CategoryReport, nodes: set[str]) -> bool:
+    return any(nodes.issubset(category.verdict.passed) for category in retests(shown, report))
 
 
 def _side(report: Report) -> Side:

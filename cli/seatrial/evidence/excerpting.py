@@ -9,7 +9,7 @@ from seatrial_catalog.errors import InputError, listed, suggest
 from seatrial_catalog.verdict import FabricFault, FailedNode, Result, TrialRef, Verdict
 
 _Cited = TypeVar("_Cited", FailedNode, FabricFault)
-_Moves = Mapping[str | None, Mapping[TrialRef, TrialRef]]
+_Moves = Mapping[str, Mapping[TrialRef, TrialRef]]
 """By category, where each trial that is kept now lies."""
 
 _STATUS = {Result.PASSED: "Succeeded", Result.FAILED: "Failed", Result.INCOMPLETE: "Incomplete"}
@@ -28,7 +28,9 @@ def only_nodes(report: Report, names: Collection[str]) -> Report:
         for group in report.topology
         if (own := tuple(filter(chosen.__contains__, group.nodes)))
     ]
-    moves = {category.name: _moves(category, chosen) for category in report.categories}
+    # A burn-in repeats its categories, and a verdict cites the first that failed.
+    cited_last = sorted(reversed(report.categories), key=lambda one: one.status == "Failed")
+    moves = {category.name: _moves(category, chosen) for category in cited_last}
     verdict = _verdict(report.verdict, chosen, moves)
     inventory = {name: parts for name, parts in (report.inventory or {}).items() if name in chosen}
     note = (
@@ -46,7 +48,7 @@ def only_nodes(report: Report, names: Collection[str]) -> Report:
             "topology": tuple(topology),
             "inventory": inventory or None,
             "findings": tuple(finding for finding in report.findings if finding.node in chosen),
-            "categories": tuple(_category(one, chosen, moves) for one in report.categories),
+            "categories": tuple(_category(one, chosen) for one in report.categories),
         }
     )
     return complete(cut)
@@ -64,7 +66,7 @@ def _moves(category: CategoryReport, chosen: Set[str]) -> dict[TrialRef, TrialRe
 
 def _verdict(verdict: Verdict, chosen: Set[str], moves: _Moves) -> Verdict:
     def repointed(part: _Cited) -> _Cited:
-        own = moves.get(part.category, {})
+        own = moves.get(part.category or "", {})
         return part.model_copy(
             update={"evidence": tuple(own[r] for r in part.evidence if r in own)}
         )
@@ -81,8 +83,8 @@ def _verdict(verdict: Verdict, chosen: Set[str], moves: _Moves) -> Verdict:
     )
 
 
-def _category(category: CategoryReport, chosen: Set[str], moves: _Moves) -> CategoryReport:
-    verdict = _verdict(category.verdict, chosen, moves)
+def _category(category: CategoryReport, chosen: Set[str]) -> CategoryReport:
+    verdict = _verdict(category.verdict, chosen, {category.name: _moves(category, chosen)})
     rounds = tuple(
         tuple(trial for trial in trials if not chosen.isdisjoint(trial.nodes))
         for trials in category.rounds

@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 
 from seatrial.evidence.changes import Change, FabricChange
-from seatrial.evidence.node_changes import Ordeal
+from seatrial.evidence.node_changes import retests
 from seatrial_aggregator.report.faults import split_advice
 from seatrial_aggregator.report.model import CategoryReport, Report, TrialReport
 from seatrial_catalog.verdict import FabricFault
@@ -58,10 +58,10 @@ def _side_of(fault: FabricFault) -> dict[str, int]:
 
 
 def _ran_well(fault: FabricFault, *, seen_in: Report, tried_in: Report) -> bool:
-    shown = next((one for one in seen_in.categories if one.name == fault.category), None)
-    alike = (one for one in tried_in.categories if shown and Ordeal.of(one) == Ordeal.of(shown))
-    if not shown or not (tried := next(alike, None)):
+    shown = next((one for one in seen_in.categories if fault in one.verdict.fabric), None)
+    if not shown or not (alike := retests(shown, tried_in)):
         return False
+    tried = alike[-1]
     if fault.kind == "unlocated":
         return _all_ran_together(fault, shown, tried)
     crosses = _crossing(fault, seen_in, tried_in)

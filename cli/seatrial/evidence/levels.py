@@ -35,8 +35,11 @@ def baseline_from(report: Report, *, source: str) -> Baseline:
             "cannot be a baseline. Give the report of a healthy run."
         )
     best_known = sorted(levels.values(), key=lambda level: -level.samples)[:MAX_LEVELS]
-    name = f"{report.name[:253]} ({report.started_at:%Y-%m-%d})"
-    return Baseline(name=name, levels=tuple(best_known))
+    return Baseline(name=baseline_name(report), levels=tuple(best_known))
+
+
+def baseline_name(report: Report) -> str:
+    return f"{report.name[:253]} ({report.started_at:%Y-%m-%d})"
 
 
 def _levels(report: Report, counts: Callable[[TrialReport], bool]) -> dict[Likeness, Level]:
@@ -58,9 +61,11 @@ def _speeds(
         if not (whole and trial.nodes and places.keys() >= set(trial.nodes) and counts(trial)):
             continue
         hardware = places[trial.nodes[0]].hardware
-        path = "mnnvl-off" if trial.mnnvl is False else None
+        mnnvl_off = trial.mnnvl is False
         for metric, value in _lowest(trial).items():
-            shape = shapes.get((metric, hardware, len(trial.nodes), path))
+            shape = shapes.get(
+                (metric, hardware, len(trial.nodes), "mnnvl-off" if mnnvl_off else None)
+            )
             if shape and hardware and is_speed(metric) and 1e-12 < value < math.inf:
                 like = Likeness(
                     category=category.name[:512],
@@ -70,7 +75,7 @@ def _speeds(
                     ranks_per_node=shape.ranks_per_node or None,
                     size_bytes=shape.size_bytes or None,
                     levels_crossed=levels_crossed({places[name].domains for name in trial.nodes}),
-                    mnnvl_off=bool(path) or category.mnnvl == "Disabled",
+                    mnnvl_off=mnnvl_off or category.mnnvl == "Disabled",
                 )
                 yield like, value
 

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from seatrial.evidence.changes import Change, NodeChange, Standing
+from seatrial.evidence.levels import baseline_name
 from seatrial_aggregator.fleet.topology import natural_key
 from seatrial_aggregator.report.faults import split_advice
 from seatrial_aggregator.report.model import CategoryReport, Report
@@ -27,6 +28,22 @@ class Ordeal(NamedTuple):
     def __str__(self) -> str:
         held = " and the same thresholds" if self.thresholds else ""
         return f"{self.category} at testScale {self.scale}{held}"
+
+
+def retests(shown: CategoryReport, report: Report) -> list[CategoryReport]:
+    """The categories of another run that put the fleet to the test that `shown` failed."""
+    missed = {m.source for m in shown.measurements if m.judge == "baseline" and m.bad_trials}
+    return [
+        one
+        for one in report.categories
+        if Ordeal.of(one) == Ordeal.of(shown)
+        # A baseline's own run has no need to be held to it.
+        and all(baseline_name(report) in source or _judged_by(one, source) for source in missed)
+    ]
+
+
+def _judged_by(category: CategoryReport, source: str) -> bool:
+    return any(measurement.source == source for measurement in category.measurements)
 
 
 class Standings:
@@ -90,7 +107,7 @@ _SETTLED = ("passed", "failed")
 
 def _failing(name: str, then: Standings, now: Standings) -> Change:
     failure, earlier = now.failed[name], then.failed.get(name)
-    if then.passes[name] & now.failures[name]:
+    if (then.passes[name] - then.failures[name]) & now.failures[name]:
         return Change.REGRESSED
     if not earlier:
         probed_before = _by_probe(failure) and then.of.get(name) == "passed"

@@ -5,6 +5,7 @@ tuning knobs, everything in a URL but its scheme, and any long run that looks ra
 """
 
 import re
+from functools import lru_cache
 from typing import Any
 
 from seatrial_catalog.environment import ALLOWED
@@ -15,9 +16,10 @@ _COLOUR = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
 _TELLING = r"""(?:secret|token(?!s|iz)|passw(?:or)?d|passphrase|credential|cookie|signature
     |(?:api|access|account|private|auth|license|session)[_. -]?key|authorization|\bpwd|\bauth\b)"""
 _VALUE = r"""(?:"[^"\n]*"|'[^'\n]*'|[^\s"']\S*)"""
-_HARMLESS_VARIABLE = re.compile(
-    r"(?:GROUP_|LOCAL_|NODE_)?(?:RANK|WORLD_SIZE)|CUDA_VISIBLE_DEVICES|CUDA_LAUNCH_BLOCKING"
+_HARMLESS = "|".join(
+    [*sorted(ALLOWED), "(?:GROUP_|LOCAL_|NODE_)?(?:RANK|WORLD_SIZE)", "CUDA_LAUNCH_BLOCKING"]
 )
+_VARIABLE = rf"(?<![\w-])(?!(?:{_HARMLESS})\b)[A-Z][A-Z0-9_]{{2,80}}"
 _FLAGS = re.IGNORECASE | re.VERBOSE
 
 # Each keeps its first group, and loses the rest of its match.
@@ -35,12 +37,11 @@ _RULES = (
         r"()\b(?:eyJ[\w-]{8,}\.[\w.-]{8,}|(?:AKIA|ASIA)[A-Z0-9]{16}"
         r"|(?:hf_|gh[pousr]_|github_pat_|glpat-|nvapi-|sk-|xox[a-z]-|AIza)[\w-]{16,})"
     ),
-)
-_VARIABLE = re.compile(
-    rf"""(?<![\w-])(?P<name>[A-Z][A-Z0-9_]{{2,80}})
-    (?P<sign>=|\\?["'][ ]?:[ ]?|(?<=[A-Z0-9])[ ]set[ ]by[ ]environment[ ]to[ ])
-    (?P<value>(?<==)[^\n]+?(?=[ ][A-Z][A-Z0-9_]{{2,80}}=|$)|{_VALUE})""",
-    re.VERBOSE | re.MULTILINE,
+    re.compile(r"()(?<![\w.:-])[\w.-]{1,64}:[^\s@]{1,256}(?=@[\w.-])"),
+    # Environment variables, as a shell, a dictionary, NCCL and YAML print them.
+    re.compile(rf"({_VARIABLE}=)[^\n]+?(?= [A-Z][A-Z0-9_]{{2,80}}=|$)", re.MULTILINE),
+    re.compile(rf"""({_VARIABLE}(?:\\?["'] ?: ?| set by environment to )){_VALUE}"""),
+    re.compile(rf"^([ \t]*(?=[A-Z0-9]+_)(?!\w*ERR){_VARIABLE}: )[^\n]+", re.MULTILINE),
 )
 _LONG_RUN = re.compile(r"[A-Za-z0-9+/_=-]{32,}")
 _RANDOM_PIECE = re.compile(r"[A-Za-z0-9+]{16,}")
@@ -52,11 +53,12 @@ _IDENTIFYING = frozenset(
 )
 
 
+@lru_cache(maxsize=4096)
 def redact(text: str) -> str:
     text = _COLOUR.sub("", text)
     for rule in _RULES:
         text = rule.sub(rf"\1{REDACTED}", text)
-    return _LONG_RUN.sub(_unless_wordy, _VARIABLE.sub(_unless_harmless, text))
+    return _LONG_RUN.sub(_unless_wordy, text)
 
 
 def redact_document(value: Any) -> Any:
@@ -68,14 +70,6 @@ def redact_document(value: Any) -> Any:
     if isinstance(value, dict):
         return {k: v if k in _IDENTIFYING else redact_document(v) for k, v in value.items()}
     return value
-
-
-def _unless_harmless(found: re.Match[str]) -> str:
-    name, value = found["name"], found["value"]
-    if name not in ALLOWED and not _HARMLESS_VARIABLE.fullmatch(name):
-        return f"{name}{found['sign']}{REDACTED}"
-    setting, space, rest = value.partition(" ")
-    return f"{name}{found['sign']}{setting}{space}{_VARIABLE.sub(_unless_harmless, rest)}"
 
 
 def _unless_wordy(found: re.Match[str]) -> str:

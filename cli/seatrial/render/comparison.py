@@ -44,7 +44,7 @@ def comparison_lines(document: str) -> Iterator[str]:
 def _side_lines(label: str, side: Side) -> Iterator[str]:
     devices = " and ".join(_DEVICES[device] for device in side.devices) or "nothing"
     yield from paragraph(
-        f"{label} {side.name}, {side.result}, {side.started_at:%Y-%m-%d %H:%M}, on {devices}"
+        f"{label} {side.name}, {side.result}, {side.started_at:%Y-%m-%d %H:%M %Z}, on {devices}"
     )
 
 

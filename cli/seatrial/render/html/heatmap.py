@@ -87,7 +87,7 @@ def _pairs(report: Report, category: CategoryReport) -> list[_Pair]:
         and trial.outcome is not Outcome.NOT_RUN
         and (trial.bus_gbps or trial.outcome is not Outcome.COMPLETED)
     ]
-    speeds = defaultdict(list)
+    speeds: dict[object, list[float]] = defaultdict(list)
     for trial in trials:
         speeds[hardware[trial.nodes[0]], trial.mnnvl] += [trial.bus_gbps] if trial.bus_gbps else []
     # A threshold sets no figure. The best tenth stands in, as most pairs may be the slow ones.
@@ -165,7 +165,7 @@ def _by_rack(pairs: Sequence[_Pair], domains: Mapping[str, tuple[str, ...]]) -> 
     scope = f" A row is {together} neighbouring racks." if together > 1 else ""
     return Heatmap(
         title="Pairs, by rack",
-        caption=f"The median pair between racks, leaving out failed nodes.{scope}",
+        caption=f"The median pair between racks in GB/s, leaving out failed nodes.{scope}",
         labels=labels,
         bands=_bands(["/".join(row[0][:-1]) for row in rows] if together == 1 else []),
         tiles=list(_tiles(pairs, place, labels, worst=False)),
