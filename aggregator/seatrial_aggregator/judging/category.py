@@ -86,7 +86,8 @@ class CategoryJudge:
         return self._method.next_round() if self._category.runs_trials else []
 
     def progress(self, trials: list[Trial]) -> Progress:
-        return progress_of(self._run, trials, self._method.judgements)
+        progress = progress_of(self._run, trials, self._method.judgements)
+        return self._method.timed(progress) if isinstance(self._method, BurnInJudge) else progress
 
     def conclude(self) -> Conclusion:
         conclusion = self._method.conclude() if self._category.runs_trials else self._by_probes()
