@@ -17,7 +17,7 @@ from seatrial.render.layout import command
 from seatrial.render.report import report_lines
 from seatrial.render.spreadsheet import render_csv
 from seatrial.submission import Submission
-from seatrial_aggregator.report.digest import read_report
+from seatrial_aggregator.report.digest import complete, read_report
 from seatrial_aggregator.report.host_ranges import brief_ranges, host_ranges
 from seatrial_aggregator.report.next_steps import clear, take_out
 from seatrial_aggregator.topology_files.hostlist import expand
@@ -104,6 +104,12 @@ def test_only_a_node_that_is_blamed_is_offered_for_cordoning():
         steps = [step for fault in report.faults for step in fault.next_steps]
         cordoned = [n for s in steps if s.action == "cordon" for n in s.command.split()[2:]]
         assert sorted(cordoned) == list(report.failed_nodes)
+
+
+def test_a_workload_run_offers_to_cordon_only_what_a_probe_saw():
+    report = complete(report_of("node-faults").model_copy(update={"kind": "WorkloadRun"}))
+    assert "kubectl cordon gpu-00006 Mend" in text(report)
+    assert [step.action for step in report.faults[0].next_steps] == ["retest"]
 
 
 @pytest.mark.parametrize("scale", ["diagnose", "intra-rack", "intra-node"])

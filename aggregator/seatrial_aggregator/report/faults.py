@@ -83,6 +83,8 @@ def _node_fault(report: Report, nodes: Sequence[FailedNode], own: Sequence[NodeF
     parts = {node.components for node in nodes}
     named = listed(first.components, most=3) if len(parts) == 1 else ""
     hosts = brief_ranges(names, width=24)
+    # A user's own program may be the cause, so only a probe or a certification takes a node out.
+    convicted = bool(own) or report.kind != "WorkloadRun"
     latched = bool(own) and report.kind != "Analysis"
     return Fault(
         kind="node",
@@ -98,7 +100,7 @@ def _node_fault(report: Report, nodes: Sequence[FailedNode], own: Sequence[NodeF
         trials=first.evidence,
         files=getattr(first, "files", None),
         next_steps=(
-            *next_steps.take_out(names),
+            *(next_steps.take_out(names) if convicted else []),
             *([next_steps.clear(names)] if latched else []),
             next_steps.retest(names, _to_run_again(report, first.category)),
         ),
@@ -139,7 +141,7 @@ def _fabric_fault(report: Report, fault: FabricFault) -> Fault:
 
 def _group_faults(report: Report, category: CategoryReport) -> Iterator[Fault]:
     """Groups whose failure no node and no piece of fabric accounts for."""
-    if category.status != "Failed" or category.verdict.fabric:
+    if category.status != "Failed" or category.verdict.fabric or category.verdict.setup_error:
         return
     blamed = {node.name for node in report.verdict.failed}
     alike = defaultdict(list)

@@ -82,7 +82,8 @@ def _broken(report: Report) -> Iterator[str]:
 
 def _next(report: Report) -> Iterator[str]:
     verdict = report.verdict
-    if failed := report.failed_nodes:
+    to_cordon = (f for f in report.faults if any(s.action == "cordon" for s in f.next_steps))
+    if failed := sorted(name for fault in to_cordon for name in fault.nodes):
         cordon = command(take_out(failed)[0].command, indent=_INDENT)
         many = _said(f"Cordon the {len(failed):,} failed nodes; -o csv lists them.")
         yield from cordon if len(cordon) <= _MOST_COMMAND_LINES else many

@@ -7,7 +7,7 @@ from itertools import chain
 
 from seatrial.render import headline
 from seatrial_aggregator.report.host_ranges import brief_ranges
-from seatrial_aggregator.report.model import Report
+from seatrial_aggregator.report.model import FailedGroup, Report, TrialReport
 from seatrial_catalog.findings import Status
 from seatrial_catalog.text import printable
 
@@ -91,12 +91,15 @@ def _file_rows(report: Report) -> Iterator[_Row]:
 
 def _missed(report: Report) -> dict[str, list[str]]:
     """By node, what it last missed. Reports once gave this only for failed groups."""
+    ran: list[FailedGroup | TrialReport] = []
+    for category in report.categories:
+        ran += category.failed_groups
+        ran += chain.from_iterable(category.rounds)
     return {
         name: missed
-        for category in report.categories
-        for ran in (*category.failed_groups, *chain.from_iterable(category.rounds))
-        if (missed := headline.misses(ran.missed_thresholds))
-        for name in ran.nodes
+        for one in ran
+        if (missed := headline.misses(one.missed_thresholds))
+        for name in one.nodes
     }
 
 
