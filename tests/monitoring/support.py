@@ -48,7 +48,7 @@ class Page:
         }
 
 
-def spec(*categories, nodes=None):
+def spec(*categories, nodes=None, **options):
     parts = (name.split("/") for name in categories)
     return {
         "categories": [{"domain": domain, "variant": variant} for domain, variant in parts],
@@ -82,7 +82,9 @@ class WatchedFleet(AsyncExitStack):
         await self._aggregator.aclose()
 
     async def certify(self, *categories, nodes=None):
-        return await self.operator.certify(spec(*categories or [ALL_REDUCE], nodes=nodes))
+        return await self.operator.certify(
+            spec(*categories or [ALL_REDUCE], nodes=nodes, **options)
+        )
 
     async def remove(self, node):
         await self.simulation.stop_agent(node)

@@ -39,7 +39,7 @@ def test_the_verdict_names_the_planted_fault_and_nothing_else(scene, fault):
 
 def test_a_paused_rank_costs_the_goodput_that_it_should_and_is_named(scene):
     host = training.GROUP[2]
-    report, truths = training.with_pauses(scene[1], host, [0.4, 0.6], seconds=3)
+    report, truths = training.with_pauses(scene[1], host, [0.5, 0.7], seconds=4)
     assert len(truths) == 2
     for trial, truth in zip(training.trials_of(report, host), truths, strict=True):
         assert trial["goodput"]["ratio"] == pytest.approx(truth.ratio, abs=0.03)
