@@ -24,7 +24,7 @@ ON_FIRST = '[ "$JOB_COMPLETION_INDEX" = 0 ]'
 # The peer's failure is reported first, as when its kubelet is the quicker.
 OUTGROWING = f"""
     if {ON_FIRST}; then
-        trap 'echo loading; (head -c 200M /dev/zero; sleep 170) | tail' TERM
+        echo loading; trap 'sleep 2; dd if=/dev/zero bs=200M count=1 | sleep 170' TERM
         python -m http.server 8000 >/dev/null 2>&1 & wait
     fi
     until bash -c "</dev/tcp/$MASTER_ADDR/8000"; do sleep 0.1; done; exit 1
@@ -52,7 +52,7 @@ def tables(**busbw):
 TOGETHER = {
     "oom": {
         "framework": shell(OUTGROWING),
-        "resources": {"limits": {"memory": "100Mi"}},
+        "resources": {"limits": {"memory": "50Mi"}},
     },
     "stalled": {"framework": shell("for n in 1 2 3; do step $n; done; exec sleep 170"), **GOODPUT},
     "silent": {**FOREVER, **GOODPUT, "startupStallTimeoutSeconds": 1},

@@ -34,6 +34,7 @@ _LAST_WORDS_SECONDS = 30
 _TERMINATION_SECONDS = 120
 _LEAST_START_SECONDS = 600
 _MOST_TAILS = 4
+_MOST_SPARE_TAILS = 16
 _EVENT_INTERVAL = 1
 _REFUSED = re.compile("is forbidden|is invalid|denied the request")
 
@@ -181,13 +182,17 @@ class Attempt:
         first = group.pods[group.lost[0]]
         # The others could not have waited for ever for a pod that cannot start.
         held_up = failures.obstructed(self._pods) or failures.unschedulable(self._pods)
+        # The Job controller is deleting the other pods, and a log goes with its pod.
+        others = [pod for pod in self._pods if pod.index != first.index][:_MOST_SPARE_TAILS]
+        spare = await asyncio.gather(*map(self._tail, others))
+        spare_tails = {pod.name: tail for pod, tail in zip(others, spare, strict=True)}
         give_up = time.monotonic() + _LAST_WORDS_SECONDS
         while True:
             group.changed.clear()
             self._advance()
             suspects = failures.suspects([group.pods[index] for index in group.lost])[:_MOST_TAILS]
-            # At once, as a pod's log goes with it.
-            tails |= {pod.name: await self._tail(pod) for pod in suspects if pod.name not in tails}
+            for pod in (one for one in suspects if one.name not in tails):
+                tails[pod.name] = await self._tail(pod) or spare_tails.get(pod.name)
             await self._read_on()
             if not (self._is_at_work or group.changed.is_set()) or time.monotonic() > give_up:
                 break
