@@ -81,7 +81,7 @@ class WatchedFleet(AsyncExitStack):
     async def stop_aggregator(self):
         await self._aggregator.aclose()
 
-    async def certify(self, *categories, nodes=None):
+    async def certify(self, *categories, nodes=None, **options):
         return await self.operator.certify(
             spec(*categories or [ALL_REDUCE], nodes=nodes, **options)
         )
