@@ -14,6 +14,7 @@ from tests.support.cluster import (
     catalog,
     start_cpu_agents,
 )
+from tests.support.report_schema import assert_fits_the_schema
 
 NODES = ["n0", "n1", "n2", "n3", "n4"]
 RUN = ("certification", "run", "--category", ALL_REDUCE, "--wait")
@@ -43,6 +44,10 @@ def test_a_healthy_fleet_passes_and_is_certified_as_one_group(cluster):
     largest = category["bandwidth"][-1]
     assert largest["sizeBytes"] == 2 << 20
     assert largest["busBandwidthGBps"] == pytest.approx(largest["algBandwidthGBps"] * 2 * 4 / 5)
+
+
+def test_a_real_report_fits_the_published_schema(cluster):
+    assert_fits_the_schema(json.loads(cluster.first.stdout))
 
 
 def test_a_finished_report_reads_the_same_every_time(cluster):
