@@ -7,7 +7,7 @@ from seatrial_catalog.verdict import Result
 from seatrial_simulator.cluster import Cluster
 from seatrial_simulator.operator import SpecRefusedError
 from seatrial_simulator.rig import rigged
-from tests.support.simulated import blamed, certify, certify_exactly, fleet, loaded, trials
+from tests.support.simulated import blamed, certify, certify_exactly, fleet, loaded, spec, trials
 
 BURN_IN = "stress/burn-in"
 NODE = "gpu-0003"
@@ -93,6 +93,20 @@ async def test_a_workload_that_runs_nowhere_is_one_setup_error():
     assert (report.verdict.failed, len(report.verdict.untested)) == ((), 4)
     assert "No stint completed" in report.verdict.setup_error
     assert len(cluster.rounds) == 3
+
+
+async def test_a_repaired_node_runs_again_with_a_borrowed_partner_and_tells_the_time_left():
+    progress = []
+    async with rigged(Cluster(fleet(4))) as rig:
+        await rig.operator.certify(spec(BURN_IN, duration="1h"))
+        again = spec(BURN_IN, nodes=[NODE], duration="1h")
+        report = await rig.operator.certify(again, on_progress=progress.append)
+    assert report.verdict.passed == (NODE,)
+    assert [len(trial.nodes) for trial in trials(report)] == [2] * 4
+    told = {line.partition("; ")[2] for line in progress if "cleared" in line}
+    left = {f"0 of 1 cleared, 0 suspects; about {t} left" for t in ("1h16m", "57m", "38m", "19m")}
+    assert told
+    assert told <= left
 
 
 async def test_acceptance_finds_what_quick_passes():
