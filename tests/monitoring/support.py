@@ -53,6 +53,7 @@ def spec(*categories, nodes=None, **options):
     return {
         "categories": [{"domain": domain, "variant": variant} for domain, variant in parts],
         **({"target": {"nodeNames": nodes}} if nodes else {}),
+        **options,
     }
 
 
