@@ -12,9 +12,10 @@ import pytest
 from seatrial.render.node import detail_lines
 from seatrial_aggregator.history.retention import Retention
 from seatrial_aggregator.journal import FORMAT
-from seatrial_aggregator.metrics.results import Follower
+from seatrial_aggregator.metrics.results import CACHE_NAME, Follower
 from tests.readiness.support import names
 from tests.support.command import seatrial
+from tests.support.control_plane import eventually
 from tests.support.simulated import fleet, spec
 
 FIRST, SECOND = names(1, 2)
@@ -99,8 +100,8 @@ async def test_pruning_spares_evidence_and_leaves_verdicts_history_and_readings(
             history._fleet, history._journal, manager.summaries(), is_kept=manager.knows
         )
         following = asyncio.create_task(follower.follow())
-        while not (await follower.results()).runs or not list(yard.state.glob("*.jsonl")):
-            await asyncio.sleep(0.01)
+        await follower._caught_up.wait()
+        await asyncio.to_thread(eventually, (yard.state / CACHE_NAME).exists, "the cache")
         following.cancel()
         return {one.certification for one in (await follower.results()).readings}
 

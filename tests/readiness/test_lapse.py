@@ -1,13 +1,16 @@
 from datetime import UTC, datetime, timedelta
 
+import aiohttp
 import pytest
 
 from seatrial_aggregator.fleet import standings
 from seatrial_aggregator.fleet.fingerprint import Lapse
 from seatrial_aggregator.fleet.observations import Observation, observe
 from seatrial_aggregator.fleet.standings import Standing
+from seatrial_catalog.endpoint import Endpoint
 from seatrial_catalog.health import FabricPort, Gpu, Inventory, NodeHealth
 from tests.readiness.support import names
+from tests.support.control_plane import LOOPBACK, free_ports
 from tests.support.simulated import fleet, spec
 
 NOW = datetime(2030, 1, 1, tzinfo=UTC)
@@ -121,8 +124,11 @@ async def test_a_latched_fault_stands_while_the_agent_is_away_and_over_a_restart
     away = await yard.until(FIRST, lambda detail: not detail.node.connected)
     assert (away.node.readiness, away.node.findings[0].code) == ("not-ready", "Xid79")
 
-    await yard.serve()
+    metrics = Endpoint(LOOPBACK, free_ports(1)[0])
+    await yard.serve(metrics=metrics)
     assert (await yard.node(FIRST)).readiness == "not-ready"
+    async with aiohttp.request("GET", f"http://{metrics}/metrics") as page:
+        assert 'state="not-ready",reason="ProbeFault"} 0' in await page.text()
 
     yard.simulation.start_agent(FIRST)
     await yard.simulation.mend(xid)
