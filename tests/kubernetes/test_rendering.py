@@ -79,13 +79,13 @@ async def test_every_field_and_framework_renders_what_the_api_server_accepts(api
 
 async def test_a_pod_that_asks_for_no_privilege_gets_none_on_any_platform(api, control_plane):
     labels = {"pod-security.kubernetes.io/enforce": "restricted"}
-    metadata = {"name": "restricted", "labels": labels}
+    metadata = {"name": "confined", "labels": labels}
     control_plane.apply(
         {"apiVersion": "v1", "kind": "Namespace", "metadata": metadata},
         {
             "apiVersion": "v1",
             "kind": "ServiceAccount",
-            "metadata": {"name": "default", "namespace": "restricted"},
+            "metadata": {"name": "default", "namespace": "confined"},
         },
     )
     confined = {
@@ -98,9 +98,10 @@ async def test_a_pod_that_asks_for_no_privilege_gets_none_on_any_platform(api, c
     for platform, gpu in EVERYWHERE:
         template = trial(run, platform, gpu).objects[-1]["spec"]["template"]
         assert template["spec"]["automountServiceAccountToken"] is False
-        template["metadata"] |= {"name": "pod", "namespace": "restricted"}
+        template["metadata"] |= {"name": "pod", "namespace": "confined"}
         pods.append({"apiVersion": "v1", "kind": "Pod", **template})
     await dry_run(api, pods)
+    control_plane.kubectl("delete", "namespace", "confined", "--wait=false")
 
 
 def test_every_field_of_a_workload_run_survives_the_api_server(control_plane):

@@ -15,6 +15,7 @@ from seatrial_catalog.resolve import Category, Rendered
 from seatrial_catalog.spec import Scale, Target
 
 _TOKEN = "drawn-anew-for-each-launch"
+_SCRIPT = "# Left out here: the script by which the pods meet, and start torchrun or mpirun."
 
 
 class TrialPreview(Model):
@@ -67,6 +68,9 @@ def _trial(category: Category, launch: Launch, target: Target, platform: Platfor
             mnnvl=category.enable_mnnvl,
         )
         objects = tuple(render(job, launch, platform))
+        for item in objects:
+            if item["metadata"]["name"] == f"{launch.name}-start":
+                item["data"]["start.py"] = _SCRIPT
     return TrialPreview(category=category.name, agent_env=env, objects=objects)
 
 
