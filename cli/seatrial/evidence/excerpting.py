@@ -29,8 +29,8 @@ def only_nodes(report: Report, names: Collection[str]) -> Report:
         if (own := tuple(filter(chosen.__contains__, group.nodes)))
     ]
     # A burn-in repeats its categories, and a verdict cites the first that failed.
-    cited_last = sorted(report.categories[::-1], key=lambda one: one.status == "Failed")
-    moves = {category.name: _moves(category, chosen) for category in cited_last}
+    cited_first = sorted(report.categories, key=lambda one: one.status != "Failed")
+    moves = {category.name: _moves(category, chosen) for category in reversed(cited_first)}
     verdict = _verdict(report.verdict, chosen, moves)
     inventory = {name: parts for name, parts in (report.inventory or {}).items() if name in chosen}
     note = (
