@@ -41,7 +41,7 @@ def test_every_field_of_a_spec_survives_the_api_server(control_plane):
          securityContext: {capabilities: {add: [IPC_LOCK]}}, runtimeClassName: nvidia,
          schedulingTimeout: 10m, saveRetainInterval: 1000, storageSize: 1Ti, storageClassName: fast,
          maxSteps: 50, exitDurationMins: 0.5, startupStallTimeoutSeconds: 60, maxRestarts: 1,
-         enableCheckpoint: true, saveInterval: 10,
+         enableCheckpoint: true, saveInterval: 10, rampDuration: 1m,
          thresholds: {busBandwidthGBps: value >= 350}, env: [{name: NCCL_IB_TC, value: "41"}]}
     """)
     target = yaml.safe_load("""
@@ -54,7 +54,8 @@ def test_every_field_of_a_spec_survives_the_api_server(control_plane):
     admitted = json.loads(control_plane.admit(written).stdout)["spec"]
     assert admitted == written["spec"]
     parsed = spec.CertificationSpec.model_validate(admitted)
-    assert parsed.model_fields_set == spec.CertificationSpec.model_fields.keys() - {"baseline"}
+    unwritten = spec.CertificationSpec.model_fields.keys() - parsed.model_fields_set
+    assert unwritten == {"baseline", "suite"}
 
 
 @pytest.mark.parametrize(
