@@ -1,0 +1,35 @@
+"""One seeded run of each fault that benchmarks/chaos.py repeats."""
+
+import os
+
+import pytest
+
+from benchmarks.chaos_lib.faults import FAULTS, libfaketime
+from benchmarks.chaos_lib.hosts import NODES, hosts
+from benchmarks.chaos_lib.promises import broken_by
+from benchmarks.chaos_lib.runs import Runs
+from tests.support.needs import need
+
+
+@pytest.fixture(scope="module")
+def runs(tmp_path_factory):
+    need(os.geteuid() == 0 and libfaketime(), "root and libfaketime, for a disk and a clock")
+    with hosts(tmp_path_factory.mktemp("chaos")) as cluster:
+        yield Runs(cluster)
+
+
+@pytest.mark.parametrize("fault", FAULTS)
+def test_a_run_keeps_its_promises_through(runs, fault):
+    assert runs.survive(fault, seed=1).broken == ()
+
+
+def test_each_broken_promise_is_noticed():
+    trial = {"nodes": ["node-0"], "outcome": "completed", "busBandwidthGBps": 1}
+    verdict = {"passed": ["node-0"], "failed": [{"name": "node-1"}], "fabric": []}
+    report = {
+        "result": "FAILED",
+        "verdict": verdict | {"undecided": [], "untested": []},
+        "categories": [{"rounds": []}],
+    }
+    seen = {"categories": [{"rounds": [[trial]]}]}
+    assert len(list(broken_by(report, seen=seen, nodes=set(NODES)))) == 4
