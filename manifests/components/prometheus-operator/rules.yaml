@@ -27,6 +27,22 @@ spec:
           }} at {{ . }}{{ end }}.'
         description: The report of the failed run in `seatrial certification list` says what to check.
           After the repair, run {{ $labels.category }} again on the same nodes.
+    - alert: SeatrialEventsHeld
+      expr: max(seatrial_events_held_nodes) > 0
+      labels:
+        severity: critical
+      annotations:
+        summary: 'Too much of the fleet has faults. Nodes not quarantined: {{ $value }}.'
+        description: Jobs can still land on them. Look in `seatrial events` for a cause that they share.
+          To publish the faults anyway, raise the aggregator's --hold-above.
+    - alert: SeatrialEventsBlocked
+      expr: sum by (device) (seatrial_agent_events_blocked) > 0
+      for: 10m
+      labels:
+        severity: warning
+      annotations:
+        summary: 'Agents that cannot publish to NVSentinel: {{ $value }}.'
+        description: Their nodes are neither quarantined nor released. Their logs say why.
     - alert: SeatrialAgentsMissing
       expr: max by (device) (seatrial_agents_known - seatrial_agents_connected) > 0
       for: 15m
