@@ -53,14 +53,8 @@ class World:
 
     async def step(self):
         node = self.rng.choice(self.site.names)
-        moves = [self.port] * 6 + [
-            self.xid,
-            self.reboot,
-            self.agent,
-            self.agent,
-            self.connector,
-        ] * 2
-        await self.rng.choice([*moves, self.mishap, self.certify])(node)
+        moves = [self.port] * 6 + [self.swap, self.reboot, self.agent, self.connector] * 3
+        await self.rng.choice([*moves, self.xid, self.xid, self.mishap, self.certify])(node)
         # Some steps land in the middle of what the last one set off, and some after it.
         await asyncio.sleep(self.rng.choice([0, 0, 0.001, 0.004, 0.02]))
 
@@ -76,6 +70,14 @@ class World:
         else:
             self.ports[node][nic] = await self.site.plant(f"port-down:node={node},nic={nic}")
             self._note(node)
+
+    async def swap(self, node):
+        """One fault ends as another begins, so the node is never well."""
+        if len(self.ports[node]) == 1:
+            nic, old = self.ports[node].popitem()
+            self.site.cluster.mend(old)
+            new = await self.site.plant(f"port-down:node={node},nic={1 - nic}")
+            self.ports[node][1 - nic] = new
 
     async def xid(self, node):
         gpu, xid = self.rng.randrange(2), self.rng.choice([48, 79])

@@ -77,7 +77,7 @@ class Pause:
         gone = facts and facts.error in (NvmlError.DRIVER_NOT_LOADED, NvmlError.VERSION_MISMATCH)
         if sign is None and gone and memory.driver:
             sign = Sign(f"driver {memory.driver} is being replaced")
-        if facts and facts.driver and facts.driver != memory.driver:
+        if facts and facts.gpus and facts.driver and facts.driver != memory.driver:
             if memory.driver:
                 self._disturb(now)
             memory.driver = facts.driver
