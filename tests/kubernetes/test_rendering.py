@@ -13,7 +13,7 @@ from seatrial_catalog.errors import InputError
 from seatrial_catalog.jobs.render import path_of
 from seatrial_catalog.platforms.library import load_platforms
 from seatrial_catalog.workload_run import resolve_run
-from tests.support.control_plane import MANIFESTS
+from tests.support.control_plane import MANIFESTS, eventually
 from tests.support.third_party import stand_in_crds
 from tests.support.workload_runs import EVERY_FIELD, HEAD, certification, read, trial, workload_run
 
@@ -80,14 +80,8 @@ async def test_every_field_and_framework_renders_what_the_api_server_accepts(api
 async def test_a_pod_that_asks_for_no_privilege_gets_none_on_any_platform(api, control_plane):
     labels = {"pod-security.kubernetes.io/enforce": "restricted"}
     metadata = {"name": "confined", "labels": labels}
-    control_plane.apply(
-        {"apiVersion": "v1", "kind": "Namespace", "metadata": metadata},
-        {
-            "apiVersion": "v1",
-            "kind": "ServiceAccount",
-            "metadata": {"name": "default", "namespace": "confined"},
-        },
-    )
+    control_plane.apply({"apiVersion": "v1", "kind": "Namespace", "metadata": metadata})
+    eventually(lambda: control_plane.find("serviceaccount", "default", "confined"), "its account")
     confined = {
         "runAsNonRoot": True,
         "allowPrivilegeEscalation": False,
