@@ -52,7 +52,6 @@ fault-quarantine:
         version: "1"
         match:
           all:
-            # A node that failed a certification is released only by passing it again.
             - kind: HealthEvent
-              expression: event.isFatal == true && event.checkName != 'SeatrialCertification'
+              expression: event.isFatal == true
         tests: [seatrial]
