@@ -49,7 +49,7 @@ class Entry(UserModel):
             raise ValueError("the gpu and cpu recipes must run the same kind of workload.")
         if self.scope == "group" and not kinds & {CollectiveSweep, Training, BurnIn, Job}:
             raise ValueError(
-                "only a collective, training, a burn-in or a job runs across nodes. Set scope: node."
+                "only a collective, training, a burn-in or a job spans nodes. Set scope: node."
             )
         return self
 

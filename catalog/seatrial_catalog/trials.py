@@ -1,12 +1,12 @@
 """One node's part in a trial, and its account of it. These mirror the agent protocol's messages."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from enum import StrEnum
 from ipaddress import ip_address
-from statistics import fmean
 from typing import Annotated
 
-from pydantic import AfterValidator, Field
+from pydantic import AfterValidator, Field, with_config
 
 from seatrial_catalog.environment import only_allowed
 from seatrial_catalog.findings import Finding
@@ -72,7 +72,11 @@ class Ending(StrEnum):
     """The lease lapsed, or the agent went away."""
 
 
-class SizeTiming(Model):
+@with_config(Model.model_config)
+@dataclass(frozen=True, slots=True)
+class SizeTiming:
+    """No Model, which is five times as large: a fleet's round has a hundred thousand."""
+
     size_bytes: int
     seconds: float = 0
     """For one operation, averaged over the ranks."""
@@ -112,14 +116,15 @@ class NodeResult(Model):
 
 def mean_timings(results: Sequence[NodeResult]) -> tuple[SizeTiming, ...] | None:
     """Each size's mean time over ranks, as in nccl-tests. None unless every sweep is whole."""
-    sizes = [timing.size_bytes for timing in results[0].timings]
-    for result in results:
-        whole = len(result.timings) == result.planned_sizes > 0
-        if not whole or [timing.size_bytes for timing in result.timings] != sizes:
-            return None
-        if not all(0 < timing.seconds < 1e9 for timing in result.timings):
-            return None
-    return tuple(
-        SizeTiming(size_bytes=size, seconds=fmean(one.timings[place].seconds for one in results))
-        for place, size in enumerate(sizes)
-    )
+    planned = results[0].planned_sizes
+    if not planned or any(not len(r.timings) == r.planned_sizes == planned for r in results):
+        return None
+    means = []
+    for alike in zip(*(result.timings for result in results), strict=True):
+        size, total = alike[0].size_bytes, 0.0
+        for timing in alike:
+            if timing.size_bytes != size or not 0 < timing.seconds < 1e9:
+                return None
+            total += timing.seconds
+        means.append(SizeTiming(size, total / len(alike)))
+    return tuple(means)

@@ -36,10 +36,14 @@ def from_message(message: Message, model_type: type[M]) -> M:
     return model_type.model_validate(_plain(message))
 
 
-def _plain(value: Any) -> Any:
+def _plain(message: Message) -> dict[str, Any]:
     # Several times faster than protobuf's json_format, which counts at 10,000 results a round.
-    if isinstance(value, str | int | float):
-        return value
-    if isinstance(value, Message):
-        return {field.name: _plain(content) for field, content in value.ListFields()}
-    return dict(value) if hasattr(value, "keys") else [_plain(item) for item in value]
+    plain = {}
+    for field, value in message.ListFields():
+        if not field.is_repeated:
+            plain[field.name] = _plain(value) if field.message_type else value
+        elif hasattr(value, "keys"):
+            plain[field.name] = dict(value)
+        else:
+            plain[field.name] = list(map(_plain, value) if field.message_type else value)
+    return plain

@@ -26,7 +26,7 @@ from seatrial_aggregator.report.model import (
     TrialReport,
 )
 from seatrial_aggregator.report.training import TrainingReport
-from seatrial_aggregator.topology_files import Topology
+from seatrial_aggregator.topology_files import Cabling
 from seatrial_catalog.findings import Status
 from seatrial_catalog.spec import Scale
 from seatrial_catalog.units import format_number, format_size
@@ -87,9 +87,9 @@ def _findings(analysis: Analysis) -> Iterator[NodeFinding]:
                     yield NodeFinding(node=subject, **dict(finding))
 
 
-def _category(series: JudgedSeries, topology: Topology | None) -> CategoryReport:
+def _category(series: JudgedSeries, topology: Cabling | None) -> CategoryReport:
     nodes, usable = as_trials(series.samples, topology)
-    expectations = planner.expectations(nodes, Options(), [[result] for _, result in usable])
+    expectations = planner.Case(nodes, Options(), [[result] for _, result in usable]).expectations()
     trials = tuple(
         _trial(sample, result, expected)
         for (sample, result), [expected] in zip(usable, expectations, strict=True)

@@ -10,9 +10,9 @@ from dataclasses import dataclass
 
 from seatrial_aggregator.analysis.files import File
 from seatrial_aggregator.analysis.series import Sample, Shape, series
-from seatrial_aggregator.planner import conclude
+from seatrial_aggregator.planner import Case
 from seatrial_aggregator.planner.model import Node, Options, Outcome, Trial, TrialResult
-from seatrial_aggregator.topology_files import Topology
+from seatrial_aggregator.topology_files import Cabling
 from seatrial_aggregator.topology_files.model import short_name
 from seatrial_catalog.errors import listed
 from seatrial_catalog.findings import Finding, Status
@@ -47,7 +47,7 @@ class JudgedSeries:
         return len(_measured(self.samples)) == 1
 
 
-def judge_series(files: Sequence[File], topology: Topology | None = None) -> list[JudgedSeries]:
+def judge_series(files: Sequence[File], topology: Cabling | None = None) -> list[JudgedSeries]:
     judged = []
     for shape, samples in series(files).items():
         verdict = _series_verdict(samples, topology)
@@ -58,7 +58,7 @@ def judge_series(files: Sequence[File], topology: Topology | None = None) -> lis
 
 
 def judge(
-    files: Sequence[File], judged: Sequence[JudgedSeries], topology: Topology | None = None
+    files: Sequence[File], judged: Sequence[JudgedSeries], topology: Cabling | None = None
 ) -> Verdict | None:
     """None unless the files name several hosts."""
     ran = {host.name for one in judged for each in one.samples for host in each.run.hosts}
@@ -76,7 +76,7 @@ def judge(
 
 
 def as_trials(
-    samples: Sequence[Sample], topology: Topology | None
+    samples: Sequence[Sample], topology: Cabling | None
 ) -> tuple[list[Node], list[tuple[Sample, TrialResult]]]:
     """The runs that gave a result, and their hosts, as the planner takes them."""
     usable = [(sample, result) for sample in samples if (result := _result(sample.run))]
@@ -92,14 +92,16 @@ def _measured(samples: Sequence[Sample]) -> list[Run]:
     return [sample.run for sample in samples if not sample.run.shortfall]
 
 
-def _series_verdict(samples: Sequence[Sample], topology: Topology | None) -> Verdict:
+def _series_verdict(samples: Sequence[Sample], topology: Cabling | None) -> Verdict:
     nodes, usable = as_trials(samples, topology)
     without_result = [sample for sample in samples if not _result(sample.run)]
     silent = _silence(without_result, {node.name for node in nodes})
     if not usable:
         return silent
     # Logs do not show what ran at the same time, so no two runs are said to have.
-    verdict = conclude(nodes, Options(), [[result] for _, result in usable], closing_trial=False)
+    verdict = Case(nodes, Options(), [[result] for _, result in usable]).conclude(
+        closing_trial=False
+    )
 
     def supporting(part: FailedNode | FabricFault) -> list[File]:
         files = (usable[ref.round][0].file for ref in part.evidence)

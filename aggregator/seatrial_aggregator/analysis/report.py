@@ -10,7 +10,7 @@ from seatrial_aggregator.analysis.files import File, read_file
 from seatrial_aggregator.analysis.judgement import JudgedSeries, judge, judge_series
 from seatrial_aggregator.analysis.reading import Expectations
 from seatrial_aggregator.analysis.sources import sources
-from seatrial_aggregator.topology_files import Topology
+from seatrial_aggregator.topology_files import Cabling
 from seatrial_catalog.findings import Status
 from seatrial_catalog.readers.nccl_runs import Run
 from seatrial_catalog.verdict import Result, Verdict
@@ -24,7 +24,7 @@ class Analysis:
     files: Sequence[File]
     verdict: Verdict | None
     series: Sequence[JudgedSeries] = ()
-    topology: Topology | None = None
+    topology: Cabling | None = None
 
     @property
     def status(self) -> Status:
@@ -47,7 +47,7 @@ def analyze(
     paths: Iterable[Path],
     *,
     expectations: Expectations | None = None,
-    topology: Topology | None = None,
+    topology: Cabling | None = None,
 ) -> Analysis:
     files = [read_file(source, expectations or Expectations()) for source in sources(paths)]
     series = judge_series(files, topology)

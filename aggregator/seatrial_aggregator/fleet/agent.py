@@ -46,6 +46,11 @@ class Introduction(Model):
     labels: dict[_Short, _Short] = Field(default={}, max_length=512)
     software: dict[_Short, _Short] = Field(default={}, max_length=64)
 
+    @property
+    def is_on_loopback(self) -> bool:
+        # The address is in its canonical form, and parsing it again each round would be slow.
+        return self.address.startswith("127.") or self.address == "::1"
+
 
 class AgentGoneError(Exception):
     pass
@@ -150,11 +155,14 @@ class RemoteAgent:
             raise AgentGoneError("its agent disconnected")
         return self.health
 
+    def is_warm_for(self, workload: pb.Workload) -> bool:
+        """Whether its next trial of this workload needs no `prepare`."""
+        idle = self.stream and self.health and not self.health.busy
+        return bool(idle) and self._warmth.holds(workload)
+
     async def prepare(self, workload: pb.Workload, *, within: float) -> pb.Prepared:
         if protocol_for(workload) > self._protocol:
             return pb.Prepared(error=f"its agent, {self.about.version}, is too old. Upgrade it.")
-        if self.stream and self.health and not self.health.busy and self._warmth.holds(workload):
-            return pb.Prepared()
         request, warmth = next(self._requests), Warmth()
         self._warmth = warmth
         order = pb.Prepare(request=request, workload=workload)

@@ -12,6 +12,7 @@ class Seat:
         self.trial = trial
         self.result: asyncio.Future[NodeResult] = asyncio.get_running_loop().create_future()
         self.running_at: float | None = None
+        self.ended_at = 0.0
         self.cancelled = False
         self.spoiled_by: str | None = None
         self.overdue_at = time.monotonic() + answer_within
@@ -21,4 +22,5 @@ class Seat:
         if self.spoiled_by:
             result = NodeResult(ending=Ending.BUSY, message=self.spoiled_by)
         if not self.result.done():
+            self.ended_at = time.monotonic()
             self.result.set_result(result)

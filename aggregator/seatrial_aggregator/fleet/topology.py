@@ -1,10 +1,9 @@
 """Where a node sits in the fabric, from its labels or else from a topology file."""
 
-import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from seatrial_aggregator import topology_files
+from seatrial_aggregator.topology_files import Cabling
 
 ZONE_KEY = "topology.kubernetes.io/zone"
 
@@ -29,7 +28,7 @@ DEFAULT_KEYS = (
 @dataclass(frozen=True)
 class Topology:
     keys: tuple[str, ...] = DEFAULT_KEYS
-    on_file: topology_files.Topology | None = None
+    on_file: Cabling | None = None
 
     def domains(self, node: str, labels: Mapping[str, str]) -> tuple[str, ...]:
         return tuple(labels[key] for key in self.keys if labels.get(key)) or self._filed(node)[0]
@@ -39,9 +38,3 @@ class Topology:
 
     def _filed(self, node: str) -> tuple[tuple[str, ...], str]:
         return (self.on_file and self.on_file.place(node)) or ((), "")
-
-
-def natural_key(name: str) -> list[str | int]:
-    """Puts gpu-9 before gpu-10, as racks are filled."""
-    parts = re.split(r"([0-9]{1,18})", name)
-    return [int(part) if place % 2 else part for place, part in enumerate(parts)]

@@ -4,7 +4,6 @@ from collections import Counter
 from collections.abc import Iterable, Mapping
 from functools import partial
 
-from seatrial_aggregator.fleet.topology import natural_key
 from seatrial_aggregator.judging.baseline import held_to_baseline
 from seatrial_aggregator.judging.burn_in.judge import BurnInJudge
 from seatrial_aggregator.judging.diagnosis import Diagnosis, rail_names
@@ -20,6 +19,7 @@ from seatrial_aggregator.runs.state import RunState, join_findings
 from seatrial_catalog.entries import Recipe
 from seatrial_catalog.errors import counted
 from seatrial_catalog.findings import Finding, Status
+from seatrial_catalog.names import natural_key
 from seatrial_catalog.resolve import Category
 from seatrial_catalog.spec import RETEST_CATEGORY, Scale
 from seatrial_catalog.verdict import FailedNode, OpenNode, Reason, Verdict, merge

@@ -8,9 +8,7 @@ from seatrial_aggregator import planner
 from seatrial_aggregator.judging.explain import NOBODY_BLAMED, missed_thresholds, why_bad
 from seatrial_aggregator.judging.planner_view import judgement_of, outcome_of, result_of, void
 from seatrial_aggregator.judging.stragglers import Stragglers
-from seatrial_aggregator.judging.training import (
-    lost_time_unexplained,
-)
+from seatrial_aggregator.judging.training import lost_time_unexplained
 from seatrial_aggregator.planner import model
 from seatrial_aggregator.planner.model import Node, Options, Outcome, Trial, TrialResult
 from seatrial_aggregator.runs.records import Conclusion, Judgement, Member, TrialRecord
@@ -49,8 +47,12 @@ class Diagnosis:
         return [[result_of(record, self._category) for record in each] for each in self._rounds]
 
     @cached_property
+    def _as_measured(self) -> planner.Case:
+        return planner.Case(self._stragglers.nodes, self._options, self._results)
+
+    @cached_property
     def _expected(self) -> list[list[model.Expectation]]:
-        return planner.expectations(self._stragglers.nodes, self._options, self._results)
+        return self._as_measured.expectations()
 
     @cached_property
     def _only_lost_time(self) -> list[TrialRef]:
@@ -63,7 +65,7 @@ class Diagnosis:
         ]
 
     @cached_property
-    def _question(self) -> tuple[Sequence[Node], Options, model.Rounds]:
+    def _case(self) -> planner.Case:
         """A trial that can neither clear its nodes nor accuse them is given as one to repeat."""
         results = [
             [
@@ -74,7 +76,9 @@ class Diagnosis:
         ]
         for ref in self._only_lost_time:
             results[ref.round][ref.trial] = void(results[ref.round][ref.trial])
-        return self._stragglers.nodes, self._options, results
+        if results == self._results:
+            return self._as_measured
+        return planner.Case(self._stragglers.nodes, self._options, results)
 
     @cached_property
     def judgements(self) -> tuple[tuple[Judgement, ...], ...]:
@@ -85,14 +89,14 @@ class Diagnosis:
 
     @cached_property
     def _answer(self) -> list[Trial] | Verdict:
-        return planner.plan(*self._question)
+        return self._case.plan()
 
     def next_round(self) -> list[Trial]:
         return [] if isinstance(self._answer, Verdict) else self._answer
 
     def conclude(self) -> Conclusion:
         answer = self._answer
-        verdict = answer if isinstance(answer, Verdict) else planner.conclude(*self._question)
+        verdict = answer if isinstance(answer, Verdict) else self._case.conclude()
         bad = [
             TrialRef(round=number, trial=place)
             for number, judged in enumerate(self.judgements)

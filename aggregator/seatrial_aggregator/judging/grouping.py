@@ -3,8 +3,8 @@
 from collections import defaultdict
 from collections.abc import Sequence
 
-from seatrial_aggregator.fleet.topology import natural_key
 from seatrial_aggregator.planner.model import Node
+from seatrial_catalog.names import natural_key
 from seatrial_catalog.resolve import Category
 from seatrial_catalog.spec import Scale
 

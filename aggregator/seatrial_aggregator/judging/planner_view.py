@@ -1,6 +1,7 @@
 """A trial's record as the planner is given it, and the planner's opinion as a report gives it."""
 
 from dataclasses import replace
+from functools import lru_cache
 
 from seatrial_aggregator.judging.speed import UNITS, as_rate, group_speed
 from seatrial_aggregator.judging.stragglers import culprits
@@ -45,11 +46,19 @@ def judgement_of(record: TrialRecord, planned: model.Expectation, category: Cate
         judge = model.Judge.NONE
     metric, _ = group_speed(record)
     level = planned.expected_gbps and as_rate(metric, planned.expected_gbps)
-    expectations = [Expectation(metric=metric, judge=judge.value, value=level)]
-    if record.goodput and record.readings:
-        expectations.append(goodput_expectation(record, category))
     good = False if record.goodput_met is False else planned.good
-    return Judgement(good=good, expectations=tuple(expectations))
+    judgement = _by_speed(good, metric, judge, level)
+    if record.goodput and record.readings:
+        both = (*judgement.expectations, goodput_expectation(record, category))
+        return Judgement(good=good, expectations=both)
+    return judgement
+
+
+@lru_cache(maxsize=256)
+def _by_speed(good: bool | None, metric: str, judge: model.Judge, level: float | None) -> Judgement:
+    """Thousands of trials share a few."""
+    expectation = Expectation(metric=metric, judge=judge.value, value=level)
+    return Judgement(good=good, expectations=(expectation,))
 
 
 def _any_speed_will_do(record: TrialRecord, category: Category) -> bool:

@@ -30,53 +30,57 @@ from seatrial_aggregator.planner.pool import census, pools
 from seatrial_aggregator.planner.readings import read
 from seatrial_catalog.verdict import Verdict
 
-__all__ = ["conclude", "expectations", "plan"]
+__all__ = ["Case", "plan"]
 
 _MOST_ROUNDS = 80
 
 
+class Case:
+    """The nodes and their results, read once for whatever is then asked."""
+
+    def __init__(self, nodes: Sequence[Node], options: Options, rounds: Rounds) -> None:
+        self._size, self._options, self._rounds = len(nodes), options, len(rounds)
+        self._everyone = census(nodes, rounds)
+        self._readings = read(self._everyone, options, rounds)
+
+    def plan(self) -> list[Trial] | Verdict:
+        """The next round's trials, on disjoint nodes, or the verdict when none is needed."""
+        inquiries, most = list(self._inquiries()), self._options.max_concurrent
+        waves = ceil(self._size / most) if most else 1
+        trials: list[Trial] = []
+        if self._rounds < (_MOST_ROUNDS + 6 * self._options.repeat_count) * waves:
+            for over_nvlink in (True, False):
+                due = (each for each in inquiries if bool(each.pool.nvlink) is over_nvlink)
+                trials = trials or list(chain.from_iterable(each.next_trials() for each in due))
+        return trials[: most or None] or _verdict(inquiries, closing_trial=True)
+
+    def conclude(self, *, closing_trial: bool = True) -> Verdict:
+        """The best verdict with no further round.
+
+        Without `closing_trial`, nodes pass on small trials alone. That suits results which were
+        not planned here, and which may come in any order and share nodes.
+        """
+        return _verdict(list(self._inquiries()), closing_trial=closing_trial)
+
+    def expectations(self) -> list[list[Expectation]]:
+        """What the planner makes of each result, in the shape of the rounds."""
+        judged: list[list[Expectation]] = [[] for _ in range(self._rounds)]
+        for reading in self._readings:
+            good = None if reading.void else reading.good
+            judged[reading.round].append(Expectation(reading.expected, reading.judge, good))
+        return judged
+
+    def _inquiries(self) -> Iterator[Inquiry]:
+        barred: set[str] = set()
+        for pool in pools(self._everyone, self._readings, self._options):
+            inquiry = Inquiry(pool, () if pool.nvlink else barred)
+            if pool.nvlink:
+                barred.update(inquiry.diagnosis.failed, inquiry.diagnosis.held)
+            yield inquiry
+
+
 def plan(nodes: Sequence[Node], options: Options, rounds: Rounds) -> list[Trial] | Verdict:
-    """The next round's trials, on disjoint nodes, or the verdict when none is needed."""
-    inquiries = list(_inquiries(nodes, options, rounds))
-    waves = ceil(len(nodes) / options.max_concurrent) if options.max_concurrent else 1
-    trials: list[Trial] = []
-    if len(rounds) < (_MOST_ROUNDS + 6 * options.repeat_count) * waves:
-        for over_nvlink in (True, False):
-            due = (each for each in inquiries if bool(each.pool.nvlink) is over_nvlink)
-            trials = trials or list(chain.from_iterable(each.next_trials() for each in due))
-    return trials[: options.max_concurrent or None] or _verdict(inquiries, closing_trial=True)
-
-
-def conclude(
-    nodes: Sequence[Node], options: Options, rounds: Rounds, *, closing_trial: bool = True
-) -> Verdict:
-    """The best verdict with no further round.
-
-    Without `closing_trial`, nodes pass on small trials alone. That suits results which were not
-    planned here, and which may come in any order and share nodes.
-    """
-    return _verdict(list(_inquiries(nodes, options, rounds)), closing_trial=closing_trial)
-
-
-def expectations(
-    nodes: Sequence[Node], options: Options, rounds: Rounds
-) -> list[list[Expectation]]:
-    """What the planner makes of each result, in the shape of `rounds`."""
-    judged: list[list[Expectation]] = [[] for _ in rounds]
-    for reading in read(census(nodes, rounds), options, rounds):
-        good = None if reading.void else reading.good
-        judged[reading.round].append(Expectation(reading.expected, reading.judge, good))
-    return judged
-
-
-def _inquiries(nodes: Sequence[Node], options: Options, rounds: Rounds) -> Iterator[Inquiry]:
-    everyone = census(nodes, rounds)
-    barred: set[str] = set()
-    for pool in pools(everyone, read(everyone, options, rounds), options):
-        inquiry = Inquiry(pool, () if pool.nvlink else barred)
-        if pool.nvlink:
-            barred.update(inquiry.diagnosis.failed, inquiry.diagnosis.held)
-        yield inquiry
+    return Case(nodes, options, rounds).plan()
 
 
 def _verdict(inquiries: Sequence[Inquiry], *, closing_trial: bool) -> Verdict:

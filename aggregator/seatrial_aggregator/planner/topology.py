@@ -1,27 +1,21 @@
 """Where nodes sit, and orders of nodes that are mixed yet the same on every call."""
 
-import re
 from collections.abc import Collection, Iterable, Sequence, Set
 from hashlib import blake2b
 from typing import TypeVar
 
 from seatrial_aggregator.planner.model import Node
+from seatrial_catalog.names import natural_key
 
 Domain = tuple[str, ...]
 """A domain by its path from the outermost level. The empty path is the whole fleet."""
 
 T = TypeVar("T")
 
-_DIGITS = re.compile(r"\d+")
-
 
 def in_rank_order(nodes: Iterable[Node]) -> list[Node]:
     """Neighbours side by side, so that a ring crosses each uplink as seldom as it can."""
-    return sorted(nodes, key=lambda node: (node.domains, node.mnnvl, _natural(node.name)))
-
-
-def _natural(name: str) -> tuple[str, str]:
-    return _DIGITS.sub(lambda digits: digits[0].zfill(12), name), name
+    return sorted(nodes, key=lambda node: (node.domains, node.mnnvl, natural_key(node.name)))
 
 
 def common_domain(paths: Collection[Domain]) -> Domain:

@@ -7,7 +7,6 @@ written before one of these parts existed.
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 
-from seatrial_aggregator.fleet.topology import natural_key
 from seatrial_aggregator.report.faults import list_faults
 from seatrial_aggregator.report.host_ranges import host_ranges
 from seatrial_aggregator.report.model import CategoryReport, FailedGroup, NodeFinding, Report
@@ -16,6 +15,7 @@ from seatrial_aggregator.report.summaries import FoldedFinding, NodeGroup
 from seatrial_aggregator.runs.records import Member
 from seatrial_catalog.findings import Status
 from seatrial_catalog.health import Inventory
+from seatrial_catalog.names import natural_key
 from seatrial_catalog.trials import LOG_TAIL_BYTES
 from seatrial_catalog.verdict import Verdict
 
@@ -46,7 +46,7 @@ def read_report(document: str | bytes) -> Report:
 def lay_out(names: Iterable[str], places: Mapping[str, Place]) -> tuple[NodeGroup, ...]:
     """In topology order, with the nodes whose place is unknown last."""
     groups: dict[Place, list[str]] = defaultdict(list)
-    for name in sorted(set(names), key=lambda name: (natural_key(name), name)):
+    for name in sorted(set(names), key=natural_key):
         groups[places.get(name, ((), ""))].append(name)
     return tuple(
         NodeGroup(domains=domains, hardware=hardware, nodes=tuple(groups[domains, hardware]))

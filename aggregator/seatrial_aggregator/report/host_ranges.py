@@ -4,7 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
-from seatrial_aggregator.fleet.topology import natural_key
+from seatrial_catalog.names import natural_key
 
 _NUMBERED = re.compile(r"([\w.-]*?)([0-9]{1,12})([A-Za-z_.-]*)", re.ASCII)
 
@@ -38,7 +38,7 @@ def brief_ranges(names: Iterable[str], *, width: int = 60) -> str:
 def _families(names: Iterable[str]) -> Iterator[tuple[str, list[list[str]], str]]:
     """Names that differ only in their last number, with its runs of consecutive values."""
     numbers: dict[tuple[str, str | None], list[str]] = defaultdict(list)
-    for name in sorted(set(names), key=lambda name: (natural_key(name), name)):
+    for name in sorted(set(names), key=natural_key):
         if found := _NUMBERED.fullmatch(name):
             numbers[found[1], found[3]].append(found[2])
         else:

@@ -6,18 +6,18 @@ from collections.abc import Callable
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from functools import partial
-from ipaddress import ip_address
 
 from seatrial_aggregator.fleet.agent import AgentGoneError, RemoteAgent
 from seatrial_aggregator.fleet.fleet import PROBE_TIMEOUT, Fleet
 from seatrial_aggregator.fleet.group_sizes import nodes_to_retest
 from seatrial_aggregator.fleet.standings import can_lend
-from seatrial_aggregator.fleet.topology import Topology, natural_key
+from seatrial_aggregator.fleet.topology import Topology
 from seatrial_aggregator.runs.records import Admitted, Member, Submitted
 from seatrial_aggregator.runs.state import join_findings
 from seatrial_catalog.errors import counted
 from seatrial_catalog.findings import Finding, Status
 from seatrial_catalog.health import NodeHealth
+from seatrial_catalog.names import natural_key
 from seatrial_catalog.platforms.detect import PLATFORM_LABEL
 
 _IDLE_POLL_SECONDS = 0.5
@@ -69,7 +69,7 @@ async def admit(run: Submitted, fleet: Fleet) -> Admitted:
 def cannot_be_reached(fleet: Fleet, names: tuple[str, ...]) -> dict[str, str]:
     """An agent beside the aggregator may offer 127.0.0.1, which would look like a dead link."""
     agents = [fleet.registry.agents[name] for name in names]
-    local = [agent for agent in agents if ip_address(agent.about.address).is_loopback]
+    local = [agent for agent in agents if agent.about.is_on_loopback]
     why = "other hosts cannot reach its loopback address. Start its agent with --address."
     return {agent.name: why for agent in local} if len(local) < len(agents) else {}
 

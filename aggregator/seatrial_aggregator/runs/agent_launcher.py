@@ -14,7 +14,7 @@ from seatrial_aggregator.planner.model import Trial
 from seatrial_aggregator.runs.admission import cannot_be_reached
 from seatrial_aggregator.runs.launcher import Order
 from seatrial_aggregator.runs.records import Sidelined, Submitted
-from seatrial_catalog.trials import Ending
+from seatrial_catalog.trials import Ending, NodeResult
 from seatrial_catalog.wire import to_message
 from seatrial_catalog.workloads import Workload
 from seatrial_proto.v1 import agent_pb2 as pb
@@ -48,8 +48,7 @@ class AgentLauncher:
     async def prepare(self, workloads: dict[str, Workload], trials: Sequence[Trial]) -> Sidelined:
         """Return once every node has loaded its workload. An import would slow a trial."""
         outcome = Sidelined(reasons={}, setup_errors={})
-        messages = {id(one): one for one in workloads.values()}
-        wire = {key: to_message(one, pb.Workload) for key, one in messages.items()}
+        wire = _on_the_wire(workloads.values())
 
         async def prepare_one(name: str, workload: pb.Workload) -> None:
             # Twice, so that a stream that breaks just now costs a retry and not the node.
@@ -68,7 +67,9 @@ class AgentLauncher:
                     outcome.setup_errors[name] = answer.error
                 return
 
-        await asyncio.gather(*(prepare_one(n, wire[id(one)]) for n, one in workloads.items()))
+        asked = ((name, wire[id(one)]) for name, one in workloads.items())
+        cold = [(n, one) for n, one in asked if not self._registry.agents[n].is_warm_for(one)]
+        await asyncio.gather(*(prepare_one(name, one) for name, one in cold))
         for trial in trials:
             outcome.setup_errors.update(cannot_be_reached(self._fleet, trial.nodes))
         return outcome
@@ -76,23 +77,28 @@ class AgentLauncher:
     async def run_round(self, orders: Sequence[Order]) -> list[Launched]:
         self._seats = []
         began = time.monotonic()
-        groups = [self._dispatch(order) for order in orders]
-        return await asyncio.gather(*(self._collect(group, began) for group in groups))
+        wire = _on_the_wire(order.recipe.workload for order in orders)
+        groups = [self._dispatch(order, wire[id(order.recipe.workload)]) for order in orders]
+        await self._await_results()
+        return [group.launched(began) for group in groups]
 
     async def drain(self) -> None:
         _cancel(self._seats)
-        if self._seats:
-            await asyncio.wait([seat.result for _, seat in self._seats])
+        await self._await_results()
 
     async def close(self) -> None:
         _cancel(self._seats)
         await self._fleet.scheduler.release(self._run.name)
 
-    def _dispatch(self, order: Order) -> list[tuple[RemoteAgent, Seat]]:
+    async def _await_results(self) -> None:
+        if self._seats:
+            await asyncio.wait([seat.result for _, seat in self._seats])
+
+    def _dispatch(self, order: Order, workload: pb.Workload) -> "_Group":
         agents = [self._registry.agents[name] for name in order.trial.nodes]
         assignment = pb.Assignment(
             id=to_message(order.id, pb.TrialId),
-            workload=to_message(order.recipe.workload, pb.Workload),
+            workload=workload,
             timeout=order.recipe.timeout,
             local_ranks=order.ranks_per_node,
             world_size=order.ranks_per_node * len(agents),
@@ -101,30 +107,41 @@ class AgentLauncher:
             mnnvl=order.mnnvl,
             platform_env=order.platform_env,
         )
-        group = []
+        seats = []
         for place, agent in enumerate(agents):
             assignment.first_rank = place * order.ranks_per_node
-            group.append((agent, agent.start(assignment)))
-        self._seats += group
-        return group
+            seats.append((agent, agent.start(assignment)))
+        self._seats += seats
+        return _Group(seats)
 
-    async def _collect(self, group: list[tuple[RemoteAgent, Seat]], began: float) -> Launched:
-        loop = asyncio.get_running_loop()
-        give_up: asyncio.TimerHandle | None = None
-        try:
-            # Shielded: drain still needs these results after the round is cancelled.
-            for result in asyncio.as_completed([asyncio.shield(seat.result) for _, seat in group]):
-                if (await result).ending not in (Ending.COMPLETED, Ending.CORRUPT) and not give_up:
-                    give_up = loop.call_later(_LAST_WORDS_SECONDS, _cancel, group)
-        finally:
-            if give_up:
-                give_up.cancel()
-        running = [seat.running_at for _, seat in group if seat.running_at is not None]
+
+class _Group:
+    """The seats of one trial. Once one node has given up, the rest would only hang."""
+
+    def __init__(self, seats: list[tuple[RemoteAgent, Seat]]) -> None:
+        self._seats = seats
+        self._doomed = False
+        for _, seat in seats:
+            seat.result.add_done_callback(self._on_result)
+
+    def launched(self, began: float) -> Launched:
+        running = [seat.running_at for _, seat in self._seats if seat.running_at is not None]
         return Launched(
-            results={agent.name: seat.result.result() for agent, seat in group},
-            start_seconds=max(running) - began if len(running) == len(group) else None,
-            seconds=time.monotonic() - began,
+            results={agent.name: seat.result.result() for agent, seat in self._seats},
+            start_seconds=max(running) - began if len(running) == len(self._seats) else None,
+            seconds=max(seat.ended_at for _, seat in self._seats) - began,
         )
+
+    def _on_result(self, result: asyncio.Future[NodeResult]) -> None:
+        if not self._doomed and result.result().ending not in (Ending.COMPLETED, Ending.CORRUPT):
+            self._doomed = True
+            result.get_loop().call_later(_LAST_WORDS_SECONDS, _cancel, self._seats)
+
+
+def _on_the_wire(workloads: Iterable[Workload]) -> dict[int, pb.Workload]:
+    """By identity, since thousands of nodes share a few."""
+    distinct = {id(one): one for one in workloads}
+    return {key: to_message(one, pb.Workload) for key, one in distinct.items()}
 
 
 def _cancel(seats: Collection[tuple[RemoteAgent, Seat]]) -> None:

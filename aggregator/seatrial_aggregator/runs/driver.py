@@ -17,7 +17,7 @@ from seatrial_aggregator.runs import records
 from seatrial_aggregator.runs.admission import admit, await_idle
 from seatrial_aggregator.runs.agent_launcher import AgentLauncher
 from seatrial_aggregator.runs.launcher import Jobs, Launcher, Order
-from seatrial_aggregator.runs.platform_settings import platform_env
+from seatrial_aggregator.runs.platform_settings import PlatformSettings
 from seatrial_aggregator.runs.state import RunState
 from seatrial_catalog.findings import Status
 from seatrial_catalog.platforms.library import Platforms, load_platforms
@@ -48,7 +48,7 @@ class Driver:
         self._fleet = facilities.fleet
         self._journal = facilities.journal
         self._profiles = facilities.profiles
-        self._platforms = facilities.platforms
+        self._platforms = PlatformSettings(facilities.platforms)
         self._job_site = facilities.jobs
         run = state.submitted
         self._agents = AgentLauncher(self._fleet, run, facilities.ports)
@@ -83,7 +83,8 @@ class Driver:
                 if self._jobs and any(one.category.job for one in self.state.categories):
                     await self._jobs.drain()
                 if self.state.current:
-                    await self._record_or_carry_on(await self._conclusion())
+                    judge = await asyncio.to_thread(CategoryJudge, self.state)
+                    await self._record_or_carry_on(await _concluded(judge))
         finally:
             for launcher in filter(None, (self._agents, self._jobs)):
                 await launcher.close()
@@ -154,7 +155,7 @@ class Driver:
             progress = await asyncio.to_thread(judge.progress, trials)
             if await self._prepare(trials, judge.available):
                 await self._run_round(trials, reader, str(progress))
-        await self._record(await self._conclusion())
+        await self._record(await _concluded(judge))
 
     async def _note_new_faults(self) -> None:
         assert self.state.admitted
@@ -234,18 +235,13 @@ class Driver:
                 if trial.rail is not None
                 else min(ranks_per_node(category, members[name]) for name in trial.nodes),
                 mnnvl=category.enable_mnnvl if trial.mnnvl is None else trial.mnnvl,
-                platform_env=platform_env(
-                    self._platforms,
+                platform_env=self._platforms.env(
                     [members[name] for name in trial.nodes],
                     recipe_for(category, members[trial.nodes[0]]).workload,
                 ),
             )
             for index, trial in enumerate(trials)
         ]
-
-    async def _conclusion(self) -> records.CategoryEnded:
-        conclusion = await asyncio.to_thread(lambda: CategoryJudge(self.state).conclude())
-        return records.CategoryEnded(at=datetime.now(UTC), conclusion=conclusion)
 
     async def _record(self, step: records.Step) -> None:
         self.state = self.state.after(step)
@@ -264,6 +260,11 @@ class Driver:
             await self._record(step)
         except JournalError as error:
             log.error("%s: %s", self.state.name, error)
+
+
+async def _concluded(judge: CategoryJudge) -> records.CategoryEnded:
+    conclusion = await asyncio.to_thread(judge.conclude)
+    return records.CategoryEnded(at=datetime.now(UTC), conclusion=conclusion)
 
 
 def _unable(launched: list[Launched]) -> records.Sidelined:

@@ -10,7 +10,6 @@ from datetime import UTC, datetime, timedelta
 from seatrial_aggregator.fleet.group_sizes import group_sizes
 from seatrial_aggregator.fleet.registry import UnknownNameError
 from seatrial_aggregator.fleet.targets import select
-from seatrial_aggregator.fleet.topology import natural_key
 from seatrial_aggregator.journal import JournalError
 from seatrial_aggregator.report.build import build_report, summarise_run
 from seatrial_aggregator.report.listings import RunSummary
@@ -20,6 +19,7 @@ from seatrial_aggregator.runs.records import Submitted
 from seatrial_aggregator.runs.state import RunState, replay
 from seatrial_catalog.entries import Entry
 from seatrial_catalog.errors import InputError, suggest
+from seatrial_catalog.names import natural_key
 from seatrial_catalog.resolve import Rendered, render
 from seatrial_catalog.schedule import for_devices
 from seatrial_catalog.spec import Certification, CertificationSpec

@@ -1,6 +1,7 @@
 """What the journal holds about a run. This is a stored format: add to it, and change nothing."""
 
 from datetime import datetime
+from functools import cached_property
 from typing import Annotated, Literal
 
 from pydantic import Field, TypeAdapter
@@ -157,6 +158,10 @@ class Admitted(Model):
     """All but the passes."""
     excluded: dict[str, str] = {}
     fabric_has_tenants: bool = False
+
+    @cached_property
+    def by_name(self) -> dict[str, Member]:
+        return {member.name: member for member in self.members}
 
 
 class CategoryBegan(Model):

@@ -63,7 +63,7 @@ class RunState:
 
     @property
     def members(self) -> dict[str, Member]:
-        return {member.name: member for member in self.admitted.members} if self.admitted else {}
+        return self.admitted.by_name if self.admitted else {}
 
     @property
     def all_targets(self) -> tuple[str, ...]:

@@ -3,18 +3,18 @@
 from pathlib import Path
 
 from seatrial_aggregator.topology_files import ibnetdiscover, slurm, table
-from seatrial_aggregator.topology_files.model import Topology
+from seatrial_aggregator.topology_files.model import Cabling
 from seatrial_catalog.documents import read_text
 from seatrial_catalog.errors import InputError
 from seatrial_catalog.readers.lines import plain
 
-__all__ = ["Topology", "read_topology"]
+__all__ = ["Cabling", "read_topology"]
 
 MAX_BYTES = 128 << 20
 """ibnetdiscover prints about 4 kB for a node with eight ports."""
 
 
-def read_topology(path: Path) -> Topology:
+def read_topology(path: Path) -> Cabling:
     """A CSV table, a Slurm topology.conf or the output of ibnetdiscover, told by content."""
     text = plain(read_text(path, max_bytes=MAX_BYTES))
     try:

@@ -4,7 +4,7 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 
-from seatrial_aggregator.topology_files.model import Topology
+from seatrial_aggregator.topology_files.model import Cabling
 from seatrial_aggregator.topology_files.switches import from_cabling
 from seatrial_catalog.errors import InputError
 
@@ -20,7 +20,7 @@ _HOST_NAME = re.compile(r"([A-Za-z0-9][\w.-]*)(?:\s+\S+)?")
 """rdma-ndd writes `HOST DEVICE`. Factory descriptions and SHARP's nodes have more words."""
 
 
-def parse(text: str) -> Topology:
+def parse(text: str) -> Cabling:
     descriptions: dict[str, str] = {}
     neighbours = defaultdict(set)
     for one, other in _cables(text, descriptions):

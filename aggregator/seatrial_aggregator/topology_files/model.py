@@ -10,7 +10,7 @@ MAX_LEVELS = 8
 
 
 @dataclass(frozen=True)
-class Topology:
+class Cabling:
     domains: Mapping[str, tuple[str, ...]]
     """Each node's domains, from the outermost to the innermost."""
     zones: Mapping[str, str] = field(default_factory=dict)

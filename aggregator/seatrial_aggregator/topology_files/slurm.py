@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from seatrial_aggregator.topology_files.hostlist import expand
-from seatrial_aggregator.topology_files.model import MAX_LEVELS, MAX_NODES, Topology
+from seatrial_aggregator.topology_files.model import MAX_LEVELS, MAX_NODES, Cabling
 from seatrial_aggregator.topology_files.switches import from_cabling
 from seatrial_catalog.errors import InputError, suggest
 
@@ -53,7 +53,7 @@ class _Config:
                 self.parents[child].add(name)
 
 
-def parse(text: str) -> Topology:
+def parse(text: str) -> Cabling:
     config = _Config()
     for number, line in _statements(text):
         try:
@@ -99,7 +99,7 @@ def _values(line: str) -> dict[str, str]:
     return values
 
 
-def _from_blocks(config: _Config) -> Topology:
+def _from_blocks(config: _Config) -> Cabling:
     """Each size after the first joins that many nodes' worth of consecutive blocks."""
     names = list(config.blocks)
     spans = [size // config.block_sizes[0] for size in reversed(config.block_sizes[1:])]
@@ -110,4 +110,4 @@ def _from_blocks(config: _Config) -> Topology:
         for node in nodes:
             if domains.setdefault(node, (*outer, block))[-1] != block:
                 raise InputError(f"{node} is in blocks {domains[node][-1]} and {block}. Keep one.")
-    return Topology(domains)
+    return Cabling(domains)

@@ -7,7 +7,7 @@ under a leaf for each rail. Domains that share a set of parents are a domain of 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Set
 
-from seatrial_aggregator.topology_files.model import MAX_LEVELS, Topology
+from seatrial_aggregator.topology_files.model import MAX_LEVELS, Cabling
 from seatrial_catalog.errors import InputError
 
 Switches = frozenset[str]
@@ -17,7 +17,7 @@ def from_cabling(
     leaves: Mapping[str, Set[str]],
     parents: Mapping[str, Set[str]],
     links: Iterable[tuple[str, str]],
-) -> Topology:
+) -> Cabling:
     """`leaves` is by node and `parents` by switch. `links` is every cable between switches."""
     paths: dict[str, tuple[str, ...]] = dict.fromkeys(leaves, ())
     level = {node: frozenset(switches) for node, switches in leaves.items()}
@@ -37,7 +37,7 @@ def from_cabling(
         level = {node: up for node, own in level.items() if (up := above[domain_of[own]])}
     if level:
         raise InputError(f"its switches form a loop, or more than {MAX_LEVELS} levels.")
-    return Topology(paths, _zones(leaves, links, paths))
+    return Cabling(paths, _zones(leaves, links, paths))
 
 
 def _cluster(uses: Counter[Switches]) -> dict[Switches, Switches]:

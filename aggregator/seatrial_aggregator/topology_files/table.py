@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterator
 
 from seatrial_aggregator.topology_files.hostlist import expand
-from seatrial_aggregator.topology_files.model import MAX_LEVELS, MAX_NODES, Topology
+from seatrial_aggregator.topology_files.model import MAX_LEVELS, MAX_NODES, Cabling
 from seatrial_catalog.errors import InputError
 
 _NODE_HEADING = re.compile(r"(?:nodes?|hosts?)(?:[ _-]?names?)?|name")
@@ -21,7 +21,7 @@ _DELIMITERS = ",;\t|"
 _MAX_TITLE_LINES = 50
 
 
-def parse(text: str) -> Topology:
+def parse(text: str) -> Cabling:
     lines = io.StringIO(text)
     offset, delimiter, headings = _header(lines)
     node_at = next(at for at, name in enumerate(headings) if _NODE_HEADING.fullmatch(name))
@@ -48,7 +48,7 @@ def parse(text: str) -> Topology:
             raise InputError(f"line {number}: {error}") from None
     step = -1 if _runs_outwards({levels for levels, _ in places.values()}) else 1
     zones = {node: zone for node, (_, zone) in places.items()}
-    return Topology(
+    return Cabling(
         {node: tuple(filter(None, levels[::step])) for node, (levels, _) in places.items()},
         zones if len(set(zones.values())) > 1 else {},
     )

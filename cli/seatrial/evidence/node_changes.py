@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 from seatrial.evidence.changes import Change, NodeChange, Standing
 from seatrial.evidence.levels import baseline_name
-from seatrial_aggregator.fleet.topology import natural_key
 from seatrial_aggregator.report.faults import split_advice
 from seatrial_aggregator.report.model import CategoryReport, Report
 from seatrial_catalog.errors import listed
+from seatrial_catalog.names import natural_key
 from seatrial_catalog.verdict import FailedNode, Reason
 
 

@@ -3,7 +3,7 @@ import itertools
 import pytest
 
 from seatrial_aggregator.analysis.report import analyze
-from seatrial_aggregator.topology_files import Topology
+from seatrial_aggregator.topology_files import Cabling
 from tests.support.logs import XID_79, nccl_banner, nccl_failure, nccl_run, retries_exceeded, text
 
 HOSTS = tuple(f"n{n}" for n in range(8))
@@ -112,7 +112,7 @@ def test_old_logs_that_name_no_collective_are_still_compared(verdict_of):
 def test_with_a_topology_a_slow_uplink_is_named_and_not_its_hosts(verdict_of):
     racks = {host: (f"r{number // 2}",) for number, host in enumerate(HOSTS)}
     logs = all_pairs(lambda pair: len({"n0", "n1"} & set(pair)) == 1 and nccl_run(pair, 40))
-    verdict = verdict_of(logs, topology=Topology(racks))
+    verdict = verdict_of(logs, topology=Cabling(racks))
     assert [(fault.kind, fault.domains) for fault in verdict.fabric] == [("uplink", ("r0",))]
     assert verdict.passed == HOSTS
     assert verdict.fabric[0].files

@@ -2,7 +2,7 @@ from dataclasses import replace
 
 import pytest
 
-from seatrial_aggregator.planner import conclude, expectations
+from seatrial_aggregator.planner import Case
 from seatrial_aggregator.planner.model import Judge, Options, Outcome, Trial, TrialResult
 from seatrial_catalog.verdict import Result
 from tests.aggregator.planner.driving import diagnose, each, fleet, modelled
@@ -65,10 +65,10 @@ def test_a_run_cut_short_passes_nobody_and_keeps_what_it_had_proved():
     nodes = fleet(16, 16, 16)
     run = diagnose(nodes, modelled(nodes, nodes={"n5": 0.5}))
     for cut in range(len(run.rounds)):
-        verdict = conclude(nodes, Options(), run.rounds[:cut])
+        verdict = Case(nodes, Options(), run.rounds[:cut]).conclude()
         assert (verdict.passed, verdict.certified_groups) == ((), ())
         assert [node.name for node in verdict.failed] == ["n5"] * (cut >= 3)
-    assert conclude(nodes, Options(), run.rounds) == run.verdict
+    assert Case(nodes, Options(), run.rounds).conclude() == run.verdict
 
 
 def test_expectations_name_the_judge_of_each_result():
@@ -83,7 +83,7 @@ def test_expectations_name_the_judge_of_each_result():
         pair(4, Outcome.TIMEOUT),
         pair(5, Outcome.NOT_RUN),
     ]
-    empty, judged = expectations(fleet(12), Options(), [[], results])
+    empty, judged = Case(fleet(12), Options(), [[], results]).expectations()
     assert empty == []
     assert [(each.expected_gbps, each.judge, each.good) for each in judged] == [
         (pytest.approx(100), Judge.PEERS, True),

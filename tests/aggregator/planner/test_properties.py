@@ -4,7 +4,7 @@ from random import Random
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from seatrial_aggregator.planner import conclude, plan
+from seatrial_aggregator.planner import Case, plan
 from seatrial_aggregator.planner.model import Node, Options, Outcome, Trial, TrialResult
 from seatrial_catalog.verdict import Result
 from tests.aggregator.planner.driving import check_round, diagnose, each, fleet, modelled
@@ -96,7 +96,7 @@ def test_results_that_it_never_asked_for_do_not_break_it(nodes, options, seed):
         return TrialResult(trial, outcome, random.choice([100.0, 100.0, 50.0, None]))
 
     rounds = [[result() for _ in range(random.randrange(25))] for _ in range(4)]
-    verdict = conclude(nodes, Options(**options), rounds, closing_trial=False)
+    verdict = Case(nodes, Options(**options), rounds).conclude(closing_trial=False)
     assert set(verdict.passed).isdisjoint(node.name for node in verdict.failed)
     if isinstance(answer := plan(nodes, Options(**options), rounds), list):
         check_round(nodes, Options(**options), answer)

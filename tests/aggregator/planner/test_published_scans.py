@@ -4,7 +4,7 @@ import tarfile
 
 import pytest
 
-from seatrial_aggregator.planner import conclude
+from seatrial_aggregator.planner import Case
 from seatrial_aggregator.planner.model import Node, Options, Outcome, Trial, TrialResult
 from seatrial_catalog.verdict import Result
 from tests.support.needs import samples
@@ -25,7 +25,7 @@ def verdict_of(archive, collective, step=1):
             else:
                 results.append(TrialResult(trial, Outcome.FAILED))
     nodes = [Node(name) for name in {name for result in results for name in result.trial.nodes}]
-    return conclude(nodes, Options(), [results[::step]], closing_trial=False)
+    return Case(nodes, Options(), [results[::step]]).conclude(closing_trial=False)
 
 
 @pytest.mark.parametrize("collective", [ALLTOALL, SENDRECV])

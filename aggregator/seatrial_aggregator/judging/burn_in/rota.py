@@ -5,9 +5,9 @@ from collections.abc import Collection, Iterable, Sequence
 from itertools import groupby
 from math import ceil
 
-from seatrial_aggregator.fleet.topology import natural_key
 from seatrial_aggregator.judging.burn_in.casebook import Casebook, Group
 from seatrial_aggregator.planner.model import Node
+from seatrial_catalog.names import natural_key
 
 _PARTNERS_EACH_SIDE = 64
 
