@@ -14,6 +14,7 @@ from grpc_reflection.v1alpha import reflection
 from seatrial_aggregator.background import running
 from seatrial_aggregator.events.desk import EventDesk
 from seatrial_aggregator.events.hold import DEFAULT_SHARE
+from seatrial_aggregator.events.store import read_desk
 from seatrial_aggregator.fleet.allowance import MAX_MESSAGE_BYTES
 from seatrial_aggregator.fleet.fleet import Fleet
 from seatrial_aggregator.fleet.standings import PASS_LIFETIME
@@ -101,6 +102,8 @@ async def serving(settings: Settings) -> AsyncIterator[Endpoint]:
         if settings.site:
             site = await stack.enter_async_context(settings.site())
         stack.enter_context(exclusive(settings.state, service="aggregator"))
+        # Before the journal, which is written to as it opens: a refusal must touch nothing.
+        stored_desk = read_desk(settings.state)
         journal = stack.enter_context(closing(Journal(settings.state)))
         fleet = Fleet(
             journal,
@@ -115,7 +118,7 @@ async def serving(settings: Settings) -> AsyncIterator[Endpoint]:
         jobs = site.jobs(fleet, settings.catalog_dirs)
         manager = Manager(Facilities(fleet, journal, profiles, ports, jobs, platforms), catalog)
         history = History(journal, fleet, manager, settings.retention)
-        desk = EventDesk(fleet, settings.state, share=settings.hold_share)
+        desk = EventDesk(fleet, settings.state, stored_desk, share=settings.hold_share)
         upkeep = [history.tend, desk.tend]
         if policy_file:
             policy = PolicyLoop(policy_file, fleet, manager, journal, site.runner(manager))

@@ -1,6 +1,7 @@
 """A service's state directory, which only one process may use at a time."""
 
 import fcntl
+import json
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -23,3 +24,15 @@ def exclusive(directory: Path, *, service: str) -> Iterator[None]:
                 f"--state: another {service} is using {directory}. Stop it, or choose another."
             ) from None
         yield
+
+
+def refuse_if_newer(path: Path, content: bytes, *, known: int) -> None:
+    """Before a JSON file of state is taken for damaged, and replaced."""
+    try:
+        is_newer = json.loads(content)["schemaVersion"] > known
+    except (ValueError, LookupError, TypeError, RecursionError):
+        return
+    if is_newer:
+        raise InputError(
+            f"{path}: a newer Seatrial wrote it. Run that release, or move the file away."
+        )

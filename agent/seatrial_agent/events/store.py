@@ -1,13 +1,13 @@
 """The ledger's file in the agent's state directory."""
 
 import asyncio
-import json
 import logging
 from pathlib import Path
 
 from seatrial_agent.events.ledger import StoredLedger
 from seatrial_catalog.durable import replace_file
 from seatrial_catalog.errors import InputError
+from seatrial_catalog.state_directory import refuse_if_newer
 
 log = logging.getLogger(__name__)
 
@@ -25,17 +25,14 @@ def ledger_path(state_dir: Path) -> Path:
 def read_ledger(path: Path) -> StoredLedger | None:
     try:
         with path.open("rb") as file:
-            document = json.loads(file.read(_LARGEST_BYTES))
-        if document["schemaVersion"] > 1:
-            raise InputError(
-                f"{path}: a newer Seatrial wrote it. Run that release, or move the file away."
-            )
-        return StoredLedger.model_validate(document)
+            content = file.read(_LARGEST_BYTES)
+        refuse_if_newer(path, content, known=1)
+        return StoredLedger.model_validate_json(content)
     except FileNotFoundError:
         return None
     except OSError as error:
         raise InputError(f"{path}: cannot read it: {error.strerror}.") from None
-    except (ValueError, LookupError, TypeError, RecursionError):
+    except ValueError:
         raise DamagedLedgerError(
             f"{path}: it is damaged. The agent sets it aside when it next starts."
         ) from None

@@ -10,6 +10,7 @@ from pydantic import ConfigDict, Field, ValidationError
 from seatrial_catalog.errors import InputError
 from seatrial_catalog.health import Fabric, Gpu
 from seatrial_catalog.model import Model
+from seatrial_catalog.state_directory import refuse_if_newer
 
 WINDOW_SECONDS = 3600
 """How long a counter's rise is held against a part."""
@@ -105,14 +106,16 @@ class MemoryFile:
             return None
         try:
             self._path.parent.mkdir(parents=True, exist_ok=True)
-            memory = Memory.model_validate_json(self._path.read_bytes())
+            content = self._path.read_bytes()
+            refuse_if_newer(self._path, content, known=1)
+            memory = Memory.model_validate_json(content)
         except FileNotFoundError:
             return None
         except OSError as error:
             raise InputError(f"{self._path}: cannot keep state there: {error.strerror}.") from None
         except ValidationError:
             # Starting afresh rereads the kernel log from its start, which finds its faults again.
-            log.warning("%s is damaged or from a later release; starting afresh.", self._path)
+            log.warning("%s is damaged; starting afresh.", self._path)
             return None
         return memory if memory.boot_id == boot_id else None
 

@@ -13,7 +13,7 @@ from pathlib import Path
 from pydantic import ValidationError
 
 from seatrial_aggregator.events.hold import Hold
-from seatrial_aggregator.events.store import StoredDesk, read_desk
+from seatrial_aggregator.events.store import StoredDesk, desk_path
 from seatrial_aggregator.events.verdicts import is_fault, verdicts_of
 from seatrial_aggregator.fleet.agent import Stream
 from seatrial_aggregator.fleet.fleet import Fleet
@@ -27,9 +27,8 @@ _TICK_SECONDS = 1
 
 
 class EventDesk:
-    def __init__(self, fleet: Fleet, state: Path, *, share: float) -> None:
-        self._fleet, self._path = fleet, state / "events.json"
-        self._saved = stored = read_desk(self._path)
+    def __init__(self, fleet: Fleet, state: Path, stored: StoredDesk, *, share: float) -> None:
+        self._fleet, self._path, self._saved = fleet, desk_path(state), stored
         self._cleared_at = dict(stored.cleared_at)
         self._reporters: dict[str, tuple[Stream, int]] = {}
         self._due: set[str] = set()

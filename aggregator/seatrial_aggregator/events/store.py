@@ -9,6 +9,7 @@ from pydantic import AwareDatetime, ValidationError
 from seatrial_catalog.errors import InputError
 from seatrial_catalog.events import Event
 from seatrial_catalog.model import Model
+from seatrial_catalog.state_directory import refuse_if_newer
 
 log = logging.getLogger(__name__)
 
@@ -22,13 +23,20 @@ class StoredDesk(Model):
     cleared_at: dict[str, AwareDatetime] = {}
 
 
-def read_desk(path: Path) -> StoredDesk:
+def desk_path(state: Path) -> Path:
+    return state / "events.json"
+
+
+def read_desk(state: Path) -> StoredDesk:
+    path = desk_path(state)
     try:
-        return StoredDesk.model_validate_json(path.read_bytes())
+        content = path.read_bytes()
+        refuse_if_newer(path, content, known=1)
+        return StoredDesk.model_validate_json(content)
     except FileNotFoundError:
         pass
     except OSError as error:
         raise InputError(f"{path}: cannot read it: {error.strerror}.") from None
     except ValidationError:
-        log.warning("%s is damaged or from a later release. The agents will restate it.", path)
+        log.warning("%s is damaged. The agents will restate it.", path)
     return StoredDesk()

@@ -217,6 +217,8 @@ class Manager:
             log.exception("%s could not be concluded", name)
         try:
             await self._finish(driver.state)
+        except Exception:
+            log.exception("%s has no report. The next start will try again", name)
         finally:
             self._fleet.leases.release(name)
             del self._active[name]

@@ -119,7 +119,7 @@ async def test_records_that_the_kernel_overwrote_are_admitted(node, monkeypatch)
     assert concerns(await log_only(node).sweep()) == {"warn KernelLogOverrun", f"fail Xid48 {GPU3}"}
 
 
-@pytest.mark.parametrize("content", ["", "{", '{"schemaVersion": 2, "bootId": "first"}'])
+@pytest.mark.parametrize("content", ["", "{", '{"schemaVersion": 1}'])
 async def test_damaged_state_loses_no_fault_that_the_log_still_holds(node, content):
     node.log(xid(48, 3))
     await log_only(node).sweep()

@@ -1,0 +1,113 @@
+"""What each release stored opens whole in this one. tools/state_fixture.py wrote the folders."""
+
+import json
+import shutil
+import sqlite3
+from contextlib import closing
+
+import pytest
+
+from benchmarks.netlab.services import Services
+from seatrial_agent.probes.memory import MemoryFile
+from seatrial_aggregator.journal import FORMAT, Journal
+from seatrial_aggregator.report.build import build_report
+from seatrial_aggregator.runs.state import replay
+from tests.support.command import seatrial
+from tools.state_fixture import RELEASES, WITH_AN_XID
+
+EVERY_RELEASE = sorted(RELEASES.iterdir())
+FOR_EVER = "3650d"
+
+
+def copied(release, folder):
+    return shutil.copytree(release, folder, dirs_exist_ok=True)
+
+
+def saved_reports(state):
+    return {path.stem: json.loads(path.read_text()) for path in (state / "reports").iterdir()}
+
+
+def contents(folder):
+    files = (path for path in folder.rglob("*") if path.is_file() and path.suffix != ".lock")
+    return {path: path.read_bytes() for path in files}
+
+
+@pytest.fixture(scope="module", params=EVERY_RELEASE, ids=lambda path: path.name)
+def upgraded(request, tmp_path_factory):
+    with Services(copied(request.param, tmp_path_factory.mktemp("state"))) as services:
+        services.start_aggregator("--keep-history", FOR_EVER, "--keep-runs", FOR_EVER)
+        yield services
+
+
+def test_its_reports_are_served_as_they_were(upgraded):
+    for name, saved in saved_reports(upgraded.folder).items():
+        assert upgraded.json("certification", "report", name) == saved
+
+
+def test_its_nodes_keep_their_faults_and_histories(upgraded):
+    nodes = upgraded.json("nodes")["nodes"]
+    assert len(nodes) == 8
+    failed = {node["name"] for node in nodes if node["readiness"] == "not-ready"}
+    assert failed == {WITH_AN_XID, "gpu-0006"}
+    assert {event["node"] for event in upgraded.json("events")["events"]} == failed
+    history = upgraded.json("nodes", "show", "gpu-0006")["history"]
+    assert {entry.get("certification") for entry in history} >= {"network", "compute"}
+
+
+def test_its_interrupted_run_keeps_its_rounds_and_can_be_ended(upgraded):
+    upgraded.run("certification", "cancel", "interrupted")
+    report = upgraded.json("certification", "report", "interrupted")
+    assert report["result"] != "RUNNING"
+    assert report["categories"][0]["rounds"][0]
+
+
+@pytest.mark.parametrize("release", EVERY_RELEASE, ids=lambda path: path.name)
+async def test_its_steps_replay_to_the_verdicts_that_it_reported(release, tmp_path):
+    with closing(Journal(copied(release, tmp_path) / "aggregator")) as journal:
+        for name, saved in saved_reports(tmp_path).items():
+            report = build_report(replay(await journal.steps(name)), ended_at=None)
+            verdict = json.loads(report.json_text())["verdict"]
+            assert {part: verdict[part] for part in saved["verdict"]} == saved["verdict"]
+
+
+@pytest.mark.parametrize("release", EVERY_RELEASE, ids=lambda path: path.name)
+def test_its_saved_reports_and_its_agents_state_are_read(release, tmp_path):
+    state = copied(release, tmp_path)
+    shown = seatrial("report", state / "reports" / "network.json")
+    assert (shown.returncode, "mlx5_2" in shown.stdout) == (1, True)
+    agent = state / "agents" / WITH_AN_XID
+    events = json.loads(seatrial("events", "--state", agent, "-o", "json").stdout)["events"]
+    assert ("Xid48", "open") in {(event["code"], event["state"]) for event in events}
+    boot = json.loads((agent / "probes.json").read_text())["bootId"]
+    assert MemoryFile(agent, boot).memory.kernel.records
+
+
+def test_the_newest_folder_has_the_present_format(tmp_path):
+    journal = copied(EVERY_RELEASE[-1], tmp_path) / "aggregator" / "journal.sqlite3"
+    with closing(sqlite3.connect(journal)) as database:
+        assert database.execute("PRAGMA user_version").fetchone() == (FORMAT,)
+
+
+@pytest.mark.parametrize(
+    "file",
+    [
+        "aggregator/journal.sqlite3",
+        "aggregator/events.json",
+        f"agents/{WITH_AN_XID}/events.json",
+        f"agents/{WITH_AN_XID}/probes.json",
+    ],
+)
+def test_state_from_a_newer_release_is_refused_untouched(file, tmp_path):
+    path = copied(EVERY_RELEASE[-1], tmp_path) / file
+    if path.suffix == ".json":
+        path.write_text(json.dumps(json.loads(path.read_text()) | {"schemaVersion": 2}))
+    else:
+        with closing(sqlite3.connect(path)) as database:
+            database.execute(f"PRAGMA user_version = {FORMAT + 1}")
+    before = contents(tmp_path)
+    command = ["aggregator", "--listen", "127.0.0.1:0"]
+    if file.startswith("agents"):
+        command = ["agent", "--aggregator", "127.0.0.1:1", "--node-name", "n", "--device", "cpu"]
+    done = seatrial(*command, "--state", path.parent)
+    assert (done.returncode, "newer Seatrial" in done.stderr) == (2, True)
+    assert contents(tmp_path) == before

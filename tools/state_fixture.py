@@ -1,0 +1,91 @@
+"""Writes the state that this release stores to tests/upgrades/state/VERSION.
+
+Run it once for each release that changes what is stored. Never rewrite an earlier release's.
+"""
+
+import asyncio
+import shutil
+import sys
+from contextlib import AsyncExitStack
+from importlib.metadata import version
+from pathlib import Path
+
+from seatrial_agent.dial import Dial
+from seatrial_agent.events.settings import EventSettings
+from seatrial_agent.probes.monitor import Monitor, ProbeSettings
+from seatrial_aggregator.service import Settings, serving
+from seatrial_catalog.endpoint import Endpoint
+from seatrial_simulator.cluster import Cluster
+from seatrial_simulator.operator import Operator, operating
+from seatrial_simulator.scenario import Scenario
+from seatrial_simulator.simulation import simulating
+
+RELEASES = Path(__file__).parent.parent / "tests" / "upgrades" / "state"
+WITH_AN_XID = "gpu-0003"
+_FAULTS = (f"xid:node={WITH_AN_XID}", "slow-nic:node=gpu-0006,nic=2")
+
+
+def _spec(*categories: str, **fields: object) -> dict[str, object]:
+    split = (name.split("/") for name in categories)
+    return {"categories": [{"domain": d, "variant": v} for d, v in split], **fields}
+
+
+_RUNS = {
+    "network": _spec("diagnostics/node-health", "communication/nccl-all-reduce"),
+    "compute": _spec("compute/gemm", "diagnostics/dcgm-level1", "training/transformer"),
+    "burn-in": _spec("stress/burn-in", duration="10m"),
+}
+
+
+async def _interrupt_a_run(operator: Operator) -> asyncio.Task[object]:
+    under_way = asyncio.Event()
+    run = operator.certify(
+        _spec("communication/nccl-alltoall"),
+        name="interrupted",
+        on_progress=lambda line: under_way.set() if "round 2" in line else None,
+    )
+    waiting = asyncio.create_task(run)
+    await under_way.wait()
+    return waiting
+
+
+async def write(folder: Path) -> None:
+    scenario = Scenario.of(8, *_FAULTS, nodes_per_rack=4, trial_duration=0.3)
+    (folder / "reports").mkdir(parents=True)
+
+    def events(node: str) -> EventSettings:
+        return EventSettings(state_dir=folder / "agents" / node, simulated=True)
+
+    settings = Settings(listen=Endpoint("127.0.0.1", 0), state=folder / "aggregator", hold_share=1)
+    async with AsyncExitStack() as aggregator:
+        dial = Dial(await aggregator.enter_async_context(serving(settings)))
+        async with (
+            simulating(scenario, lambda _: dial, events=events) as nodes,
+            operating(dial) as operator,
+        ):
+            await operator.wait_for(nodes.cluster.nodes)
+            for name, spec in _RUNS.items():
+                report = await operator.certify(spec, name=name)
+                (folder / "reports" / f"{name}.json").write_text(report.json_text())
+            (await _interrupt_a_run(operator)).cancel()
+            # Before its agents, which would otherwise be recorded as lost.
+            await aggregator.aclose()
+    probes = ProbeSettings(device="simulated", state_dir=folder / "agents" / WITH_AN_XID)
+    await Monitor(probes, Cluster(scenario).nodes[WITH_AN_XID].readers()).sweep()
+
+
+def main() -> None:
+    folder = RELEASES / version("seatrial")
+    if folder.exists():
+        sys.exit(f"{folder} exists. Raise the version in pyproject.toml, and reinstall.")
+    try:
+        asyncio.run(write(folder))
+    except BaseException:
+        shutil.rmtree(folder, ignore_errors=True)
+        raise
+    for lock in folder.glob("*/*.lock"):
+        lock.unlink()
+
+
+if __name__ == "__main__":
+    main()
