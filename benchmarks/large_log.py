@@ -6,6 +6,7 @@ analysis must find.
 """
 
 import argparse
+import itertools
 import json
 import os
 import subprocess
@@ -31,6 +32,11 @@ RUN = (
     )
     + "# Out of bounds values : 0 OK\n# Avg bus bandwidth    : 120.5\n"
 )
+STEP = (
+    " iteration {:8}/ 9000000 | consumed samples: 64 | elapsed time per iteration (ms): 1382.2 |"
+    " throughput per GPU (TFLOP/s/GPU): 400.5 | lm loss: 7.365868E+00 | loss scale: 1.0 |\n"
+)
+TIMERS = "    forward-backward ...............................: (1301.05, 1302.41)\n"
 SHAPES: dict[str, tuple[Callable[[int], str], str, str]] = {
     "kernel": (lambda n: f"[{n:5}.000000] IPv6: cali{n:x}: link becomes ready\n", XID, "Xid79"),
     "xid-storm": (
@@ -49,6 +55,11 @@ SHAPES: dict[str, tuple[Callable[[int], str], str, str]] = {
         "NcclFailure",
     ),
     "nccl-runs": (lambda n: RUN, NCCL_ERROR, "NcclFailure"),
+    "training": (
+        lambda n: STEP.format(n // 20 + 1) if n % 20 == 0 else TIMERS,
+        "ChildFailedError\n",
+        "TrainingKilled",
+    ),
     "one-line": (lambda n: f"step {n} ", "\n" + XID, "Xid79"),
 }
 
@@ -56,11 +67,14 @@ SHAPES: dict[str, tuple[Callable[[int], str], str, str]] = {
 def measure(shape: str, megabytes: int, folder: Path) -> tuple[float, float]:
     """CPU seconds and peak MiB."""
     line, ending, code = SHAPES[shape]
-    chunk = "".join(map(line, range(1000)))
-    log = folder / f"{shape}.log"
+    log, written = folder / f"{shape}.log", 0
     with log.open("w") as file:
-        for _ in range(-(-megabytes * 10**6 // len(chunk))):
-            file.write(chunk)
+        for first in itertools.count(0, 1000):
+            # Only a training log needs its numbers to go on rising.
+            if first == 0 or shape == "training":
+                chunk = "".join(map(line, range(first, first + 1000)))
+            if (written := written + file.write(chunk)) >= megabytes * 10**6:
+                break
         file.write(ending)
     command = [sys.executable, "-m", "seatrial", "analyze", "-o", "json", str(log)]
     with (folder / "report.json").open("w+") as report:

@@ -57,7 +57,7 @@ def test_a_killed_rank_resumes_from_its_checkpoint_and_its_lost_work_is_counted(
     goodput = told["goodput"]
     assert (report["result"], goodput["restarts"]) == ("PASSED", 1)
     assert 0 < goodput["lostSteps"] < goodput["steps"] - training.SAVE_INTERVAL
-    assert goodput["lostWorkSeconds"] == pytest.approx(lost, abs=0.25)
+    assert goodput["lostWorkSeconds"] == pytest.approx(lost, abs=0.1)
     assert told["interruptions"] == [f"{host.name}: a rank was ended by signal 9 (Killed)"]
     assert list((scene[1].folder / host.name / "training").iterdir()) == []
 

@@ -137,7 +137,9 @@ class _Ledger:
             self.stretches.append((starting, attempt.tail))
             return
         idle = self.pace.stalled(self.pace.report_every, attempt.tail)
-        interrupted = attempt.kept_to is not None
+        if interrupted := attempt.kept_to is not None:
+            # No more work than one report's can have been lost. The rest went on noticing.
+            idle = max(0, attempt.tail - self.pace.report_every * self.pace.step_seconds)
         under_way = Activity.LOST_WORK if interrupted else Activity.PRODUCTIVE
         self.stretches += [(under_way, attempt.tail - idle), (Activity.STALL, idle)]
         self.stalled_then_lost += idle if interrupted else 0

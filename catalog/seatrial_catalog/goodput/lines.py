@@ -1,11 +1,11 @@
 """What one line of a training log says, by a profile."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
 from math import isfinite
 
-from seatrial_catalog.goodput.patterns import PatternSet, captured
+from seatrial_catalog.goodput.patterns import captured, pattern_set
 from seatrial_catalog.goodput.profiles import LogProfile, Patterns, launcher_patterns
 
 MAX_LINE = 8192
@@ -14,7 +14,7 @@ DIALECT = "dialect"
 
 _KUBERNETES_STAMP = re.compile(r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(?:\.\d+)?(?:Z|[+-]\d\d:\d\d) ")
 _STAMP = re.compile(r"\d{4}-\d\d-\d\d[ T]\d\d:\d\d:\d\d(?:[.,]\d{1,9})?(?:Z|[+-]\d\d:\d\d)?", re.A)
-_ANCHOR = re.compile(r"(?<![\[\\])\^|\\[Az]")
+_ANCHOR = re.compile(r"(?<![\[\\])[$^]|\\[Az]")
 _LARGEST = 1e15
 
 Fields = dict[str, str]
@@ -24,18 +24,8 @@ class LineMatcher:
     def __init__(self, profile: LogProfile) -> None:
         self._field_patterns = profile.patterns.step_fields
         self._dialects = {pattern: name for name, pattern in profile.dialects.items()}
-        self._rules = [(DIALECT, pattern) for pattern in self._dialects] + [
-            (role, pattern)
-            for role in Patterns.model_fields
-            if role != "step_fields"
-            for pattern in getattr(profile.patterns, role) + getattr(launcher_patterns(), role)
-        ]
-        self._set = PatternSet([pattern for _, pattern in self._rules])
-        self._anchored = any(_ANCHOR.search(pattern) for _, pattern in self._rules)
-
-    def may_match(self, text: str) -> bool:
-        """Whether any of many lines is worth a look. An anchor needs its line's stamp cut off."""
-        return self._anchored or bool(self._set.matching(text.encode(errors="replace")))
+        self._rules = _rules_of(profile)
+        self._set = pattern_set(tuple(pattern for _, pattern in self._rules))
 
     def read(self, line: str) -> Iterator[tuple[str, Fields]]:
         """Each field of `Patterns` that the line matches, with what it captures."""
@@ -51,6 +41,34 @@ class LineMatcher:
                     fields |= captured(extra, text)
                 yield role, fields
             previous = role
+
+
+class Sieve:
+    """Says in one pass which profiles could find anything in a block of lines."""
+
+    def __init__(self, profiles: Sequence[LogProfile]) -> None:
+        users: dict[str, set[int]] = {}
+        for place, profile in enumerate(profiles):
+            for _, pattern in _rules_of(profile):
+                users.setdefault(pattern, set()).add(place)
+        self._users = list(users.values())
+        self._set = pattern_set(tuple(users))
+        # An anchor matches only once its line has lost its stamp and its trailing spaces.
+        self._always = {at for pattern in filter(_ANCHOR.search, users) for at in users[pattern]}
+
+    def concerned(self, block: str) -> set[int]:
+        """Their places among the profiles."""
+        matching = self._set.matching(block.encode(errors="replace"))
+        return self._always.union(*(self._users[place] for place in matching))
+
+
+def _rules_of(profile: LogProfile) -> list[tuple[str, str]]:
+    return [(DIALECT, pattern) for pattern in dict.fromkeys(profile.dialects.values())] + [
+        (role, pattern)
+        for role in Patterns.model_fields
+        if role != "step_fields"
+        for pattern in getattr(profile.patterns, role) + getattr(launcher_patterns(), role)
+    ]
 
 
 def time_of(line: str) -> float | None:

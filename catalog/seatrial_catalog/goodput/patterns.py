@@ -1,6 +1,6 @@
 """Users' regular expressions. RE2 runs them, in time that is linear in the length of a line."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable
 from functools import lru_cache
 from typing import Any
 
@@ -11,11 +11,15 @@ from seatrial_catalog.errors import suggest
 MAX_LENGTH = 1000
 _MAX_INSTRUCTIONS = 2000
 """Bounds the work for each character, which `(a{50}){20}` would multiply."""
+MAX_INSTRUCTIONS_IN_ALL = 20_000
+"""Of all users' profiles, which are tried on a log in one pass."""
+_MEMORY_BYTES = 32 << 20
 
 
 def _options() -> Any:
     options = re2.Options()
     options.log_errors = False
+    options.max_mem = _MEMORY_BYTES
     return options
 
 
@@ -48,6 +52,10 @@ def check(pattern: str, *, may_capture: Collection[str], must_capture: str = "")
     return pattern
 
 
+def instructions(patterns: Iterable[str]) -> int:
+    return sum(_compiled(pattern).programsize for pattern in patterns)
+
+
 def captured(pattern: str, line: bytes) -> dict[str, str]:
     found = _compiled(pattern).search(line)
     groups = found.groupdict().items() if found else ()
@@ -57,7 +65,7 @@ def captured(pattern: str, line: bytes) -> dict[str, str]:
 class PatternSet:
     """Tries many patterns in one pass."""
 
-    def __init__(self, patterns: Sequence[str]) -> None:
+    def __init__(self, patterns: tuple[str, ...]) -> None:
         self._set = re2.Set.SearchSet(_options())
         for pattern in patterns:
             self._set.Add(f"(?m){pattern}".encode())
@@ -65,3 +73,7 @@ class PatternSet:
 
     def matching(self, text: bytes) -> list[int]:
         return sorted(self._set.Match(text) or ())
+
+
+pattern_set = lru_cache(maxsize=64)(PatternSet)
+"""Compiling one costs more than reading a small file."""

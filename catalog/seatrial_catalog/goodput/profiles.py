@@ -15,6 +15,7 @@ from seatrial_catalog.model import UserModel
 from seatrial_catalog.profiles.library import files_in
 
 _DATA = Path(__file__).with_name("data")
+_MOST_PROFILES = 32
 _MEASURES = ("seconds", "milliseconds", "loss", "tflops", "tokensPerSecond", "mfu")
 
 
@@ -67,6 +68,10 @@ class LogProfile(UserModel):
     """Forks that log alike, each with a line that only it prints."""
     patterns: Patterns = Field(default_factory=Patterns)
 
+    @property
+    def expressions(self) -> list[str]:
+        return [*self.dialects.values(), *(one for _, many in self.patterns for one in many)]
+
     @model_validator(mode="after")
     def _patterns_suit_the_measure(self) -> Self:
         if self.measures == "goodput" and not self.patterns.step:
@@ -94,10 +99,18 @@ class LogProfiles:
 def load_log_profiles(extra_dirs: Sequence[Path] = ()) -> LogProfiles:
     """Those in each `DIR/log-profiles` come first, and replace a built-in one of the same name."""
     own: dict[str, LogProfile] = {}
+    cost = 0
     for path in files_in(extra_dirs, "log-profiles"):
         for profile in _read(path):
             if own.setdefault(profile.name, profile) is not profile:
                 raise InputError(f"{path}: name: {profile.name} is defined twice. Rename one.")
+            cost += patterns.instructions(profile.expressions)
+            if cost > patterns.MAX_INSTRUCTIONS_IN_ALL or len(own) > _MOST_PROFILES:
+                raise InputError(
+                    f"{path}: with {profile.name}, your log profiles pass the limit of "
+                    f"{_MOST_PROFILES} profiles or {patterns.MAX_INSTRUCTIONS_IN_ALL:,} RE2 "
+                    "instructions in all. Remove some, or shorten their patterns."
+                )
     for profile in _built_in():
         if mine := own.get(profile.name):
             own[mine.name] = mine.model_copy(update={"aliases": mine.aliases + profile.aliases})

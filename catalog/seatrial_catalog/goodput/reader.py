@@ -3,7 +3,7 @@
 from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass
-from math import isfinite
+from math import inf, isfinite
 
 from seatrial_catalog.goodput import lines
 from seatrial_catalog.goodput.accounting import account
@@ -19,6 +19,8 @@ MAX_LISTED_STEPS = 1000
 _RANK_LAG_REPORTS = 3
 _RANK_LAG_SECONDS = 30
 """How far behind the others a rank's copy of a line may come."""
+_ROUNDING_SECONDS = 1.5
+"""Stamps in whole seconds, as Megatron-LM's are, make equal steps differ by a second."""
 _ENDINGS: tuple[JobEnding, ...] = ("exited", "killed", "cancelled")
 """A later one explains an earlier: a cancelled job's ranks are killed."""
 
@@ -47,6 +49,9 @@ class TrainingLog:
         self._save: _Save | None = None
         self._save_seconds: float | None = None
         self._saves_started = 0
+        self._latest: Step | None = None
+        self._retelling = False
+        self._whole_seconds = True
         self.step_lines = 0
         self.checkpoints_finished = 0
         self.non_finite_loss_at: int | None = None
@@ -71,13 +76,9 @@ class TrainingLog:
         for role, fields in self._matcher.read(line):
             self._read(role, fields, lines.time_of(line))
 
-    def feed_lines(self, text: str) -> None:
-        if self._matcher.may_match(plain(text)):
-            for line in text.split("\n"):
-                self.feed(line)
-
     def started(self, at: float) -> None:
         """The processes started, or started again. A launcher knows this before the log says so."""
+        self._retelling = False
         self._start(at)
 
     def interrupted(self, at: float) -> None:
@@ -87,7 +88,12 @@ class TrainingLog:
     def goodput(self, *, now: float | None = None) -> Goodput | None:
         """Give `now` for a run that has not completed, so that its silence since counts."""
         end = [] if now is None else [Ended(now, completed=False)]
-        return account([*self.events, *end], warmup_steps=self._profile.warmup_steps)
+        rounded = self._story.timestamped and self._whole_seconds
+        return account(
+            [*self.events, *end],
+            warmup_steps=self._profile.warmup_steps,
+            least_stall_seconds=_ROUNDING_SECONDS if rounded else 0,
+        )
 
     def summary(self) -> TrainingSummary:
         return TrainingSummary(
@@ -104,6 +110,9 @@ class TrainingLog:
         )
 
     def _read(self, role: str, fields: Fields, stamp: float | None) -> None:
+        if self._is_retold(role, fields, stamp):
+            self.step_lines += role == "step"
+            return
         match role:
             case lines.DIALECT:
                 self._framework = fields["name"]
@@ -124,6 +133,23 @@ class TrainingLog:
             case _:
                 self._story.tick(stamp)
                 self._checkpoint(role, fields)
+
+    def _is_retold(self, role: str, fields: Fields, stamp: float | None) -> bool:
+        """Where ranks' logs are put end to end, each starts before the last one's last step."""
+        if not (latest := self._latest) or not self._story.timestamped:
+            return False
+        if not self._retelling:
+            self._retelling = role == "start" and stamp is not None and stamp < latest.at
+            return self._retelling
+        number = (lines.step_in(fields) or 0) if role == "step" else -1
+        at = -inf if stamp is None else stamp
+        if role in _ENDINGS and at >= latest.at - _ROUNDING_SECONDS:
+            return False
+        if number == latest.number and at >= latest.at - _RANK_LAG_SECONDS:
+            self._retelling = False
+            return True
+        self._retelling = at <= latest.at + (_RANK_LAG_SECONDS if number <= latest.number else 0)
+        return self._retelling
 
     def _start(self, stamp: float | None) -> None:
         self._story.start(stamp)
@@ -155,6 +181,8 @@ class TrainingLog:
         )
         self._steps.append(step)
         self._story.step(Step(0, number, step.tflops_per_gpu, step.step_time_seconds), stamp)
+        self._latest = self._story.last_step
+        self._whole_seconds &= stamp is None or stamp.is_integer()
 
     def _is_a_copy(self, number: int, stamp: float | None, last: Step) -> bool:
         """Another rank's line, and not a restart that the log did not announce."""

@@ -4,15 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from seatrial_catalog.goodput.events import (
-    Began,
-    CheckpointSaved,
-    Ended,
-    Event,
-    Interrupted,
-    Resumed,
-    Step,
-)
+from seatrial_catalog.goodput.events import Began, Ended, Event, Interrupted, Resumed, Step
 from seatrial_catalog.units import format_duration
 
 _RECENT_REPORTS = 50
@@ -69,6 +61,6 @@ def _recent_steps(events: Sequence[Event]) -> list[Step]:
     for event in reversed(events):
         if isinstance(event, Began | Resumed | Interrupted) or len(steps) == _RECENT_REPORTS:
             break
-        if not isinstance(event, CheckpointSaved | Ended):
+        if isinstance(event, Step):
             steps.append(event)
     return steps

@@ -8,7 +8,8 @@ _EXCERPT_LENGTH = 200
 
 def plain(line: str) -> str:
     """The line without colour codes, no-break spaces or its line end."""
-    if "\x1b" in line or "#033" in line or "1b[" in line:
+    # One character is found many times faster than several, and `line` may be a whole block.
+    if "\x1b" in line or ("#" in line and "#033" in line) or ("\\" in line and "1b[" in line):
         line = _TERMINAL_CODES.sub("", line)
     if not line.isascii():
         line = line.replace("\u00a0", " ").replace("\ufeff", "")

@@ -58,6 +58,12 @@ def test_a_run_that_dies_with_no_checkpoint_loses_everything():
     assert (goodput.ratio, goodput.steps, goodput.lost_steps) == (0, 0, 5)
 
 
+def test_the_time_that_it_takes_to_notice_a_death_is_not_lost_work():
+    events = [Began(0), *steps(1, 5, after=0), Interrupted(9)]
+    goodput = account(events, least_stall_seconds=10)
+    assert (goodput.lost_work_seconds, goodput.stall_seconds) == (6, 3)
+
+
 def test_silence_counts_only_in_a_run_that_has_not_completed():
     events = [Began(0), *steps(1, 10, after=0)]
     assert account([*events, Ended(21)]).ratio == 1

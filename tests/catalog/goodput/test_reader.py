@@ -110,6 +110,27 @@ def test_what_every_rank_prints_counts_once():
     assert thrice == once.model_copy(update={"step_lines": 12})
 
 
+@pytest.mark.parametrize("seconds", [0.3, 1.02, 1.38, 2.5])
+def test_stamps_in_whole_seconds_make_no_stall_and_hide_none(seconds):
+    def stamped(pause):
+        return read((int(n * seconds + pause * (n > 150)), megatron(n)) for n in range(1, 301))
+
+    assert stamped(0).goodput().steady_ratio == 1
+    assert stamped(30).goodput().stall_seconds == pytest.approx(30, abs=1.5)
+
+
+@pytest.mark.parametrize("ending", [DONE, "ChildFailedError"])
+@pytest.mark.parametrize("skew", [-0.5, 0, 0.5])
+def test_the_logs_of_several_pods_end_to_end_read_as_one(ending, skew):
+    one = [(0, START), *tens(10, 20, after=30), (50, SAVING.format(20)), (55, SAVED.format(20))]
+    one += [*tens(30, 40, after=55), (78, "ChildFailedError"), (100, START)]
+    one += [*tens(30, 50, after=120), (150, ending)]
+    alone = read(one).summary()
+    together = read([*one, *((at + skew, line) for at, line in one * 2)]).summary()
+    assert alone.goodput.restarts == 1
+    assert together == alone.model_copy(update={"step_lines": 3 * alone.step_lines})
+
+
 def test_megatron_bridge_gives_its_rate_on_the_line_before():
     step = megatron(10).replace("throughput per GPU", "").replace("(TFLOP/s/GPU)", "")
     lines = [(1, "Step Time : 1.00s GPU utilization: 512.5MODEL_TFLOP/s/GPU"), (1, step)]
@@ -150,7 +171,7 @@ def test_any_lines_give_a_summary_that_is_valid_json(lines):
 
 
 def own_profile(folder, step):
-    (folder / "log-profiles").mkdir()
+    (folder / "log-profiles").mkdir(exist_ok=True)
     profile = {"schemaVersion": 1, "name": "mine", "patterns": {"step": step}}
     (folder / "log-profiles" / "mine.yaml").write_text(json.dumps(profile))
     return load_log_profiles([folder])
@@ -162,6 +183,22 @@ def test_a_users_profile_reads_their_own_trainer(tmp_path):
     (tmp_path / "a.log").write_text("".join(lines))
     [file] = analyze([tmp_path / "a.log"], expectations=Expectations(log_profiles=profiles)).files
     assert (file.reading.training.framework, file.reading.training.goodput.steps) == ("mine", 5)
+
+
+def test_a_pattern_may_end_at_the_end_of_a_line_that_has_trailing_spaces(tmp_path):
+    profiles = own_profile(tmp_path, r"batch (?P<step>\d+)$")
+    (tmp_path / "a.log").write_text("batch 1 \nbatch 2 \nbye\n")
+    [file] = analyze([tmp_path / "a.log"], expectations=Expectations(log_profiles=profiles)).files
+    assert file.reading.training.step_lines == 2
+
+
+def test_profiles_are_refused_once_they_cost_too_much_together(tmp_path):
+    costly = [rf"{n}:(?P<step>\d)[ab]*a[ab]{{900}}[cd]{{900}}" for n in range(12)]
+    log = TrainingLog(own_profile(tmp_path, costly[:10]).get("mine"))
+    log.feed(f"9:7{'a' * 901}{'c' * 900}")
+    assert log.step_lines == 1
+    with pytest.raises(InputError, match=r"mine.yaml: with mine, .* 20,000 RE2 instructions"):
+        own_profile(tmp_path, costly)
 
 
 def test_a_pattern_that_would_backtrack_for_ever_is_harmless(tmp_path):

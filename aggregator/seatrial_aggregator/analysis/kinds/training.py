@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from seatrial_aggregator.analysis.reading import Expectations, Kind, Reading
 from seatrial_catalog.errors import counted
 from seatrial_catalog.findings import Finding, Status
+from seatrial_catalog.goodput.lines import Sieve
 from seatrial_catalog.goodput.model import MINIMUM_GOODPUT, Goodput
 from seatrial_catalog.goodput.reader import TrainingLog
 from seatrial_catalog.goodput.summary import TrainingSummary
@@ -13,12 +14,14 @@ from seatrial_catalog.units import format_duration, format_number
 
 class _Reader:
     def __init__(self, expectations: Expectations) -> None:
-        profiles = expectations.log_profiles.profiles
-        self._logs = [TrainingLog(one) for one in profiles if one.measures == "goodput"]
+        profiles = [one for one in expectations.log_profiles.profiles if one.measures == "goodput"]
+        self._logs = list(map(TrainingLog, profiles))
+        self._sieve = Sieve(profiles)
 
     def feed(self, block: str) -> None:
-        for log in self._logs:
-            log.feed_lines(block)
+        for place in self._sieve.concerned(block):
+            for line in block.split("\n"):
+                self._logs[place].feed(line)
 
     def result(self) -> Reading | None:
         log = max(self._logs, key=lambda one: one.step_lines, default=None)
