@@ -11,12 +11,14 @@ import pytest
 
 from benchmarks.netlab.training import ranks_of
 from tests.agent.workloads.certifying import certify
+from tests.gpu.test_workloads import cuda  # noqa: F401
 from tests.support.cluster import Services, wait_for
 
 pytestmark = [
     pytest.mark.gpu,
     pytest.mark.skipif(not shutil.which("nvidia-smi"), reason="needs an NVIDIA GPU"),
     pytest.mark.timeout(1800),
+    pytest.mark.usefixtures("cuda"),
 ]
 
 NODE = "gpus"
@@ -59,6 +61,8 @@ def test_the_model_fits_learns_and_meets_the_minimum(services):
     assert 5 < training["avgTFLOPsPerGPU"] < 10_000
     assert math.log(4) < training["lastLoss"] < training["firstLoss"]
     assert training["stragglers"] == []
+    # A call that kept Python's lock while it waited for the GPU would read as a pause.
+    assert training["nodes"][0]["pausedSeconds"] < 1
 
 
 def test_a_killed_rank_resumes_from_its_checkpoint(services):

@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from seatrial_catalog.collectives import Collective
+from seatrial_catalog.health import Gpu
 from seatrial_catalog.workloads import TFLOPS, MemoryCopy
 from tests.agent.workloads.certifying import certify
 from tests.support.cluster import Services
@@ -27,6 +28,12 @@ BY_TORCH, BY_TOOLS = "torch", "tools"
 def gpus():
     listing = ["nvidia-smi", "--query-gpu=index", "--format=csv,noheader"]
     return [f"GPU {index}" for index in subprocess.check_output(listing, text=True).split()]
+
+
+def first_gpu():
+    listing = ["nvidia-smi", "--id=0", "--query-gpu=uuid,pci.bus_id,name", "--format=csv,noheader"]
+    uuid, address, product = subprocess.check_output(listing, text=True).strip().split(", ")
+    return Gpu(index=0, uuid=uuid, pci_address=address[-12:].lower(), product=product)
 
 
 @pytest.fixture(scope="module")

@@ -92,7 +92,8 @@ async def _attempt(
     running, stall = asyncio.ensure_future(run(jobs, tether)), None
     try:
         while not (await asyncio.wait([running], timeout=_POLL_SECONDS))[0]:
-            if not stall:
+            # Killed ranks can take seconds to let go of their GPUs. That is no pause or stall.
+            if not stall and not tether.has_ended:
                 watch.catch_up()
                 watch.look_for_life()
                 if stall := watch.stall():

@@ -75,7 +75,7 @@ class _Stint:
             if multiplying:
                 self._multiplier.batch()
             in_flight.wait()
-        self._wrong_values += self._reduce.count_wrong_received()
+            self._wrong_values += self._reduce.count_wrong_received()
 
     def _agree(self, elapsed: float) -> tuple[float, bool]:
         """Every rank must go by one clock, or one would stop while the others wait for it."""

@@ -68,7 +68,10 @@ class Operation:
 
     def count_wrong_received(self) -> int:
         """After one run on what `fill` wrote."""
-        blocks = _tiled(self._receive, self._expected())
+        blocks = list(_tiled(self._receive, self._expected()))
+        # Counting moves several times the memory that looking does, and a burn-in looks often.
+        if not sum(block.ne(values).any() for block, values in blocks):
+            return 0
         return int(sum(block.ne(values).sum() for block, values in blocks))
 
     def _expected(self) -> torch.Tensor:

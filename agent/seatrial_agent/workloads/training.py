@@ -157,7 +157,9 @@ class _Trainer:
             raise self._not_finite(step, own=not sound, count=unsound)
         replica.update(step=step, ranks=self._ranks)
         compute += clock.lap()
-        paused, stuck = clock.take_paused(), self._stuck_for(compute)
+        paused = clock.take_paused()
+        # A GPU works on while its process is stopped, so such a step looks quicker than any is.
+        stuck = 0 if paused else self._stuck_for(compute)
         held = 0 if first else paused + stuck
         self._progress.write(
             Stepped(time.monotonic(), step, losses / self._ranks, compute - stuck, wait, held)

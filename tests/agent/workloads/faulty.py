@@ -43,11 +43,11 @@ def flipped_on_arrival(place):
     operations.Operation.__call__ = call
 
 
-def all_reduce_adds_one():
-    real = dist.all_reduce
+def one_all_reduce_adds_one(which):
+    real, calls = dist.all_reduce, itertools.count(1)
 
     def reduce(tensor, *arguments, async_op=False):
-        if async_op:
+        if async_op and next(calls) == int(which):
             tensor[-1] += 1
         return real(tensor, *arguments, async_op=async_op)
 

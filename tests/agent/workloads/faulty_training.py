@@ -1,4 +1,4 @@
-"""Real training with one rank going wrong. The trial's run name is `FAULT RANK STEP`."""
+"""Real training or burn-in, with one rank going wrong. The run's name is `FAULT RANK STEP`."""
 
 import os
 import signal
@@ -8,12 +8,15 @@ import time
 import torch
 import torch.distributed as dist
 
-from seatrial_agent.workloads import training
+from seatrial_agent.workloads import burn_in, training
 from seatrial_agent.workloads.training_checkpoints import Checkpoints
 from seatrial_agent.workloads.training_model import Replica
+from tests.agent.workloads.faulty import one_product_flipped  # noqa: F401
 
 check = training.check
 PAUSE_SECONDS = 1
+_SPIN_CYCLES = 6 * 10**9
+"""Two seconds or more, at any GPU's clock."""
 
 
 def run(job, on_running):
@@ -21,7 +24,7 @@ def run(job, on_running):
     fault, _, always = fault.partition("+")
     if int(rank) == job.rank and (always or not job.attempt):
         globals()[fault](int(step))
-    return training.run(job, on_running)
+    return (burn_in if job.assignment.workload.burn_in else training).run(job, on_running)
 
 
 def _after_backward(at, action):
@@ -70,12 +73,21 @@ def slow(_):
     _after_backward(0, lambda _, loss: time.sleep(0.1) or loss)
 
 
-def paused(step):
-    def pause():
-        subprocess.Popen(["sh", "-c", f"sleep {PAUSE_SECONDS}; kill -CONT {os.getpid()}"])
-        os.kill(os.getpid(), signal.SIGSTOP)
+def _pause():
+    subprocess.Popen(["sh", "-c", f"sleep {PAUSE_SECONDS}; kill -CONT {os.getpid()}"])
+    os.kill(os.getpid(), signal.SIGSTOP)
 
-    _in_the_all_reduce(step, pause)
+
+def paused(step):
+    _in_the_all_reduce(step, _pause)
+
+
+def paused_with_work_queued(step):
+    _after_backward(step, lambda _, loss: _pause() or loss)
+
+
+def gpu_spins(step):
+    _after_backward(step, lambda _, loss: torch.cuda._sleep(_SPIN_CYCLES) or loss)
 
 
 def frozen(step):

@@ -26,6 +26,6 @@ def test_one_wrong_product_names_its_device_and_ends_the_stint_for_all(ranks):
     assert (result.ending, result.corrupt_parts) == (Ending.CORRUPT, ("CPU 1",))
 
 
-def test_wrong_data_from_the_network_names_no_device(ranks):
-    result = ranks.run_faulty("all_reduce_adds_one", job(2, burnIn=STINT), rank=1)
+def test_one_wrong_all_reduce_is_seen_and_names_no_device(ranks):
+    result = ranks.run_faulty("one_all_reduce_adds_one 3", job(2, burnIn=STINT), rank=1)
     assert (result.ending, result.corrupt_parts) == (Ending.CORRUPT, ())

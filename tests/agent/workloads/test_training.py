@@ -8,6 +8,8 @@ import pytest_asyncio
 
 from seatrial_agent.tether import Tether
 from seatrial_agent.workers import executor
+from seatrial_agent.workers.progress import ProgressFile, Ready
+from seatrial_agent.workers.training_run import train
 from seatrial_aggregator.judging import stragglers
 from seatrial_catalog.entries import load_entries
 from seatrial_catalog.health import Inventory
@@ -197,6 +199,21 @@ async def test_a_cancelled_trial_does_not_restart_and_leaves_no_checkpoint(pair)
     tether.cut(Ending.CANCELLED, "cancelled")
     [result] = await trial
     assert (result.ending, result.goodput.restarts) == (Ending.CANCELLED, 0)
+
+
+async def test_ranks_that_are_slow_to_die_after_a_cancel_have_not_paused(tmp_path):
+    trial = Tether(timeout=150, lease_until=math.inf)
+
+    async def let_go_of_a_gpu(jobs, _):
+        progress = ProgressFile(jobs[0].folder, attempt=0, local_rank=0)
+        progress.write(Ready(0, 1, 1))
+        trial.cut(Ending.CANCELLED, "cancelled")
+        await asyncio.sleep(1.3)
+        return NodeResult(ending=Ending.CANCELLED)
+
+    jobs = [job(training=DEFAULT.training)]
+    result = await train(DEFAULT.training, jobs, trial, let_go_of_a_gpu, scratch=tmp_path)
+    assert (result.ending, result.training.ranks[0].paused_seconds) == (Ending.CANCELLED, 0)
 
 
 async def test_an_agent_removes_the_checkpoints_that_its_last_life_left(tmp_path):
