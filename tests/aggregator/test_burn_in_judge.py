@@ -1,5 +1,6 @@
 """The burn-in's judge, driven directly against fleets with random faults."""
 
+import itertools
 import random
 
 import pytest
@@ -8,10 +9,12 @@ from seatrial_aggregator.judging.burn_in.judge import BurnInJudge
 from seatrial_aggregator.planner.model import Node, Outcome
 from seatrial_aggregator.runs.records import TrialRecord
 from seatrial_catalog.entries import load_entries
+from seatrial_catalog.findings import Entity, Finding, Status
 from seatrial_catalog.resolve import resolve
 from seatrial_catalog.spec import CertificationSpec
 
 CATALOG = load_entries()
+PORT = Entity(type="NICPort", value="mlx5_0/1")
 
 
 def burn_in(count, crashes, **options):
@@ -29,10 +32,14 @@ def burn_in(count, crashes, **options):
             return judge.conclude().verdict, rounds
         names = [name for trial in trials for name in trial.nodes]
         assert len(names) == len(set(names))
-        outcomes = [Outcome.FAILED if crashes(t.nodes) else Outcome.COMPLETED for t in trials]
-        rounds.append(
-            [TrialRecord(nodes=t.nodes, outcome=o) for t, o in zip(trials, outcomes, strict=True)]
-        )
+        rounds.append([stint(trial.nodes, crashes(trial.nodes)) for trial in trials])
+
+
+def stint(nodes, crashed):
+    """`crashed` may be what the probes saw, by node."""
+    findings = crashed if isinstance(crashed, dict) else {}
+    outcome = Outcome.FAILED if crashed else Outcome.COMPLETED
+    return TrialRecord(nodes=nodes, outcome=outcome, findings=findings)
 
 
 def stints_of(name, rounds):
@@ -55,6 +62,28 @@ def test_chance_and_an_intermittent_node_blame_no_other(seed):
     rng = random.Random(seed)
     verdict, _ = burn_in(24, lambda nodes: rng.random() < (0.6 if "n5" in nodes else 0.02))
     assert {node.name for node in verdict.failed} <= {"n5"}
+
+
+def test_a_node_that_seldom_crashes_is_set_aside_and_its_group_passes():
+    turns = itertools.count()
+    verdict, rounds = burn_in(24, lambda nodes: "n5" in nodes and next(turns) % 3 == 0)
+    assert (verdict.failed, [node.name for node in verdict.undecided]) == ((), ["n5"])
+    assert "too few to fail it" in verdict.undecided[0].message
+    assert all(stints_of(name, rounds) >= 8 for name in verdict.passed)
+    assert verdict.certified_groups == (rounds[-1][0].nodes,)
+    assert len(verdict.passed) == 23
+
+
+def test_crashes_that_single_link_flaps_explain_count_against_no_other_node():
+    flap = Finding(status=Status.WARN, code="PortFlapping", entity=PORT, message="Once.")
+    flapping = iter(["n1", "", "", "n6"])
+
+    def crashes(nodes):
+        name = next(flapping, "") if len(nodes) > 2 else ""
+        return name and {name: (flap,)}
+
+    verdict, _ = burn_in(12, crashes)
+    assert len(verdict.passed) == 12
 
 
 def test_a_bad_path_between_two_nodes_blames_neither():

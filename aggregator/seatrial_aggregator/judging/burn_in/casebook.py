@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from statistics import median_high
 
-from seatrial_aggregator.judging.burn_in.wear import Wear, failure
+from seatrial_aggregator.judging.burn_in.wear import FLAPPING, Wear, failure
 from seatrial_aggregator.judging.explain import why_bad
 from seatrial_aggregator.planner.model import Node, Outcome
 from seatrial_aggregator.runs.records import Expectation, Judgement, TrialRecord
@@ -66,12 +66,34 @@ class Casebook:
         convicted = {name: case for name in nodes if (case := self._case_against(name))}
         self._strike({*faulted, *convicted}, self.wear.failed)
         self.failed = convicted | self.wear.failed
+        self.erratic = {
+            name: witnesses
+            for name in nodes
+            if name not in self.failed and (witnesses := self._witnesses(name))
+        }
+        """Bad with several partners, but not often enough to fail. Each has those partners."""
+        self._strike({*faulted, *convicted}, {*self.wear.failed, *self.erratic})
 
     def record(self, ref: TrialRef) -> TrialRecord:
         return self._rounds[ref.round][ref.trial]
 
     def why_bad(self, ref: TrialRef) -> str:
         return why_bad(self.record(ref), self.judgements[ref.round][ref.trial])
+
+    def pairs_of(self, name: str) -> tuple[int, int]:
+        """Its bad and its good stints in a pair, since its first strike."""
+        course = self.courses[name]
+        since = [ref for ref in course.good if ref.round > course.strikes[0].round]
+        return len(self._in_pairs(course.strikes)), len(self._in_pairs(since))
+
+    def comes_and_goes(self, name: str) -> bool:
+        """Whether its whole group has run well since its first strike."""
+        course = self.courses[name]
+        since = (ref for ref in course.good if ref.round > course.strikes[0].round)
+        return any(len(self.record(ref).nodes) > 2 for ref in since)
+
+    def _in_pairs(self, refs: Sequence[TrialRef]) -> list[TrialRef]:
+        return [ref for ref in refs if len(self.record(ref).nodes) == 2]
 
     def _add(self, number: int, records: Sequence[TrialRecord]) -> tuple[Judgement, ...]:
         self.wear.add(number, records)
@@ -136,13 +158,14 @@ class Casebook:
         return max(filter(None, known), default=None)
 
     def _strike(self, broken: Collection[str], worn: Collection[str]) -> None:
-        """A flapping port or a hot GPU can crash or slow a group, but never changes its data."""
+        """A `worn` node or a link that went down explains a bad stint, but never wrong data."""
         culprits: dict[TrialRef, set[str]] = {}
         for name, course in self.courses.items():
             for ref in course.bad:
                 record = self.record(ref)
                 own_doing = ref in course.wrong_products
-                explains = name in worn and record.outcome is not Outcome.CORRUPT
+                flapped = any(one.code == FLAPPING for one in record.findings.get(name, ()))
+                explains = (name in worn or flapped) and record.outcome is not Outcome.CORRUPT
                 if own_doing or explains or name in broken:
                     culprits.setdefault(ref, set()).add(name)
         for name, course in self.courses.items():
@@ -157,9 +180,11 @@ class Casebook:
         if len(course.strikes) < _BAD_TO_FAIL or not self.anything_ran:
             return None
         last = course.strikes[-1]
+        # The whole group's bad stint does not count: it may have been any of the others'.
+        bad, good = self.pairs_of(name)
         if not self._category.spans_nodes:
             company = "alone"
-        elif witnesses := self._witnesses(name):
+        elif bad >= _BAD_TO_FAIL and bad > good and (witnesses := self._witnesses(name)):
             company = f"among them with {listed(witnesses)}, which then ran well without it"
         else:
             return None
@@ -173,12 +198,10 @@ class Casebook:
         )
 
     def _witnesses(self, name: str) -> list[str]:
-        course = self.courses[name]
-        pairs = [ref for ref in course.strikes if len(self.record(ref).nodes) == 2]
-        since = [ref for ref in course.good if ref.round > course.strikes[0].round]
+        """The partners that were bad with it and then good without it, if they are enough."""
         witnesses = {
             partner: None
-            for ref in pairs
+            for ref in self._in_pairs(self.courses[name].strikes)
             for partner in self.record(ref).nodes
             if any(
                 good.round > ref.round and name not in self.record(good).nodes
@@ -188,9 +211,7 @@ class Casebook:
         # Partners beyond its rack alone would also be bad across a faulty uplink.
         rack = self._nodes[name].domains
         near = any(self._nodes[partner].domains == rack for partner in witnesses)
-        mostly_bad = len(pairs) > sum(len(self.record(ref).nodes) == 2 for ref in since)
-        # The whole group's bad stint does not count: it may have been any of the others'.
-        enough = len(pairs) >= _BAD_TO_FAIL and len(witnesses) >= _WITNESSES and mostly_bad
+        enough = len(witnesses) >= _WITNESSES
         return list(witnesses) if enough and (near or self._no_rack_is_shared) else []
 
     def _logged_nics(self, name: str) -> list[str]:

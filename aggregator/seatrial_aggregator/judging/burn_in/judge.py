@@ -10,6 +10,7 @@ from seatrial_aggregator.planner.model import Node, Outcome, Trial
 from seatrial_aggregator.runs.progress import Progress
 from seatrial_aggregator.runs.records import Conclusion, TrialRecord
 from seatrial_catalog.burn_in import BurnIn
+from seatrial_catalog.errors import listed
 from seatrial_catalog.resolve import Category
 from seatrial_catalog.spec import Scale
 from seatrial_catalog.units import format_duration
@@ -18,6 +19,8 @@ from seatrial_catalog.verdict import OpenNode, TrialRef, Verdict
 _GROUP_SIZE = 64
 """A crash costs its whole group a stint."""
 _SPARE_ROUNDS = 12
+_STINTS_TO_SEARCH = 6
+"""Of the spare rounds. The rest make up for bad stints, and end with the whole group."""
 _STRIKES_FORGIVEN = 1
 _STRIKES_TO_GIVE_UP = 6
 _STRIKES_TO_FAIL_THE_CATEGORY = 3
@@ -69,8 +72,7 @@ class BurnInJudge:
         homes = [tuple(filter(free.__contains__, home)) for home in self._homes]
         due = [home for home in homes if not self._done.issuperset(home)]
         if self._category.spans_nodes:
-            courses = self._cases.courses
-            seeking = {n for home in due for n in home if courses[n].is_suspect or len(home) == 1}
+            seeking = {n for home in due for n in home if self._needs_a_pair(n) or len(home) == 1}
             for pool in self._pools:
                 groups += rota.pairs_for(seeking, pool, free, self._cases)
             free -= seeking
@@ -130,8 +132,26 @@ class BurnInJudge:
         )
 
     def _may_go_on(self, name: str) -> bool:
-        gone = self._nodes[name].unavailable or name in self._cases.failed
-        return not gone and len(self._cases.courses[name].strikes) < _STRIKES_TO_GIVE_UP
+        cases = self._cases
+        if name in cases.erratic:
+            bad, good = cases.pairs_of(name)
+            if good > bad:
+                return False  # It is too seldom bad to fail, and its group is waiting.
+        gone = self._nodes[name].unavailable or name in cases.failed
+        return not gone and len(cases.courses[name].strikes) < _STRIKES_TO_GIVE_UP
+
+    def _needs_a_pair(self, name: str) -> bool:
+        """A fault that comes and goes slips through one round of pairs, so they go on."""
+        cases, course = self._cases, self._cases.courses[name]
+        return (
+            course.is_suspect
+            or name in cases.erratic
+            or (
+                len(course.strikes) > _STRIKES_FORGIVEN
+                and len(course.good) < self._plans[name].stints + _STINTS_TO_SEARCH
+                and cases.comes_and_goes(name)
+            )
+        )
 
     def _stints_run(self, group: Group) -> int:
         return min(len(self._cases.courses[name].good) for name in group)
@@ -158,6 +178,12 @@ class BurnInJudge:
         wrong = [ref for ref in strikes if cases.record(ref).outcome is Outcome.CORRUPT]
         if wrong:
             return f"it was in a stint with wrong data ({cases.why_bad(wrong[-1])}). Run it again."
+        if partners := cases.erratic.get(name):
+            return (
+                f"it was in {len(strikes)} bad stints ({cases.why_bad(strikes[-1])}), among them "
+                f"with {listed(partners)}, which then ran well without it. That is too few to "
+                "fail it. Read its logs, and burn it in again."
+            )
         if len(strikes) > _STRIKES_FORGIVEN:
             return (
                 f"it was in {len(strikes)} bad stints that no one node explains "

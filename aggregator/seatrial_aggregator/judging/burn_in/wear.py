@@ -11,10 +11,11 @@ from seatrial_catalog.findings import Entity, Finding
 from seatrial_catalog.units import format_number
 from seatrial_catalog.verdict import FabricFault, FailedNode, Reason, TrialRef
 
-_FLAPPING = "PortFlapping"
+FLAPPING = "PortFlapping"
+RUNNING_HOT = "GpuRunningHot"
 _RECURRING = {
-    _FLAPPING: "its link went down in {} stints. Check the cable and transceiver",
-    "GpuRunningHot": "its clocks were cut for heat in {} stints. Check its cooling",
+    FLAPPING: "its link went down in {} stints. Check the cable and transceiver",
+    RUNNING_HOT: "its clocks were cut for heat in {} stints. Check its cooling",
 }
 """Warnings of the probes. Their faults, such as an Xid, fail a node the first time."""
 _STINTS_TO_RECUR = 2
@@ -75,7 +76,7 @@ class Wear:
         ]
         flapped: dict[tuple[str, ...], dict[str, TrialRef]] = defaultdict(dict)
         for name, finding, ref in seen:
-            if finding.code == _FLAPPING:
+            if finding.code == FLAPPING:
                 flapped[self._nodes[name].domains][name] = ref
         switches = {
             rack
@@ -85,7 +86,7 @@ class Wear:
         for rack in sorted(switches):
             self._rack_flaps[rack].append(next(iter(flapped[rack].values())))
         for name, finding, ref in seen:
-            if finding.code != _FLAPPING or self._nodes[name].domains not in switches:
+            if finding.code != FLAPPING or self._nodes[name].domains not in switches:
                 self._add_sign(name, finding, ref)
 
     def _add_sign(self, name: str, finding: Finding, ref: TrialRef) -> None:
