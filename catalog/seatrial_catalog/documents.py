@@ -2,6 +2,8 @@
 
 import re
 from collections.abc import Hashable, Iterator, Sequence
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar, get_args
 
@@ -19,6 +21,10 @@ MAX_VALUES = 100_000
 
 _FENCED = re.compile(r"(?P<before>\s*+)```\w*+[ \t]*+(?P<inside>\n.*\n)```", re.DOTALL)
 _JSON_COMMENT = re.compile(r"^[ \t]*+//.*", re.MULTILINE)
+_TABBED = re.compile(r"^\t[ \t]*+", re.MULTILINE)
+_TAB_WIDTHS = range(1, 17)
+_LONGEST_WITH_TABS = 32 << 10
+"""Each width costs a parse."""
 
 M = TypeVar("M", bound=BaseModel)
 
@@ -49,10 +55,12 @@ def parse_one(text: str, *, source: str) -> Any:
 
 
 def parse_all(text: str, *, source: str) -> list[Any]:
+    text = _tidy(text)
     try:
-        loaded = yaml.load_all(_tidy(text), Loader=_Loader)
-        return [document for document in loaded if document is not None]
+        return _parsed(text)
     except yaml.MarkedYAMLError as error:
+        if (only := _only_reading_of_tabs(text)) is not None:
+            return only
         mark = error.problem_mark or error.context_mark
         place = f"line {mark.line + 1}, column {mark.column + 1}: " if mark else ""
         problem = ", ".join(filter(None, [error.context, error.problem]))
@@ -70,6 +78,25 @@ def validate(document: Any, model: type[M], *, source: str) -> M:
         first = min(error.errors(), key=lambda details: details["type"] != "extra_forbidden")
         where = ": ".join(filter(None, [source, _dotted(first["loc"])]))
         raise InputError(f"{where}: {_explain(first, model)}") from None
+
+
+def _parsed(text: str) -> list[Any]:
+    return [document for document in yaml.load_all(text, Loader=_Loader) if document is not None]
+
+
+def _only_reading_of_tabs(text: str) -> list[Any] | None:
+    """YAML forbids indenting with tabs. It is safe where their width cannot change the meaning."""
+    if len(text) > _LONGEST_WITH_TABS or not _TABBED.search(text):
+        return None
+    readings: list[list[Any]] = []
+    for width in _TAB_WIDTHS:
+        with suppress(yaml.YAMLError, ValueError):
+            readings.append(_parsed(_TABBED.sub(partial(_expanded, width=width), text)))
+    return readings[0] if readings and readings.count(readings[0]) == len(readings) else None
+
+
+def _expanded(indent: re.Match[str], *, width: int) -> str:
+    return indent[0].expandtabs(width)
 
 
 def _tidy(text: str) -> str:
