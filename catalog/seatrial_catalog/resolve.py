@@ -1,6 +1,6 @@
 """Joins a spec with the catalog: every default filled in, and every mistake found before a run."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any, Literal
 
 from seatrial_catalog.baseline import Baseline
@@ -173,13 +173,8 @@ def _resolve_suite(
 def _check(options: Options, entries: list[Entry], *, field: str) -> None:
     """Refuse an option that none of the categories that it is meant for would use."""
     names = ", ".join(dict.fromkeys(entry.name for entry in entries))
-    kinds = {type(recipe.workload.parameters) for entry in entries for recipe in entry.recipes}
-    in_groups = {type(e.gpu.workload.parameters) for e in entries if e.gpu and e.scope == "group"}
-    for option in dict.fromkeys([*_PARAMETERS, *JOB_OPTIONS]):
-        users = {*_PARAMETERS.get(option, ()), *([Job] if option in JOB_OPTIONS else [])}
-        if option in PodOptions.model_fields and CollectiveSweep in in_groups:
-            continue
-        if getattr(options, option) is not None and kinds.isdisjoint(users):
+    for option in _meaningless_for(entries):
+        if getattr(options, option) is not None:
             alias = Options.model_fields[option].alias
             raise InputError(f"{field}.{alias}: it has no meaning for {names}. Remove it.")
     across_nodes = options.test_scale in (Scale.INTRA_RACK, Scale.FULL_SCALE, Scale.DIAGNOSE)
@@ -237,9 +232,17 @@ def _category(entry: Entry, shared: CertificationSpec, own: Options) -> Category
 
 def _not_for(entry: Entry) -> set[str]:
     """The options that a category has fields for, or that a spec sets for its other categories."""
-    kinds = {type(recipe.workload.parameters) for recipe in entry.recipes}
-    others = {option for option, users in _PARAMETERS.items() if kinds.isdisjoint(users)}
-    return {"thresholds", "test_scale", *others}
+    return {"thresholds", "test_scale", *_meaningless_for([entry])}
+
+
+def _meaningless_for(entries: list[Entry]) -> Iterator[str]:
+    kinds = {type(recipe.workload.parameters) for entry in entries for recipe in entry.recipes}
+    in_groups = {type(e.gpu.workload.parameters) for e in entries if e.gpu and e.scope == "group"}
+    for option in dict.fromkeys([*_PARAMETERS, *JOB_OPTIONS]):
+        users = {*_PARAMETERS.get(option, ()), *([Job] if option in JOB_OPTIONS else [])}
+        for_its_pods = option in PodOptions.model_fields and CollectiveSweep in in_groups
+        if kinds.isdisjoint(users) and not for_its_pods:
+            yield option
 
 
 def _adjusted(recipe: Recipe, options: Options) -> Recipe:

@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import os
 import shlex
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -70,18 +71,22 @@ class Connection:
         return bool(self.kubeconfig or self.context or self.namespace)
 
     @property
-    def flags(self) -> str:
-        """What a command that is offered to the user needs to reach the same place."""
-        given = {
-            "--aggregator": self.aggregator,
-            "--ca-file": self.ca_file,
-            "--token-file": self.token_file,
-            "--kubeconfig": self.kubeconfig,
-            "--context": self.context,
-            "-n": self.namespace,
+    def flags(self) -> list[str]:
+        """What a command that is offered to the user needs, in this shell, to reach this place."""
+        direct = {
+            "--aggregator": _unless_set("SEATRIAL_AGGREGATOR", self.aggregator),
+            "--ca-file": _unless_set("SEATRIAL_CA_FILE", self.ca_file),
+            "--token-file": _unless_set("SEATRIAL_TOKEN_FILE", self.token_file),
         }
-        words = [word for flag, value in given.items() if value for word in (flag, str(value))]
-        return shlex.join(words + ["--insecure"] * self.insecure)
+        insecure = ["--insecure"] * self.insecure
+        return [*_words(direct), *insecure, *self.kubectl_flags, *_words({"-n": self.namespace})]
+
+    @property
+    def kubectl_flags(self) -> list[str]:
+        return _words({"--kubeconfig": self.kubeconfig, "--context": self.context})
+
+    def offer(self, *words: str) -> str:
+        return shlex.join(["seatrial", *words, *self.flags])
 
     def client(self) -> Client:
         if self.aggregator and self.names_a_cluster:
@@ -98,6 +103,14 @@ class Connection:
         from seatrial.kube_client import KubeClient
 
         return KubeClient(self.kubeconfig, self.context, self.namespace)
+
+
+def _unless_set(variable: str, value: str | Path | None) -> str | Path | None:
+    return None if str(value) == os.environ.get(variable) else value
+
+
+def _words(flags: dict[str, str | Path | None]) -> list[str]:
+    return [word for flag, value in flags.items() if value for word in (flag, str(value))]
 
 
 def connected(command: Callable[..., None]) -> Callable[..., None]:

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, NoReturn, Protocol
 
 import typer
 
-from seatrial.connection import LostContactError
+from seatrial.connection import Connection, LostContactError
 from seatrial.output import (
     EXIT_FOR_RESULT,
     INCOMPLETE,
@@ -39,25 +39,26 @@ def wait_and_print(
     *,
     wait: bool,
     output: ReportFormat,
+    connection: Connection,
     command: str = "certification",
-    flags: str = "",
 ) -> NoReturn:
-    """Exit with the run's result. `command` and `flags` go into the advice after a Ctrl-C."""
+    """Exit with the run's result. `connection` and `command` go into the commands offered."""
     from seatrial.progress import showing_progress
 
     try:
         if wait:
             with showing_progress() as on_progress:
                 runs.follow(name, on_progress)
-    except (KeyboardInterrupt, LostContactError):
-        tell(f"No longer waiting. {name} goes on.")
-        tell(f"  Follow it: seatrial {command} report {name} --wait {flags}".rstrip())
-        tell(f"  Stop it:   seatrial {command} cancel {name} {flags}".rstrip())
+    except (KeyboardInterrupt, LostContactError) as error:
+        lost = isinstance(error, LostContactError)
+        tell(f"Lost contact. {name} may go on." if lost else f"No longer waiting. {name} goes on.")
+        tell(f"  Follow it: {connection.offer(command, 'report', name, '--wait')}")
+        tell(f"  Stop it:   {connection.offer(command, 'cancel', name)}")
         raise typer.Exit(INCOMPLETE) from None
-    raise typer.Exit(print_document(runs.report(name), output))
+    raise typer.Exit(print_document(runs.report(name), output, connection))
 
 
-def print_document(document: str, output: ReportFormat) -> int:
+def print_document(document: str, output: ReportFormat, connection: Connection) -> int:
     """Print a report's JSON in any format, and return its exit status. JSON is left as it is."""
     import json
 
@@ -67,8 +68,23 @@ def print_document(document: str, output: ReportFormat) -> int:
     from seatrial_aggregator.report.digest import read_report
 
     report = read_report(document)
-    print_report(report, output)
+    # The other formats are files that get passed on, so they name no address or credential.
+    print_report(_aimed(report, connection) if output is ReportFormat.TEXT else report, output)
     return EXIT_FOR_RESULT[report.result]
+
+
+def _aimed(report: "Report", connection: Connection) -> "Report":
+    from seatrial_aggregator.report.next_steps import aimed
+
+    flags = {"seatrial": connection.flags, "kubectl": connection.kubectl_flags}
+    faults = []
+    for fault in report.faults:
+        steps = (
+            step.model_copy(update={"command": aimed(step.command, **flags)})
+            for step in fault.next_steps
+        )
+        faults.append(fault.model_copy(update={"next_steps": tuple(steps)}))
+    return report.model_copy(update={"faults": tuple(faults)})
 
 
 def print_report(report: "Report", output: ReportFormat) -> None:

@@ -10,10 +10,17 @@ from typing import Any
 from seatrial.commands import flags
 from seatrial_catalog import documents
 from seatrial_catalog.errors import InputError, suggest
-from seatrial_catalog.spec import RETEST_CATEGORY, Certification
+from seatrial_catalog.spec import RETEST_CATEGORY, Certification, CertificationSpec
 from seatrial_catalog.workload_run import WorkloadRun
 
 _FLAGS = "the flags"
+_NOT_OPTIONS = {
+    "baseline": "--baseline",
+    "categories": "--category",
+    "suite": "--suite",
+    "target": "--nodes or --selector",
+    "thresholds": "--threshold",
+}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -28,6 +35,8 @@ class Submission:
     baseline: Path | None = None
     options: dict[str, object] = field(default_factory=dict)
     """Spec fields from flags, None where the flag is absent. They win over the whole file."""
+    more_options: Sequence[str] | None = None
+    """The same, as KEY=VALUE."""
 
     def certification(self) -> Certification:
         if self.file and self.categories:
@@ -90,6 +99,10 @@ class Submission:
                 raise InputError("--selector: it names no label. Leave it out to test all nodes.")
             target["nodeSelector"] = target.get("nodeSelector", {}) | labels
         given = {key: value for key, value in self.options.items() if value is not None}
+        for key, text in flags.pairs(self.more_options, flag="--option").items():
+            if key in given:
+                raise InputError(f"--option: {key} is also given by its own flag. Keep one.")
+            given[key] = _option(key, text)
         thresholds: dict[str, str] = {}
         for metric, condition in map(_threshold, self.thresholds or ()):
             earlier = thresholds.get(metric)
@@ -134,6 +147,17 @@ def _category(name: str) -> dict[str, str]:
             f"--category: {name!r} is not DOMAIN/VARIANT. {suggest(name, load_entries())}"
         )
     return {"domain": domain, "variant": variant}
+
+
+def _option(key: str, text: str) -> object:
+    known = {info.alias or name for name, info in CertificationSpec.model_fields.items()}
+    if key in _NOT_OPTIONS:
+        raise InputError(f"--option: give {key} with {_NOT_OPTIONS[key]}.")
+    if key not in known:
+        others = sorted(known.difference(_NOT_OPTIONS))
+        raise InputError(f"--option: there is no {key!r:.80}. {suggest(key, others)}")
+    nested = text.startswith(("[", "{"))
+    return documents.parse_one(text, source=f"--option {key}") if nested else text
 
 
 def _threshold(text: str) -> tuple[str, str]:

@@ -1,5 +1,6 @@
 import itertools
 import json
+import re
 
 import pytest
 
@@ -49,7 +50,7 @@ def test_a_verdict_leads_to_the_files_in_both_formats(tmp_path):
     (tmp_path / "racks.csv").write_text("node,rack\nn[0-4],r0\n")
     shown = seatrial("analyze", logs, "--topology", tmp_path / "racks.csv")
     assert shown.returncode == 1
-    assert f"Evidence on n0\n  {logs}/n0_" in shown.stdout
+    assert re.search(rf"are in\s+{logs}/\n\nEvidence on n0\n  n0_", shown.stdout)
     assert "does not list n5" in shown.stdout
     [failed] = json.loads(seatrial("analyze", logs, "-o", "json").stdout)["verdict"]["failed"]
     assert (failed["name"], failed["reason"]) == ("n0", "ThresholdViolation")

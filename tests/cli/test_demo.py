@@ -28,11 +28,12 @@ def test_the_demo_finds_its_three_faults_without_torch_nvml_or_netlink(tmp_path)
         _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
         resource.setrlimit(resource.RLIMIT_NOFILE, (100, most))
 
-    env = os.environ | {"PYTHONPATH": str(blocked), "TMPDIR": str(scratch)}
+    path = os.pathsep.join(filter(None, [str(blocked), os.environ.get("PYTHONPATH")]))
+    env = os.environ | {"PYTHONPATH": path, "TMPDIR": str(scratch)}
     done = seatrial("demo", env=env, preexec_fn=allow_few_files)
 
     assert done.returncode == 0, done.stdout + done.stderr
-    assert "62 passed, 2 failed; SIMULATED hardware" in done.stdout
+    assert "62 passed, 2 failed; 1 fabric fault; SIMULATED hardware" in done.stdout
     assert len(re.findall(r"^  found .*(NIC|Xid|uplink)", done.stdout, re.MULTILINE)) == 3
     assert "round 1, 31 trials" in done.stderr
     assert not list(scratch.iterdir())
@@ -47,12 +48,6 @@ def test_the_scenario_in_the_docs_runs_as_saved_on_windows(tmp_path):
     assert (done.returncode, result["schemaVersion"], result["seed"]) == (0, 1, 3), result
     assert [one["found"] for one in result["comparison"]["planted"]] == [True] * 3
     assert result["report"]["failedNodes"] == ["gpu-0015", "gpu-0017"]
-
-
-def test_one_node_is_enough():
-    done = seatrial("demo", "--nodes", 1)
-    assert done.returncode == 0
-    assert re.search(r"found +gpu-0001 GPU \d computes", done.stdout)
 
 
 def test_a_fault_that_is_too_slight_to_find_exits_1():

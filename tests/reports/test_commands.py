@@ -9,6 +9,7 @@ from xml.etree import ElementTree
 import pytest
 import typer
 
+from seatrial.connection import Connection
 from seatrial.main import app
 from seatrial.output import ReportFormat
 from seatrial.render.report import report_lines
@@ -46,10 +47,21 @@ def test_every_command_gives_examples_that_fit_and_use_only_its_own_flags():
             assert {word for word in words if word.startswith("--")} <= flags, example
 
 
-def test_the_shell_completes_formats():
-    words = {"COMP_WORDS": "seatrial certification report x -o h", "COMP_CWORD": "5"}
+@pytest.mark.parametrize(
+    ("typed", "offered"),
+    [
+        ("report x -o h", "html hostfile"),
+        ("run --category compute/g", "compute/gemm"),
+        ("run --suite a", "acceptance"),
+    ],
+)
+def test_the_shell_completes_values(typed, offered):
+    words = {
+        "COMP_WORDS": f"seatrial certification {typed}",
+        "COMP_CWORD": str(typed.count(" ") + 2),
+    }
     done = seatrial(env=os.environ | words | {"_SEATRIAL_COMPLETE": "complete_bash"})
-    assert done.stdout.split() == ["html", "hostfile"]
+    assert done.stdout.split() == offered.split()
 
 
 def test_a_format_that_needs_the_report_is_refused_before_anything_starts():
@@ -69,7 +81,7 @@ class Finished:
 @pytest.mark.parametrize("output", ReportFormat)
 def test_every_format_has_stdout_to_itself_and_exits_with_the_result(output, capsys):
     with pytest.raises(typer.Exit) as ended:
-        wait_and_print(Finished(), "nightly", wait=True, output=output)
+        wait_and_print(Finished(), "nightly", wait=True, output=output, connection=Connection())
     printed = capsys.readouterr()
     assert ended.value.exit_code == 1
     assert "gpu-0000" in printed.out
@@ -83,7 +95,13 @@ def test_ctrl_c_says_how_to_reattach_or_cancel(capsys):
             raise KeyboardInterrupt
 
     with pytest.raises(typer.Exit) as ended:
-        wait_and_print(Interrupted(), "x", wait=True, output=ReportFormat.JSON, flags="-n team")
+        wait_and_print(
+            Interrupted(),
+            "x",
+            wait=True,
+            output=ReportFormat.JSON,
+            connection=Connection(namespace="team"),
+        )
     printed = capsys.readouterr()
     assert (ended.value.exit_code, printed.out) == (3, "")
     assert "seatrial certification report x --wait -n team\n" in printed.err

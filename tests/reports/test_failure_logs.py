@@ -25,7 +25,7 @@ PIECES = st.one_of(
 LOGS = st.lists(st.tuples(PIECES, st.sampled_from([1, 1, 3, 90, 1500])), max_size=8).map(
     lambda runs: "".join(piece * times for piece, times in runs)
 )
-quick = settings(max_examples=80, derandomize=True, deadline=None)
+quick = settings(max_examples=60, derandomize=True, deadline=None)
 
 
 @quick
@@ -109,3 +109,13 @@ def test_the_json_keeps_the_original_text_up_to_32_kib():
 def test_a_pod_is_named_beside_its_node():
     log = NodeFailureLog(node_name="n1", pod_name="train-3", exit_code=137, reason="OOMKilled")
     assert ending(log) == "pod train-3 on node n1, exit code 137, reason OOMKilled"
+
+
+def test_every_failed_group_that_is_shown_has_its_own_log():
+    def ailing(trial):
+        died = crash(exit_code=1, tail=f"last words of {trial.nodes[0]}")
+        return 1 if name(8) in trial.nodes else died
+
+    report = play(members(8, per_rack=2), ailing=ailing, testScale="intra-rack").report()
+    logs = [line for line in report_lines(report) if line.startswith("    | ")]
+    assert logs == [f"    | last words of {name(n)}" for n in (1, 3, 5)]

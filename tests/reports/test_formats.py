@@ -16,14 +16,12 @@ from seatrial.render.junit import render_junit
 from seatrial.render.layout import command
 from seatrial.render.report import report_lines
 from seatrial.render.spreadsheet import render_csv
-from seatrial.submission import Submission
 from seatrial_aggregator.report.digest import complete, read_report
 from seatrial_aggregator.report.host_ranges import brief_ranges, host_ranges
 from seatrial_aggregator.report.next_steps import clear, take_out
 from seatrial_aggregator.topology_files.hostlist import expand
-from seatrial_catalog.entries import load_entries
-from seatrial_catalog.resolve import resolve
 from seatrial_catalog.text import printable
+from seatrial_catalog.verdict import FabricFault
 from tests.reports.scenes import SCENES, WARM, XID, crash, report_of
 from tests.support.played import members, name, play, slow_nics
 
@@ -78,24 +76,6 @@ def test_commands_pass_any_name_to_a_shell_as_one_word():
     script += [line for step in steps for line in command(step, indent=13)]
     said = subprocess.run(["sh"], input="\n".join(script), capture_output=True, text=True).stdout
     assert said.splitlines() == ["cordon", "--", *names, *names]
-
-
-@pytest.mark.parametrize("scene", ["node-faults", "fabric-faults", "failed-workload"])
-def test_a_retest_is_a_command_that_runs_those_nodes_under_the_same_thresholds(scene):
-    report = report_of(scene)
-    fault = report.faults[0]
-    _, _, _, *words = shlex.split(fault.next_steps[-1].command)
-    flags = dict(zip(words[::2], ([word] for word in words[1::2]), strict=True))
-    spec = Submission(
-        file=None,
-        categories=flags.get("--category", []),
-        nodes=flags.get("--nodes"),
-        thresholds=flags.get("--threshold"),
-    ).certification().spec  # fmt: skip
-    [category] = resolve(spec, load_entries())
-    assert category.name == fault.category
-    assert category.thresholds == (report.categories[0].thresholds or {})
-    assert spec.target.node_names == (() if fault.kind == "uplink" else fault.nodes)
 
 
 def test_only_a_node_that_is_blamed_is_offered_for_cordoning():
@@ -186,3 +166,23 @@ def test_a_large_troubled_fleet_fits_two_screens_with_its_answers_on_the_first()
     assert len(lines) <= 100
     assert max(map(len, lines)) <= 80
     assert {line.split()[0] for line in lines[:24] if line} >= {"Can", "On", "Broken", "Next"}
+
+
+def with_verdict(report, **changes):
+    verdict = report.verdict.model_copy(update=changes)
+    return complete(report.model_copy(update={"verdict": verdict, "result": verdict.result}))
+
+
+def test_islands_with_no_certified_group_are_the_answer_to_where():
+    report = report_of("passed")
+    sides = (report.verdict.passed[:5], report.verdict.passed[5:])
+    fault = FabricFault(kind="boundary", sides=sides, message="Slow between sides.")
+    said = text(with_verdict(report, fabric=(fault,), certified_groups=()))
+    assert "8 nodes: 8 passed; 1 fabric fault;" in said
+    assert "Not across all 8 nodes: they form 2 islands, of 5 and 3." in said
+    assert "5 in island A: gpu-[00001-00005] 3 in island B: gpu-[00006-00008]" in said
+
+
+def test_a_fault_takes_the_plain_yes_from_a_fleet_that_ran_well_together():
+    fault = FabricFault(kind="unlocated", message="Slow under load.")
+    assert "Can I train? With care" in text(with_verdict(report_of("passed"), fabric=(fault,)))

@@ -52,3 +52,5 @@ def test_no_color_is_honoured():
     shown = on_a_terminal(*DEMO, NO_COLOR="1")
     assert "Certification demo: FAILED" in shown
     assert not COLOUR.search(shown)
+    assert re.search(r"found +gpu-0001 GPU \d computes", shown), "one node is enough for a demo"
+    assert "found exactly what was planted" in shown

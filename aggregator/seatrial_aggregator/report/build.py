@@ -44,6 +44,7 @@ def build_report(run: RunState, *, ended_at: datetime | None) -> Report:
             for node in verdict.failed
         ),
         verdict=verdict,
+        topology_keys=submitted.topology_keys,
         topology=lay_out([*run.all_targets, *members], places),
         inventory=inventories(members, verdict, findings) or None,
         findings=categories.by_node(findings),

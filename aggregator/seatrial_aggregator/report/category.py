@@ -101,6 +101,7 @@ def _heading(category: Category) -> dict[str, Any]:
         "mnnvl": {True: "Enabled", False: "Disabled", None: None}[category.enable_mnnvl],
         "env": sorted(recipe.workload.env) or None if recipe else None,
         "thresholds": category.thresholds or None,
+        "options": category.options or None,
     }
 
 

@@ -16,14 +16,23 @@ from seatrial_catalog.verdict import FabricFault, FailedNode
 
 _RERUN = re.compile(r", then run: seatrial certification run(?: --[a-z-]+ \S+)*")
 _REPAIR = re.compile(r"(?<=\. )(?:Check|Find|Read|Repair|Mend|Reset|Replace|Reseat|Reboot) ")
+_SIDES = re.compile(r"(fall into \d+) sides that each run well inside: .*?\.(?= |$)")
+"""The fault lists its islands in full."""
 _FIGURE = re.compile(r"[0-9][0-9a-f]*(?:[.:][0-9a-f]+)*")
+_OUTCOMES = {
+    "failed": "Its trial failed",
+    "timeout": "Its trial timed out",
+    "corrupt": "Its trial gave wrong data",
+}
 
 
 def list_faults(report: Report) -> tuple[Fault, ...]:
     """The widest first: what stopped the run, then the fabric, then groups, then nodes."""
+    verdict = report.verdict
+    whole = next_steps.whole_run(report) if verdict.fabric or verdict.setup_error else []
     return (
-        *_setup_faults(report),
-        *(_fabric_fault(report, fault) for fault in report.verdict.fabric),
+        *_setup_faults(report, whole),
+        *(_fabric_fault(report, fault, whole) for fault in verdict.fabric),
         *(fault for category in report.categories for fault in _group_faults(report, category)),
         *_node_faults(report),
     )
@@ -40,7 +49,8 @@ def split_advice(message: str) -> tuple[str, str | None]:
 
 def missed_by(report: Report, part: FailedNode | FabricFault) -> tuple[MissedThreshold, ...] | None:
     """In the last trial of its evidence that missed any."""
-    rounds = next((one.rounds for one in report.categories if one.name == part.category), ())
+    held = (one for one in report.categories if one.name == part.category and one.thresholds)
+    rounds = next((one.rounds for one in held), ())
     trials = [
         trial
         for ref in part.evidence
@@ -83,6 +93,8 @@ def _node_fault(report: Report, nodes: Sequence[FailedNode], own: Sequence[NodeF
     parts = {node.components for node in nodes}
     named = listed(first.components, most=3) if len(parts) == 1 else ""
     hosts = brief_ranges(names, width=24)
+    if own and len(first.components) == 1:
+        evidence = _without_echo(evidence, own[0])
     # A user's own program may be the cause, so only a probe or a certification takes a node out.
     convicted = bool(own) or report.kind != "WorkloadRun"
     latched = bool(own) and report.kind != "Analysis"
@@ -102,13 +114,28 @@ def _node_fault(report: Report, nodes: Sequence[FailedNode], own: Sequence[NodeF
         next_steps=(
             *(next_steps.take_out(names) if convicted else []),
             *([next_steps.clear(names)] if latched else []),
-            next_steps.retest(names, _to_run_again(report, first.category)),
+            next_steps.retest(report, first.category, names),
         ),
     )
 
 
-def _fabric_fault(report: Report, fault: FabricFault) -> Fault:
+def _without_echo(evidence: str, finding: NodeFinding) -> str:
+    """The fault names the part, and a message such as `Xid 48: ...` already holds its code."""
+    label = finding.summary.removesuffix(finding.message)
+    if not evidence.startswith(label):
+        return evidence
+    has_code = finding.message.replace(" ", "").startswith(finding.code)
+    return ("" if has_code else f"{finding.code}: ") + evidence.removeprefix(label)
+
+
+def _as_sentence(reason: str) -> str:
+    outcome, _, detail = reason.partition(": ")
+    return f"{_OUTCOMES[outcome]}: {detail}" if detail and outcome in _OUTCOMES else reason
+
+
+def _fabric_fault(report: Report, fault: FabricFault, whole: Sequence[str]) -> Fault:
     evidence, repair = split_advice(fault.message)
+    evidence = _SIDES.sub(r"\1 islands that each run well inside.", evidence)
     place = "/".join(fault.domains or ()) or "the fleet"
     titles = {
         "uplink": f"Uplink of {place}",
@@ -135,7 +162,7 @@ def _fabric_fault(report: Report, fault: FabricFault) -> Fault:
         category=fault.category,
         trials=fault.evidence,
         files=getattr(fault, "files", None),
-        next_steps=(next_steps.retest(fault.nodes or (), _to_run_again(report, fault.category)),),
+        next_steps=(next_steps.retest(report, fault.category, fault.nodes or whole),),
     )
 
 
@@ -151,25 +178,25 @@ def _group_faults(report: Report, category: CategoryReport) -> Iterator[Fault]:
     for groups in alike.values():
         names = list(dict.fromkeys(name for group in groups for name in group.nodes))
         subject = "Group" if len(groups) == 1 else f"{len(groups):,} groups of"
-        again = _to_run_again(report, category.name)
+        several = len(groups[0].nodes) > 1
         yield Fault(
             kind="group",
             title=f"{subject} {brief_ranges(names, width=40)}",
             nodes=tuple(names),
-            evidence=groups[0].reason,
+            evidence=_as_sentence(groups[0].reason),
             missed_thresholds=groups[0].missed_thresholds,
             likely_cause=causes.OF_KIND["group"],
             category=category.name,
-            next_steps=(next_steps.retest(names, again, diagnose=len(groups[0].nodes) > 1),),
+            next_steps=(next_steps.retest(report, category.name, names, diagnose=several),),
         )
 
 
-def _setup_faults(report: Report) -> Iterator[Fault]:
+def _setup_faults(report: Report, whole: Sequence[str]) -> Iterator[Fault]:
     if not (error := report.verdict.setup_error):
         return
     evidence, repair = split_advice(error)
     name = next((one.name for one in report.categories if one.verdict.setup_error), None)
-    again = _to_run_again(report, name)
+    again = name and report.kind == "Certification"
     yield Fault(
         kind="setup",
         title="Set-up error",
@@ -177,11 +204,5 @@ def _setup_faults(report: Report) -> Iterator[Fault]:
         likely_cause=causes.OF_KIND["setup"],
         repair=repair,
         category=name,
-        next_steps=(next_steps.retest((), again),) if again else (),
+        next_steps=(next_steps.retest(report, name, whole),) if again else (),
     )
-
-
-def _to_run_again(report: Report, name: str | None) -> CategoryReport | None:
-    """Only a certification's categories are in the catalog."""
-    known = report.categories if report.kind == "Certification" else ()
-    return next((category for category in known if category.name == name), None)

@@ -1,7 +1,7 @@
 """The report. It keeps NVCRE's keys where NVCRE has them, with numbers beside display strings."""
 
 from datetime import datetime
-from typing import Literal
+from typing import Any, Literal
 
 from pydantic import Field
 
@@ -117,6 +117,8 @@ class CategoryReport(Model):
     env: tuple[str, ...] | None = None
     transport: tuple[str, ...] | None = None
     thresholds: dict[str, str] | None = None
+    options: dict[str, Any] | None = None
+    """The others that the spec set for it, as a spec writes them."""
     measurements: tuple[Measurement, ...] = ()
     bandwidth: tuple[SizeBandwidth, ...] | None = None
     group_bandwidth: tuple[GroupBandwidth, ...] | None = None
@@ -159,6 +161,8 @@ class Report(Document):
     failed_node_details: tuple[FailedNodeDetail, ...]
     verdict: Verdict
     faults: tuple[Fault, ...] = ()
+    topology_keys: tuple[str, ...] | None = None
+    """Only if the spec chose them."""
     topology: tuple[NodeGroup, ...] = ()
     """Every target and borrowed node once, in topology order."""
     inventory: dict[str, Inventory] | None = None

@@ -44,9 +44,8 @@ def analyze(
       seatrial analyze logs/ -o html > logs.html
       dmesg | seatrial analyze -
     """
-    from seatrial.render.analysis import analysis_lines
+    from seatrial.render.analysis import analysis_lines, readable_report
     from seatrial_aggregator.analysis import report
-    from seatrial_aggregator.analysis.as_report import as_report
     from seatrial_aggregator.analysis.reading import Expectations
     from seatrial_aggregator.topology_files import read_topology
     from seatrial_catalog.goodput.profiles import load_log_profiles
@@ -71,5 +70,5 @@ def analyze(
     elif output is ReportFormat.TEXT:
         show(analysis_lines(analysis, name=name))
     else:
-        print_report(as_report(analysis, name=name), output)
+        print_report(readable_report(analysis, name=name), output)
     raise typer.Exit(EXIT_FOR_STATUS[analysis.status])

@@ -1,5 +1,7 @@
 """`seatrial certification ...`: start runs and read their reports."""
 
+import shlex
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -10,6 +12,7 @@ from seatrial.commands.platform_options import GpuArchOption, PlatformOption, ch
 from seatrial.commands.probe_options import CatalogOption
 from seatrial.connection import Client, Connection, RefusedError, connected
 from seatrial.output import (
+    INCOMPLETE,
     Format,
     FormatOption,
     ReportFormat,
@@ -26,17 +29,39 @@ if TYPE_CHECKING:
 
 app = typer.Typer(no_args_is_help=True, help="Start certifications and read their reports.")
 
+
+def _category_names() -> list[str]:
+    from seatrial_catalog.entries import load_entries
+
+    return list(load_entries())
+
+
+def _suite_names() -> list[str]:
+    from seatrial_catalog.entries import load_entries, suites_in
+
+    return list(suites_in(load_entries()))
+
+
 Name = Annotated[str, typer.Argument(metavar="NAME")]
 File = Annotated[
     Path | None, typer.Argument(metavar="[FILE]", help="A Certification, YAML or JSON.")
 ]
 Categories = Annotated[
     list[str] | None,
-    typer.Option("--category", metavar="DOMAIN/VARIANT", help="In place of a file. Repeatable."),
+    typer.Option(
+        "--category",
+        metavar="DOMAIN/VARIANT",
+        help="In place of a file. Repeatable.",
+        autocompletion=_category_names,
+    ),
 ]
 Suite = Annotated[
     str | None,
-    typer.Option(metavar="NAME", help="quick, return-to-service, acceptance, or one of your own."),
+    typer.Option(
+        metavar="NAME",
+        help="quick, return-to-service, acceptance, or one of your own.",
+        autocompletion=_suite_names,
+    ),
 ]
 Duration = Annotated[
     str | None,
@@ -90,6 +115,10 @@ def run(
         str | None, typer.Option(metavar="DURATION", help="For tenants to leave.")
     ] = None,
     deadline: Annotated[str | None, typer.Option(metavar="DURATION", help="For the run.")] = None,
+    option: Annotated[
+        list[str] | None,
+        typer.Option(metavar="K=V", help="Any other option, such as maxBytes=16G. Repeatable."),
+    ] = None,
     output: ReportFormatOption = ReportFormat.TEXT,
 ) -> None:
     """Start a certification. Flags win over the file.
@@ -112,6 +141,7 @@ def run(
         selector=selector,
         thresholds=threshold,
         baseline=baseline,
+        more_options=option,
         options={
             "testScale": test_scale,
             "nodesPerJob": nodes_per_job,
@@ -126,8 +156,7 @@ def run(
         },
     )
     document = as_json(submission.certification())
-    client = connection.client()
-    start_run(client, submission, document, wait=wait, output=output, flags=connection.flags)
+    start_run(connection.client(), connection, submission, document, wait=wait, output=output)
 
 
 @app.command()
@@ -146,7 +175,7 @@ def report(
       seatrial certification report nightly -o html > nightly.html
       seatrial certification report nightly -o hostfile > hosts
     """
-    wait_and_print(connection.client(), name, wait=wait, output=output, flags=connection.flags)
+    wait_and_print(connection.client(), name, wait=wait, output=output, connection=connection)
 
 
 app.command()(evidence.compare)
@@ -251,27 +280,39 @@ def list_categories(
 
 def start_run(
     client: Client,
+    connection: Connection,
     submission: "Submission",
     document: str,
     *,
     wait: bool,
     output: ReportFormat,
-    flags: str,
     command: str = "certification",
 ) -> None:
     import json
 
-    with submission.naming_the_file(RefusedError):
-        name, targets = client.start(document)
+    own_namespace = json.loads(document).get("metadata", {}).get("namespace")
+    if own_namespace and not connection.aggregator:
+        connection = replace(connection, namespace=own_namespace)
+    try:
+        with submission.naming_the_file(RefusedError):
+            name, targets = client.start(document)
+    except KeyboardInterrupt:
+        runs = connection.offer(command, "list")
+        if command != "certification":
+            scope = ["-n", connection.namespace] if connection.namespace else []
+            runs = shlex.join(["kubectl", "get", f"{command}s", *connection.kubectl_flags, *scope])
+        tell(f"No longer waiting. The run may have started; see: {runs}")
+        raise typer.Exit(INCOMPLETE) from None
     news = f"Started {name} on {counted(targets, 'node')}."
     if wait:
         tell(news)
-        wait_and_print(client, name, wait=True, output=output, command=command, flags=flags)
+        wait_and_print(
+            client, name, wait=True, output=output, connection=connection, command=command
+        )
     elif output is ReportFormat.JSON:
         show_json(json.dumps({"schemaVersion": 1, "name": name, "targets": targets}))
     else:
-        follow = f"seatrial {command} report {name} --wait {flags}".rstrip()
-        show([news, f"Follow it with: {follow}"])
+        show([news, f"Follow it with: {connection.offer(command, 'report', name, '--wait')}"])
 
 
 def cancel_run(client: Client, name: str) -> None:

@@ -91,8 +91,8 @@ def run(
         "timeoutPerJob": timeout_per_job,
     }
     document = as_json(submission.workload_run(orchestration))
-    client, flags = _client(connection), connection.flags
-    start_run(client, submission, document, wait=wait, output=output, command=COMMAND, flags=flags)
+    client = _client(connection)
+    start_run(client, connection, submission, document, wait=wait, output=output, command=COMMAND)
 
 
 @app.command()
@@ -110,8 +110,8 @@ def report(
       seatrial workloadrun report smoke --wait
       seatrial workloadrun report smoke -o html > smoke.html
     """
-    client, flags = _client(connection), connection.flags
-    wait_and_print(client, name, wait=wait, output=output, command=COMMAND, flags=flags)
+    client = _client(connection)
+    wait_and_print(client, name, wait=wait, output=output, connection=connection, command=COMMAND)
 
 
 @app.command()

@@ -51,7 +51,12 @@ def only_nodes(report: Report, names: Collection[str]) -> Report:
             "categories": tuple(_category(one, chosen) for one in report.categories),
         }
     )
-    return complete(cut)
+    cut = complete(cut)
+    # These nodes alone cannot retest the fabric, and the rest must not be named.
+    faults = (
+        f if f.kind == "node" else f.model_copy(update={"next_steps": ()}) for f in cut.faults
+    )
+    return cut.model_copy(update={"faults": tuple(faults)})
 
 
 def _moves(category: CategoryReport, chosen: Set[str]) -> dict[TrialRef, TrialRef]:
@@ -105,5 +110,5 @@ def _category(category: CategoryReport, chosen: Set[str]) -> CategoryReport:
 # What is not listed is left out, so that a field added later cannot leak the other nodes.
 _ABOUT_NO_NODE = (
     "domain variant failure_reason runtime runtime_seconds test_scale nodes_per_job mnnvl env "
-    "transport thresholds measurements"
+    "transport thresholds options measurements"
 ).split()

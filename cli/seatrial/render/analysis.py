@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator
 
+from seatrial.render.layout import paragraph
 from seatrial.render.report import report_lines
 from seatrial.render.training import goodput_lines
 from seatrial.render.verdict import finding_lines
@@ -10,6 +11,8 @@ from seatrial_aggregator.analysis.as_report import as_report
 from seatrial_aggregator.analysis.files import File
 from seatrial_aggregator.analysis.judgement import FailedHost, LoggedFault
 from seatrial_aggregator.analysis.report import Analysis
+from seatrial_aggregator.planner.topology import common_domain
+from seatrial_aggregator.report.model import Report
 from seatrial_catalog.findings import Status
 from seatrial_catalog.verdict import Verdict
 
@@ -23,10 +26,13 @@ _OUTCOME = {Status.FAIL: "FAILED", Status.UNKNOWN: "INCOMPLETE"}
 
 
 def analysis_lines(analysis: Analysis, *, name: str) -> Iterator[str]:
+    folder = _shared_folder(analysis) if analysis.verdict else ""
     if analysis.verdict:
-        yield from report_lines(as_report(analysis, name=name))
+        yield from report_lines(readable_report(analysis, name=name))
         yield ""
-        if evidence := list(_evidence_lines(analysis.verdict)):
+        if folder:
+            yield from [*paragraph(f"The files below are in {folder}"), ""]
+        if evidence := list(_evidence_lines(analysis.verdict, folder)):
             yield from [*evidence, ""]
     files = list(analysis.files)
     brief = len(files) > _MOST_FILES
@@ -35,7 +41,7 @@ def analysis_lines(analysis: Analysis, *, name: str) -> Iterator[str]:
         files.sort(key=lambda file: _WORST_FIRST.index(file.status))
         del files[_MOST_FILES_BESIDE_A_VERDICT if analysis.verdict else _MOST_FILES :]
     for file in files:
-        yield from _file_lines(file, brief=brief)
+        yield from _file_lines(file, folder, brief=brief)
         yield ""
     counts = Counter(file.status for file in analysis.files)
     tally = ", ".join(f"{counts[status]} {status}" for status in _WORST_FIRST if counts[status])
@@ -45,10 +51,34 @@ def analysis_lines(analysis: Analysis, *, name: str) -> Iterator[str]:
     yield f"{_OUTCOME.get(analysis.status, 'PASSED')}. Files: {tally}."
 
 
-def _file_lines(file: File, *, brief: bool) -> Iterator[str]:
+def readable_report(analysis: Analysis, *, name: str) -> Report:
+    """Its notes and trials name each log without the folder that all of them share."""
+    report, folder = as_report(analysis, name=name), _shared_folder(analysis)
+    notes = tuple(note.replace(f" {folder}", " ") for note in report.verdict.notes)
+    categories = []
+    for category in report.categories:
+        rounds = tuple(
+            tuple(
+                trial.model_copy(update={"message": (trial.message or "").removeprefix(folder)})
+                for trial in trials
+            )
+            for trials in category.rounds
+        )
+        categories.append(category.model_copy(update={"rounds": rounds}))
+    verdict = report.verdict.model_copy(update={"notes": notes})
+    return report.model_copy(update={"verdict": verdict, "categories": tuple(categories)})
+
+
+def _shared_folder(analysis: Analysis) -> str:
+    """With its last slash."""
+    shared = common_domain([tuple(file.path.split("/")[:-1]) for file in analysis.files])
+    return "".join(f"{part}/" for part in shared)
+
+
+def _file_lines(file: File, folder: str, *, brief: bool) -> Iterator[str]:
     transport = f" over {file.reading.transport}" if file.reading.transport else ""
     kind = f" ({file.kind}{transport})" if file.kind else ""
-    yield f"{file.path}{kind}: {file.status}"
+    yield f"{file.path.removeprefix(folder)}{kind}: {file.status}"
     findings = [f for f in file.reading.findings if not brief or f.status is not Status.PASS]
     findings.sort(key=lambda each: _WORST_FIRST.index(each.status))
     yield from finding_lines(findings[:_MOST_FINDINGS])
@@ -58,7 +88,7 @@ def _file_lines(file: File, *, brief: bool) -> Iterator[str]:
         yield from goodput_lines(training.goodput, None, None)
 
 
-def _evidence_lines(verdict: Verdict) -> Iterator[str]:
+def _evidence_lines(verdict: Verdict, folder: str) -> Iterator[str]:
     cited = [(node.name, node.files) for node in verdict.failed if isinstance(node, FailedHost)]
     cited += [
         (" ".join([f"the {fault.kind}", *(fault.domains or fault.nodes or ())]), fault.files)
@@ -68,6 +98,6 @@ def _evidence_lines(verdict: Verdict) -> Iterator[str]:
     for subject, paths in cited[:_MOST_CITED]:
         if paths:
             yield f"Evidence on {subject}"
-            yield from (f"  {path}" for path in paths[:_MOST_EVIDENCE])
+            yield from (f"  {path.removeprefix(folder)}" for path in paths[:_MOST_EVIDENCE])
         if len(paths) > _MOST_EVIDENCE:
             yield f"  and {len(paths) - _MOST_EVIDENCE} more"

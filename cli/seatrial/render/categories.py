@@ -26,7 +26,6 @@ _PATHS = {None: "", "single-rail": ", one rail", "mnnvl-off": ", no MNNVL"}
 _HEADING = ("NODES", "TRIALS", "LOWEST", "MEDIAN", "HIGHEST", "EXPECTED", "RESULT")
 _MOST_SIZES = 3
 _MOST_GROUPS = 3
-_MOST_LOGS = 2
 _MOST_ROUNDS = 12
 _GUTTER = "    | "
 
@@ -38,7 +37,7 @@ def category_lines(category: CategoryReport) -> Iterator[str]:
         yield from paragraph(_effort(category), indent=2)
     yield from _narrowing(category)
     if failed := [node.name for node in category.verdict.failed]:
-        yield from paragraph(f"Failed it, or a probe: {brief_ranges(failed, width=40)}", indent=2)
+        yield from paragraph(f"Nodes that failed: {brief_ranges(failed, width=40)}", indent=2)
     alike = defaultdict(list)
     for one in category.measurements:
         alike[one.metric, one.hardware].append(one)
@@ -135,23 +134,22 @@ def _failed_groups(groups: Sequence[FailedGroup]) -> Iterator[str]:
         alike[kind if len(groups) > _MOST_GROUPS else group.name].append(group)
     # A log or a missed threshold says what the faults above do not.
     kinds = sorted(alike.values(), key=lambda g: (not g[0].failure_log, not g[0].missed_thresholds))
-    for place, (group, *others) in enumerate(kinds[:_MOST_GROUPS]):
+    for group, *others in kinds[:_MOST_GROUPS]:
         like = f" (and {len(others):,} like it)" if others else ""
         unsaid = (miss for miss in misses(group.missed_thresholds) if miss not in group.reason)
         reason = shortened("; ".join([group.reason, *unsaid]), 600)
         hosts = brief_ranges(group.nodes, width=40)
         yield from paragraph(f"Failed group {hosts}{like}: {reason}", indent=2)
-        yield from _log_lines(group, with_tail=place < _MOST_LOGS)
+        yield from _log_lines(group)
     if more := sum(map(len, kinds[_MOST_GROUPS:])):
         yield f"  And {counted(more, 'more failed group')}; -o json has them all."
 
 
-def _log_lines(group: FailedGroup, *, with_tail: bool) -> Iterator[str]:
+def _log_lines(group: FailedGroup) -> Iterator[str]:
     if not (log := group.failure_log):
         return
     yield from paragraph(shortened(f"From {failure_log.ending(log)}", 800), indent=4)
     excerpt = failure_log.excerpt(log.tail or "", columns=WIDTH - len(_GUTTER))
-    if excerpt.truncated or (excerpt.lines and not with_tail):
+    if excerpt.truncated:
         yield toned(f"    {failure_log.NOTICE}", Tone.FAINT)
-    if with_tail:
-        yield from (f"{_GUTTER}{line}".rstrip() for line in excerpt.lines)
+    yield from (f"{_GUTTER}{line}".rstrip() for line in excerpt.lines)

@@ -11,7 +11,7 @@ from seatrial_catalog.text import printable
 MOST_INPUT_BYTES = 4 << 10
 MOST_LINES = 20
 MOST_LINE_BYTES = 256
-NOTICE = "Log truncated. -o json has up to 32 KiB at failureLog.tail."
+NOTICE = "Log truncated. -o json has more at categories[].failedGroups[].failureLog."
 
 
 @dataclass(frozen=True)

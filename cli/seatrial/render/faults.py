@@ -5,12 +5,12 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from seatrial.output import Tone, toned
-from seatrial.render.headline import fault_title, misses
+from seatrial.render.headline import fault_title, island_name, misses
 from seatrial.render.layout import WIDTH, command, labelled, paragraph, shortened
 from seatrial_aggregator.report.faults import likeness
-from seatrial_aggregator.report.host_ranges import brief_ranges
+from seatrial_aggregator.report.host_ranges import brief_ranges, host_ranges
 from seatrial_aggregator.report.model import Report
-from seatrial_aggregator.report.summaries import Fault
+from seatrial_aggregator.report.summaries import Fault, NextStep
 from seatrial_catalog.errors import counted
 from seatrial_catalog.findings import Status
 from seatrial_catalog.verdict import OpenNode
@@ -19,7 +19,9 @@ _INDENT = 13
 _LINES_IN_FULL = 40
 """Faults are given in full until they have taken this many lines, and then in brief."""
 _MOST_IN_BRIEF = 8
-_MOST_COMMAND_LINES = 3
+_LONGEST_NAMES = 140
+_LONGEST_RANGES = 55
+"""What fits on a line after `--nodes`."""
 _MOST_ALIKE = 4
 _MOST_PARTS = 3
 _LONGEST = 600
@@ -62,8 +64,8 @@ def _in_full(report: Report, number: int, fault: Fault) -> Iterator[str]:
     yield from _field("Part", _parts(fault))
     for sides in (one.sides for one in report.verdict.fabric if fault.kind == "boundary"):
         if sides and tuple(name for side in sides for name in side) == fault.nodes:
-            for place, side in enumerate(sides[:_MOST_ALIKE], 1):
-                yield from _field(f"Side {place}", brief_ranges(side))
+            for place, side in enumerate(sides[:_MOST_ALIKE]):
+                yield from _field(f"Island {island_name(place)}", brief_ranges(side))
     if fault.kind in ("uplink", "rail") and fault.nodes:
         yield from _field("Affects", f"{brief_ranges(fault.nodes, width=36)}, not blamed")
     yield from _field("Evidence", example + fault.evidence)
@@ -77,14 +79,20 @@ def _in_full(report: Report, number: int, fault: Fault) -> Iterator[str]:
 def _steps(fault: Fault, *, place: int) -> Iterator[str]:
     left_out = False
     for step in fault.next_steps:
-        lines = command(step.command, indent=_INDENT)
-        fits = len(lines) <= _MOST_COMMAND_LINES and max(map(len, lines)) <= WIDTH
-        if fits or len(fault.nodes) < 2:
-            yield from labelled(f"   {step.action.title()}", lines)
+        if len(fault.nodes) == 1 or _is_short(fault, step):
+            yield from labelled(f"   {step.action.title()}", command(step.command, indent=_INDENT))
         else:
             left_out = True
     if left_out:
         yield from _field("Commands", f"-o json | jq -r '.faults[{place}].nextSteps[].command'")
+
+
+def _is_short(fault: Fault, step: NextStep) -> bool:
+    if step.action != "retest":
+        return len(" ".join(fault.nodes)) <= _LONGEST_NAMES
+    if fault.kind in ("node", "group"):
+        return len(host_ranges(fault.nodes)) <= _LONGEST_RANGES
+    return len(step.command) <= _LONGEST
 
 
 def _field(label: str, text: str) -> list[str]:

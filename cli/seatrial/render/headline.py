@@ -1,11 +1,12 @@
 """The sentences that open a report in every format: can I train, and what was it measured on."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Sequence
+from string import ascii_uppercase
 
 from seatrial_aggregator.report.model import Report
 from seatrial_aggregator.report.summaries import Fault
 from seatrial_aggregator.runs.records import MissedThreshold
-from seatrial_catalog.errors import counted, listed
+from seatrial_catalog.errors import counted
 from seatrial_catalog.spec import Scale
 from seatrial_catalog.units import format_number
 from seatrial_catalog.verdict import Result
@@ -15,6 +16,7 @@ _DEVICES = {
     "cpu": "measured on CPUs, not GPUs",
     "simulated": "SIMULATED hardware",
 }
+_MOST_SIZES = 3
 _KINDS = {
     "Certification": "Certification",
     "WorkloadRun": "Workload run",
@@ -41,6 +43,8 @@ def tally(report: Report) -> str:
         "untested": len(verdict.untested),
     }
     states = ", ".join(f"{count:,} {state}" for state, count in counts.items() if count)
+    if states and verdict.fabric:
+        states += f"; {counted(len(verdict.fabric), 'fabric fault')}"
     return f"{counted(report.total_nodes, 'node')}: {states}" if states else "no nodes"
 
 
@@ -72,6 +76,22 @@ def training_groups(report: Report) -> list[tuple[str, ...]]:
     return sorted([group for group in groups if len(group) > 1] or groups, key=len, reverse=True)
 
 
+def island_name(place: int) -> str:
+    return ascii_uppercase[place] if place < len(ascii_uppercase) else str(place + 1)
+
+
+def passed_islands(report: Report) -> dict[str, tuple[str, ...]]:
+    """By name, the nodes that passed on each side of a boundary, if it parts any."""
+    passed = set(report.verdict.passed)
+    sides = next((fault.sides for fault in report.verdict.fabric if fault.sides), ())
+    islands = {
+        island_name(place): own
+        for place, side in enumerate(sides)
+        if (own := tuple(filter(passed.__contains__, side)))
+    }
+    return islands if len(islands) > 1 else {}
+
+
 def can_train(report: Report) -> str:
     """The answer to "can I train?", which promises no more than ran well together."""
     passed, groups = len(report.verdict.passed), training_groups(report)
@@ -80,20 +100,34 @@ def can_train(report: Report) -> str:
     if not passed:
         broken = report.result is Result.FAILED
         return "No: no node passed." if broken else "Not known: no node has passed."
-    if not groups and (sides := next((f.sides for f in report.verdict.fabric if f.sides), None)):
-        sizes = listed((f"{len(side):,}" for side in sides), most=4)
-        return f"Not on all together: they fall into {len(sides)} islands ({sizes} nodes)."
+    if not groups and (islands := passed_islands(report)):
+        return f"Not across all {passed:,} nodes: they form {_sizes(islands.values())}."
     if not groups and all(one.test_scale is Scale.INTRA_NODE for one in report.categories):
         return f"On single nodes: {passed:,} passed, and none was tested with others."
     if not groups:
-        return f"Not shown: {counted(passed, 'node')} passed, but no group was certified."
-    largest = len(groups[0])
+        return f"Not proven: {counted(passed, 'node')} passed, but not as one group."
+    return _together(report, groups)
+
+
+def _together(report: Report, groups: Sequence[tuple[str, ...]]) -> str:
+    largest, others = len(groups[0]), groups[1:]
     if largest == 1:
-        return f"Yes, on {counted(passed, 'node')} that ran well with borrowed partners."
+        passed = counted(len(report.verdict.passed), "node")
+        return f"Yes, on {passed} that ran well with borrowed partners."
     if report.result is not Result.PASSED and any(f.kind == "group" for f in report.faults):
         return f"Only in part: a group failed, and {largest:,} nodes ran well together."
+    if largest == report.total_nodes and report.result is Result.FAILED:
+        return f"With care: all {largest:,} nodes ran well together, but there is a fault."
     if largest == report.total_nodes:
         return f"Yes, on all {largest:,} nodes together."
-    if len(groups) == 1:
+    if not others:
         return f"Yes, on {largest:,} of the {report.total_nodes:,} nodes together."
-    return f"Yes, on up to {largest:,} nodes together, in one of {len(groups):,} separate groups."
+    rest = f"{len(others):,} other groups" if others[1:] else f"{len(others[0]):,} more"
+    return f"Yes, on {largest:,} nodes together, and separately on {rest}."
+
+
+def _sizes(groups: Collection[Sequence[str]]) -> str:
+    *sizes, last = sorted(map(len, groups), reverse=True)
+    if len(groups) > _MOST_SIZES:
+        return f"{len(groups):,} islands, the largest of {sizes[0]:,}"
+    return f"{len(groups)} islands, of {', '.join(f'{size:,}' for size in sizes)} and {last:,}"

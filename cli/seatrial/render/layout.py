@@ -8,7 +8,8 @@ from seatrial.output import Tone, toned
 from seatrial_catalog.text import printable
 
 WIDTH = 80
-_SHELL_WORD = re.compile(r"(?:--[a-z-]+ (?=\S+(?: --|$)))?(?:'[^']*'|\"[^\"]*\"|\S)+")
+_WORD = r"""(?:'[^']*'|"[^"]*"|\S)++"""
+_SHELL_WORD = re.compile(rf"(?:(?:-n|--[a-z-]+) (?={_WORD}(?: -|$)))?{_WORD}")
 """A word, quotes and all, or a flag with its value."""
 
 

@@ -7,7 +7,7 @@ from seatrial.render import headline
 from seatrial.render.layout import WIDTH, command, labelled, paragraph, shortened
 from seatrial_aggregator.report.host_ranges import brief_ranges
 from seatrial_aggregator.report.model import Report
-from seatrial_aggregator.report.next_steps import take_out
+from seatrial_aggregator.report.next_steps import for_others
 from seatrial_catalog.errors import counted
 from seatrial_catalog.units import format_duration
 from seatrial_catalog.verdict import Result
@@ -25,8 +25,10 @@ def overview_lines(report: Report) -> Iterator[str]:
     facts = [headline.tally(report), headline.measured_on(report)]
     if report.runtime_seconds is not None:
         facts.append(f"took {format_duration(report.runtime_seconds)}")
-    line = "; ".join(facts) + "."
-    yield from [line] if len(line) <= WIDTH else [f"{facts[0]};", "; ".join(facts[1:]) + "."]
+    if len(line := "; ".join(facts) + ".") <= WIDTH:
+        yield line
+    else:
+        yield from [*paragraph(f"{facts[0]};"), "; ".join(facts[1:]) + "."]
     if report.failure_reason and report.failure_reason != report.verdict.setup_error:
         yield from paragraph(f"Stopped: {shortened(report.failure_reason, 400).rstrip('.')}.")
     yield ""
@@ -48,11 +50,17 @@ def _said(text: str, *, hang: int = 0) -> list[str]:
 
 def _where(report: Report) -> Iterator[str]:
     groups = headline.training_groups(report)
+    if not groups and (islands := headline.passed_islands(report)):
+        for name, nodes in list(islands.items())[:_MOST_GROUPS]:
+            yield from _nodes(f"{len(nodes):,} in island {name}", nodes)
+        if (more := len(islands) - _MOST_GROUPS) > 0:
+            yield from _said(f"and {counted(more, 'more island')}")
+        return
     for group in groups[:_MOST_GROUPS]:
         yield from _nodes(f"{len(group):,} together" if len(group) > 1 else "1 node", group)
     if smaller := groups[_MOST_GROUPS:]:
-        nodes = counted(sum(map(len, smaller)), "node")
-        yield from _said(f"and {counted(len(smaller), 'more group')}, with {nodes}")
+        size = counted(sum(map(len, smaller)), "node")
+        yield from _said(f"and {counted(len(smaller), 'more group')}, with {size}")
     grouped = {name for group in groups for name in group}
     if rest := tuple(name for name in report.verdict.passed if name not in grouped):
         yield from _nodes(f"{len(rest):,} passed{' outside a group' if groups else ''}", rest)
@@ -82,10 +90,11 @@ def _broken(report: Report) -> Iterator[str]:
 
 def _next(report: Report) -> Iterator[str]:
     verdict = report.verdict
-    to_cordon = (f for f in report.faults if any(s.action == "cordon" for s in f.next_steps))
-    if failed := sorted(name for fault in to_cordon for name in fault.nodes):
-        cordon = command(take_out(failed)[0].command, indent=_INDENT)
-        many = _said(f"Cordon the {len(failed):,} failed nodes; -o csv lists them.")
+    steps = [(f, s) for f in report.faults for s in f.next_steps if s.action == "cordon"]
+    if failed := sorted(name for fault, _ in steps for name in fault.nodes):
+        fault, step = steps[0]
+        cordon = command(for_others(step.command, fault.nodes, failed), indent=_INDENT)
+        many = _said(f"Cordon the {counted(len(failed), 'failed node')}; -o csv lists them.")
         yield from cordon if len(cordon) <= _MOST_COMMAND_LINES else many
     if report.faults:
         which = "it" if len(report.faults) == 1 else "each"

@@ -5,11 +5,11 @@
       <property name="devices" value="simulated" />
     </properties>
     <testcase classname="verdict [simulated]" name="result">
-      <failure type="FAILED" message="16 nodes: 16 passed; SIMULATED hardware">16 nodes: 16 passed; SIMULATED hardware
+      <failure type="FAILED" message="16 nodes: 16 passed; 1 fabric fault; SIMULATED hardware">16 nodes: 16 passed; 1 fabric fault; SIMULATED hardware
 Uplink of rack-2: 8 of 8 trials that left rack-2 ran at 91.7 GB/s (peers 184), while its nodes ran well among themselves.
   Likely cause: Dead or degraded links from this domain's switches to the next level.
   Check the links and port counters of rack-2's uplink.
-  seatrial certification run --category communication/nccl-all-reduce</failure>
+  seatrial certification run --nodes 'gpu-[00001-00016]'</failure>
     </testcase>
   </testsuite>
   <testsuite name="communication/nccl-all-reduce [simulated]" tests="18" failures="2" errors="0" skipped="0" time="80.000" timestamp="2026-03-02T09:00:00">

@@ -6,7 +6,7 @@
     </properties>
     <testcase classname="verdict [simulated]" name="result">
       <failure type="FAILED" message="8 nodes: 4 passed, 4 undecided; SIMULATED hardware">8 nodes: 4 passed, 4 undecided; SIMULATED hardware
-Group gpu-[00005-00008]: failed: gpu-00005: rank 0 died
+Group gpu-[00005-00008]: Its trial failed: gpu-00005: rank 0 died
   Likely cause: A member, the fabric or the workload itself. One group cannot tell them apart.
   seatrial certification run --category training/transformer --test-scale diagnose --nodes 'gpu-[00005-00008]'</failure>
     </testcase>
@@ -19,7 +19,7 @@ Group gpu-[00005-00008]: failed: gpu-00005: rank 0 died
       <failure type="FailedGroup" message="failed: gpu-00005: rank 0 died">failed: gpu-00005: rank 0 died
 Nodes: gpu-00005, gpu-00006, gpu-00007, gpu-00008
 From node gpu-00005, exit code 137, reason OOMKilled
-Log truncated. -o json has up to 32 KiB at failureLog.tail.
+Log truncated. -o json has more at categories[].failedGroups[].failureLog.
 step 11 loss 7.90
 step 12 loss 7.80
 step 13 loss 7.70

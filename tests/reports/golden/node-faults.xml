@@ -13,7 +13,7 @@
   kubectl cordon gpu-00003 gpu-00010
   kubectl drain --ignore-daemonsets gpu-00003 gpu-00010
   seatrial certification run --threshold 'busBandwidthGBps=value &gt;= 150' --nodes 'gpu-[00003,00010]'
-gpu-00006 GPU 0000:28:00.0: Xid48 on GPU 0000:28:00.0: Xid 48: double-bit ECC error.
+gpu-00006 GPU 0000:28:00.0: Xid 48: double-bit ECC error.
   Likely cause: The GPU itself, or its links: the node reports the fault.
   Reset the GPU.
   kubectl cordon gpu-00006

@@ -14,7 +14,7 @@ from seatrial.render import failure_log, headline
 from seatrial.render.html import charts
 from seatrial.render.html.heatmap import boundary_thumbnail, heatmaps
 from seatrial.render.html.node_index import node_index
-from seatrial.render.html.rack_map import island_name, rack_map
+from seatrial.render.html.rack_map import rack_map
 from seatrial.render.html.standings import LABELS, open_nodes, standings
 from seatrial_aggregator.report.host_ranges import brief_ranges, host_ranges
 from seatrial_aggregator.report.model import Report
@@ -60,7 +60,6 @@ def _templates() -> jinja2.Environment:
         charts=charts,
         heatmaps=heatmaps,
         boundary_thumbnail=boundary_thumbnail,
-        island_name=island_name,
         LABELS=LABELS,
     )
     environment.filters.update(

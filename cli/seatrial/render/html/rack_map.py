@@ -4,9 +4,9 @@ import re
 from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass
-from string import ascii_uppercase
 from typing import Literal
 
+from seatrial.render.headline import island_name
 from seatrial.render.html.standings import LABELS, State
 from seatrial_aggregator.report.model import Report
 
@@ -86,10 +86,6 @@ def islands(report: Report) -> dict[str, str]:
     """Each node's side of the boundary, as a letter."""
     sides = next((fault.sides for fault in report.verdict.fabric if fault.sides), ())
     return {name: island_name(place) for place, side in enumerate(sides) for name in side}
-
-
-def island_name(place: int) -> str:
-    return ascii_uppercase[place] if place < len(ascii_uppercase) else str(place + 1)
 
 
 def _label(name: str) -> str:
