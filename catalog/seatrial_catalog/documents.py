@@ -17,7 +17,7 @@ from seatrial_catalog.text import decode
 MAX_BYTES = 1 << 20
 MAX_DEPTH = 32
 MAX_VALUES = 100_000
-"""Counted with aliases expanded, which is what stops an alias bomb."""
+"""Like the bytes, they are counted with aliases expanded, which is what stops an alias bomb."""
 
 _FENCED = re.compile(r"(?P<before>\s*+)```\w*+[ \t]*+(?P<inside>\n.*\n)```", re.DOTALL)
 _JSON_COMMENT = re.compile(r"^[ \t]*+//.*", re.MULTILINE)
@@ -115,10 +115,14 @@ def _tidy(text: str) -> str:
 class _Loader(yaml.SafeLoader):
     """Safe YAML within limits, in which a repeated key is an error and not a silent overwrite."""
 
-    _depth = 0
+    _depth = _written = _values = _characters = 0
 
     def compose_node(self, parent: yaml.Node | None, index: Any) -> yaml.Node:
         self._depth += 1
+        # Counted here too, so that the rest of a long file is not parsed only to be refused.
+        self._written += 1
+        if self._written > MAX_VALUES:
+            raise _refusal(f"it has more than {MAX_VALUES:,} values", parent)
         if self._depth > MAX_DEPTH:
             raise _refusal(f"it nests deeper than {MAX_DEPTH} levels", parent)
         try:
@@ -127,12 +131,15 @@ class _Loader(yaml.SafeLoader):
             self._depth -= 1
 
     def construct_document(self, node: yaml.Node) -> Any:
-        pending, seen = [(node, 0)], 0
+        pending = [(node, 0)]
         while pending:
             current, depth = pending.pop()
-            seen += 1
-            if seen > MAX_VALUES or depth > MAX_DEPTH:
+            self._values += 1
+            self._characters += len(current.value) if isinstance(current, yaml.ScalarNode) else 0
+            if self._values > MAX_VALUES or depth > MAX_DEPTH:
                 raise _refusal(f"it expands past {MAX_VALUES:,} values or {MAX_DEPTH} levels", node)
+            if self._characters > MAX_BYTES:
+                raise _refusal(f"it expands past {MAX_BYTES:,} bytes", node)
             pending.extend((child, depth + 1) for child in _children(current))
         return super().construct_document(node)
 
@@ -167,7 +174,7 @@ def _refusal(problem: str, node: yaml.Node | None) -> yaml.MarkedYAMLError:
 
 
 def _dotted(location: Sequence[int | str]) -> str:
-    path = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in location)
+    path = "".join(f"[{part}]" if isinstance(part, int) else f".{part:.320}" for part in location)
     return path.removeprefix(".")
 
 
@@ -191,6 +198,8 @@ def _explain(details: ErrorDetails, model: type[BaseModel]) -> str:
             return f"expected a list, found {details['input']!r:.60}."
         case "too_short":
             return f"give at least {details['ctx']['min_length']}."
+        case "too_long":
+            return f"give at most {details['ctx']['max_length']:,}."
     message = details["msg"].removeprefix("Input ")
     return f"{message[0].lower()}{message[1:]}; found {details['input']!r:.60}."
 

@@ -35,6 +35,13 @@ class DirectClient:
         self._has_answered = False
 
     def start(self, document: str) -> tuple[str, int]:
+        from seatrial_catalog.documents import MAX_BYTES
+
+        if len(document) > MAX_BYTES:
+            raise RefusedError(
+                f"the certification is larger than the limit of {MAX_BYTES:,} bytes. Choose its "
+                "nodes by label, and not by name."
+            )
         request = pb.StartCertificationRequest(document=document)
         started = self._call(lambda stub, how: stub.StartCertification(request, **how))
         self._has_answered = True

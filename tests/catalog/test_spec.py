@@ -159,10 +159,12 @@ def test_a_mistake_is_named_with_its_field_and_its_fix(old, new, says):
             + "".join(f"x{n + 1}: &x{n + 1} [{f'*x{n},' * 9}]\n" for n in range(12)),
             "expands past",
         ),
+        (f"[&a {'x' * 100_000}, {'*a, ' * 20}]", "expands past 1,048,576 bytes"),
+        (f"[&a [{'1,' * 300}], {'*a,' * 300}]\n---\n" * 2, "expands past 100,000 values"),
         ("#" * (2 << 20), "larger than the limit"),
         ("!!python/object:os.system {}", "not valid YAML"),
     ],
-    ids=["empty", "two", "deep", "recursive", "bomb", "large", "tag"],
+    ids=["empty", "two", "deep", "recursive", "bomb", "long", "spread", "large", "tag"],
 )
 def test_a_file_past_the_limits_is_refused(text, says, tmp_path):
     (tmp_path / "spec").write_text(text)
