@@ -46,7 +46,8 @@ class Expression:
             raise InputError(f"unknown variable {name!r} in {source!r}. {suggest(name, variables)}")
         for name in sorted(set(_called_names(tree)) - _FUNCTIONS):
             raise InputError(f"unknown function {name!r}. {suggest(name, _FUNCTIONS)}")
-        self._program = _environment().program(tree, functions=_MIXED_NUMBER_OPERATORS)
+        functions = {**_MIXED_NUMBER_OPERATORS, "matches": cel_cost.matches}
+        self._program = _environment().program(tree, functions=functions)
 
     def holds(self, bindings: Mapping[str, Any]) -> bool:
         """Evaluate over JSON-like values."""
@@ -57,6 +58,8 @@ class Expression:
             raise EvaluationError(
                 f"it takes more than the limit of {self._steps:,} steps"
             ) from None
+        except cel_cost.BadPatternError as error:
+            raise EvaluationError(f"the pattern of matches() is refused: {error}") from None
         except KeyError as error:
             raise EvaluationError(f"{error.args[0]} has no value") from None
         except (

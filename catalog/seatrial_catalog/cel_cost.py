@@ -1,16 +1,23 @@
 """Evaluates CEL on a budget. A kilobyte of nested loops could otherwise run for years."""
 
+from functools import lru_cache
 from typing import Any
 
 import celpy
+import re2
 from celpy.evaluation import Activation, Context, Evaluator
 from lark import Token, Tree
 
 _CHARACTERS_PER_STEP = 16
+MAX_PATTERN_BYTES = 64 << 10
 
 
 class TooCostlyError(Exception):
     """No CEL error, so that no `||` or `exists` can absorb it."""
+
+
+class BadPatternError(Exception):
+    """Likewise."""
 
 
 class _Budget:
@@ -49,6 +56,25 @@ class _LoopBody(_Metered):
         # A loop's variable can be used twice, so each loop could double a value's size.
         self._budget.spend_on(context)
         return super().evaluate(context)
+
+
+def matches(text: str, pattern: str) -> celpy.celtypes.BoolType:
+    """In place of cel-python's, in which compiling one short pattern can take 0.2 s."""
+    compiled = _compiled(pattern)
+    if isinstance(compiled, str):
+        raise BadPatternError(compiled)
+    return celpy.celtypes.BoolType(compiled.search(text) is not None)
+
+
+@lru_cache(maxsize=256)
+def _compiled(pattern: str) -> Any:
+    """Or why it cannot be, so that a bad one is not compiled again for every node."""
+    options = re2.Options()
+    options.log_errors, options.max_mem = False, MAX_PATTERN_BYTES
+    try:
+        return re2.compile(pattern, options)
+    except re2.error as error:
+        return error.args[0].decode(errors="replace")
 
 
 def evaluate(program: celpy.Runner, values: Context, *, steps: int) -> celpy.celtypes.Value:

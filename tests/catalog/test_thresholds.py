@@ -101,3 +101,11 @@ def test_any_text_is_a_threshold_or_is_refused(tokens):
 def test_an_expression_that_would_run_for_ever_is_refused(source):
     with pytest.raises(InputError, match="more than the limit of 2,000 steps"):
         Threshold("busBandwidthGBps", source, measured=["busBandwidthGBps"])
+
+
+def test_a_pattern_cannot_get_round_the_limit_on_cost(capfd):
+    assert threshold("value > 0 && 'h100-sxm'.matches('^[a-z]100-')").is_met({BUS: 1}) is True
+    assert threshold("value > 0 && matches('l40s', '^[a-z]100-')").is_met({BUS: 1}) is False
+    with pytest.raises(InputError, match=r"matches\(\) is refused: pattern too large"):
+        threshold(r"'a'.matches(r'(\pL{20}){20}') ? value > 0 : value > 1")
+    assert capfd.readouterr().err == ""
