@@ -6,11 +6,20 @@ GENERATED := proto/seatrial_proto
 PYTEST := PATH="$(abspath .tools/bin):$$PATH" $(BIN)/pytest $(PYTEST_ARGS)
 FAULT ?= slow-link
 
-.PHONY: demo schema test tools lab lint proto check-proto root clean manifests images
+.PHONY: demo schema test test-gpu tools lab lint proto check-proto root gpu clean manifests images
 
 test: .venv/.dev tools
 	$(PYTEST) -m 'not alone and not gpu' --numprocesses 2 --dist loadfile
 	$(PYTEST) -m 'alone or gpu'
+
+test-gpu: gpu .venv/.dev
+	@$(BIN)/python -c 'import torch; torch.zeros(1, device="cuda")' || \
+	{ echo "torch cannot use this GPU: see docs/gpu.md" >&2; exit 2; }
+	$(BIN)/pytest $(PYTEST_ARGS) -m gpu
+
+gpu:
+	@nvidia-smi -L 2>/dev/null | grep -q '^GPU ' || \
+	{ echo "make test-gpu needs an NVIDIA GPU, and nvidia-smi lists none" >&2; exit 2; }
 
 tools:
 	@tools/install-test-tools.sh
@@ -18,8 +27,10 @@ tools:
 demo: .venv/.base
 	$(BIN)/seatrial demo --html demo-report.html
 
-lab: root .venv/.torch
-	$(BIN)/python -m benchmarks.netlab --fault $(FAULT)
+# Root leaves no file in the checkout, where it would stop its owner's next make.
+lab: root
+	@$(if $(SUDO_USER),sudo -u "$(SUDO_USER)" )$(MAKE) --silent .venv/.torch
+	PYTHONDONTWRITEBYTECODE=1 $(BIN)/python -m benchmarks.netlab --fault $(FAULT)
 
 root:
 	@test "$$(id -u)" = 0 || { echo "make lab needs root, to create network namespaces: sudo make lab" >&2; exit 2; }
@@ -66,6 +77,8 @@ images:
 	$(call image,agent) --build-arg CUDA_RELEASE=$(CUDA_RELEASE_$(CUDA)) .
 
 $(BIN)/pip:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' || \
+	{ echo "Seatrial needs Python 3.11 or later: name one, as in make PYTHON=python3.12" >&2; exit 2; }
 	$(PYTHON) -m venv .venv
 
 .venv/.base: pyproject.toml constraints.txt | $(BIN)/pip
