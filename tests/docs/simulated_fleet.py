@@ -1,0 +1,25 @@
+"""Healthy simulated agents in seven racks, for the aggregator in SEATRIAL_AGGREGATOR."""
+
+import asyncio
+import os
+
+from seatrial_agent.dial import Dial
+from seatrial_catalog.endpoint import Endpoint
+from seatrial_simulator.operator import operating
+from seatrial_simulator.simulation import simulating
+from tests.support.simulated import fleet
+
+
+async def main():
+    dial = Dial(Endpoint.parse(os.environ["SEATRIAL_AGGREGATOR"], flag="SEATRIAL_AGGREGATOR"))
+    async with (
+        simulating(fleet(7, nodes_per_rack=1), lambda _: dial) as simulation,
+        operating(dial) as operator,
+    ):
+        await operator.wait_for(simulation.cluster.nodes)
+        print("connected", flush=True)
+        await asyncio.Future()
+
+
+if __name__ == "__main__":
+    asyncio.run(main())

@@ -1,0 +1,63 @@
+"""The limits that the manual states are those in the code, whose own tests go past them."""
+
+import socket
+
+import pytest
+
+from seatrial import saved_reports
+from seatrial_aggregator import plan_protocol, topology_files
+from seatrial_aggregator.analysis import sources
+from seatrial_aggregator.fleet import allowance
+from seatrial_aggregator.jobs import logs
+from seatrial_aggregator.topology_files import model as topology
+from seatrial_catalog import cel, cel_cost, documents, monitoring, thresholds, trials
+from seatrial_catalog.goodput import lines, patterns
+from seatrial_catalog.readers import json_text, nccl_tests
+from seatrial_catalog.units import format_size as size
+from tests.docs.in_process import exit_status
+from tests.docs.pages import PAGES
+
+STATED = {
+    "A YAML or JSON file": size(documents.MAX_BYTES),
+    "Its values": f"{documents.MAX_VALUES:,}",
+    "Its nesting": f"{documents.MAX_DEPTH} levels",
+    "A CEL expression": f"{cel.MAX_LENGTH:,} characters",
+    "A threshold's cost": f"{thresholds.MAX_STEPS:,} steps",
+    "A health rule's cost": f"{cel.MAX_STEPS:,} steps",
+    "A pattern in CEL's": size(cel_cost.MAX_PATTERN_BYTES),
+    "A log profile's regular": f"{patterns.MAX_LENGTH:,} characters",
+    "A line that they search": f"{lines.MAX_LINE:,} characters",
+    "A message to the aggregator": size(allowance.MAX_MESSAGE_BYTES),
+    "An agent's rate": (
+        f"{allowance.MESSAGES_PER_SECOND} messages or {size(allowance.BYTES_PER_SECOND)}"
+    ),
+    "A pod's log": f"Any length, in lines of {size(logs.MAX_LINE_BYTES)}",
+    "A log in a report": f"The last {size(trials.LOG_TAIL_BYTES)}",
+    "Files and archive members": f"{sources.MAX_FILES:,}",
+    "Nesting of archives": f"{sources.MAX_LAYERS // 2} compressed",
+    "Expansion of one file": f"{size(sources.EXPANSION_BYTES)} plus {sources.EXPANSION_RATIO} ",
+    "A JSON document in a log": size(json_text.MAX_CHARACTERS),
+    "nccl-tests runs": f"{nccl_tests.MAX_RUNS:,}",
+    "A topology file": (
+        f"{size(topology_files.MAX_BYTES)}, {topology.MAX_LEVELS} levels, {topology.MAX_NODES:,} "
+    ),
+    "A saved report": size(saved_reports.MAX_BYTES),
+    "A request to `seatrial plan`": size(plan_protocol.MAX_LINE_BYTES),
+    "A request to the metrics port": size(monitoring.LONGEST_REQUEST),
+    "Connections to that port": f"{monitoring.MOST_CLIENTS} ",
+}
+
+
+@pytest.mark.parametrize("what", STATED)
+def test_the_table_gives_the_codes_figure(what):
+    [row] = [row for row in PAGES["limits"].text.splitlines() if row.startswith(f"| {what}")]
+    assert row.split("|")[2].startswith(f" {STATED[what]}")
+
+
+def test_flags_that_make_too_large_a_spec_are_refused_before_it_is_sent(capsys):
+    nodes = ("--nodes", f"{'n' * 200}[1-30000]")
+    with socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))
+        address = "{}:{}".format(*deaf.getsockname())
+        assert exit_status("certification", "run", *nodes, "--aggregator", address) == 2
+    assert "larger than the limit of 1,048,576 bytes. Choose" in capsys.readouterr().err
