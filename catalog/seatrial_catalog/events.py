@@ -11,8 +11,10 @@ from seatrial_catalog.health import Device
 from seatrial_catalog.model import Document, Model
 from seatrial_catalog.readers.kmsg import Remedy
 
-SET_UP_CODES = frozenset({"DriverNotLoaded", "DriverMismatch", "WrongGpuModel"})
-"""Findings that fail a node for how it is set up. No part is broken, so they are never events."""
+NO_PART_AT_FAULT = frozenset(
+    {"DriverNotLoaded", "DriverMismatch", "WrongGpuModel", "PortNotActive"}
+)
+"""Findings that fail a node for its set-up, or for the subnet manager's. They are never events."""
 
 
 class Check(StrEnum):
@@ -25,6 +27,7 @@ class Check(StrEnum):
 
 
 FaultKey = tuple[Check, str, Entity | None]
+ClearedBy = Literal["pass", "operator", "superseded", "disabled"]
 
 
 class Fault(Model):
@@ -57,7 +60,7 @@ class Event(Fault):
     """Rises with each change of state in the node's ledger."""
     state: Literal["held", "open", "cleared"]
     changed_at: datetime
-    cleared_by: Literal["pass", "operator", "superseded", "disabled"] | None = None
+    cleared_by: ClearedBy | None = None
     delivered: bool | None = None
     """Whether NVSentinel has accepted this state. None where there is no NVSentinel."""
 
@@ -74,3 +77,19 @@ class Verdicts(Model):
     """When it last passed, by the code that a failure would have."""
     cleared_at: AwareDatetime | None = None
     """When an operator last released the node."""
+    at: AwareDatetime | None = None
+    """When this was said."""
+
+    def release_of(self, fault: Fault) -> ClearedBy | None:
+        """What has overtaken a verdict's fault that is not among `failed`, if anything has."""
+        # Or a clock that was once ahead would leave a fault which nothing could come after.
+        is_misdated = self.at is not None and fault.found_at > self.at
+        evidence: dict[ClearedBy, datetime | None] = {
+            "pass": self.passed.get(fault.code),
+            "operator": self.cleared_at,
+            "superseded": next((f.found_at for f in self.failed if f.code == fault.code), None),
+        }
+        later = (
+            why for why, at in evidence.items() if at and (is_misdated or at >= fault.found_at)
+        )
+        return next(later, None)

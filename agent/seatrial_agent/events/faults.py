@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from datetime import datetime
 
 from seatrial_agent.probes.source import Outcome
-from seatrial_catalog.events import SET_UP_CODES, Check, Fault
+from seatrial_catalog.events import NO_PART_AT_FAULT, Check, Fault
 from seatrial_catalog.findings import Finding, Status
 from seatrial_catalog.health import Inventory
 from seatrial_catalog.readers.kmsg import Remedy
@@ -23,7 +23,7 @@ _REMEDIES = {
     "RowRemapsExhausted": Remedy.REPLACE,
     "RetiredPagesExhausted": Remedy.REPLACE,
 }
-_HIDING = SET_UP_CODES - {"WrongGpuModel"} | {
+_HIDING = NO_PART_AT_FAULT - {"WrongGpuModel"} | {
     "GpuHung",
     "GpuLost",
     "GpuMissing",
@@ -41,7 +41,7 @@ def faults_in(
 ) -> Iterator[Fault]:
     gpus = {gpu.pci_address: gpu for gpu in inventory.gpus}
     for finding in outcome.findings:
-        if finding.status is not Status.FAIL or finding.code in SET_UP_CODES:
+        if finding.status is not Status.FAIL or finding.code in NO_PART_AT_FAULT:
             continue
         gpu = gpus.get(finding.entity.value) if finding.entity else None
         about = {
@@ -63,8 +63,20 @@ def faults_in(
         )
 
 
-def has_passed(fault: Fault, outcome: Outcome) -> bool:
-    """For a fault that the probe no longer lists: whether it looked, and could have seen it."""
+def like_parts(fault: Fault, outcome: Outcome) -> int:
+    """How many the node has of the type of part that is at fault, or 0 if they are not counted."""
+    census, part = outcome.census, fault.entity
+    return census.most if census and part and part.type == census.kind else 0
+
+
+def has_passed(fault: Fault, outcome: Outcome, *, among: int) -> bool:
+    """For a fault that the probe no longer lists: whether it looked, and could have seen it.
+
+    `among` is `like_parts` from when it was found. Its part may since have another name.
+    """
+    census, part = outcome.census, fault.entity
+    if census and part and part.value not in census.answering and len(census.answering) < among:
+        return False
     return outcome.could_read and not any(
         _hides(finding)
         and (finding.entity in (None, fault.entity) or _is_unsure_of_a_part(fault, finding))

@@ -9,9 +9,9 @@ from collections.abc import Iterable, Mapping
 from datetime import datetime
 from typing import Any, Literal
 
-from seatrial_agent.events.faults import faults_in, has_passed, is_clean
+from seatrial_agent.events.faults import faults_in, has_passed, is_clean, like_parts
 from seatrial_agent.probes.source import Outcome
-from seatrial_catalog.events import Check, Event, Fault, FaultKey, Verdicts
+from seatrial_catalog.events import Check, ClearedBy, Event, Fault, FaultKey, Verdicts
 from seatrial_catalog.health import Device, Inventory
 from seatrial_catalog.model import Model
 
@@ -22,6 +22,8 @@ _CLEARED_KEPT = 64
 class Entry(Event):
     boot_id: str | None = None
     """Of the boot in which it was found."""
+    like_parts: int = 0
+    """How many parts of its type the node had then."""
     acted_on: bool = False
     """It may have reached NVSentinel as an event to act on, so its clear must be one too."""
 
@@ -73,7 +75,7 @@ class Ledger:
     ) -> None:
         self.boot_id = inventory.boot_id
         found = [fault for pair in outcomes.items() for fault in faults_in(*pair, inventory, now)]
-        unlisted = self._note(found, now)
+        unlisted = self._note(found, now, outcomes)
         for check in _PROBES:
             outcome = outcomes.get(check)
             for gone in (entry for entry in unlisted if entry.check is check):
@@ -81,23 +83,14 @@ class Ledger:
                     self._clear(gone, "operator", now)
                 elif outcome is None:
                     self._clear(gone, "disabled", now)
-                elif has_passed(gone, outcome):
+                elif has_passed(gone, outcome, among=gone.like_parts):
                     self._clear(gone, "pass", now)
             self._set_clean(check, outcome is not None and is_clean(outcome))
 
     def take_verdicts(self, verdicts: Verdicts, now: datetime) -> None:
-        def is_after(moment: datetime | None, fault: Fault) -> bool:
-            return moment is not None and moment >= fault.found_at
-
-        failed = [one for one in verdicts.failed if not is_after(verdicts.cleared_at, one)]
-        failed_at = {fault.code: fault.found_at for fault in failed}
-        for gone in (one for one in self._note(failed, now) if one.check is Check.CERTIFICATION):
-            if is_after(verdicts.passed.get(gone.code), gone):
-                self._clear(gone, "pass", now)
-            elif is_after(verdicts.cleared_at, gone):
-                self._clear(gone, "operator", now)
-            elif is_after(failed_at.get(gone.code), gone):
-                self._clear(gone, "superseded", now)
+        for gone in self._note(verdicts.failed, now):
+            if gone.check is Check.CERTIFICATION and (why := verdicts.release_of(gone)):
+                self._clear(gone, why, now)
         self._set_clean(Check.CERTIFICATION, bool(verdicts.passed or verdicts.cleared_at))
 
     def open_held(self, now: datetime) -> None:
@@ -111,7 +104,9 @@ class Ledger:
             if (now := self._entries.get(entry.key)) and now.sequence == entry.sequence:
                 self._entries[entry.key] = now.model_copy(update=marks)
 
-    def _note(self, found: Iterable[Fault], now: datetime) -> list[Entry]:
+    def _note(
+        self, found: Iterable[Fault], now: datetime, outcomes: Mapping[Check, Outcome] = {}
+    ) -> list[Entry]:
         """Record the faults that were found. Returns the other standing ones."""
         faults: dict[FaultKey, Fault] = {fault.key: fault for fault in found}
         # One more fault of a node that is out already takes nothing more from the fleet.
@@ -120,6 +115,7 @@ class Ledger:
             known = self._entries.get(key)
             if known is None or known.state == "cleared":
                 self.sequence += 1
+                outcome = outcomes.get(fault.check)
                 self._entries[key] = Entry(
                     **dict(fault),
                     node=self._node,
@@ -128,13 +124,14 @@ class Ledger:
                     state="open" if is_out else "held",
                     changed_at=now,
                     boot_id=self.boot_id,
+                    like_parts=like_parts(fault, outcome) if outcome else 0,
                     acted_on=bool(known and known.acted_on),
                 )
             elif fault.check is Check.CERTIFICATION and fault.found_at > known.found_at:
                 self._move(known, now, **dict(fault))
         return [one for one in self.standing if one.key not in faults]
 
-    def _clear(self, entry: Entry, why: str, now: datetime) -> None:
+    def _clear(self, entry: Entry, why: ClearedBy, now: datetime) -> None:
         self._move(entry, now, state="cleared", cleared_by=why)
         cleared = [one for one in self.entries if one.state == "cleared"]
         for old in cleared[:-_CLEARED_KEPT]:

@@ -18,9 +18,10 @@ from seatrial_agent.probes.network.judge import FabricView, NetworkJudge
 from seatrial_agent.probes.part import NODE
 from seatrial_agent.probes.rails import map_rails
 from seatrial_agent.probes.settings import ProbeSettings
+from seatrial_agent.probes.source import Census
 from seatrial_catalog.errors import listed
 from seatrial_catalog.events import Check
-from seatrial_catalog.findings import Finding
+from seatrial_catalog.findings import Finding, Status
 from seatrial_catalog.health import FabricPort, Inventory, NodeHealth
 
 
@@ -47,6 +48,15 @@ class Assessor:
 
     def identify(self, gpu: GpuFacts | None, host: HostFacts) -> GpuFacts | None:
         return gpu and identify(gpu, host, self._memory)
+
+    def count_gpus(self, gpu: GpuFacts | None) -> Census:
+        listed = gpu.gpus if gpu else ()
+        answering = frozenset(one.pci_address or str(one.index) for one in listed if one.answered)
+        return Census("GPU", answering, self._memory.count("GPU", len(listed)))
+
+    def count_ports(self, network: NetworkFacts) -> Census:
+        names = frozenset(port.name for port in network.ports if port.kind)
+        return Census("NICPort", names, self._memory.count("NICPort", len(names)))
 
     def assess(
         self,
@@ -88,6 +98,8 @@ class Assessor:
             facts=facts,
             busy=busy,
         )
+        if fabric and any(port.cabled and not port.active for port in fabric.selection.doubtful):
+            of_network = list(map(_awaiting_the_subnet_manager, of_network))
         return Assessment(health, {Check.GPU: of_gpus, Check.NETWORK: of_network})
 
     def _product(self) -> str | None:
@@ -134,6 +146,12 @@ class Assessor:
             return "cpu"
         product = re.sub(r"[^a-z0-9]+", "-", (self._product() or "unknown").lower()).strip("-")
         return "-".join(filter(None, [expected.name or product.removeprefix("nvidia-"), fabric]))
+
+
+def _awaiting_the_subnet_manager(finding: Finding) -> Finding:
+    """The node cannot take a job, but it is not known to lack a port."""
+    is_count = finding.code == "TooFewPorts"
+    return finding.model_copy(update={"status": Status.UNKNOWN}) if is_count else finding
 
 
 def _commonest(values: Sequence[str]) -> str | None:

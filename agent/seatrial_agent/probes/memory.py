@@ -84,13 +84,19 @@ class Memory(_Mutable):
     fabric: Fabric | None = None
     ports: dict[str, float] = {}
     """The fabric ports seen active, and at what rate, which tells a failed one from a spare."""
+    most_parts: dict[str, int] = {}
+    """By type of part, the most that were there at once."""
     counters: Counters = Field(default_factory=Counters)
     kernel: KernelMemory = Field(default_factory=KernelMemory)
+
+    def count(self, kind: str, parts: int) -> int:
+        self.most_parts[kind] = max(self.most_parts.get(kind, 0), parts)
+        return self.most_parts[kind]
 
     def release(self) -> None:
         """Forget every fault and part, but not how far the log and the counters were read."""
         self.gpus, self.hangs, self.fabric, self.ports = {}, {}, None, {}
-        self.counters.rises = {}
+        self.most_parts, self.counters.rises = {}, {}
         self.kernel.records, self.kernel.awaiting_reset = [], {}
 
 

@@ -3,7 +3,7 @@
 import asyncio
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Hashable, Mapping, Sequence
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from math import inf
 from typing import TypeVar
 
@@ -22,7 +22,7 @@ from seatrial_agent.probes.network.facts import Port
 from seatrial_agent.probes.part import NODE
 from seatrial_agent.probes.readers import KernelReader, Readers
 from seatrial_agent.probes.settings import ProbeSettings
-from seatrial_agent.probes.source import HealthSource, LoadWatch, Outcome, ProbeRun
+from seatrial_agent.probes.source import Census, HealthSource, LoadWatch, Outcome, ProbeRun
 from seatrial_catalog.events import Check
 from seatrial_catalog.findings import Finding, Status
 from seatrial_catalog.health import NodeHealth
@@ -61,10 +61,12 @@ class Monitor:
         self._by_check: dict[Check, list[Finding]] = {}
         self._sweeping = asyncio.Lock()
         self._news = asyncio.Event()
+        self._kernel_fault = asyncio.Event()
         self._swept: NodeHealth | None = None
         self._gpu: GpuFacts | None = None
         self._host = HostFacts()
         self._ports: Sequence[Port] = ()
+        self._census: dict[Check, Census] = {}
         self._log_behind = False
         self._log_readable = True
         self.last_runs: dict[str, ProbeRun] = {}
@@ -74,7 +76,9 @@ class Monitor:
     @property
     def outcomes(self) -> Mapping[Check, Outcome]:
         found = {
-            check: Outcome(tuple(findings), self.last_runs[check].succeeded)
+            check: Outcome(
+                tuple(findings), self.last_runs[check].succeeded, census=self._census.get(check)
+            )
             for check, findings in self._by_check.items()
             if check in self.last_runs
         }
@@ -82,7 +86,10 @@ class Monitor:
             found[Check.GPU] = Outcome((), could_read=False)
         if self._readers.kernel:
             found[Check.KERNEL_LOG] = Outcome(
-                tuple(self._logged()), self._log_readable, self._latch.remedies()
+                tuple(self._logged()),
+                self._log_readable,
+                self._latch.remedies(),
+                self._census.get(Check.GPU),
             )
         return found
 
@@ -162,8 +169,11 @@ class Monitor:
             gpu = None
         else:
             self._gpu = gpu = self._assessor.identify(gpu, self._host)
+        if readers.gpu:
+            self._census[Check.GPU] = self._assessor.count_gpus(self._gpu)
         if network:
             self._ports = [port for port in network.ports if port.kind and port.cabled]
+            self._census[Check.NETWORK] = self._assessor.count_ports(network)
         for address in self._latch.notice_resets(gpu.gpus if gpu else ()):
             self._file.memory.counters.forget(address)
         health, self._by_check = self._assessor.assess(
@@ -233,7 +243,12 @@ class Monitor:
 
     async def _sweep_forever(self) -> None:
         while True:
-            await asyncio.sleep(min(self._interval, _PAUSED_SWEEP_SECONDS if self._paused else inf))
+            rest = min(self._interval, _PAUSED_SWEEP_SECONDS if self._paused else inf)
+            # A reset or a reboot may soon follow an Xid, and take away what NVML shows of it.
+            with suppress(TimeoutError):
+                async with asyncio.timeout(rest):
+                    await self._kernel_fault.wait()
+            self._kernel_fault.clear()
             await self.sweep()
 
     def _read_log(self) -> bool:
@@ -242,7 +257,10 @@ class Monitor:
             return False
         batch = self._readers.kernel.read()
         self._log_readable = batch.error is None
+        known = self._latch.faults if batch.records else None
         if self._latch.take(batch, self._clock()):
+            if known is not None and self._latch.faults - known:
+                self._kernel_fault.set()
             self._file.save()
             self._news.set()
         return batch.more

@@ -16,6 +16,15 @@ class ProbeRun(NamedTuple):
     seconds: float
 
 
+class Census(NamedTuple):
+    """The parts of one type, so that one which has vanished is not taken to be mended."""
+
+    kind: str
+    answering: frozenset[str]
+    most: int
+    """That were there at once in this boot."""
+
+
 class Outcome(NamedTuple):
     """What one probe says now."""
 
@@ -23,6 +32,7 @@ class Outcome(NamedTuple):
     could_read: bool = True
     remedies: Mapping[tuple[str, Entity | None], Remedy] = {}
     """By code and part, where the probe knows one."""
+    census: Census | None = None
 
 
 class LoadWatch(Protocol):

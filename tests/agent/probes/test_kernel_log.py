@@ -140,6 +140,18 @@ async def test_a_new_fault_is_reported_without_waiting_for_a_sweep(node):
     os.close(writer)
 
 
+async def test_a_new_fault_brings_a_sweep_forward_so_that_its_reset_is_seen(node):
+    monitor = node.monitor(interval_seconds=3600)
+    async with aclosing(monitor.changes()) as changes, asyncio.timeout(30):
+        await anext(changes)
+        node.nvml.set(3, ecc_uncorrected=1)
+        node.log(xid(48, 3))
+        while f"fail EccUncorrected {GPU3}" not in concerns(await anext(changes)):
+            pass
+    node.nvml.set(3, ecc_uncorrected=0)
+    assert concerns(await monitor.sweep()) == set()
+
+
 async def test_a_storm_is_read_in_bounded_pieces_and_buries_no_fault(node):
     node.kmsg.write_text("".join(node.record(xid(13, 3)) for _ in range(20_000)))
     node.log(xid(79, 5))

@@ -5,6 +5,7 @@ import json
 import os
 import subprocess
 import sys
+import threading
 import time
 from collections.abc import AsyncGenerator
 from contextlib import aclosing, suppress
@@ -117,11 +118,15 @@ class NvmlReader:
 
 
 async def _reap(child: subprocess.Popen[bytes]) -> None:
-    """Give a killed child a moment. One that needs longer is reaped before the next starts."""
-    for _ in range(50):
-        if child.poll() is not None:
-            return
-        await asyncio.sleep(0.002)
+    """Give a killed child a moment. One that needs longer is left to a thread."""
+    try:
+        for _ in range(50):
+            if child.poll() is not None:
+                return
+            await asyncio.sleep(0.002)
+    finally:
+        if child.poll() is None:
+            threading.Thread(target=child.wait, daemon=True).start()
 
 
 def _identify(pid: int) -> GpuProcess | None:

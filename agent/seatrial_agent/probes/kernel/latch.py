@@ -26,6 +26,10 @@ class KernelLatch:
         self._lost_at: float | None = None
         self.replay()
 
+    @property
+    def faults(self) -> set[tuple[str, Entity | None]]:
+        return {(one.code, one.entity) for one in self._log.findings() if one.status is Status.FAIL}
+
     def replay(self) -> None:
         """Start again from the records that are kept."""
         self._log = KernelLog()
