@@ -3,6 +3,9 @@ from pathlib import Path
 
 import pytest
 
+from seatrial_agent import link
+from seatrial_agent.events import publisher
+from seatrial_aggregator.events import desk
 from tests.events.site import Site
 from tests.support.nvsentinel import Receiver
 
@@ -15,7 +18,10 @@ def receiver():
 
 
 @pytest.fixture
-async def site(tmp_path, receiver):
+async def site(tmp_path, receiver, monkeypatch):
+    monkeypatch.setattr(link, "_LONGEST_PAUSE", 0.1)
+    monkeypatch.setattr(publisher, "_WATCH_SECONDS", 0.1)
+    monkeypatch.setattr(desk, "_TICK_SECONDS", 0.1)
     site = Site(tmp_path, receiver)
     try:
         yield site

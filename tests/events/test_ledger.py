@@ -11,7 +11,7 @@ from seatrial_agent.events.mapping import Mapper
 from seatrial_agent.events.store import LedgerFile, ledger_path, read_ledger
 from seatrial_agent.probes.source import Outcome
 from seatrial_aggregator.events.hold import Hold
-from seatrial_aggregator.events.verdicts import verdicts_of
+from seatrial_aggregator.events.verdicts import forgotten, verdicts_of
 from seatrial_aggregator.fleet.standings import Standing, outcomes
 from seatrial_aggregator.judging.category import probe_verdict
 from seatrial_catalog.errors import InputError
@@ -80,25 +80,48 @@ def test_a_renamed_device_leaves_no_fault_under_its_old_name(ledger):
     assert probe(ledger, "fail NvlinkDown 0000:19:00.0") == {"NvlinkDown on GPU 0000:19:00.0"}
 
 
-def test_warnings_unknowns_and_set_up_errors_are_no_faults(ledger):
-    assert not probe(ledger, "warn PowerCapped 0", "unknown GpuHung 1", "fail DriverMismatch")
-    verdict = probe_verdict({"n0": [finding("fail DriverNotLoaded")]}, otherwise_passed=())
+@pytest.mark.parametrize("trouble", ["fail DriverNotLoaded", "fail PortNotActive mlx5_0/1"])
+def test_warnings_unknowns_and_set_up_errors_are_no_faults(ledger, trouble):
+    assert not probe(ledger, "warn PowerCapped 0", "unknown GpuHung 1", trouble)
+    verdict = probe_verdict({"n0": [finding(trouble)]}, otherwise_passed=())
     ((_, outcome),) = outcomes(verdict)
     held = [standing(outcome.pop("status"), 0, **outcome), standing("undecided", 0)]
-    assert not verdicts_of(held, None).failed
+    assert not verdicts_of(held, None, NOW).failed
+
+
+def told(ledger, *held, cleared=None, now=60):
+    cleared_at, at = cleared and NOW + timedelta(minutes=cleared), NOW + timedelta(minutes=now)
+    ledger.take_verdicts(verdicts_of(held, cleared_at, at), NOW)
+    return [entry.entity.value for entry in ledger.standing]
 
 
 def test_a_verdict_yields_only_to_what_came_after_it(ledger):
-    def told(*held, cleared=None):
-        ledger.take_verdicts(verdicts_of(held, cleared and NOW + timedelta(minutes=cleared)), NOW)
-        return [entry.entity.value for entry in ledger.standing]
+    assert told(ledger, standing("failed", 5, "mlx5_1")) == ["mlx5_1"]
+    assert told(ledger, standing("passed", 4), cleared=4) == ["mlx5_1"]
+    assert told(ledger, standing("passed", 6, scale="intra-rack")) == ["mlx5_1"]
+    assert told(ledger, standing("undecided", 6)) == ["mlx5_1"]
+    assert told(ledger, standing("failed", 7, "mlx5_2")) == ["mlx5_2"]
+    assert told(ledger, cleared=8) == []
 
-    assert told(standing("failed", 5, "mlx5_1")) == ["mlx5_1"]
-    assert told(standing("passed", 4), cleared=4) == ["mlx5_1"]
-    assert told(standing("passed", 6, scale="intra-rack")) == ["mlx5_1"]
-    assert told(standing("undecided", 6)) == ["mlx5_1"]
-    assert told(standing("failed", 7, "mlx5_2")) == ["mlx5_2"]
-    assert told(standing("failed", 7, "mlx5_2"), cleared=8) == []
+
+def test_a_clock_that_was_once_ahead_neither_strands_a_fault_nor_hides_one(ledger):
+    assert told(ledger, standing("failed", 999, "mlx5_1"), now=999) == ["mlx5_1"]
+    assert told(ledger, now=5) == ["mlx5_1"]
+    assert told(ledger, standing("passed", 6), now=6) == []
+    assert told(ledger, standing("failed", 7, "mlx5_2"), cleared=999, now=7) == ["mlx5_2"]
+
+
+@pytest.mark.parametrize("parts", [(), ("GPU 3", "mlx5_1", "mlx5_2/1", "NVSwitch 0", "fan")])
+def test_a_ledger_gives_back_the_failure_that_it_came_from(ledger, parts):
+    failure = standing("failed", 5, *parts, reason="ThresholdViolation", message="Slow.")
+    later = NOW + timedelta(hours=1)
+    ledger.take_verdicts(verdicts_of([failure], None, later), NOW)
+    for held in ([], [standing("passed", 4)], [standing("undecided", 6)]):
+        assert forgotten(ledger.standing, held, None, later) == [failure]
+    for held in ([failure], [standing("passed", 6)]):
+        assert not forgotten(ledger.standing, held, None, later)
+    assert not forgotten(ledger.standing, [], later, later)
+    assert not forgotten([ledger.standing[0].model_copy(update={"code": "?"})], [], None, later)
 
 
 def test_cleared_faults_are_bounded_but_an_unsent_clear_is_kept(ledger):

@@ -243,10 +243,29 @@ async def test_a_verdict_stands_until_its_own_check_passes(site, receiver):
     await site.connected()
     await site.settled()
     assert receiver.faults(node) == verdict
+    await site.certify(GEMM)
+    assert f"failed {ALL_REDUCE}" in (await site.operator.nodes())[node].reason
+    assert (await site.certify(gpusPerNode=2)).result == "PASSED", "with the bad NIC idle"
+    assert (await site.operator.nodes())[node].readiness == "not-ready"
 
     await site.certify()
     await site.until(lambda: not receiver.quarantined())
     assert {event.node for event in fatal(receiver)} == {node}
+
+
+async def test_a_node_that_its_probes_barred_owes_none_of_the_categories(site, receiver):
+    node, _ = await site.open(2)
+    await site.plant(f"xid:node={node},xid=79")
+    await site.certify(ALL_REDUCE, "compute/memory-bandwidth")
+    await site.until(lambda: len(receiver.faults(node)) > 1)
+    codes = {code for _, code, _ in receiver.faults(node)}
+    assert codes == {"Xid79", "diagnostics/node-health/intra-node"}
+    await site.reboot(node)
+    await site.connected()
+    await site.until(lambda: len(receiver.faults(node)) == 1)
+    await site.certify(GEMM)
+    await site.until(lambda: not receiver.quarantined())
+    assert (await site.operator.nodes())[node].readiness == "ready"
 
 
 async def test_an_operator_releases_a_verdict_for_good(site, receiver):

@@ -6,6 +6,7 @@ An agent that keeps no ledger never reports, and is sent nothing.
 
 import asyncio
 import logging
+from collections.abc import Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
@@ -14,16 +15,18 @@ from pydantic import ValidationError
 
 from seatrial_aggregator.events.hold import Hold
 from seatrial_aggregator.events.store import StoredDesk, desk_path
-from seatrial_aggregator.events.verdicts import is_fault, verdicts_of
+from seatrial_aggregator.events.verdicts import forgotten, is_fault, verdicts_of
 from seatrial_aggregator.fleet.agent import Stream
 from seatrial_aggregator.fleet.fleet import Fleet
 from seatrial_catalog.durable import replace_file
-from seatrial_catalog.events import EventList
+from seatrial_catalog.events import Event, EventList
 from seatrial_proto.v1 import agent_pb2 as pb
 
 log = logging.getLogger(__name__)
 
 _TICK_SECONDS = 1
+_ORDERS_AT_ONCE = 100
+"""A run may end with news for the whole fleet, and heartbeats must not wait for all of it."""
 
 
 class EventDesk:
@@ -56,6 +59,8 @@ class EventDesk:
         else:
             self._fleet.events.pop(node, None)
         self._reporters[node] = stream, report.serial
+        if events:
+            self._recall(node, events)
         self._count(node)
         if events and len(self._fleet.registry.agents) != self._agents_counted:
             self._take_stock()
@@ -73,8 +78,10 @@ class EventDesk:
             due, self._due = self._due | self.hold.admit(), set()
             if self.hold.is_full != self._told_full:
                 self._told_full, due = self.hold.is_full, set(self._reporters)
-            for node in due:
+            for count, node in enumerate(due, 1):
                 self._order(node)
+                if count % _ORDERS_AT_ONCE == 0:
+                    await asyncio.sleep(0)
             self._log_hold()
             await self.save()
 
@@ -92,6 +99,12 @@ class EventDesk:
             log.debug("will store the events later: %s", error)
         else:
             self._saved = stored
+
+    def _recall(self, node: str, events: Sequence[Event]) -> None:
+        held, now = self._fleet.standings.get(node, ()), datetime.now(UTC)
+        for failure in forgotten(events, held, self._cleared_at.get(node), now):
+            log.info("%s: its agent recalls that it failed %r", node, failure.category)
+            self._fleet.recall(node, failure)
 
     def _on_standings(self, node: str) -> None:
         self._count(node)
@@ -116,8 +129,8 @@ class EventDesk:
         agents, listings = self._fleet.registry.agents, self._fleet.scheduler.listings
         present = agents.keys() if listings is None else agents.keys() & listings.keys()
         self.hold.fleet_size, self._agents_counted = len(present), len(agents)
-        known = self.hold.failing | self._cleared_at.keys()
-        gone = {node for node in known if node not in present and not self._is_connected(node)}
+        known = (self.hold.failing, self._cleared_at.keys(), self._reporters.keys())
+        gone = {node for some in known for node in some - present if not self._is_connected(node)}
         self.hold.drop(gone)
         for node in gone:
             self._fleet.events.pop(node, None)
@@ -127,11 +140,12 @@ class EventDesk:
     def _order(self, node: str) -> None:
         stream, serial = self._reporters.get(node, (None, 0))
         if stream and self._is_current(node, stream):
-            verdicts = verdicts_of(self._fleet.standings.get(node, ()), self._cleared_at.get(node))
+            held = self._fleet.standings.get(node, ())
+            verdicts = verdicts_of(held, self._cleared_at.get(node), datetime.now(UTC))
             orders = pb.FaultOrders(
                 serial=serial,
                 may_publish=node in self.hold.admitted,
-                fleet_is_full=self._told_full,
+                fleet_is_full=self._told_full or node in self.hold.waiting,
                 verdicts_json=verdicts.model_dump_json(exclude_none=True),
             )
             stream.outbox.put_nowait(pb.ConnectResponse(fault_orders=orders))

@@ -4,29 +4,69 @@ Only a node that failed has any. Undecided and untested nodes, and faults of the
 """
 
 import re
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from datetime import datetime
 
+from pydantic import ValidationError
+
 from seatrial_aggregator.fleet.standings import Standing
-from seatrial_catalog.events import SET_UP_CODES, Check, Fault, Verdicts
+from seatrial_catalog.events import NO_PART_AT_FAULT, Check, Event, Fault, Verdicts
 from seatrial_catalog.findings import Entity
 
+_MOST_FORGOTTEN = 64
 _GPU = re.compile(r"(?:GPU ?)(\S+)|([0-9a-f]{4,8}:[0-9a-f:.]+)", re.IGNORECASE)
 _NIC = re.compile(r"(mlx\d_|rdma|efa|ib|roce|bnxt|ionic)\S*", re.IGNORECASE)
 
 
 def is_fault(standing: Standing) -> bool:
-    # A node that its probes failed has their findings, code first, for a message.
-    set_up = not standing.components and standing.message.partition(":")[0] in SET_UP_CODES
-    return standing.status == "failed" and not set_up
+    # A node that its probes failed has their findings, code first, for a message. If a later one
+    # is of a part, the agent publishes that by itself.
+    first_code = re.split("[ :]", standing.message, maxsplit=1)[0]
+    return standing.status == "failed" and first_code not in NO_PART_AT_FAULT
 
 
-def verdicts_of(held: Sequence[Standing], cleared_at: datetime | None) -> Verdicts:
+def verdicts_of(held: Sequence[Standing], cleared_at: datetime | None, now: datetime) -> Verdicts:
     return Verdicts(
         failed=tuple(fault for one in filter(is_fault, held) for fault in _faults(one)),
         passed={_code(one): one.at for one in held if one.status == "passed"},
         cleared_at=cleared_at,
+        at=now,
     )
+
+
+def forgotten(
+    events: Sequence[Event], held: Sequence[Standing], cleared_at: datetime | None, now: datetime
+) -> list[Standing]:
+    """The failures that an agent still publishes, and of which the aggregator has no record.
+
+    Without them the node would count as ready, and nobody would run the check that releases it.
+    """
+    known = {_code(one) for one in held if one.status == "failed"}
+    unknown = [one for one in events if one.check is Check.CERTIFICATION and one.code not in known]
+    by_code, verdicts = defaultdict(list), verdicts_of(held, cleared_at, now)
+    for event in (one for one in unknown if not verdicts.release_of(one)):
+        by_code[event.code].append(event)
+    return list(filter(None, map(_standing, list(by_code.values())[:_MOST_FORGOTTEN])))
+
+
+def _standing(events: Sequence[Event]) -> Standing | None:
+    last = max(events, key=lambda event: event.found_at)
+    category, _, scale = last.code.rpartition("/")
+    fields = {
+        "category": category,
+        "scale": scale,
+        "status": "failed",
+        "message": last.message,
+        "certification": last.metadata.get("certification", ""),
+        "at": last.found_at,
+        "reason": last.metadata.get("reason"),
+        "components": [_component(event.entity) for event in events if event.entity],
+    }
+    try:
+        return Standing.model_validate(fields)
+    except ValidationError:
+        return None
 
 
 def _faults(standing: Standing) -> Iterator[Fault]:
@@ -55,3 +95,7 @@ def _entity(component: str) -> Entity | None:
     if _NIC.fullmatch(component):
         return Entity(type="NICPort" if "/" in component else "NIC", value=component)
     return Entity(type="Part", value=component)
+
+
+def _component(entity: Entity) -> str:
+    return entity.value if _entity(entity.value) == entity else f"{entity.type} {entity.value}"

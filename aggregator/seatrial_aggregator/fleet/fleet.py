@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Container, Iterable, Mapping
 from datetime import UTC, datetime, timedelta
 
 from seatrial_aggregator.fleet import standings
@@ -13,7 +13,7 @@ from seatrial_aggregator.fleet.leases import Leases
 from seatrial_aggregator.fleet.observations import News, Observation, observe
 from seatrial_aggregator.fleet.registry import Registry
 from seatrial_aggregator.fleet.scheduler import Scheduler
-from seatrial_aggregator.fleet.standings import PASS_LIFETIME, Standing
+from seatrial_aggregator.fleet.standings import PASS_LIFETIME, PROBES, Standing
 from seatrial_aggregator.fleet.terms import Terms
 from seatrial_aggregator.fleet.topology import Topology
 from seatrial_aggregator.fleet_health import HealthRules, compare_with_peers
@@ -168,10 +168,11 @@ class Fleet:
         at: datetime,
         tested: Mapping[str, Inventory] = {},
         groups: Mapping[str, int] = {},
+        unfit: Container[str] = (),
     ) -> None:
         """`tested` is each node as the run admitted it. It may have changed since.
 
-        `groups` is as `group_sizes` gives it.
+        `groups` is as `group_sizes` gives it. The `unfit` failed their probes, and ran nothing.
         """
         terms = Terms.of(category)
         common = {
@@ -188,8 +189,15 @@ class Fleet:
                 changes = Fingerprint.of(tested[name]).changes_to(self.observed(name).fingerprint)
                 if change := next(changes, None):
                     new = new.model_copy(update={"lapsed": change})
-            self._record_standing(name, new, terms, groups.get(name, 0))
+            if name in unfit or (new.status == "passed" and self._is_open(name, PROBES)):
+                self._record_probes(name, new)
+            if name not in unfit:
+                self._record_standing(name, new, terms, groups.get(name, 0), tested.get(name))
         self._oldest_pass = min(self._oldest_pass, at)
+
+    def recall(self, name: str, failure: Standing) -> None:
+        """One that the journal has lost, and the node's agent has kept."""
+        self._set_standings(name, standings.updated(self.standings.get(name, ()), failure))
 
     async def clear(self, name: str) -> None:
         """Release latched faults and old verdicts. The node must earn its pass again."""
@@ -240,11 +248,26 @@ class Fleet:
         passes = (one for held in self.standings.values() for one in held if one.is_current_pass)
         self._oldest_pass = min((one.at for one in passes), default=now)
 
-    def _record_standing(self, name: str, new: Standing, terms: Terms, group: int) -> None:
+    def _is_open(self, name: str, check: standings.Check) -> bool:
+        return any(s.check == check and s.status != "passed" for s in self.standings.get(name, ()))
+
+    def _record_probes(self, name: str, outcome: Standing) -> None:
+        terms = Terms(category=PROBES[0], scale=PROBES[1])
+        new = outcome.model_copy(update={"category": terms.category, "scale": terms.scale})
+        self._record_standing(name, new, terms, 0, None)
+
+    def _record_standing(
+        self, name: str, new: Standing, terms: Terms, group: int, tested: Inventory | None
+    ) -> None:
+        old = self.standings.get(name, ())
         open_ = {one.check: one for one in self.open_terms.get(name, ())}
-        owed = open_.pop(new.check).group if new.check in open_ else 0
-        held = standings.updated(self.standings.get(name, ()), new)
-        if held[-1] is not new or (new.status == "passed" and group < owed):
+        owed, is_narrower = 0, False
+        if self._is_open(name, new.check):
+            earlier = open_.pop(new.check, Terms(category=new.category, scale=new.scale))
+            owed, is_narrower = earlier.group, bool(tested and not terms.covers(earlier, tested))
+            terms = earlier if is_narrower else terms
+        held = standings.updated(old, new)
+        if held[-1] is not new or (new.status == "passed" and (group < owed or is_narrower)):
             return
         if new.status == "failed" and (owed := max(owed, group)) > PARTNERS:
             terms = terms.model_copy(update={"group": owed})

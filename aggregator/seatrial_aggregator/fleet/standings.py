@@ -12,6 +12,9 @@ from seatrial_catalog.verdict import Reason, Verdict
 Check = tuple[str, Scale]
 """A category at a scale. Only a pass of the same check releases a failure."""
 
+PROBES: Check = "diagnostics/node-health", Scale.INTRA_NODE
+"""What a node fails when its probes bar it from a run. To pass anything is to pass this."""
+
 PASS_LIFETIME = timedelta(days=30)
 
 

@@ -5,6 +5,7 @@ from typing import Self
 
 from seatrial_aggregator.fleet.standings import Check
 from seatrial_catalog.baseline import Baseline
+from seatrial_catalog.health import Inventory
 from seatrial_catalog.model import Model
 from seatrial_catalog.resolve import Category
 from seatrial_catalog.spec import Scale
@@ -32,3 +33,14 @@ class Terms(Model):
     @property
     def check(self) -> Check:
         return self.category, self.scale
+
+    def covers(self, earlier: "Terms", node: Inventory) -> bool:
+        """Whether it loads every part of the node that the earlier run did."""
+        (gpus, nvlink), (gpus_before, nvlink_before) = self._loads(node), earlier._loads(node)
+        return gpus >= gpus_before and nvlink >= nvlink_before
+
+    def _loads(self, node: Inventory) -> tuple[int, bool]:
+        """How many GPUs, and whether multi-node NVLink."""
+        options, gpus = json.loads(self.options), len(node.gpus)
+        nvlink = bool(node.nvlink_domain) and options.get("enableMNNVL") is not False
+        return min(options.get("gpusPerNode") or gpus, gpus), nvlink

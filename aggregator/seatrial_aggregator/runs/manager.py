@@ -234,8 +234,9 @@ class Manager:
                 verdict = conclusion.verdict
                 # Being cut short casts no doubt on a node.
                 verdict = verdict.model_copy(update={"undecided": ()}) if state.stopped else verdict
+                sizes = group_sizes(category)
                 self._fleet.record_verdict(
-                    state.name, category.category, verdict, now, tested, group_sizes(category)
+                    state.name, category.category, verdict, now, tested, sizes, state.unfit
                 )
         self._summaries[state.name] = summary
         for listener in self.on_end:

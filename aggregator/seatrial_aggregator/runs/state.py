@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from datetime import datetime
+from functools import cached_property
 
 from seatrial_aggregator.judging.model_size import with_room_for_model
 from seatrial_aggregator.judging.nvlink import with_imex
@@ -71,6 +72,12 @@ class RunState:
         rounds = self.categories[0].rounds if self.submitted.is_unpinned and self.categories else ()
         picked = {name: None for trials in rounds for one in trials for name in one.nodes}
         return tuple(picked) or self.submitted.targets + self.submitted.beyond_cap
+
+    @cached_property
+    def unfit(self) -> set[str]:
+        """The nodes that had failed their probes as the run began."""
+        probed = self.admitted.findings if self.admitted else {}
+        return {n for n, found in probed.items() if any(f.status is Status.FAIL for f in found)}
 
     @property
     def binding(self) -> tuple[CategoryState, ...]:

@@ -29,6 +29,7 @@ def detail_lines(document: str) -> Iterator[str]:
         yield from paragraph(f"{title}: {text}") if text else ()
     yield from _section("Flags", [f"{_FLAGS[one.kind]}: {one.message}" for one in detail.flags])
     yield from _section("Findings", [f"{one.status} {one.summary}" for one in node.findings])
+    yield from _section("Events", [f"{one.state} {one.summary}" for one in node.events or ()])
     yield from _section("Certifications", list(_standings(node)))
     if detail.history_unavailable:
         yield ""
