@@ -119,7 +119,7 @@ async def serving(settings: Settings) -> AsyncIterator[Endpoint]:
         manager = Manager(Facilities(fleet, journal, profiles, ports, jobs, platforms), catalog)
         history = History(journal, fleet, manager, settings.retention)
         desk = EventDesk(fleet, settings.state, stored_desk, share=settings.hold_share)
-        upkeep = [history.tend, desk.tend]
+        upkeep, policy = [history.tend, desk.tend], None
         if policy_file:
             policy = PolicyLoop(policy_file, fleet, manager, journal, site.runner(manager))
             history.policy_on = policy.status_of
@@ -141,7 +141,8 @@ async def serving(settings: Settings) -> AsyncIterator[Endpoint]:
         duties = [*(duty() for duty in upkeep), *site.duties(fleet, manager, history)]
         await stack.enter_async_context(running(fleet.tend(), *renewal, *duties))
         if settings.metrics:
-            await stack.enter_async_context(exporter.ready(fleet, manager, journal, desk.hold))
+            exported = exporter.ready(fleet, manager, journal, desk.hold, policy)
+            await stack.enter_async_context(exported)
         log.info("listening on %s (%s)", address, "TLS" if settings.secure else "no TLS or tokens")
         yield address
 

@@ -136,6 +136,22 @@ tests:
               summary: "Agents that cannot publish to NVSentinel: 1."
               description: Their nodes are neither quarantined nor released. Their logs say why.
 
+  - name: a policy that stays blocked alerts, and an edit that is soon put right does not
+    interval: 1m
+    input_series:
+      - series: seatrial_policy_blocked
+        values: 1x3 0x3 1x14
+    alert_rule_test:
+      - alertname: SeatrialPolicyBlocked
+        eval_time: 12m
+      - alertname: SeatrialPolicyBlocked
+        eval_time: 19m
+        exp_alerts:
+          - exp_labels: {severity: warning}
+            exp_annotations:
+              summary: The policy cannot start its runs.
+              description: Repaired nodes are not retested. The aggregator's log says why.
+
   - name: an aggregator that is alive but not ready does not stand in for one that has gone
     interval: 1m
     input_series:

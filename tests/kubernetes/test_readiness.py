@@ -2,13 +2,19 @@
 
 import json
 import os
+import re
+import time
+from collections import Counter
 from contextlib import ExitStack
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from unittest import mock
 
 import pytest
 import yaml
 
+from seatrial_agent.link import Link
+from seatrial_agent.probes.monitor import Monitor
 from seatrial_aggregator.kube.api import ApiError, connect
 from seatrial_aggregator.kube.credentials import load_credentials
 from seatrial_simulator.publishing import publishing_to
@@ -51,7 +57,7 @@ class WithComponents(Installed):
             "--policy": self.folder / "policy.yaml",
         }
         own = {"KUBECONFIG": str(self.plane.kubeconfig_for("seatrial-aggregator"))}
-        command = self.command(*self.workload.args(flags))
+        command = self.command(*self.workload.args(flags), "--lease=12s")
         self.start("aggregator", command, self.workload.env() | own)
 
     def set_policy(self, policy):
@@ -73,6 +79,16 @@ class WithComponents(Installed):
     def is_cordoned(self, name):
         return self.plane.get("node", name)["spec"].get("unschedulable", False)
 
+    def writes(self):
+        """As the API server counts requests, so that one which changes nothing counts too."""
+        counts = Counter()
+        for line in self.plane.kubectl("get", "--raw", "/metrics").stdout.splitlines():
+            if line.startswith("apiserver_request_total{"):
+                of = dict(re.findall(r'(\w+)="(.*?)"', line))
+                if of["verb"] not in ("GET", "LIST", "WATCH") and of["resource"] != "leases":
+                    counts[f"{of['resource']}/{of['subresource']}"] += int(line.split()[-1])
+        return counts
+
     def policy_runs(self, trigger):
         selector = {"namespace": NAMESPACE, "labelSelector": f"seatrial.dev/policy={trigger}"}
         return self.plane.get("certifications", **selector)["items"]
@@ -85,6 +101,7 @@ def site(control_plane, tmp_path_factory):
         site.cordons.append((node, cordoned))
 
     with ExitStack() as stack:
+        stack.enter_context(mock.patch("seatrial_agent.link._LONGEST_PAUSE", 0.5))
         control_plane.add_nodes(*NODES)
         control_plane.add_nodes("head", gpus=0, labels={LABEL: "ready"})
         stack.callback(control_plane.remove_nodes, *NODES, "head")
@@ -187,6 +204,43 @@ def test_a_restart_writes_to_no_node_and_anothers_edit_is_put_right(site):
     assert versions() == before
     conditions = site.plane.get("node", SICK)["status"]["conditions"]
     assert sorted(one["type"] for one in conditions) == ["Ready", CONDITION]
+
+
+def test_an_idle_fleet_causes_no_write_but_the_leases(site, monkeypatch):
+    simulation, do, sent = site.nodes.simulation, site.nodes.do, Counter()
+
+    def send(link, message, real=Link.send):
+        sent[message.WhichOneof("message")] += 1
+        real(link, message)
+
+    def is_quiet_for_two_heartbeats():
+        before = site.writes()
+        sent.clear()
+        while sent["heartbeat"] <= len(NODES):
+            for monitor in simulation._monitors.values():
+                do(monitor.sweep())
+            time.sleep(0.1)
+        return before["nodes/status"] and sent["health"] and site.writes() == before
+
+    monkeypatch.setattr(Link, "send", send)
+    # An agent keeps an unchanged report to itself. These send every one.
+    monkeypatch.setattr(Monitor, "_essence", lambda *_: object())
+    site.await_ready()
+    eventually(is_quiet_for_two_heartbeats, "the writes of earlier tests to be the last")
+
+
+def test_the_writes_for_a_flapping_port_are_coalesced(site):
+    simulation, do = site.nodes.simulation, site.nodes.do
+    site.set_policy(POLICY | {"paused": True})
+    site.await_log("aggregator", "which is paused")
+    began, before = time.monotonic(), site.writes()
+    for _ in range(50):
+        do(simulation.mend(do(simulation.plant(f"port-down:node={NODES[-1]},nic=1"))))
+    do(simulation.plant(f"port-down:node={NODES[-1]},nic=1"))
+    site.await_marks(NODES[-1], "not-ready", "False", "ProbeFault")
+    writes, seconds = site.writes() - before, time.monotonic() - began
+    assert 1 <= writes["nodes/status"] <= 1 + 2 * seconds
+    assert writes["configmaps/"] <= 1 + seconds
 
 
 @pytest.fixture

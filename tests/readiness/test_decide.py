@@ -131,6 +131,13 @@ def test_a_retest_repeats_the_failed_check_on_its_own_terms_and_then_the_policys
     assert resolve(sent, CATALOG) == [*failed, usual.usual.categories[1]]
 
 
+def test_a_retest_carries_nothing_that_takes_a_users_rights():
+    rights = {"image": "mine", "securityContext": {"privileged": True}, "saturateUplinks": True}
+    [failed] = resolve(CertificationSpec.model_validate(spec(maxBytes="1G", **rights)), CATALOG)
+    sent = specs.aimed(specs.retest([Terms.of(failed)], policy(), "gpu"), ["n"], cost=4)
+    assert sent["categories"][0]["options"].keys() == {"maxBytes", "testScale", "thresholds"}
+
+
 def test_a_failure_of_a_category_that_is_gone_says_what_to_do():
     nodes = [node("n", verdict("failed", category="site/removed")), *healthy(3)]
     assert re.search("or clear the node.*site/removed", waiting(nodes)["n"])

@@ -1,9 +1,14 @@
 """The policy's loop, through a real aggregator."""
 
+import aiohttp
 import pytest
 
+from seatrial_aggregator.policy import loop
+from seatrial_aggregator.policy.runner import DirectRunner, RunnerError
+from seatrial_catalog.endpoint import Endpoint
 from seatrial_catalog.errors import InputError
 from tests.readiness.support import names
+from tests.support.control_plane import LOOPBACK, free_ports
 from tests.support.simulated import ALL_REDUCE, fleet, loaded, spec
 
 FIRST, SECOND = names(1, 2)
@@ -12,6 +17,12 @@ GEMM = "compute/gemm"
 
 def categories(report):
     return [f"{one['domain']}/{one['variant']}" for one in report["categories"]]
+
+
+async def gauges(metrics):
+    async with aiohttp.request("GET", f"http://{metrics}/metrics") as page:
+        lines = (await page.text()).splitlines()
+    return [float(line.split()[1]) for line in lines if line.startswith("seatrial_policy_")]
 
 
 async def test_new_and_rebooted_nodes_are_certified_and_a_busy_one_when_it_falls_idle(yard):
@@ -62,6 +73,18 @@ async def test_a_retest_is_held_to_the_threshold_that_was_missed_even_after_a_re
     await yard.until_reason(FIRST, f"failed {GEMM} in policy-failed-")
 
 
+async def test_a_failure_with_fewer_gpus_does_not_narrow_the_retest(yard):
+    yard.set_policy(certify=[])
+    await yard.start(fleet(5, f"slow-gpu:node={FIRST},gpu=7"))
+    passing = await yard.simulation.plant(f"slow-gpu:node={FIRST},gpu=0")
+    await yard.operator.certify(spec(GEMM))
+    await yard.operator.certify(spec(GEMM, gpusPerNode=2))
+    await yard.simulation.mend(passing)
+    yard.set_policy(spec=spec(GEMM), certify=["failed"])
+    node = await yard.until_reason(FIRST, "policy-failed-")
+    assert [one.components for one in node.certifications] == [("GPU 7",)]
+
+
 async def test_a_fault_of_large_groups_is_released_only_by_a_large_group(yard):
     yard.set_policy(certify=[])
     await yard.start(fleet(16))
@@ -107,9 +130,27 @@ async def test_a_bad_file_is_refused_at_the_start_and_later_stops_the_policy(yar
     with pytest.raises(InputError, match="Did you mean 'paused'"):
         await yard.serve()
     yard.set_policy(paused=True)
-    await yard.start(fleet(2))
+    await yard.start(fleet(2), metrics=(metrics := Endpoint(LOOPBACK, free_ports(1)[0])))
     yard.set_policy(pause=True)
     await yard.until_policy(FIRST, f"stopped: {yard.policy_file}: pause: unknown field")
     assert await yard.runs() == []
+    assert (await gauges(metrics))[0] == 1
     yard.policy_file.write_bytes("schemaVersion: 1\r\nsettle: 0\r\n".encode("utf-16"))
     await yard.until_ready()
+    assert await gauges(metrics) == [0, 0]
+
+
+async def test_a_run_that_is_refused_does_not_block_the_nodes_behind_it(yard, monkeypatch):
+    async def start(self, name, spec, *, trigger, real=DirectRunner.start):
+        if FIRST in spec["target"]["nodeNames"]:
+            raise RunnerError("a webhook denied it")
+        await real(self, name, spec, trigger=trigger)
+
+    monkeypatch.setattr(DirectRunner, "start", start)
+    monkeypatch.setattr(loop, "_SECONDS_AFTER_TROUBLE", 0.02)
+    yard.set_policy(paused=True)
+    await yard.start(fleet(8), metrics=(metrics := Endpoint(LOOPBACK, free_ports(1)[0])))
+    yard.set_policy(budget={"maxNodes": 4})
+    await yard.until_ready(*yard.nodes[4:])
+    await yard.until_policy(FIRST, "new: its run could not be started: a webhook denied it")
+    assert await gauges(metrics) == [1, 4]

@@ -20,6 +20,8 @@ from seatrial_aggregator.metrics.families import NodeState
 from seatrial_aggregator.metrics.findings import JudgedReports
 from seatrial_aggregator.metrics.readings import NodeReadings
 from seatrial_aggregator.metrics.results import Follower, standing_readings, standings_now
+from seatrial_aggregator.policy.loop import PolicyLoop
+from seatrial_aggregator.policy.metrics import of_policy
 from seatrial_aggregator.runs.manager import Manager
 from seatrial_catalog.endpoint import Endpoint
 from seatrial_catalog.monitoring import serving_http
@@ -45,13 +47,18 @@ class Exporter:
 
     @asynccontextmanager
     async def ready(
-        self, fleet: Fleet, manager: Manager, journal: Journal, hold: Hold
+        self,
+        fleet: Fleet,
+        manager: Manager,
+        journal: Journal,
+        hold: Hold,
+        policy: PolicyLoop | None = None,
     ) -> AsyncIterator[None]:
         follower = Follower(fleet, journal, manager.summaries(), is_kept=manager.knows)
         manager.on_end.append(follower.note_end)
         following = asyncio.create_task(follower.follow())
         reports = JudgedReports(fleet)
-        self._page = _FleetPage(fleet, manager, follower, reports, hold)
+        self._page = _FleetPage(fleet, manager, follower, reports, hold, policy)
         try:
             yield
         finally:
@@ -74,6 +81,7 @@ class _FleetPage:
     follower: Follower
     reports: JudgedReports
     hold: Hold
+    policy: PolicyLoop | None
     _rendered: tuple[Sequence[NodeReadings], bytes] = ((), b"")
 
     async def render(self) -> bytes:
@@ -96,6 +104,7 @@ class _FleetPage:
                 *families.of_faults(one for one in results.faults if one.is_among(standings)),
                 *families.of_runs(summaries, running),
                 of_hold(self.hold),
+                of_policy(self.policy),
             ]
             readings = standing_readings(results.readings, standings)
             return "".join(parts).encode() + self._render_readings(readings)

@@ -70,6 +70,8 @@ def _why_not_yet(node: Node, need: Need, policy: Policy, now: datetime) -> str |
         return node.obstacle
     if not node.sound:
         return "its probes must pass first"
+    if node.refusal and now < node.refusal.until:
+        return f"its run could not be started: {node.refusal.why}"
     if now < (due := due_at(node, need, policy)):
         misses = node.attempt.misses if node.attempt else 0
         tries = f", after {counted(misses, 'run')} that it did not pass" if misses else ""

@@ -12,7 +12,7 @@ from seatrial_aggregator.fleet.scheduler import Listing
 from seatrial_aggregator.journal import Journal, JournalError
 from seatrial_aggregator.policy.decide import Launch, decide
 from seatrial_aggregator.policy.file import PolicyFile
-from seatrial_aggregator.policy.needs import Attempt, Node, need_of, was_worked_on
+from seatrial_aggregator.policy.needs import Attempt, Node, Refusal, need_of, was_worked_on
 from seatrial_aggregator.policy.runner import Runner, RunnerError
 from seatrial_aggregator.policy.settings import Policy, Trigger
 from seatrial_aggregator.runs.manager import Manager
@@ -24,6 +24,8 @@ log = logging.getLogger(__name__)
 _TICK_SECONDS = 1
 _SECONDS_AFTER_TROUBLE = 10
 _TIME_TO_BORROW = timedelta(minutes=1)
+_TIME_ASIDE = timedelta(minutes=1)
+"""For the nodes of a run that was refused, so that they do not block all those behind them."""
 _UNSOUND = (Status.FAIL, Status.UNKNOWN)
 
 
@@ -36,7 +38,17 @@ class PolicyLoop:
         self._attempts: dict[str, Attempt] = {}
         self._idle_since: dict[str, datetime] = {}
         self._waiting: dict[str, str] = {}
+        self._refusals: dict[str, Refusal] = {}
         self._trouble = ""
+
+    @property
+    def is_blocked(self) -> bool:
+        return bool(self._file.problem or self._trouble or self._refusals)
+
+    @property
+    def waiting(self) -> int:
+        """How many nodes are due, and not started."""
+        return len(self._waiting)
 
     def status_of(self, node: str) -> str | None:
         if (attempt := self._attempts.get(node)) and not attempt.ended_at:
@@ -71,6 +83,7 @@ class PolicyLoop:
             return
         decision = await asyncio.to_thread(decide, policy, list(nodes.values()), running, now)
         self._waiting = decision.waiting
+        self._refusals = {n: one for n, one in self._refusals.items() if n in decision.waiting}
         for launch in decision.launches:
             await self._start(launch, nodes)
 
@@ -138,6 +151,7 @@ class PolicyLoop:
                 obstacle=obstacle,
                 sound=not any(one.status in _UNSOUND for one in own or fleet.faults_of(name) or ()),
                 idle_since=idle_since.get(name, now),
+                refusal=self._refusals.get(name),
             )
         self._idle_since = idle_since
         return nodes
@@ -169,8 +183,11 @@ class PolicyLoop:
         )
         try:
             await self._runner.start(run, launch.spec, trigger=launch.trigger)
-        except (RunnerError, InputError, JournalError):
+        except (RunnerError, InputError, JournalError) as error:
             if not await self._runner.is_running(run):
+                self._refusals |= dict.fromkeys(
+                    launch.nodes, Refusal(str(error), now + _TIME_ASIDE)
+                )
                 await self._store(before)
                 raise
         log.info("policy: %s is for %s", run, listed(launch.nodes))

@@ -31,6 +31,13 @@ class Attempt(Model):
     """Those of them that followed a sign of repair."""
 
 
+class Refusal(NamedTuple):
+    """Of a run that the policy tried to start."""
+
+    why: str
+    until: datetime
+
+
 class Node(NamedTuple):
     """What the policy knows of one."""
 
@@ -49,6 +56,7 @@ class Node(NamedTuple):
     sound: bool = True
     """Whether its probes would let it pass."""
     idle_since: datetime = NEVER
+    refusal: Refusal | None = None
 
 
 class Need(NamedTuple):

@@ -9,7 +9,11 @@ from seatrial_aggregator.policy.settings import Policy, Programme
 from seatrial_catalog import documents
 from seatrial_catalog.baseline import MAX_LEVELS, Baseline
 from seatrial_catalog.health import Device
+from seatrial_catalog.jobs.pods import PodOptions
 from seatrial_catalog.spec import CertificationSpec
+
+_NOT_REPEATED = {"saturateUplinks", *(field.alias for field in PodOptions.model_fields.values())}
+"""A user set these with their own rights, for one run. None makes a node's test harder."""
 
 
 def retest(failed: Sequence[Terms], policy: Policy, device: Device) -> Programme:
@@ -19,7 +23,7 @@ def retest(failed: Sequence[Terms], policy: Policy, device: Device) -> Programme
     """
     usual, checks = policy.usual, {terms.check for terms in failed}
     rest = [terms for terms in map(Terms.of, usual.on(device)) if terms.check not in checks]
-    everything = [*failed, *rest]
+    everything = [*map(_repeatable, failed), *rest]
     fields = usual.spec.model_dump(
         mode="json", include={"deadline", "topology_keys"}, exclude_unset=True
     )
@@ -35,6 +39,11 @@ def aimed(programme: Programme, nodes: Sequence[str], *, cost: int) -> dict[str,
         mode="json", exclude_unset=True, exclude_none=True, exclude={"target"}
     )
     return spec | {"target": {"nodeNames": list(nodes)}, "maxNodes": cost}
+
+
+def _repeatable(terms: Terms) -> Terms:
+    options = {k: v for k, v in json.loads(terms.options).items() if k not in _NOT_REPEATED}
+    return terms.model_copy(update={"options": json.dumps(options)})
 
 
 def _category(terms: Terms, policy: Policy) -> dict[str, Any]:

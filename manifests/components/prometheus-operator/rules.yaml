@@ -43,6 +43,14 @@ spec:
       annotations:
         summary: 'Agents that cannot publish to NVSentinel: {{ $value }}.'
         description: Their nodes are neither quarantined nor released. Their logs say why.
+    - alert: SeatrialPolicyBlocked
+      expr: max(seatrial_policy_blocked) > 0
+      for: 10m
+      labels:
+        severity: warning
+      annotations:
+        summary: The policy cannot start its runs.
+        description: Repaired nodes are not retested. The aggregator's log says why.
     - alert: SeatrialAgentsMissing
       expr: max by (device) (seatrial_agents_known - seatrial_agents_connected) > 0
       for: 15m
