@@ -177,8 +177,15 @@ def test_a_sweep_takes_the_longest_unswept_and_leaves_room_for_a_retest():
     [(8, False), (9, True), (16, True), (17, False), (33, False), (-9, False)],
 )
 def test_a_sweeps_hours_run_past_midnight_in_its_own_time_zone(hours, expected):
-    sweep = Sweep(every=1, between="22:00-06:00", days=["Mon"], time_zone="Europe/Oslo")
+    sweep = Sweep(every="1d", between="22:00-06:00", days=["Mon"], time_zone="Europe/Oslo")
     assert sweep.is_open(NOW + hours * HOUR) is expected
+
+
+@pytest.mark.parametrize(
+    ("between", "expected"), [("9:00-17:00", True), ("13:00-24:00", False), ("0:00-24:00", True)]
+)
+def test_a_sweeps_hours_may_be_written_as_people_do(between, expected):
+    assert Sweep(every="1d", between=between, days=["Mon"]).is_open(NOW) is expected
 
 
 STANDINGS = st.lists(
@@ -217,6 +224,7 @@ def test_no_decision_exceeds_the_budget_or_loads_a_node_twice(fleet, most, runs,
         ({"spec": {"maxNodes": 4}}, "spec: maxNodes has no meaning here"),
         ({"spec": spec("compute/gem")}, "spec.categories[0]: unknown category"),
         ({"sweep": {"every": "1d", "spec": spec("a/b")}}, "sweep.spec.categories[0]: unknown"),
+        ({"sweep": {"every": 7}}, "sweep.every: 7 has no unit. Write it like 7d"),
         ({"sweep": {"every": "weekly"}}, "sweep.every: 'weekly' is not a duration"),
         ({"sweep": {"every": "1d", "between": "25:00-01:00"}}, "sweep.between: '25:00-01:00'"),
         ({"sweep": {"every": "1d", "timeZone": "../x"}}, "sweep.timeZone: '../x' is not a time"),

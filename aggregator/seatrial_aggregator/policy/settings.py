@@ -21,7 +21,7 @@ from seatrial_catalog.spec import RETEST_CATEGORY, CertificationSpec
 from seatrial_catalog.units import Seconds, parse_duration
 
 Day = Literal["Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun"]
-_HOURS = re.compile(r"([01]\d|2[0-3]):([0-5]\d) ?- ?([01]\d|2[0-3]):([0-5]\d)")
+_HOURS = re.compile(r"([01]?\d|2[0-3]):([0-5]\d) ?- ?([01]?\d|2[0-3]|24(?=:00)):([0-5]\d)")
 _NOT_FOR_A_POLICY = {
     "maxNodes": "budget.maxNodes bounds the policy's runs",
     "waitForIdle": "the policy starts a run only on nodes that are idle",
@@ -41,9 +41,10 @@ class Trigger(StrEnum):
 
 
 def _hours(text: str) -> tuple[time, time]:
-    if not (match := _HOURS.fullmatch(text)) or match.group(1, 2) == match.group(3, 4):
+    match = _HOURS.fullmatch(text)
+    if not match or (int(match[1]), match[2]) == (int(match[3]), match[4]):
         raise ValueError(f"{text!r:.40} is not a span of hours. Write it like 22:00-06:00.")
-    return time(int(match[1]), int(match[2])), time(int(match[3]), int(match[4]))
+    return time(int(match[1]), int(match[2])), time(int(match[3]) % 24, int(match[4]))
 
 
 def _valid_hours(text: str) -> str:
@@ -76,12 +77,19 @@ def _not_the_sweep(trigger: Trigger) -> Trigger:
     return trigger
 
 
+def _with_a_unit(given: Any) -> float:
+    """A bare 7 would be seconds, and keep the whole fleet under load."""
+    if not (isinstance(given, str) and given.strip()[-1:].isalpha()):
+        raise ValueError(f"{given!r:.40} has no unit. Write it like 7d or 12h.")
+    return parse_duration(given)
+
+
 _Spec = Annotated[CertificationSpec, BeforeValidator(_with_a_category)]
 _Duration = BeforeValidator(lambda given: parse_duration(given) if type(given) is str else given)
 
 
 class Sweep(UserModel):
-    every: Annotated[float, _Duration, Field(gt=0, le=366 * 86400)]
+    every: Annotated[float, BeforeValidator(_with_a_unit), Field(gt=0, le=366 * 86400)]
     between: Annotated[str, AfterValidator(_valid_hours)] | None = None
     days: Annotated[tuple[Day, ...], Field(min_length=1)] = get_args(Day)
     time_zone: Annotated[str, AfterValidator(_known_zone)] | None = None
