@@ -5,7 +5,7 @@ from typing import Literal
 from pydantic import JsonValue
 
 from seatrial_catalog.findings import Finding
-from seatrial_catalog.model import Model
+from seatrial_catalog.model import Model, compact
 
 Device = Literal["gpu", "cpu", "simulated"]
 """What produced a result. Every report says which."""
@@ -13,7 +13,8 @@ Device = Literal["gpu", "cpu", "simulated"]
 Fabric = Literal["ib", "roce", "efa"]
 
 
-class Gpu(Model):
+@compact
+class Gpu:
     index: int
     uuid: str
     pci_address: str
@@ -24,7 +25,8 @@ class Gpu(Model):
     """The number printed on the board, which a vendor asks for."""
 
 
-class FabricPort(Model):
+@compact
+class FabricPort:
     name: str
     """Such as `mlx5_3/1`."""
     gbps: float
@@ -35,7 +37,8 @@ class FabricPort(Model):
     """The card's node GUID, which is on its label."""
 
 
-class Rail(Model):
+@compact
+class Rail:
     """One GPU and the fabric port nearest to it. Rail k of every node is cabled alike."""
 
     gpu_index: int

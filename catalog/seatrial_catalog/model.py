@@ -1,7 +1,12 @@
 """The base of every document that Seatrial stores, sends or prints."""
 
-from pydantic import BaseModel, ConfigDict
+from dataclasses import dataclass
+from typing import TypeVar, dataclass_transform
+
+from pydantic import BaseModel, ConfigDict, with_config
 from pydantic.alias_generators import to_camel
+
+T = TypeVar("T")
 
 
 class Model(BaseModel):
@@ -17,6 +22,12 @@ class Model(BaseModel):
         serialize_by_alias=True,
         defer_build=True,
     )
+
+
+@dataclass_transform(frozen_default=True)
+def compact(part: type[T]) -> type[T]:
+    """For a part of a Model that a fleet has by the hundred thousand: a tenth of the memory."""
+    return with_config(Model.model_config)(dataclass(frozen=True, slots=True)(part))
 
 
 class UserModel(Model):

@@ -1,17 +1,16 @@
 """One node's part in a trial, and its account of it. These mirror the agent protocol's messages."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from enum import StrEnum
 from ipaddress import ip_address
 from typing import Annotated
 
-from pydantic import AfterValidator, Field, with_config
+from pydantic import AfterValidator, Field
 
 from seatrial_catalog.environment import only_allowed
 from seatrial_catalog.findings import Finding
 from seatrial_catalog.goodput.model import Goodput
-from seatrial_catalog.model import Model
+from seatrial_catalog.model import Model, compact
 from seatrial_catalog.training import TrainingAccount
 from seatrial_catalog.units import Seconds
 from seatrial_catalog.workloads import Workload
@@ -72,11 +71,8 @@ class Ending(StrEnum):
     """The lease lapsed, or the agent went away."""
 
 
-@with_config(Model.model_config)
-@dataclass(frozen=True, slots=True)
+@compact
 class SizeTiming:
-    """No Model, which is five times as large: a fleet's round has a hundred thousand."""
-
     size_bytes: int
     seconds: float = 0
     """For one operation, averaged over the ranks."""
