@@ -29,7 +29,7 @@ demo: .venv/.base
 
 # Root leaves no file in the checkout, where it would stop its owner's next make.
 lab: root
-	@$(if $(SUDO_USER),sudo -u "$(SUDO_USER)" )$(MAKE) --silent .venv/.torch
+	@$(if $(SUDO_USER),sudo -u "$$(stat -c %U .)" )$(MAKE) --silent PYTHON=$(PYTHON) .venv/.torch
 	PYTHONDONTWRITEBYTECODE=1 $(BIN)/python -m benchmarks.netlab --fault $(FAULT)
 
 root:

@@ -40,8 +40,6 @@ class DcgmReport:
     runtime_error: str | None = None
     busy: bool = False
     """Another diagnostic was running, so a retry may succeed."""
-    unreachable_host: str | None = None
-    """dcgmi could not connect to this host, so whatever it tested was the local machine."""
 
 
 def read_dcgm(output: str, *, exit_status: int | None = None) -> DcgmReport:
@@ -71,8 +69,7 @@ def read_dcgm(output: str, *, exit_status: int | None = None) -> DcgmReport:
         message = f"Passed: {listed(outcomes['pass'], most=20)}."
         findings.append(Finding(status=Status.PASS, code="DcgmPassed", message=message))
 
-    unreachable = _UNREACHABLE.search(plain(output))
-    if unreachable:
+    if unreachable := _UNREACHABLE.search(plain(output)):
         findings = _after_fallback(unreachable[1], findings)
     versions = [d.metadata.version or d.version for d in documents]
     versions += [each.version for each in diagnostics]
@@ -84,7 +81,6 @@ def read_dcgm(output: str, *, exit_status: int | None = None) -> DcgmReport:
         failed=outcomes["fail"],
         runtime_error=runtime_error,
         busy=busy,
-        unreachable_host=unreachable[1] if unreachable else None,
     )
 
 

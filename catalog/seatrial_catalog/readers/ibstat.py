@@ -7,14 +7,13 @@ adapter type and link layer, and the group with most capacity is held to a plaus
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from seatrial_catalog.errors import listed
 from seatrial_catalog.findings import Finding, Status
 from seatrial_catalog.health import Fabric
 from seatrial_catalog.profiles.model import ExpectedPorts
-from seatrial_catalog.readers.lines import plain
 from seatrial_catalog.readers.ports import (
     Link,
     Selection,
@@ -59,13 +58,6 @@ class Listing:
 class _Adapter:
     fields: dict[str, str] = field(default_factory=dict)
     ports: dict[str, dict[str, str]] = field(default_factory=dict)
-
-
-def read_ibstat(lines: Iterable[str], *, expected: ExpectedPorts | None = None) -> list[Listing]:
-    reader = IbstatReader(expected)
-    for line in lines:
-        reader.feed(plain(line))
-    return reader.result()
 
 
 class IbstatReader:

@@ -108,18 +108,15 @@ def test_a_failure_in_a_later_iteration_counts():
 def test_being_busy_is_told_apart_and_unknown():
     said = json.dumps({V3: {"runtime_error": "Return: (-39) A diag instance is already running"}})
     for report in (read_dcgm(said), read_dcgm("", exit_status=217)):
-        assert (report.busy, report.unreachable_host, overall(report.findings)) == (
-            True,
-            None,
-            "unknown",
-        )
+        assert (report.busy, overall(report.findings)) == (True, "unknown")
 
 
 @pytest.mark.parametrize("test", [PASSING, memory(80)])
 def test_results_after_a_failed_connection_are_not_the_hosts(test):
     report = read_dcgm(f"{UNREACHABLE}gpu-7:5555\n{output(test)}")
-    assert (report.unreachable_host, report.busy) == ("gpu-7:5555", False)
-    assert [finding.status for finding in report.findings] == ["unknown"]
+    [finding] = report.findings
+    assert (finding.status, finding.code, report.busy) == ("unknown", "DcgmHostUnreachable", False)
+    assert "gpu-7:5555" in finding.message
 
 
 def test_results_after_a_failed_connection_to_the_same_machine_stand():

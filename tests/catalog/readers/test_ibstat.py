@@ -4,13 +4,21 @@ from hypothesis import strategies as st
 
 from seatrial_catalog.findings import overall
 from seatrial_catalog.profiles.model import ExpectedPorts
-from seatrial_catalog.readers.ibstat import read_ibstat
+from seatrial_catalog.readers.ibstat import IbstatReader
+from seatrial_catalog.readers.lines import plain
 from tests.support.logs import ibstat_adapter, text
 
 DOWN = {"state": "Down", "link": "Polling", "rate": 10}
 STUCK = {"state": "Initializing"}
 ETHERNET = {"layer": "Ethernet", "model": "MT4125", "rate": 100}
 GOOD = [{}] * 7
+
+
+def read_ibstat(lines, expected=None):
+    reader = IbstatReader(expected)
+    for line in lines:
+        reader.feed(plain(line))
+    return reader.result()
 
 
 def listing(ports):
