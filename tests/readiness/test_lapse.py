@@ -14,7 +14,7 @@ from tests.support.control_plane import LOOPBACK, free_ports
 from tests.support.simulated import fleet, spec
 
 NOW = datetime(2030, 1, 1, tzinfo=UTC)
-FIRST, SECOND, THIRD, FOURTH, FIFTH = names(1, 2, 3, 4, 5)
+FIRST, SECOND, THIRD, FOURTH = names(1, 2, 3, 4)
 
 
 def health(*, boot="a", uuid="GPU-1", driver="570", vbios="96.00", firmware="28.39", gpus=True):
