@@ -32,6 +32,7 @@ def rules(folder, *entries):
         ({"require": "gpu.gpus.all(g, g.temprature < 80)"}, ["unknown"]),
         ({"require": "network.ports.all(p, p.active)"}, ["unknown"]),
         ({"require": "size(gpu.gpus)"}, ["unknown"]),
+        ({"require": "[1,2,3,4,5,6,7,8,9].all(a, " * 9 + "true" + ")" * 9}, ["unknown"]),
     ],
 )
 def test_a_rule_passes_only_when_it_was_evaluated_and_held(tmp_path, rule, statuses):
