@@ -136,7 +136,7 @@ def resolve(spec: CertificationSpec, catalog: Mapping[str, Entry]) -> list[Categ
         name = f"{wanted.domain}/{wanted.variant}"
         if name not in catalog:
             raise InputError(
-                f"spec.categories[{index}]: unknown category {name!r}. {suggest(name, catalog)}"
+                f"spec.categories[{index}]: unknown category {name!r:.80}. {suggest(name, catalog)}"
             )
         entries.append(catalog[name])
         _check(wanted.options, [catalog[name]], field=f"spec.categories[{index}].options")
