@@ -15,6 +15,7 @@ from pathlib import Path
 from statistics import median
 
 from seatrial.render.html import html_page
+from seatrial.render.report import report_lines
 from seatrial_aggregator.judging.category import CategoryJudge
 from seatrial_aggregator.judging.readings import Launched, TrialReader
 from seatrial_aggregator.planner.model import Trial
@@ -77,7 +78,7 @@ class Fleet:
         return NodeResult(ending=Ending.COMPLETED, timings=tuple(timings), planned_sizes=len(sizes))
 
 
-def certify(fleet: Fleet) -> Report:
+def search(fleet: Fleet) -> RunState:
     wanted = [dict(zip(("domain", "variant"), name.split("/"), strict=True)) for name in CATEGORIES]
     categories = resolve(CertificationSpec.model_validate({"categories": wanted}), load_entries())
     now = datetime.now(UTC)
@@ -98,7 +99,11 @@ def certify(fleet: Fleet) -> Report:
             )
             run = run.after(records.RoundEnded(records=tuple(ran)))
         run = run.after(records.CategoryEnded(at=datetime.now(UTC), conclusion=judge.conclude()))
-    return build_report(run, ended_at=datetime.now(UTC))
+    return run
+
+
+def certify(fleet: Fleet) -> Report:
+    return build_report(search(fleet), ended_at=datetime.now(UTC))
 
 
 def time_in_browser(page_file: Path, last_node: str) -> tuple[float, float]:
@@ -125,7 +130,10 @@ def main() -> None:
     parser.add_argument("--keep", type=Path, metavar="FILE", help="Also save the report's JSON.")
     arguments = parser.parse_args()
     fleet = Fleet(arguments.nodes)
-    report = certify(fleet)
+    run = search(fleet)
+    began = time.perf_counter()
+    report = build_report(run, ended_at=datetime.now(UTC))
+    built = time.perf_counter() - began
     if arguments.keep:
         arguments.keep.write_text(report.json_text())
     began = time.perf_counter()
@@ -138,7 +146,9 @@ def main() -> None:
     opens, searches = zip(*timings, strict=True)
     trials = sum(category.jobs for category in report.categories)
     print(f"{arguments.nodes:,} simulated nodes, {trials:,} trials, {len(html) / 1e6:.1f} MB")
-    print(f"written in {written:.2f} s")
+    lines = len(list(report_lines(report)))
+    print(f"built in {built:.2f} s: {len(report.json_text()) / 1e6:.0f} MB of JSON, {lines} lines")
+    print(f"page written in {written:.2f} s")
     print(f"opens in {median(opens):.2f} s (median; slowest {max(opens):.2f} s)")
     print(f"finds and opens a node in {median(searches):.2f} s")
     sys.exit(0 if max(opens) < TARGET_SECONDS else "missed the target")

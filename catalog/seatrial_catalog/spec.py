@@ -168,7 +168,8 @@ class Metadata(UserModel):
     @model_validator(mode="before")
     @classmethod
     def _drop_what_a_server_wrote(cls, fields: Any) -> Any:
-        return _without(fields, _SERVERS_METADATA)
+        empty = [key for key in fields if fields[key] is None] if isinstance(fields, dict) else []
+        return _without(fields, [*_SERVERS_METADATA, *empty])
 
 
 class Certification(_FromNvcre):

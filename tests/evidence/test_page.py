@@ -216,3 +216,17 @@ def test_the_troubled_clusters_islands_are_on_the_first_screen(show):
     assert done.returncode == 1
     assert page.locator(".thumbnail .band").all_text_contents() == ["island A", "island B"]
     assert on_first_screen(page, ".thumbnail")
+
+
+def test_failed_groups_past_the_third_are_folded_with_their_logs_wrapped(show, reports):
+    report = with_log(reports["nodes"], "x" * 3000)
+    [category] = report.categories
+    groups = tuple(group for group in category.failed_groups if group.failure_log) * 5
+    many = category.model_copy(update={"failed_groups": groups})
+    page = show(report.model_copy(update={"categories": (many,)}))
+    assert page.locator(".failed-group:visible").count() == 3
+    log = page.locator(".failed-group pre").first
+    assert log.evaluate("pre => pre.scrollWidth <= pre.clientWidth")
+    assert len(log.inner_text().splitlines()) == 20
+    page.click("text=2 more failed groups")
+    assert page.locator(".failed-group:visible").count() == 5

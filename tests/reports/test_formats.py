@@ -21,7 +21,7 @@ from seatrial_aggregator.report.host_ranges import brief_ranges, host_ranges
 from seatrial_aggregator.report.next_steps import clear, take_out
 from seatrial_aggregator.topology_files.hostlist import expand
 from seatrial_catalog.text import printable
-from seatrial_catalog.verdict import FabricFault
+from seatrial_catalog.verdict import FabricFault, Result, Verdict
 from tests.reports.scenes import SCENES, WARM, XID, crash, report_of
 from tests.support.played import members, name, play, slow_nics
 
@@ -186,3 +186,8 @@ def test_islands_with_no_certified_group_are_the_answer_to_where():
 def test_a_fault_takes_the_plain_yes_from_a_fleet_that_ran_well_together():
     fault = FabricFault(kind="unlocated", message="Slow under load.")
     assert "Can I train? With care" in text(with_verdict(report_of("passed"), fabric=(fault,)))
+
+
+def test_a_run_of_which_kubernetes_holds_only_a_count_still_gives_it():
+    bare = {"result": Result.RUNNING, "verdict": Verdict(), "devices": (), "categories": ()}
+    assert "8 nodes; no results yet" in text(report_of("passed").model_copy(update=bare))

@@ -133,3 +133,9 @@ def test_ctrl_c_before_a_run_is_taken_up_says_where_to_look(aggregator):
     done = run("seatrial certification run --nodes n0 --wait -n ops")
     assert done.exit_code == 3
     assert "may have started; see: seatrial certification list -n ops" in done.stderr
+
+
+def test_metadata_with_nothing_after_a_key_is_read_as_kubernetes_reads_it(aggregator, tmp_path):
+    head = "apiVersion: seatrial.dev/v1alpha1\nkind: Certification\nmetadata:\n  annotations:\n"
+    (tmp_path / "c.yaml").write_text(f"{head}spec: {json.dumps(spec())}")
+    assert run(f"seatrial certification run {tmp_path}/c.yaml").exit_code == 0

@@ -12,6 +12,7 @@ from seatrial_aggregator.report.summaries import Fault
 from seatrial_aggregator.runs.records import MissedThreshold
 from seatrial_catalog.errors import counted, listed
 from seatrial_catalog.findings import Status
+from seatrial_catalog.spec import Scale
 from seatrial_catalog.verdict import FabricFault, FailedNode
 
 _RERUN = re.compile(r", then run: seatrial certification run(?: --[a-z-]+ \S+)*")
@@ -19,6 +20,7 @@ _REPAIR = re.compile(r"(?<=\. )(?:Check|Find|Read|Repair|Mend|Reset|Replace|Rese
 _SIDES = re.compile(r"(fall into \d+) sides that each run well inside: .*?\.(?= |$)")
 """The fault lists its islands in full."""
 _FIGURE = re.compile(r"[0-9][0-9a-f]*(?:[.:][0-9a-f]+)*")
+_TO_NARROW = "No part is blamed yet. The retest narrows the search."
 _OUTCOMES = {
     "failed": "Its trial failed",
     "timeout": "Its trial timed out",
@@ -186,6 +188,7 @@ def _group_faults(report: Report, category: CategoryReport) -> Iterator[Fault]:
             evidence=_as_sentence(groups[0].reason),
             missed_thresholds=groups[0].missed_thresholds,
             likely_cause=causes.OF_KIND["group"],
+            repair=_TO_NARROW if several and category.test_scale is not Scale.DIAGNOSE else None,
             category=category.name,
             next_steps=(next_steps.retest(report, category.name, names, diagnose=several),),
         )

@@ -84,8 +84,8 @@ def aimed(command: str, *, seatrial: Sequence[str], kubectl: Sequence[str]) -> s
         loop, head, rest = command.rpartition(_CLEAR)
         return f"{loop}{shlex.join([*head.split(), *seatrial])}{rest}"
     flags, words = (kubectl, 2) if command.startswith("kubectl ") else (seatrial, 3)
-    *head, rest = command.split(" ", words)
-    return f"{shlex.join([*head, *flags])} {rest}"
+    *program, rest = command.split(" ", words)
+    return f"{shlex.join([*program, *flags])} {rest}"
 
 
 def _terms(report: Report, category: CategoryReport, *, diagnose: bool) -> Iterator[str]:

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from seatrial.output import Tone, toned
-from seatrial.render import failure_log
+from seatrial.render import failure_log, measures
 from seatrial.render.headline import misses
 from seatrial.render.layout import WIDTH, paragraph, shortened, table
 from seatrial.render.training import training_lines
@@ -15,14 +15,6 @@ from seatrial_catalog.errors import counted
 from seatrial_catalog.units import format_number, format_size
 
 _TONES = {"Succeeded": Tone.GOOD, "Failed": Tone.BAD}
-_METRICS = {
-    "busBandwidthGBps": "Bus bandwidth in GB/s",
-    "algBandwidthGBps": "Algorithm bandwidth in GB/s",
-    "avgTFLOPsPerGPU": "TFLOP/s per GPU",
-    "avgStepTimeSec": "Seconds per step",
-    "goodputRatio": "Goodput ratio",
-}
-_PATHS = {None: "", "single-rail": ", one rail", "mnnvl-off": ", no MNNVL"}
 _HEADING = ("NODES", "TRIALS", "LOWEST", "MEDIAN", "HIGHEST", "EXPECTED", "RESULT")
 _MOST_SIZES = 3
 _MOST_GROUPS = 3
@@ -70,13 +62,13 @@ def _narrowing(category: CategoryReport) -> Iterator[str]:
 def _measurement_lines(alike: Sequence[Measurement], category: CategoryReport) -> Iterator[str]:
     first = alike[0]
     size = f" at {format_size(first.size_bytes)}" if first.size_bytes else ""
-    what = _METRICS.get(first.metric, first.metric)
+    what = measures.title(first)
     yield from paragraph(f"{what}{size} on {first.hardware}", indent=2)
     shown = _telling(alike)
     results = [_result(one, category) for one in shown]
     rows = [
         (
-            f"{one.nodes_per_trial:,}{_PATHS[one.path]}",
+            f"{one.nodes_per_trial:,}{measures.PATHS[one.path]}",
             f"{one.trials or one.samples:,}",
             *map(format_number, (one.lowest, one.median, one.highest)),
             f"{format_number(one.expected)} {one.judge}" if one.expected else one.judge,
@@ -90,7 +82,7 @@ def _measurement_lines(alike: Sequence[Measurement], category: CategoryReport) -
         yield toned(line, tone, start=len(line) - len(word))
     if len(shown) < len(alike):
         yield f"    and {counted(len(alike) - len(shown), 'other group size')}"
-    for source in dict.fromkeys(filter(None, map(_source, shown))):
+    for source in dict.fromkeys(filter(None, map(measures.yardstick, shown))):
         yield from (toned(line, Tone.FAINT) for line in paragraph(source, indent=4))
 
 
@@ -114,15 +106,6 @@ def _result(one: Measurement, category: CategoryReport) -> tuple[str, Tone]:
     if category.status == "Succeeded":
         return f"pass, {one.bad_trials:,} rerun", Tone.GOOD
     return f"{one.bad_trials:,} FAIL", Tone.BAD
-
-
-def _source(one: Measurement) -> str:
-    if one.judge == "thresholds":
-        return f"Threshold: {shortened(one.source, 300)}"
-    if one.floor:
-        origin = one.source.removeprefix("peers, and the floor: ")
-        return f"Floor {format_number(one.floor)}, {origin}"
-    return "" if one.source == "peers only" else one.source[:1].upper() + one.source[1:]
 
 
 def _failed_groups(groups: Sequence[FailedGroup]) -> Iterator[str]:

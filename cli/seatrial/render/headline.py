@@ -31,7 +31,8 @@ def title(report: Report) -> str:
 def measured_on(report: Report) -> str:
     if report.kind == "Analysis":
         return "read from logs made elsewhere"
-    return "; ".join(_DEVICES[device] for device in report.devices) or "nothing was measured"
+    nothing = "no results yet" if report.result is Result.RUNNING else "nothing was measured"
+    return "; ".join(_DEVICES[device] for device in report.devices) or nothing
 
 
 def tally(report: Report) -> str:
@@ -45,7 +46,8 @@ def tally(report: Report) -> str:
     states = ", ".join(f"{count:,} {state}" for state, count in counts.items() if count)
     if states and verdict.fabric:
         states += f"; {counted(len(verdict.fabric), 'fabric fault')}"
-    return f"{counted(report.total_nodes, 'node')}: {states}" if states else "no nodes"
+    nodes = counted(report.total_nodes, "node") if report.total_nodes else "no nodes"
+    return f"{nodes}: {states}" if states else nodes
 
 
 def fault_title(fault: Fault) -> str:

@@ -32,9 +32,13 @@ def table(rows: Iterable[Sequence[str]], *, indent: int = 0) -> Iterator[str]:
         yield (" " * indent + "  ".join(padded)).rstrip()
 
 
+def shell_words(text: str) -> list[str]:
+    return _SHELL_WORD.findall(printable(text))
+
+
 def command(text: str, *, indent: int) -> list[str]:
     """Broken between words, with backslashes, so that it can still be pasted into a shell."""
-    first, *words = _SHELL_WORD.findall(printable(text))
+    first, *words = shell_words(text)
     lines = [" " * indent + first]
     for word in words:
         if len(lines[-1]) + len(word) + 3 > WIDTH:

@@ -98,7 +98,8 @@ def _next(report: Report) -> Iterator[str]:
         yield from cordon if len(cordon) <= _MOST_COMMAND_LINES else many
     if report.faults:
         which = "it" if len(report.faults) == 1 else "each"
-        yield from _said(f"Mend and retest {which} as below.")
+        unlocated = all(fault.kind == "group" for fault in report.faults)
+        yield from _said(f"{'Retest' if unlocated else 'Mend and retest'} {which} as below.")
     if report.result is Result.RUNNING:
         yield from _said("Add --wait to follow it to its end.")
     elif (count := len(verdict.undecided) + len(verdict.untested)) and not report.faults:

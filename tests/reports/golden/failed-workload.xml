@@ -8,6 +8,7 @@
       <failure type="FAILED" message="8 nodes: 4 passed, 4 undecided; SIMULATED hardware">8 nodes: 4 passed, 4 undecided; SIMULATED hardware
 Group gpu-[00005-00008]: Its trial failed: gpu-00005: rank 0 died
   Likely cause: A member, the fabric or the workload itself. One group cannot tell them apart.
+  No part is blamed yet. The retest narrows the search.
   seatrial certification run --category training/transformer --test-scale diagnose --nodes 'gpu-[00005-00008]'</failure>
     </testcase>
   </testsuite>

@@ -10,12 +10,13 @@ from importlib.resources import files
 import jinja2
 from markupsafe import Markup
 
-from seatrial.render import failure_log, headline
+from seatrial.render import failure_log, headline, measures
 from seatrial.render.html import charts
 from seatrial.render.html.heatmap import boundary_thumbnail, heatmaps
 from seatrial.render.html.node_index import node_index
 from seatrial.render.html.rack_map import rack_map
 from seatrial.render.html.standings import LABELS, open_nodes, standings
+from seatrial.render.layout import shell_words
 from seatrial_aggregator.report.host_ranges import brief_ranges, host_ranges
 from seatrial_aggregator.report.model import Report
 from seatrial_catalog.errors import counted
@@ -57,6 +58,7 @@ def _templates() -> jinja2.Environment:
     environment.globals.update(
         headline=headline,
         failure_log=failure_log,
+        measures=measures,
         charts=charts,
         heatmaps=heatmaps,
         boundary_thumbnail=boundary_thumbnail,
@@ -69,6 +71,7 @@ def _templates() -> jinja2.Environment:
         size=format_size,
         ranges=host_ranges,
         brief=brief_ranges,
+        shell_words=shell_words,
         thousands="{:,}".format,
         percent="{:.1%}".format,
     )
