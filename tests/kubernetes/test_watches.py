@@ -4,6 +4,7 @@ import asyncio
 import hashlib
 import json
 import time
+from contextlib import AsyncExitStack, aclosing
 from functools import partial
 
 import pytest
@@ -90,6 +91,16 @@ async def test_a_lease_passes_on_only_after_its_silent_holder_has_had_time_to_st
     began = time.monotonic()
     async with Lease(api, namespace="default", holder="next", seconds=6).held():
         assert time.monotonic() - began >= 1
+
+
+async def test_the_watches_of_many_runs_and_a_full_lane_keep_no_other_call_waiting(api):
+    await api.create(PODS, gpu_pod("seen", nodeName="away"))
+    async with AsyncExitStack() as stack, asyncio.timeout(60):
+        for _ in range(120):
+            await anext(await stack.enter_async_context(aclosing(api.watch(PODS, ""))))
+        stuck = asyncio.create_task(api.lane(0).get(PODS))
+        stack.callback(stuck.cancel)
+        assert (await api.get(PODS))["items"]
 
 
 async def test_a_holder_whose_lease_is_taken_stops(api):

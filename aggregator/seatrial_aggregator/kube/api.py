@@ -5,6 +5,7 @@ they cost far more than JSON to build, and most of what a watch delivers is thro
 """
 
 import asyncio
+import copy
 import io
 import json
 import ssl
@@ -25,7 +26,7 @@ Json = dict[str, Any]
 T = TypeVar("T")
 
 _PAGE = 500
-_CONNECTIONS = 48
+_CALLS_AT_ONCE = 40
 _CALL = aiohttp.ClientTimeout(sock_connect=10, sock_read=60)
 _WATCH_SECONDS = 240
 _WATCH = aiohttp.ClientTimeout(sock_connect=10, sock_read=_WATCH_SECONDS + 30)
@@ -49,6 +50,13 @@ class Api:
         self._tls = _tls(configuration)
         direct = should_bypass_proxies(configuration.host, configuration.no_proxy or "")
         self._proxy = None if direct else configuration.proxy
+        self._turns = asyncio.Semaphore(_CALLS_AT_ONCE)
+
+    def lane(self, calls_at_once: int) -> "Api":
+        """The same API, whose calls neither wait behind this one's nor hold them up."""
+        lane = copy.copy(self)
+        lane._turns = asyncio.Semaphore(calls_at_once)
+        return lane
 
     async def get(self, path: str, **query: str) -> Json:
         return await self.call("GET", path, query=query)
@@ -61,9 +69,9 @@ class Api:
                 return None
             raise
 
-    async def create(self, path: str, body: Json, *, exist_ok: bool = False) -> Json:
+    async def create(self, path: str, body: Json, *, exist_ok: bool = False, **query: str) -> Json:
         try:
-            return await self.call("POST", path, body)
+            return await self.call("POST", path, body, query)
         except ApiError as error:
             if exist_ok and error.status == HTTPStatus.CONFLICT:
                 return body
@@ -94,7 +102,8 @@ class Api:
         *,
         content_type: str | None = None,
     ) -> Json:
-        async with self._request(method, path, body, query, _CALL, content_type) as response:
+        request = self._request(method, path, body, query, _CALL, content_type)
+        async with self._turns, request as response:
             try:
                 answer: Json = json.loads(await response.read())
             except ValueError:
@@ -187,7 +196,8 @@ async def patiently(attempt: Callable[[], Awaitable[T]], seconds: float = 60) ->
 
 @asynccontextmanager
 async def connect(credentials: Credentials) -> AsyncIterator[Api]:
-    async with aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=_CONNECTIONS)) as session:
+    # No limit: every run of Jobs holds two watches open, and they would use up any pool.
+    async with aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0)) as session:
         yield Api(credentials.configuration, session)
 
 

@@ -21,7 +21,7 @@ class Lease:
     """
 
     def __init__(self, api: Api, *, namespace: str, holder: str, seconds: int = 60) -> None:
-        self._api = api
+        self._api = api.lane(1)
         self._collection = names.leases(namespace)
         self._holder = holder
         self._seconds = seconds
