@@ -1,9 +1,13 @@
 """Sizes and durations as specs write them."""
 
 import re
+from collections.abc import Callable
 from typing import Annotated, Any
 
-from pydantic import BeforeValidator, Field
+from pydantic import BeforeValidator, Field, SerializationInfo, WrapSerializer
+
+DURATIONS_AS_TEXT = {"durations": "text"}
+"""A context to dump a spec in. The CRDs take a duration as text or a whole number, not as 1.5."""
 
 _SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400}
 _DURATION_PART = re.compile(r"(\d+(?:\.\d+)?)\s*(ms|s|m|h|d)\s*")
@@ -58,5 +62,13 @@ def _size(value: Any) -> Any:
     return parse_size(value) if isinstance(value, str) else value
 
 
-Seconds = Annotated[float, BeforeValidator(_duration), Field(gt=0, le=30 * 86400)]
+def _written(seconds: float, usual: Callable[[float], float], info: SerializationInfo) -> Any:
+    if info.context is DURATIONS_AS_TEXT:
+        return f"{seconds:f}".rstrip("0").rstrip(".") + "s"
+    return usual(seconds)
+
+
+Seconds = Annotated[
+    float, BeforeValidator(_duration), Field(gt=0, le=30 * 86400), WrapSerializer(_written)
+]
 Bytes = Annotated[int, BeforeValidator(_size), Field(ge=8, le=1 << 40)]

@@ -25,8 +25,6 @@ from seatrial_catalog.errors import InputError, suggest
 
 T = TypeVar("T")
 
-_PLAIN_NUMBERS = ("exitDurationMins", "median", "noise")
-"""The fields of a spec that may have a fraction and are not in seconds."""
 _POLL_SECONDS = 0.5
 _ACCEPT_SECONDS = 60
 _ANSWER_SECONDS = 180
@@ -55,7 +53,7 @@ class KubeClient:
         self._home = os.environ.get("SEATRIAL_NAMESPACE") or names.DEFAULT_NAMESPACE
 
     def start(self, document: str) -> tuple[str, int]:
-        resource = json.loads(document, object_hook=_with_durations_as_text)
+        resource = json.loads(document)
         metadata = resource.setdefault("metadata", {})
         own = metadata.setdefault("namespace", self._namespace)
         if self._namespace_given not in (None, own):
@@ -230,12 +228,3 @@ def _is_taken_up(resource: Json) -> bool:
 
 def _has_ended(resource: Json) -> bool:
     return "completionTime" in resource.get("status", {})
-
-
-def _with_durations_as_text(fields: Json) -> Json:
-    """The schema takes a duration as a whole number or as text."""
-    return fields | {
-        name: f"{value:f}".rstrip("0").rstrip(".") + "s"
-        for name, value in fields.items()
-        if isinstance(value, float) and name not in _PLAIN_NUMBERS
-    }

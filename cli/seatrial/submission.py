@@ -11,6 +11,7 @@ from seatrial.commands import flags
 from seatrial_catalog import documents
 from seatrial_catalog.errors import InputError, suggest
 from seatrial_catalog.spec import RETEST_CATEGORY, Certification, CertificationSpec
+from seatrial_catalog.units import DURATIONS_AS_TEXT
 from seatrial_catalog.workload_run import WorkloadRun
 
 _FLAGS = "the flags"
@@ -117,7 +118,7 @@ class Submission:
 
 
 def as_json(resource: Certification | WorkloadRun) -> str:
-    return resource.model_dump_json(exclude_unset=True)
+    return resource.model_dump_json(exclude_unset=True, context=DURATIONS_AS_TEXT)
 
 
 def node_names(given: Sequence[str]) -> list[str]:

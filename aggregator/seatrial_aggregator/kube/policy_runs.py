@@ -1,7 +1,6 @@
 """The policy's runs as Certification resources, which users list and read like their own."""
 
 import asyncio
-import json
 import logging
 from datetime import UTC, datetime, timedelta
 from http import HTTPStatus
@@ -11,6 +10,8 @@ from seatrial_aggregator.kube import names
 from seatrial_aggregator.kube.api import Api, ApiError, Json
 from seatrial_aggregator.policy.runner import RunnerError, certification
 from seatrial_aggregator.runs.manager import Manager
+from seatrial_catalog.spec import CertificationSpec
+from seatrial_catalog.units import DURATIONS_AS_TEXT
 
 log = logging.getLogger(__name__)
 
@@ -20,7 +21,6 @@ _TIDY_SECONDS = 900
 _KEEP_WITHOUT_A_RUN = timedelta(days=7)
 """One that was refused, or whose journal was lost."""
 _UID_IN_A_NAME = 8
-_DURATIONS = ("deadline", "duration", "timeoutPerJob")
 
 
 class ResourceRunner:
@@ -30,7 +30,8 @@ class ResourceRunner:
 
     async def start(self, name: str, spec: Json, *, trigger: str) -> None:
         labels = {"app.kubernetes.io/managed-by": "seatrial", TRIGGER_LABEL: trigger}
-        spec = json.loads(json.dumps(spec), object_hook=_with_durations_as_text)
+        parsed = CertificationSpec.model_validate(spec)
+        spec = parsed.model_dump(mode="json", exclude_unset=True, context=DURATIONS_AS_TEXT)
         try:
             await self._api.create(
                 self._path, certification({"name": name, "labels": labels}, spec)
@@ -86,16 +87,6 @@ async def _all(api: Api, kind: str) -> list[Json]:
         if error.status == HTTPStatus.NOT_FOUND:
             return []
         raise
-
-
-def _with_durations_as_text(fields: Json) -> Json:
-    """The schema takes a whole number of seconds, or text."""
-    return {
-        name: f"{value:f}".rstrip("0").rstrip(".") + "s"
-        if name in _DURATIONS and isinstance(value, float)
-        else value
-        for name, value in fields.items()
-    }
 
 
 def _explained(error: ApiError) -> RunnerError:
