@@ -629,6 +629,8 @@ spec:
                 type: object
             type: object
             x-kubernetes-validations:
+            - message: give exactly one of categories and suite
+              rule: has(self.categories) != has(self.suite)
             - message: spec is immutable. Create another Certification.
               rule: self == oldSelf
           status:

@@ -42,6 +42,10 @@ _MODEL_RULES: dict[type, tuple[str, str]] = {
         "(self.operator in ['In', 'NotIn']) == (has(self.values) && size(self.values) > 0)",
         "In and NotIn, and only they, take values",
     ),
+    spec.CertificationSpec: (
+        "has(self.categories) != has(self.suite)",
+        "give exactly one of categories and suite",
+    ),
     job.Framework: (
         "[has(self.torch), has(self.mpi), has(self.exec)].exists_one(given, given)",
         "give exactly one of torch, mpi and exec",
@@ -128,7 +132,8 @@ def _inlined(schema: Schema, definitions: Schema) -> Schema:
 def _spec(kind: str, model: type[BaseModel], description: str) -> Schema:
     schema = model.model_json_schema(schema_generator=_Structural)
     immutable = {"rule": "self == oldSelf", "message": f"spec is immutable. Create another {kind}."}
-    return _inlined(schema, schema["$defs"]) | {"description": description, _RULES: [immutable]}
+    rules = [*schema.get(_RULES, ()), immutable]
+    return _inlined(schema, schema["$defs"]) | {"description": description, _RULES: rules}
 
 
 def _object(required: str = "", /, **properties: Schema) -> Schema:

@@ -619,10 +619,12 @@ spec:
                     "value >= 50"}. Remove it.'
                   rule: 'false'
             type: object
-            description: What to run, and on which nodes. A category's own options win over these.
             x-kubernetes-validations:
+            - message: give exactly one of categories and suite
+              rule: has(self.categories) != has(self.suite)
             - rule: self == oldSelf
               message: spec is immutable. Create another Certification.
+            description: What to run, and on which nodes. A category's own options win over these.
           status:
             type: object
             properties:

@@ -7,6 +7,7 @@ from functools import partial
 
 import pytest
 
+from seatrial_catalog.entries import load_entries
 from seatrial_simulator.scenario import NodeGroup, Scenario
 from tests.kubernetes.installed import ALL_REDUCE, Installed, SimulatedNodes, gpu_pod, unpacked
 from tests.support.control_plane import MANIFESTS, NAMESPACE, eventually
@@ -162,6 +163,15 @@ def test_a_person_with_the_runner_role_needs_only_a_kubeconfig(site):
     assert "compute/gemm" in site.call("certification", "list-categories", *me).stdout
     assert "forbidden" in site.call(*RUN, *me, "-n", "default").stderr
     assert "Did you mean 'test'?" in site.call("nodes", "--context", "tset").stderr
+
+
+def test_a_suite_runs_as_its_categories(site):
+    flags = ("--suite", "quick", "--name", "suite", "-l", "seatrial.dev/rack=rack-2", "--wait")
+    done = site.call("certification", "run", *flags)
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert site.plane.get("certification", "suite")["spec"]["suite"] == "quick"
+    ran = [one["status"] for one in site.status("suite")["categoryStatuses"]]
+    assert ran == ["Succeeded"] * len(load_entries().suites["quick"].categories)
 
 
 def test_a_saved_report_is_a_baseline_and_runs_are_compared_by_name(site, plant, tmp_path):

@@ -3,6 +3,7 @@ import json
 import pytest
 import yaml
 
+from seatrial.submission import as_json
 from seatrial_catalog import documents, spec
 from seatrial_catalog.errors import InputError
 from tests.support.command import seatrial
@@ -78,6 +79,20 @@ def test_the_api_server_refuses_by_name_what_the_command_refuses(control_plane, 
     done = control_plane.admit(certification(**fields), check=False)
     assert done.returncode == 1
     assert f"spec.{next(iter(fields))}" in done.stderr
+
+
+def test_a_spec_has_categories_or_a_suite(control_plane):
+    for fields in ({}, {"suite": "quick", "categories": EXAMPLE["spec"]["categories"]}):
+        refusal = control_plane.admit(EXAMPLE | {"spec": fields}, check=False).stderr
+        assert "exactly one of categories and suite" in refusal
+
+
+def test_every_duration_and_fraction_that_the_command_sends_is_admitted(control_plane):
+    durations = ("timeoutPerJob", "duration", "rampDuration", "schedulingTimeout", "waitForIdle")
+    written = certification(**dict.fromkeys(durations, 1.5), exitDurationMins=0.5)
+    parsed = spec.Certification.model_validate(written)
+    admitted = control_plane.admit(json.loads(as_json(parsed))).stdout
+    assert spec.Certification.model_validate_json(admitted).spec == parsed.spec
 
 
 def test_an_nvcre_field_is_refused_with_its_reason_even_from_a_lax_client(control_plane):

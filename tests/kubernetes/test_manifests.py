@@ -1,10 +1,13 @@
 import os
+import re
 from copy import deepcopy
 from functools import cache
 
 import pytest
 import yaml
 
+from seatrial_catalog.entries import load_entries
+from seatrial_catalog.errors import InputError
 from tests.support.command import seatrial
 from tests.support.control_plane import MANIFESTS, NAMESPACE, eventually
 from tests.support.tools import tool
@@ -115,6 +118,17 @@ def test_all_components_work_together(control_plane, prometheus_operator, tmp_pa
         assert monitor["selector"]["matchLabels"].items() <= labels.items()
         assert labels[roles["key"]] in roles["values"]
         assert endpoint["port"] in [port["name"] for port in pod["spec"]["containers"][0]["ports"]]
+
+
+def test_the_catalog_overlay_mounts_every_folder_that_a_catalog_may_have(control_plane, tmp_path):
+    (tmp_path / "stray.yaml").touch()
+    with pytest.raises(InputError) as refusal:
+        load_entries([tmp_path])
+    folders = re.findall(r"/([a-z-]+)[,. ]", str(refusal.value).partition("Move it into")[2])
+    pod = pod_of(render(control_plane, MANIFESTS / "overlays" / "catalog")[AGGREGATOR])
+    mounted = {mount["mountPath"] for mount in pod["spec"]["containers"][0]["volumeMounts"]}
+    assert len(folders) >= 6
+    assert mounted >= {f"/etc/seatrial/catalog/{folder}" for folder in folders}
 
 
 def test_the_placeholder_follows_a_sites_own_image_setting(control_plane, tmp_path):

@@ -1,5 +1,5 @@
-# Your own catalog files, from the ConfigMaps seatrial-categories, seatrial-profiles,
-# seatrial-platforms and seatrial-rules. Each is optional.
+# Your own catalog files, from the ConfigMaps seatrial-categories, seatrial-suites,
+# seatrial-log-profiles, seatrial-profiles, seatrial-platforms and seatrial-rules. Each is optional.
 apiVersion: kustomize.config.k8s.io/v1alpha1
 kind: Component
 patches:
@@ -34,3 +34,15 @@ patches:
       - op: add
         path: /spec/template/spec/containers/0/volumeMounts/-
         value: {name: platforms, mountPath: /etc/seatrial/catalog/platforms, readOnly: true}
+      - op: add
+        path: /spec/template/spec/volumes/-
+        value: {name: suites, configMap: {name: seatrial-suites, optional: true}}
+      - op: add
+        path: /spec/template/spec/containers/0/volumeMounts/-
+        value: {name: suites, mountPath: /etc/seatrial/catalog/suites, readOnly: true}
+      - op: add
+        path: /spec/template/spec/volumes/-
+        value: {name: log-profiles, configMap: {name: seatrial-log-profiles, optional: true}}
+      - op: add
+        path: /spec/template/spec/containers/0/volumeMounts/-
+        value: {name: log-profiles, mountPath: /etc/seatrial/catalog/log-profiles, readOnly: true}
