@@ -52,6 +52,8 @@ class Pod:
 class Claim:
     name: str
     pools: frozenset[str]
+    run: str = ""
+    """As a pod's."""
 
 
 async def dra_prefix(api: Api) -> str | None:
@@ -116,8 +118,7 @@ def read_pod(item: Json, own_namespace: str) -> Pod | None:
             return Pod("agent", name, node, _trouble(item.get("status", {})))
     containers = [*spec["containers"], *spec.get("initContainers", ())]
     if any(_gpus_among(one.get("resources", {}).get("limits", {})) for one in containers):
-        run = f"{metadata['namespace']}/{labels[RUN_LABEL]}" if RUN_LABEL in labels else ""
-        return Pod("tenant", f"{metadata['namespace']}/{name}", node, run=run)
+        return Pod("tenant", f"{metadata['namespace']}/{name}", node, run=_run_of(metadata))
     return None
 
 
@@ -128,7 +129,13 @@ def read_claim(item: Json, own_namespace: str) -> Claim | None:
     results = item.get("status", {}).get("allocation", {}).get("devices", {}).get("results", ())
     # Admin access is a monitor's, and takes nothing.
     pools = {r["pool"] for r in results if r["driver"] == GPU_DRIVER and not r.get("adminAccess")}
-    return Claim(f"{metadata['namespace']}/{metadata['name']}", frozenset(pools)) if pools else None
+    name = f"{metadata['namespace']}/{metadata['name']}"
+    return Claim(name, frozenset(pools), _run_of(metadata)) if pools else None
+
+
+def _run_of(metadata: Json) -> str:
+    label = metadata.get("labels", {}).get(RUN_LABEL)
+    return f"{metadata['namespace']}/{label}" if label else ""
 
 
 def _gpus_among(resources: dict[str, str]) -> dict[str, str]:

@@ -23,12 +23,12 @@ class KubernetesScheduler(Scheduler):
     ) -> None:
         super().__init__()
         self.own_jobs: dict[str, Container[str]] = {}
-        """For each `Pod.run`, the nodes that it holds. Its pods are no tenants there."""
+        """For each `Pod.run`, the nodes that it holds. Its pods and claims are no tenants there."""
         self._placeholders = placeholders
         self._listings: dict[str, Listing] = {}
         self._slices: dict[str, list[Slice]] = defaultdict(list)
         self._tenants: dict[str, set[Pod]] = defaultdict(set)
-        self._claims: dict[str, set[str]] = defaultdict(set)
+        self._claims: dict[str, set[Claim]] = defaultdict(set)
         self._pool_nodes: dict[str, str] = {}
         self._agent_pods: dict[str, Pod] = {}
         self._nodes = Mirror(api, names.NODES, objects.read_node, self._node_changed)
@@ -49,17 +49,12 @@ class KubernetesScheduler(Scheduler):
         return self._listings
 
     def tenant_on(self, node: str) -> str | None:
-        present = self._tenants.get(node, ())
-        if pods := [pod.name for pod in present if node not in self.own_jobs.get(pod.run, ())]:
-            return f"pod {min(pods)} holds its GPUs"
-        claims = (
-            claim for one in self._slices.get(node, ()) for claim in self._claims.get(one.pool, ())
-        )
-        return (
-            f"ResourceClaim {claim} holds its GPUs"
-            if (claim := min(claims, default=None))
-            else None
-        )
+        pods = self._tenants.get(node, ())
+        claims = (c for one in self._slices.get(node, ()) for c in self._claims.get(one.pool, ()))
+        for kind, holders in (("pod", pods), ("ResourceClaim", claims)):
+            if others := [h.name for h in holders if node not in self.own_jobs.get(h.run, ())]:
+                return f"{kind} {min(others)} holds its GPUs"
+        return None
 
     def why_no_agent(self, node: str) -> str:
         if not (known := self._nodes.items.get(node)):
@@ -126,10 +121,10 @@ class KubernetesScheduler(Scheduler):
     def _claim_changed(self, old: Claim | None, new: Claim | None) -> None:
         if old:
             for pool in old.pools:
-                self._claims[pool].discard(old.name)
+                self._claims[pool].discard(old)
         if new:
             for pool in new.pools:
-                self._claims[pool].add(new.name)
+                self._claims[pool].add(new)
                 self._announce_tenant(self._pool_nodes.get(pool, ""))
 
     def _announce_tenant(self, node: str) -> None:
