@@ -105,7 +105,7 @@ def category_of(spec: WorkloadRunSpec) -> Category:
             "spec.numNodes: testScale diagnose needs at least 2. To run each node alone, remove "
             "testScale."
         )
-    alone = (spec.num_nodes, plan.test_scale, plan.placement) == (1, Scale.FULL_SCALE, "Pinned")
+    alone = (spec.num_nodes, plan.test_scale) == (1, Scale.FULL_SCALE)
     given = {name: getattr(spec, name) for name in Program.model_fields}
     job = Job.model_validate({**given, "placement": plan.placement})
     recipe = Recipe(workload=Workload(job=job), timeout=plan.timeout_per_job)

@@ -71,6 +71,7 @@ async def test_every_field_and_framework_renders_what_the_api_server_accepts(api
         workload_run(target={"matchExpressions": [requirement]}, **unpinned),
         workload_run(target={"matchExpressions": [requirement], "nodeNames": ["a"]}, **unpinned),
         workload_run(gangScheduler={"schedulerName": "kai-scheduler"}, numNodes=1),
+        workload_run(numNodes=1024),
         workload_run(config={"configMapRef": {"name": "mine"}}),
         *(workload_run(framework=framework) for framework in FRAMEWORKS),
     ]

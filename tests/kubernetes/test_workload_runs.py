@@ -6,20 +6,24 @@ Most are submitted together, each on nodes of its own, so that their waits overl
 import json
 import re
 import signal
+from functools import partial
 
 import pytest
 
+from seatrial_catalog.jobs.placement import HOSTNAME
 from seatrial_simulator.scenario import NodeGroup, Scenario
 from tests.kubernetes.installed import ALL_REDUCE, SimulatedNodes, gpu_pod
 from tests.kubernetes.workloads import IMAGE, IMAGES, Launching, shell, workload_run
 from tests.support import logs
 from tests.support.control_plane import NAMESPACE, eventually
 from tests.support.kubelet import Kubelet
+from tests.support.tools import tool
 
-NODES = [f"gpu-{number:04}" for number in range(1, 33)]
+NODES = [f"gpu-{number:04}" for number in range(1, 35)]
 PAIRS = [NODES[first : first + 2] for first in range(0, len(NODES), 2)]
 GOODPUT = {"goodputMeasurement": {"logProfileRef": "megatron-training", "sampleInterval": "1s"}}
 FOREVER = {"framework": shell("exec sleep 170")}
+QUEUED = {"labels": {"kueue.x-k8s.io/queue-name": "team"}}
 ON_FIRST = '[ "$JOB_COMPLETION_INDEX" = 0 ]'
 # The peer's failure is reported first, as when its kubelet is the quicker.
 OUTGROWING = f"""
@@ -28,6 +32,10 @@ OUTGROWING = f"""
         python -m http.server 8000 >/dev/null 2>&1 & wait
     fi
     until bash -c "</dev/tcp/$MASTER_ADDR/8000"; do sleep 0.1; done; exit 1
+"""
+MEETING = f"""
+    if {ON_FIRST}; then exec python -c "import socket; socket.create_server(('', 80)).accept()"; fi
+    until bash -c "</dev/tcp/$MASTER_ADDR/80"; do sleep 0.1; done
 """
 RESUMING = """
     step=$(cat /checkpoints/step 2>/dev/null || echo 0)
@@ -72,7 +80,8 @@ TOGETHER = {
         "thresholds": {"busBandwidthGBps": "value >= 350"},
         **tables(pod0=400, pod1=120),
     },
-    "unmeasured": {"bandwidthMeasurement": {}},
+    "flood": {"framework": shell("yes $(seq -s . 2000) | head -n 3000; exec sleep 170"), **GOODPUT},
+    "unmeasured": {"bandwidthMeasurement": {}, "resources": {"limits": {"nvidia.com/gpu": 2}}},
     "resuming": {
         "framework": shell(RESUMING),
         "checkpoint": {"storageSize": "1Gi", "storageClassName": "local", "maxRestarts": 2},
@@ -148,6 +157,7 @@ def assert_readiness_is_untouched(site, nodes):
         ("slow", "WorkloadTimeout", "FAILED", "did not end within 1s"),
         ("unschedulable", "Unschedulable", "INCOMPLETE", "Insufficient cpu"),
         ("unpullable", "ImagePullBackOff", "INCOMPLETE", "registry.example/typo:1"),
+        ("flood", "LogLimitExceeded", "INCOMPLETE", "16 MiB at once"),
         ("buggy", "Error", "FAILED", "exited with status 3"),
     ],
 )
@@ -192,6 +202,7 @@ def test_thresholds_hold_for_the_slowest_table_and_a_missing_one_never_passes(to
     reason, report = together.outcome("unmeasured")
     assert (reason, report["verdict"]["passed"]) == ("Incomplete", [])
     assert "no nccl-tests table" in report["failureReason"]
+    assert together.status("unmeasured")["resolvedGpusPerNode"] == 2
 
 
 def test_a_crashed_job_resumes_from_its_checkpoint_and_the_lost_work_is_counted(together):
@@ -235,6 +246,22 @@ def test_a_two_node_torch_run_really_trains_and_reports(site, tmp_path):
     assert passed["data"]["succeeded-nodes.txt"].split() == nodes
 
 
+def test_an_mpi_run_spans_its_pods_and_a_rank_that_fails_fails_it(site):
+    script = 'echo "rank $OMPI_COMM_WORLD_RANK on $NODE"; [ $OMPI_COMM_WORLD_RANK != "$0" ]'
+    for name, nodes, failing in (("mpi", SPARE[:2], "none"), ("crashing", SPARE[2:4], "3")):
+        mpi = {"mpirunPath": tool("mpirun"), "binary": "sh", "args": ["-c", script, failing]}
+        site.submit(name, nodes, framework={"mpi": mpi}, gpusPerNode=2)
+    reason, report = site.outcome("crashing")
+    assert (reason, f"rank 3 on {SPARE[3]}" in failure_log(report)["tail"]) == ("Error", True)
+    assert_nobody_is_blamed(site, report, SPARE[2:4])
+    assert site.outcome("mpi")[0] == "Passed"
+    selector = f"--selector=job-name={site.objects('mpi', 'jobs')[0]['metadata']['name']}"
+    printed = site.plane.kubectl("logs", selector).stdout
+    assert sorted(re.findall("rank .*", printed)) == [
+        f"rank {rank} on {SPARE[rank // 2]}" for rank in range(4)
+    ]
+
+
 def test_a_diagnosis_names_the_node_that_spoils_every_job_and_a_bug_names_none(site):
     diagnose = {"orchestration": {"testScale": "diagnose"}}
     nodes, others = SPARE[:6], SPARE[6:]
@@ -265,7 +292,7 @@ def test_time_in_a_queue_counts_against_no_limit_and_a_tenant_does_not_bar_it(si
         "queued",
         [node],
         numNodes=1,
-        workloadMetadata={"labels": {"kueue.x-k8s.io/queue-name": "team"}},
+        workloadMetadata=QUEUED,
         schedulingTimeout="1s",
         orchestration={"timeoutPerJob": "3s"},
     )
@@ -278,11 +305,56 @@ def test_time_in_a_queue_counts_against_no_limit_and_a_tenant_does_not_bar_it(si
     assert site.outcome("queued")[0] == "Passed"
 
 
-def test_an_unpinned_run_reports_only_the_nodes_that_the_scheduler_picked(site):
+def test_a_node_that_ran_no_pod_does_not_pass_because_its_peer_ran_them_all(site):
     site.plane.create(gpu_pod("tenant", gpus=8, nodeName=SPARE[0]))
-    site.submit("unpinned", SPARE[:3], orchestration={"placement": "Unpinned"})
-    reason, report = site.outcome("unpinned")
+    site.submit("doubled", SPARE[:2], workloadMetadata=QUEUED)
+    reason, report = site.outcome("doubled")
     site.plane.delete_pod("tenant")
+    assert (reason, report["verdict"]["passed"]) == ("Unschedulable", [])
+    assert "Make the pods wait for each other" in report["failureReason"]
+
+
+def test_a_run_that_waits_for_idle_nodes_holds_no_gpu_outside_its_quota(site):
+    site.plane.create(gpu_pod("tenant", gpus=8, nodeName=SPARE[0]))
+    site.await_node(SPARE[0], "busy", "tenant")
+    site.submit("patient", SPARE[:2], waitForIdle="10m")
+    site.await_progress("patient", "waiting for tenants")
+    site.plane.create(gpu_pod("later", gpus=8, nodeSelector={HOSTNAME: SPARE[1]}))
+    site.await_progress("patient", "to leave 2 nodes")
+    assert site.placeholders() == {}
+    for tenant in ("tenant", "later"):
+        site.plane.delete_pod(tenant)
+    assert site.outcome("patient")[0] == "Passed"
+
+
+def test_a_tainted_node_is_left_out_at_once_unless_the_target_selects_its_taint(site):
+    taints = partial(site.plane.call, "PATCH", "node", SPARE[0])
+    taints(body={"spec": {"taints": [{"key": "repair", "effect": "NoSchedule"}]}})
+    try:
+        site.submit("around", SPARE[:3])
+        site.submit("onto", numNodes=1, target={"taintSelectors": [{"key": "repair"}]})
+        verdict = site.outcome("around")[1]["verdict"]
+        assert site.outcome("onto")[1]["verdict"]["passed"] == SPARE[:1]
+    finally:
+        taints(body={"spec": {"taints": []}})
+    assert verdict["passed"] == SPARE[1:3]
+    assert "has the taint repair" in verdict["untested"][0]["message"]
+
+
+def test_an_unpinned_run_reports_only_the_nodes_picked_and_outlives_the_others(site):
+    doomed = NODES[2]
+    for node in (doomed, SPARE[0]):
+        site.plane.create(gpu_pod(f"on-{node}", gpus=8, nodeName=node))
+    site.plane.create(gpu_pod("tenant", gpus=8, nodeName=SPARE[1]))
+    spec = {"orchestration": {"placement": "Unpinned"}, "framework": shell(MEETING)}
+    site.submit("unpinned", [doomed, *SPARE[:3]], **spec)
+    site.await_progress("unpinned", "1 job queued")
+    site.nodes.do(site.nodes.simulation.stop_agent(doomed))
+    site.plane.remove_nodes(doomed)
+    site.await_fleet(lambda fleet: doomed not in fleet, "the node to be forgotten")
+    site.plane.delete_pod("tenant")
+    reason, report = site.outcome("unpinned")
+    site.plane.delete_pod(f"on-{SPARE[0]}")
     assert (reason, report["verdict"]["passed"], report["totalNodes"]) == ("Passed", SPARE[1:3], 2)
 
 
@@ -310,26 +382,30 @@ def test_cancel_deadline_and_deletion_leave_nothing_and_a_job_is_no_tenant(site)
 def test_a_certification_lets_go_of_its_placeholders_for_a_category_of_jobs(site):
     nemotron = {"domain": "training", "variant": "nemotron5-8b"}
     nemotron["options"] = {"image": IMAGE, "testScale": "full-scale"}
+    quarantine = {"spec": {"taints": [{"key": "quarantined", "effect": "NoSchedule"}]}}
+    site.plane.call("PATCH", "node", NODES[0], body=quarantine)
     site.certify("mixed", target={"nodeNames": NODES[:2]}, categories=[ALL_REDUCE, nemotron])
     _, report = site.outcome("mixed")
     collective, training = report["categories"]
-    # Its pods were scheduled, which takes every GPU. The image then lacks Megatron-LM.
+    # Its pods were scheduled, on every GPU and despite the taint. The image then lacks Megatron-LM.
     assert (collective["status"], training["status"]) == ("Succeeded", "Incomplete")
     assert training["failedGroups"][0]["failureLog"]["exitCode"]
     assert report["failedNodes"] == []
     eventually(lambda: not site.leftovers("mixed"), "its objects to go")
 
 
-def test_pod_security_refuses_what_it_would_refuse_the_user(site):
+def test_the_api_server_refuses_what_it_would_refuse_the_user(site):
     labels = {"pod-security.kubernetes.io/enforce": "baseline"}
     site.plane.create({"kind": "Namespace", "metadata": {"name": "guarded", "labels": labels}})
     eventually(lambda: site.plane.find("serviceaccount", "default", "guarded"), "its account")
     volumes = [{"name": "host", "hostPath": {"path": "/tmp"}}]
     site.submit("host", SPARE[:2], namespace="guarded", volumes=volumes)
+    site.submit("typo", SPARE[2:4], securityContext={"runAsNonRot": True})
     site.submit("home", SPARE[:2], namespace=NAMESPACE)
     reason, report = site.outcome("host", "guarded")
     assert (reason, "violates PodSecurity" in report["failureReason"]) == ("FailedCreate", True)
     assert "borrowedNodes" not in report, "though the test before has left some to lend"
+    assert "securityContext.runAsNonRot" in site.outcome("typo")[1]["failureReason"]
     assert "never does in seatrial" in site.ended("home", NAMESPACE)["progress"]
     site.plane.call("DELETE", "workloadrun", "home", namespace=NAMESPACE)
     site.plane.call("DELETE", "namespace", "guarded")
@@ -347,6 +423,6 @@ def test_an_aggregator_that_was_killed_replaces_the_job_that_it_left(site):
 
     eventually(replaced, "new pods")
     site.await_running("survivor")
-    assert len(site.objects("survivor", "jobs")) == 1
+    assert [len(site.objects("survivor", kind)) for kind in ("jobs", "services")] == [1, 1]
     site.stop("aggregator")
     eventually(lambda: not site.leftovers("survivor"), "a stopping aggregator to delete its Job")

@@ -172,7 +172,8 @@ class _Pod:
             files = {key: text.encode() for key, text in data.items()}
         elif source := volume.get("secret"):
             data = (await self._get("secrets", source["secretName"])).get("data", {})
-            files = {key: b64decode(text) for key, text in data.items()}
+            paths = {one["key"]: one["path"] for one in source.get("items", ())}
+            files = {paths.get(key, key): b64decode(data[key]) for key in paths or data}
         for key, content in files.items():
             (folder / key).write_bytes(content)
             (folder / key).chmod(source["defaultMode"])
@@ -327,19 +328,9 @@ class Kubelet:
         (container,) = (c for c in pod.initial + pod.main if c.spec["name"] == wanted["container"])
         if "waiting" in container.state:
             raise web.HTTPBadRequest(text=f"container {wanted['container']} is waiting to start")
-        response = web.StreamResponse()
-        await response.prepare(request)
         since = datetime.fromisoformat(query.get("sinceTime", "2000-01-01T00:00:00Z"))
-        sent = max(len(container.lines) - int(query.get("tailLines", 1 << 62)), 0)
-        with suppress(ConnectionError):
-            while True:
-                last = query.get("follow") != "true" or container.exit_code is not None
-                lines, sent = container.lines[sent:], len(container.lines)
-                stamp = "{:%Y-%m-%dT%H:%M:%S.%f}000Z " if query.get("timestamps") == "true" else ""
-                await response.write(
-                    b"".join(stamp.format(at).encode() + line for at, line in lines if at >= since)
-                )
-                if last:
-                    break
-                await asyncio.sleep(_TICK)
-        return response
+        first = max(len(container.lines) - int(query.get("tailLines", 1 << 62)), 0)
+        stamp = "{:%Y-%m-%dT%H:%M:%S.%f}000Z " if query.get("timestamps") == "true" else ""
+        lines = container.lines[first:]
+        text = b"".join(stamp.format(at).encode() + line for at, line in lines if at >= since)
+        return web.Response(body=text[: int(query.get("limitBytes", len(text)))])

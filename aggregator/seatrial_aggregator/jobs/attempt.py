@@ -10,12 +10,20 @@ import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from typing import Literal
 
 from seatrial_aggregator.jobs import failures
 from seatrial_aggregator.jobs.failures import Cause, Failure, quoted
 from seatrial_aggregator.jobs.group import Group
-from seatrial_aggregator.jobs.logs import Cursor, PodLogs
+from seatrial_aggregator.jobs.logs import (
+    BURST_BYTES,
+    BURST_BYTES_PER_PEER,
+    Cursor,
+    Line,
+    LogLimitError,
+    PodLogs,
+)
 from seatrial_aggregator.jobs.meter import Meter
 from seatrial_aggregator.jobs.states import PodState
 from seatrial_aggregator.jobs.workspace import Workspace
@@ -61,12 +69,17 @@ class Attempt:
         self._due = self._since + _EVENT_INTERVAL
         self._refusal: str | None = None
         self._cursors: list[Cursor] = []
+        self._flood: LogLimitError | None = None
 
     @property
     def running_since(self) -> float | None:
         return self._since if self.phase == "running" else None
 
     async def run(self, timeout: float) -> Failure | None:  # noqa: ASYNC109
+        failure = await self._watch(timeout)
+        return failures.doubled_up(self._pods) or failure
+
+    async def _watch(self, timeout: float) -> Failure | None:  # noqa: ASYNC109
         group = self.group
         while True:
             group.changed.clear()
@@ -83,7 +96,7 @@ class Attempt:
                 return overdue
             await self._await_change(min(_TICK_SECONDS, self._meter.interval))
         await self._read_to_the_end()
-        return None
+        return await self._flooded()
 
     async def vacated(self) -> None:
         """Once its Job is deleted. A restart must not meet pods that still write a checkpoint."""
@@ -103,7 +116,9 @@ class Attempt:
         if self.phase == "starting" and self.group.has_started:
             self._enter("running")
             self._meter.started(max(pod.started_at or 0 for pod in self._pods))
-            self._cursors = [Cursor(pod.name) for pod in self._speakers()]
+            peers = self.group.size - 1 if self._job.framework.mpi else 0
+            burst = BURST_BYTES + peers * BURST_BYTES_PER_PEER
+            self._cursors = [Cursor(pod.name, burst) for pod in self._speakers()]
 
     def _enter(self, phase: Phase) -> None:
         self.phase, self._troubled_since = phase, None
@@ -122,11 +137,15 @@ class Attempt:
         if self.phase != "running":
             return await self._held_up()
         if self._job.metrics and time.monotonic() >= self._due:
+            # A read may wait for its turn and take a while, and tells nothing of that time.
+            asked_at = time.monotonic()
             await self._read_on()
+            if flooded := await self._flooded():
+                return flooded
             self._due = time.monotonic() + self._meter.interval
             # Silence means nothing while the log cannot be read, or once a pod has ended.
             at_work = not (self.unread or self.group.lost or all(p.ended for p in self._pods))
-            if at_work and (stall := self._meter.stall()):
+            if at_work and (stall := self._meter.stall(asked_at)):
                 return await self._cut_short(Cause.STALLED, f"it stalled: {stall.message}")
         if time.monotonic() - self._since > timeout:
             await self._read_on()
@@ -170,6 +189,14 @@ class Attempt:
         pods = self._pods
         pod = next((one for one in pods if one.name == self._meter.last_speaker), pods[0])
         return Failure(cause, Ending.TIMEOUT, why, pod, await self._tail(pod))
+
+    async def _flooded(self) -> Failure | None:
+        """A job that asks for no measurement may log as it likes."""
+        if not (self._flood and self._job.metrics):
+            return None
+        pod = next(one for one in self._pods if one.name == self._flood.pod)
+        tail = await self._tail(pod)
+        return Failure(Cause.LOG_LIMIT, Ending.SETUP_ERROR, str(self._flood), pod, tail)
 
     async def _post_mortem(self) -> Failure:
         group = self.group
@@ -225,7 +252,7 @@ class Attempt:
     async def _read_on(self) -> None:
         self.unread = None
         try:
-            await self._logs.read_on(self._launch.namespace, self._cursors, self._meter.feed)
+            await self._read(self._cursors, self._meter.feed)
         except ApiError as error:
             self.unread = str(error)
 
@@ -237,15 +264,18 @@ class Attempt:
         each_measures = self._job.bandwidth_measurement and not self._job.framework.mpi
         followed = {cursor.pod for cursor in self._cursors}
         others = [pod.name for pod in self._pods if each_measures and pod.name not in followed]
+        seconds = 60 if self._job.metrics else 0
         try:
-            await self._insist(self._cursors, tables_only=False)
+            await patiently(partial(self._read, self._cursors, self._meter.feed), seconds)
             for name in others:
-                await self._insist([Cursor(name)], tables_only=True)
+                await patiently(partial(self._read, [Cursor(name)], self._meter.feed_table))
             self.unread = None
         except ApiError as error:
             self.unread = str(error)
 
-    async def _insist(self, cursors: Sequence[Cursor], *, tables_only: bool) -> None:
-        feed = self._meter.feed_table if tables_only else self._meter.feed
-        seconds = 60 if self._job.metrics else 0
-        await patiently(lambda: self._logs.read_on(self._launch.namespace, cursors, feed), seconds)
+    async def _read(self, cursors: Sequence[Cursor], feed: Callable[[Line], None]) -> None:
+        if not self._flood:
+            try:
+                await self._logs.read_on(self._launch.namespace, cursors, feed)
+            except LogLimitError as flood:
+                self._flood = flood

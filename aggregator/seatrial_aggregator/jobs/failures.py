@@ -26,10 +26,11 @@ class Cause(StrEnum):
     NOT_STARTED = "StartError"
     NOT_CREATED = "FailedCreate"
     EVICTED = "Evicted"
+    LOG_LIMIT = "LogLimitExceeded"
 
 
 OF_THE_WORKLOAD = (Cause.ERROR, Cause.OOM_KILLED, Cause.STALLED, Cause.TIMEOUT)
-"""It ran, and failed. With any other cause it never had the chance."""
+"""It ran, and failed. With any other cause it never had a fair chance."""
 
 _PULLING = ("ErrImagePull", "ImagePullBackOff")
 _NEVER_PULLED = ("InvalidImageName", "ErrImageNeverPull")
@@ -63,6 +64,18 @@ def unschedulable(pods: Sequence[PodState]) -> Failure | None:
         return None
     message = f"its pod could not be scheduled: {quoted(stuck[0].unschedulable)}"
     return _of_some(Cause.UNSCHEDULABLE, message, stuck)
+
+
+def doubled_up(pods: Sequence[PodState]) -> Failure | None:
+    """The scheduler keeps apart only pods that have not ended, so one node may run them all."""
+    nodes = [pod.node for pod in pods if pod.node]
+    if len(set(nodes)) == len(nodes):
+        return None
+    message = (
+        "a pod ended before the others had nodes, and its node was given to another. Make the "
+        "pods wait for each other, or run each node alone with numNodes: 1"
+    )
+    return Failure(Cause.UNSCHEDULABLE, Ending.SETUP_ERROR, message)
 
 
 def obstructed(pods: Sequence[PodState], *, hopeless_only: bool = False) -> Failure | None:

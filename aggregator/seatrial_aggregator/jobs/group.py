@@ -46,11 +46,17 @@ class Groups:
         self.pods = Mirror(api, pods, read_pod, self._pod_changed, labelSelector=selector)
         self.jobs = Mirror(api, jobs, read_job, self._job_changed, labelSelector=selector)
         self._unclaimed: dict[str, list[PodState]] = {}
+        self._abandoned: set[str] = set()
 
     @property
     def are_idle(self) -> bool:
         synced = self.pods.synced.is_set() and self.jobs.synced.is_set()
-        return synced and all(pod.ended for pod in self.pods.items.values())
+        pods = self.pods.items.values()
+        return synced and all(pod.ended or pod.name in self._abandoned for pod in pods)
+
+    def abandon_pods(self) -> None:
+        """One on a node that has died is never reported gone, and must not delay every round."""
+        self._abandoned.update(pod.name for pod in self.pods.items.values())
 
     def track(self, job: JobState, key: str, size: int) -> Group:
         """`job` is as it was created. The watches may be ahead of that answer."""

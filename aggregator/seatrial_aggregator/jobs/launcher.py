@@ -2,9 +2,10 @@
 
 import asyncio
 import logging
+import secrets
 import time
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -24,7 +25,9 @@ from seatrial_aggregator.runs.launcher import Order
 from seatrial_aggregator.runs.records import Sidelined, Submitted
 from seatrial_catalog.errors import counted
 from seatrial_catalog.jobs.launch import Launch, object_name
-from seatrial_catalog.spec import Scale, Target
+from seatrial_catalog.jobs.placement import tolerated
+from seatrial_catalog.jobs.render import API_VERSIONS
+from seatrial_catalog.spec import Scale, Taint, Target
 from seatrial_catalog.trials import Ending
 from seatrial_catalog.workloads import Workload
 
@@ -34,10 +37,11 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 _TERMINATION_SECONDS = 120
-"""A pod on a node that has died is never reported gone."""
 _SHUTDOWN_SECONDS = 5
 _MOST_CANDIDATES = 2000
-"""Each is a term in every pod's node affinity."""
+"""Each is named in every pod's node affinity."""
+_SET_BY_KUBERNETES = "node.kubernetes.io/"
+"""Such a taint says that a node is unreachable, or short of memory or disk."""
 
 
 class JobLauncher:
@@ -62,9 +66,7 @@ class JobLauncher:
         """A queue, or a scheduler that picks the nodes, may make room or wait for it."""
         if self._queued or self._run.is_unpinned:
             return {}
-        # Where our own Job has just been, its device claims may linger for a moment.
-        found = {n: self._site.scheduler.tenant_on(n) for n in nodes if n not in self._used}
-        return {name: f"busy: {tenant}" for name, tenant in found.items() if tenant}
+        return {name: why for name in nodes if (why := self._why_left_alone(name))}
 
     async def reserve(self, nodes: Sequence[str]) -> dict[str, str]:
         """The Jobs ask for the GPUs themselves, so an earlier category's placeholders must go."""
@@ -86,7 +88,8 @@ class JobLauncher:
     async def run_round(self, orders: Sequence[Order]) -> list[Launched]:
         self._round_is_open = True
         self._used.update(name for order in orders for name in order.trial.nodes)
-        trials = list(map(self._trial, orders))
+        hostnames = self._site.hostnames()
+        trials = [self._trial(order, hostnames) for order in orders]
         progress = self._announce_phases(orders[0].id.round, trials)
         async with running(progress), asyncio.TaskGroup() as group:
             tasks = list(map(group.create_task, map(self._see_through, orders, trials)))
@@ -105,18 +108,42 @@ class JobLauncher:
                         await self._workspace.sweep(keep=[CLAIM, DOMAIN])
             elif self._has_domain:
                 await self._tidy(keep=[CLAIM, JOB] * self._keeps)
+            elif self._run.at < self._site.began:
+                # Only the aggregator that began the run knew whether it had made a ComputeDomain.
+                with suppress(ApiError, TimeoutError):
+                    async with asyncio.timeout(_SHUTDOWN_SECONDS):
+                        await self._workspace.sweep(keep=API_VERSIONS.keys() - {DOMAIN})
         finally:
             self._site.scheduler.own_jobs.pop(self._key, None)
             for watch in self._watches:
                 watch.cancel()
             await asyncio.gather(*self._watches, return_exceptions=True)
 
-    def _trial(self, order: Order) -> JobTrial:
+    def _why_left_alone(self, node: str) -> str | None:
+        if tenant := self._site.scheduler.tenant_on(node):
+            return f"busy: {tenant}"
+        allowed = tolerated(self._selected_taints([node]), pinned=True)
+        for taint in self._site.taints_on(node):
+            if not any(one.selects(taint) for one in allowed):
+                return (
+                    f"it has the taint {taint.key}. To run there, add it to target.taintSelectors."
+                )
+        return None
+
+    def _selected_taints(self, nodes: Iterable[str]) -> tuple[Taint, ...]:
+        """A Certification tests a quarantined node as it is, in Jobs as in the agents."""
+        if self._run.is_workload_run:
+            return self._origin.tolerated
+        found = (taint for name in nodes for taint in self._site.taints_on(name))
+        lasting = (taint for taint in found if not taint.key.startswith(_SET_BY_KUBERNETES))
+        return (*self._origin.tolerated, *dict.fromkeys(lasting))
+
+    def _trial(self, order: Order, hostnames: Mapping[str, str]) -> JobTrial:
         job, nodes, at = order.category.job, order.trial.nodes, order.id
         assert job
         unpinned, stem = job.placement == "Unpinned", self._origin.name
         place = self._origin.uid, at.category, at.round, at.index
-        name = object_name(stem, *place, at.attempt, at.epoch)
+        name = object_name(stem, secrets.token_hex())
         candidates = self._like(nodes[0])[: max(_MOST_CANDIDATES, len(nodes))] if unpinned else ()
         claims_domain = order.category.imex == "compute-domain"
         self._has_domain |= claims_domain
@@ -125,7 +152,10 @@ class JobLauncher:
             namespace=self._origin.namespace,
             nodes=() if unpinned else nodes,
             count=len(nodes),
-            target=Target(node_names=tuple(candidates), taint_selectors=self._origin.tolerated),
+            target=Target(
+                node_names=tuple(candidates), taint_selectors=self._selected_taints(nodes)
+            ),
+            hostnames=hostnames,
             owner=self._workspace.owner,
             labels={names.RUN_LABEL: self._workspace.label},
             gpus_per_node=order.category.gpus_per_node,
@@ -140,9 +170,9 @@ class JobLauncher:
     def _like(self, node: str) -> list[str]:
         """The pods ask for one kind of node's devices."""
         agents = self._site.fleet.registry.agents
-        healths = {name: agents[name].health for name in self._candidates}
+        healths = {name: agents[name].health for name in self._candidates if name in agents}
         kinds = {name: health and health.inventory.hardware for name, health in healths.items()}
-        return [name for name, kind in kinds.items() if kind == kinds[node]]
+        return [name for name, kind in kinds.items() if kind == kinds.get(node)] or [node]
 
     async def _see_through(self, order: Order, trial: JobTrial) -> Launched:
         job = order.category.job
@@ -160,7 +190,9 @@ class JobLauncher:
         """A node that is rebooted or cut off crashes its partners, and that is no evidence."""
         agents = self._site.fleet.registry.agents
         culprit, result = next(iter(launched.results.items()))
-        lost = [name for name in launched.results if not agents[name].is_connected]
+        lost = [
+            name for name in launched.results if not (name in agents and agents[name].is_connected)
+        ]
         if not lost or result.ending not in (Ending.FAILED, Ending.TIMEOUT):
             return launched
         message = f"{result.message}, and the agent of {lost[0]} was lost meanwhile"
@@ -169,8 +201,10 @@ class JobLauncher:
 
     async def _unscheduled_tenant_on(self, name: str) -> str | None:
         """A process that Kubernetes knows nothing of, and so would start our pod beside."""
-        agent = self._site.fleet.registry.agents[name]
-        if not (agent.health and agent.health.busy) or self._site.scheduler.tenant_on(name):
+        agent = self._site.fleet.registry.agents.get(name)
+        if not (agent and agent.health and agent.health.busy) or self._site.scheduler.tenant_on(
+            name
+        ):
             return None
         try:
             return (await agent.probe(within=PROBE_TIMEOUT)).busy
@@ -205,6 +239,7 @@ class JobLauncher:
         while not groups.are_idle:
             if time.monotonic() > give_up:
                 log.warning("%s: some of its pods have not ended", self._run.name)
+                groups.abandon_pods()
                 break
             await asyncio.sleep(0.1)
         groups.clear()

@@ -22,6 +22,7 @@ _LONGEST_INTERVAL = 10
 _SHORTEST_INTERVAL = 0.2
 _STEPS_TO_RECOGNISE = 3
 _KEPT_ROWS = 400
+_NO_EXIT = "it has finished training, and did not exit within startupStallTimeoutSeconds"
 
 
 def profiles_for(job: Program, known: LogProfiles) -> list[LogProfile]:
@@ -85,9 +86,20 @@ class Meter:
             self._tables[line.pod] = NcclTestsReader(keep_rows=_KEPT_ROWS)
         self._tables[line.pod].feed(plain(line.text))
 
-    def stall(self) -> Stall | None:
-        log = self._training
-        return self._stalls.check(log.events, now=self._now, saving=log.saving) if log else None
+    def stall(self, as_of: float) -> Stall | None:
+        """`as_of` is on our monotonic clock. All that was logged by then must have been fed."""
+        if not (log := self._training):
+            return None
+        now = as_of + self._clock_ahead
+        if not (stall := self._stalls.check(log.events, now=now, saving=log.saving)):
+            return None
+        # After its last step a trainer evaluates, and waits for a save in the background to end.
+        summary = log.summary()
+        saves = summary.checkpoints_started > summary.checkpoints_finished
+        if not saves and summary.ending != "exited":
+            return stall
+        overlong = self._stalls.check(log.events, now=now, saving=True)
+        return overlong if saves else overlong and Stall("step", _NO_EXIT)
 
     def found_wrong_data(self) -> bool:
         tests = self._tests() if self._job.bandwidth_measurement else ()

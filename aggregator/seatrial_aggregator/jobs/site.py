@@ -1,6 +1,8 @@
 """The cluster, as a place where Jobs can be started. All runs share it."""
 
+from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
+from datetime import UTC, datetime
 from functools import partial
 from http import HTTPStatus
 from pathlib import Path
@@ -20,11 +22,15 @@ from seatrial_catalog.errors import InputError
 from seatrial_catalog.goodput.profiles import load_log_profiles
 from seatrial_catalog.health import Inventory
 from seatrial_catalog.jobs.launch import Launch
+from seatrial_catalog.jobs.placement import HOSTNAME
 from seatrial_catalog.jobs.render import compute_domain, path_of
 from seatrial_catalog.platforms.detect import NodeFacts, detect
 from seatrial_catalog.platforms.library import load_platforms
 from seatrial_catalog.platforms.model import Platform
 from seatrial_catalog.resolve import Category
+from seatrial_catalog.spec import Taint
+
+_CALLS_AT_ONCE = 16
 
 
 class KubernetesJobs:
@@ -37,7 +43,10 @@ class KubernetesJobs:
         catalog_dirs: Sequence[Path],
     ) -> None:
         """`home` is the aggregator's own namespace."""
-        self.api, self.home, self.fleet, self.scheduler = api, home, fleet, scheduler
+        # A round may have thousands of Jobs, and agents must not wait behind them to connect.
+        self.api = api.lane(_CALLS_AT_ONCE)
+        self.home, self.fleet, self.scheduler = home, fleet, scheduler
+        self.began = datetime.now(UTC)
         self.logs = PodLogs(api)
         self.log_profiles = load_log_profiles(catalog_dirs)
         self.platforms = load_platforms(catalog_dirs)
@@ -74,6 +83,19 @@ class KubernetesJobs:
 
     def launcher(self, run: Submitted, announce: Callable[[str], None]) -> JobLauncher:
         return JobLauncher(self, run, announce)
+
+    def hostnames(self) -> dict[str, str]:
+        """By node, the label's value, where it picks out that node alone."""
+        labelled = {name: one.labels.get(HOSTNAME) for name, one in self.scheduler.listings.items()}
+        counts = Counter(labelled.values())
+        return {name: label for name, label in labelled.items() if label and counts[label] == 1}
+
+    def taints_on(self, node: str) -> list[Taint]:
+        """Those that keep a pod away."""
+        listing = self.scheduler.listings.get(node)
+        return (
+            [one for one in listing.taints if one.effect != "PreferNoSchedule"] if listing else []
+        )
 
     def platform_of(self, nodes: Iterable[str]) -> Platform:
         facts = []

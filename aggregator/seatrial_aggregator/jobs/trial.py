@@ -75,9 +75,8 @@ class JobTrial:
 
     async def _try(self, platform: Callable[[], Platform], seconds: float) -> Failure | None:
         workspace, self._attempt = self._means.workspace, None
-        name = self._launch.name
-        if self.restarts:
-            name = object_name(name.rpartition("-")[0], name, self.restarts)
+        # What exists already is adopted, so nobody must be able to foresee the name.
+        name = object_name(self._launch.name.rpartition("-")[0], secrets.token_hex())
         launch = replace(self._launch, name=name, token=secrets.token_hex(32))
         try:
             objects = render(self._job, launch, platform())

@@ -39,7 +39,7 @@ class Workspace:
         self.groups = Groups(api, self.namespace, self._selector)
 
     async def create(self, objects: Iterable[Json], *, pods: int) -> Group:
-        """The Job comes last. Names hold a digest of the resource's UID, so none is another's."""
+        """The Job comes last. One that exists is the run's: a claim, or an earlier try's."""
         for one in objects:
             created = await patiently(partial(self._create, one))
         name = created["metadata"]["name"]
@@ -89,7 +89,9 @@ class Workspace:
 
     async def _create(self, item: Json) -> Json:
         """A request that was given up might be carried out after the sweep that follows."""
-        request = asyncio.create_task(self._api.create(path_of(item), item, exist_ok=True))
+        # A typo in a part of the pod that the spec passes through would otherwise be dropped.
+        creating = self._api.create(path_of(item), item, exist_ok=True, fieldValidation="Strict")
+        request = asyncio.create_task(creating)
         self._creating.add(request)
         request.add_done_callback(self._creating.discard)
         return await asyncio.shield(request)

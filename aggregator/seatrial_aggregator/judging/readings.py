@@ -145,9 +145,10 @@ class TrialReader:
         fabrics = [self._members[name].inventory.fabric for name in record.nodes]
         if record.transport != "socket" or not uses_network or wanted or not all(fabrics):
             return None
+        who = "each pod" if job else "the agent"
         message = (
             f"transport fault: NCCL fell back to TCP sockets on nodes that have {fabrics[0]} "
-            "ports. Check that the agent sees /dev/infiniband and has the RDMA libraries and "
+            f"ports. Check that {who} sees /dev/infiniband and has the RDMA libraries and "
             "network plugin"
         )
         update = {"outcome": Outcome.FAILED, "message": message, "fell_back_to_tcp": True}

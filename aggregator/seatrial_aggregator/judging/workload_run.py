@@ -124,7 +124,8 @@ class AsAsked:
     def _why_nothing_ran(self) -> str | None:
         if self._bad:
             return self._record(self._bad[0]).message
-        return None if self._groups() else self._too_few
+        # With no node fit to run it, why they are unfit says more.
+        return self._too_few if self._nodes and not self._groups() else None
 
 
 def has_failed(record: TrialRecord) -> bool:

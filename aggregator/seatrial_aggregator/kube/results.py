@@ -15,6 +15,7 @@ from seatrial_aggregator.report.category import status_of
 from seatrial_aggregator.report.model import Report
 from seatrial_aggregator.runs.state import RunState
 from seatrial_catalog.errors import counted, listed
+from seatrial_catalog.jobs.devices import gpus_in_resources
 from seatrial_catalog.platforms.model import Platform
 from seatrial_catalog.resolve import Category
 from seatrial_catalog.text import printable
@@ -56,10 +57,12 @@ def in_progress(run: RunState, progress: str) -> Json:
 
 def detected(platform: Platform, category: Category) -> Json:
     """To be merged into a WorkloadRun's status."""
+    asked = gpus_in_resources(category.job) if category.job else None
+    usual = category.gpus_per_node or platform.gpus_per_node
     return {
         "detectedPlatform": platform.name,
         "detectedGPUArchitecture": platform.gpu_architecture,
-        "resolvedGpusPerNode": category.gpus_per_node or platform.gpus_per_node,
+        "resolvedGpusPerNode": usual if asked is None else asked,
     }
 
 

@@ -34,8 +34,10 @@ async def await_idle(run: Submitted, fleet: Fleet, announce: Callable[[str], Non
     while datetime.now(UTC) < give_up and (busy := set(filter(fleet.tenant_on, run.targets))):
         if len(busy) != last:
             announce(f"waiting for tenants to leave {counted(last := len(busy), 'node')}")
-        idle = (fleet.registry.agents.keys() & run.targets) - busy
-        await fleet.scheduler.hold(run.name, idle, run.deadline)
+        # A placeholder would hold GPUs for a user's workload outside its namespace's quota.
+        if not run.is_workload_run:
+            idle = (fleet.registry.agents.keys() & run.targets) - busy
+            await fleet.scheduler.hold(run.name, idle, run.deadline)
         await asyncio.sleep(_IDLE_POLL_SECONDS)
 
 

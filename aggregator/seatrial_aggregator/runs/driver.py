@@ -162,7 +162,9 @@ class Driver:
         assert self.state.current
         known, new = (self.state.admitted.findings, self.state.current.findings), {}
         for name in self.state.members:
-            health = self._fleet.registry.agents[name].health
+            # An unpinned run holds no node, so one may be deleted and forgotten meanwhile.
+            agent = self._fleet.registry.agents.get(name)
+            health = agent.health if agent else None
             faults = tuple(f for f in health.findings if f.status is Status.FAIL) if health else ()
             if faults and not any(f.status is Status.FAIL for k in known for f in k.get(name, ())):
                 new[name] = faults

@@ -33,13 +33,13 @@ class Devices:
 
 def ranks_per_pod(job: Job, launch: Launch, platform: Platform) -> int:
     """One for each GPU. Nodes with none run as many as gpusPerNode says."""
-    asked = _gpus_in_resources(job) or launch.gpus_per_node
+    asked = gpus_in_resources(job) or launch.gpus_per_node
     return asked or platform.gpus_per_node or 1
 
 
 def devices_for(job: Job, launch: Launch, platform: Platform) -> Devices:
     devices = Devices()
-    if platform.gpus_per_node and _gpus_in_resources(job) is None:
+    if platform.gpus_per_node and gpus_in_resources(job) is None:
         gpus = ranks_per_pod(job, launch, platform)
         if platform.gpu_device_class:
             devices.claims["gpus"] = (platform.gpu_device_class, gpus)
@@ -59,7 +59,7 @@ def devices_for(job: Job, launch: Launch, platform: Platform) -> Devices:
     return devices
 
 
-def _gpus_in_resources(job: Job) -> int | None:
+def gpus_in_resources(job: Job) -> int | None:
     written = {**job.resources.requests, **job.resources.limits} if job.resources else {}
     return int(count) if (count := written.get(GPU_RESOURCE, "")).isdecimal() else None
 

@@ -26,6 +26,8 @@ class Launch:
     """With no `nodes`, how many pods the scheduler is to place within the target."""
     target: Target = field(default_factory=Target)
     """Its taint selectors are tolerated, which is how a cordoned node is tested."""
+    hostnames: Mapping[str, str] = field(default_factory=dict)
+    """By node, its hostname label, where no other node has the same."""
     owner: Json | None = None
     """An ownerReference, for every object."""
     labels: Mapping[str, str] = field(default_factory=dict)

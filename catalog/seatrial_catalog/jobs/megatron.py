@@ -16,7 +16,7 @@ _ALWAYS = """
     --lr-decay-iters 1000000 --lr-warmup-iters 5 --adam-beta2 0.95 --weight-decay 0.1
     --use-distributed-optimizer --overlap-grad-reduce --overlap-param-gather --manual-gc
     --ckpt-format torch_dist --eval-iters 0 --eval-interval 1000000
-    --log-interval 1 --log-throughput
+    --log-interval 1 --log-throughput --distributed-timeout-minutes 60
 """.split()
 ENVIRONMENT = {
     # Megatron refuses tensor parallelism without the first, before Blackwell.

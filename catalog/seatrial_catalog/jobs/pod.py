@@ -133,7 +133,8 @@ def _volumes(job: Job, launch: Launch, devices: Devices) -> dict[str, Json]:
     """By where each is mounted. A mount in the spec takes the place of ours."""
     sources: dict[str, Json] = {"/dev/shm": {"emptyDir": {"medium": "Memory"}}}
     if not job.framework.exec:
-        sources[_START] = {"configMap": {"name": f"{launch.name}-start"}}
+        files = [{"key": name, "path": name} for name in ("start.py", "nodes")]
+        sources[_START] = {"secret": {"secretName": launch.name, "items": files}}
     if job.config:
         existing = job.config.config_map_ref
         name = existing.name if existing else f"{launch.name}-config"

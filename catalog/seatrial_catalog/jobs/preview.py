@@ -62,6 +62,7 @@ def _trial(category: Category, launch: Launch, target: Target, platform: Platfor
             launch,
             nodes=named[:count] if job.placement == "Pinned" else (),
             count=count,
+            hostnames={name: name for name in named},
             target=target,
             token=_TOKEN,
             gpus_per_node=category.gpus_per_node,
@@ -69,8 +70,8 @@ def _trial(category: Category, launch: Launch, target: Target, platform: Platfor
         )
         objects = tuple(render(job, launch, platform))
         for item in objects:
-            if item["metadata"]["name"] == f"{launch.name}-start":
-                item["data"]["start.py"] = _SCRIPT
+            if item["kind"] == "Secret":
+                item["stringData"]["start.py"] = _SCRIPT
     return TrialPreview(category=category.name, agent_env=env, objects=objects)
 
 

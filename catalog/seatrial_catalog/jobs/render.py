@@ -63,10 +63,10 @@ def path_of(item: Json) -> str:
 
 def _inputs(job: Job, launch: Launch) -> Iterator[Json]:
     if not job.framework.exec:
+        # In a ConfigMap, whoever may write those could swap the script, and so run code in a Job.
         files = {"start.py": _start_script(), "nodes": "\n".join(launch.nodes)}
-        yield _object("ConfigMap", f"{launch.name}-start", launch, immutable=True, data=files)
-        token = {"token": launch.token}
-        yield _object("Secret", launch.name, launch, immutable=True, stringData=token)
+        files["token"] = launch.token
+        yield _object("Secret", launch.name, launch, immutable=True, stringData=files)
     if job.config and job.config.inline is not None:
         files = job.config.inline
         yield _object("ConfigMap", f"{launch.name}-config", launch, immutable=True, data=files)

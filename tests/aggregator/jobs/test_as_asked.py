@@ -33,6 +33,11 @@ def test_a_job_is_never_shrunk_to_fit():
     assert "needs 4 free nodes" in conclusion.verdict.setup_error
 
 
+def test_one_pod_can_be_left_to_the_scheduler():
+    rounds, conclusion = run(3, numNodes=1, orchestration={"placement": "Unpinned"})
+    assert (rounds, conclusion.verdict.passed, conclusion.verdict.untested) == ([["a"]], ("a",), ())
+
+
 def test_a_crash_is_not_repeated_and_fails_not_even_a_node_that_ran_alone():
     rounds, conclusion = run(2, crashing="b", numNodes=1, orchestration={"repeatCount": 2})
     assert rounds == [["a", "b"], ["a"]]

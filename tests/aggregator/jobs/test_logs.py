@@ -1,11 +1,21 @@
 from contextlib import suppress
 from datetime import UTC, datetime
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from seatrial_aggregator.jobs.logs import MAX_LINE_BYTES, Cursor, LineSplitter, PodLogs
+from seatrial_aggregator.jobs import logs as logs_module
+from seatrial_aggregator.jobs.logs import (
+    BURST_BYTES,
+    BYTES_PER_SECOND,
+    MAX_LINE_BYTES,
+    Cursor,
+    LineSplitter,
+    LogLimitError,
+    PodLogs,
+)
 from seatrial_aggregator.kube.api import ApiError
 
 START = 1_800_000_000
@@ -67,3 +77,48 @@ def test_a_line_that_never_ends_is_cut_short_and_spoils_no_other():
         assert splitter.feed(b"x" * 100_000) == []
     long, short = splitter.feed(b"\n" + stamped(1, "next"))
     assert (len(long.text) < MAX_LINE_BYTES, short.text) == (True, "next")
+
+
+@pytest.fixture
+def clock(monkeypatch):
+    clock = SimpleNamespace(now=0)
+    monkeypatch.setattr(logs_module, "time", SimpleNamespace(monotonic=lambda: clock.now))
+    return clock
+
+
+async def test_a_pod_may_log_a_burst_and_then_at_the_stated_rate_but_no_faster(clock):
+    second = "x" * (BYTES_PER_SECOND - 100)
+    api, fed = FlakyApi(a=[(0, second)] * 3), []
+    logs, cursors = PodLogs(api), [Cursor("a", 3 * BYTES_PER_SECOND, _settled_at=clock.now)]
+    # The API sends the last second again with each answer, which must not be counted again.
+    for _ in range(3):
+        await logs.read_on("ns", cursors, fed.append)
+    api.logs["a"] += [(at, second) for at in range(1, 11)]
+    clock.now += 10
+    await logs.read_on("ns", cursors, fed.append)
+    api.logs["a"] += [(at, second) for at in range(11, 1000)]
+    clock.now += 10
+    with pytest.raises(LogLimitError, match="768 KiB at once, then 256 KiB a second"):
+        await logs.read_on("ns", cursors, fed.append)
+    assert len(fed) == 23
+
+
+async def test_a_line_without_end_is_not_read_for_ever():
+    async def stream(path, **query):
+        while True:
+            yield b"x" * (1 << 20)
+
+    with pytest.raises(LogLimitError):
+        await PodLogs(SimpleNamespace(stream=stream)).read_on("ns", [Cursor("a")], print)
+
+
+async def test_the_tail_of_a_log_of_long_lines_is_its_end_and_costs_a_bounded_read():
+    lines, sent = [b"x" * 20_000 + b"\n"] * 4000 + [b"the end\n"], []
+
+    async def stream(path, **query):
+        sent.append(b"".join(lines[-int(query["tailLines"]) :])[: int(query["limitBytes"])])
+        yield sent[-1]
+
+    tail = await PodLogs(SimpleNamespace(stream=stream)).tail("ns", "a")
+    assert (len(tail), tail[-8:]) == (32 << 10, "the end\n")
+    assert sum(map(len, sent)) < 2 * BURST_BYTES

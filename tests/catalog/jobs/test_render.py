@@ -193,3 +193,32 @@ def test_any_runs_name_gives_a_name_that_a_service_can_have():
     names = {object_name(run, 0) for run in ("7.a", "7-a", "a" * 253, "a" * 252, "a" * 37 + ".b")}
     assert len(names) == 5
     assert all(name[0].isalpha() and len(name) < 50 and "." not in name for name in names)
+
+
+def test_a_wide_job_names_its_nodes_in_one_term_where_their_hostname_labels_allow():
+    nodes = tuple(f"node-{place}" for place in range(1024))
+    hostnames = {name: f"host-{name}" for name in nodes[1:]}
+
+    def terms(nodes):
+        launch = Launch(name="a", namespace="b", nodes=nodes, hostnames=hostnames)
+        pod = Objects(render(workload_run().categories[0].job, launch, GB200)).pod
+        (required,) = pod["affinity"]["nodeAffinity"].values()
+        return [
+            (one["key"], one["values"])
+            for term in required["nodeSelectorTerms"]
+            for (one,) in term.values()
+        ]
+
+    by_label = ("kubernetes.io/hostname", list(hostnames.values()))
+    assert terms(nodes) == [("metadata.name", ["node-0"]), by_label]
+    assert terms(nodes[1:3]) == [("metadata.name", ["node-1"]), ("metadata.name", ["node-2"])]
+
+
+def test_no_code_of_a_catalog_job_comes_from_an_object_that_a_lesser_right_could_replace():
+    got = of_entry("training/nemotron5-8b", "h100")
+    assert {key for volume in got.pod["volumes"] for key in volume} == {
+        "name",
+        "emptyDir",
+        "secret",
+    }
+    assert got.by_kind["Secret"]["immutable"]

@@ -39,7 +39,7 @@ class Pods:
         job = Job.model_validate({"image": "image", "framework": framework})
         launch = Launch(name="a", namespace="b", nodes=nodes, gpus_per_node=ranks)
         files, *_, rendered = render(job, launch, Platform(name="onprem"))
-        for name, text in files["data"].items():
+        for name, text in files["stringData"].items():
             (self.folder / name).write_text(text)
         (self._container,) = rendered["spec"]["template"]["spec"]["containers"]
 
