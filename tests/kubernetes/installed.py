@@ -21,8 +21,8 @@ from seatrial_agent.dial import Dial
 from seatrial_aggregator.kube.published import NoAggregatorError
 from seatrial_catalog.endpoint import Endpoint
 from seatrial_simulator.simulation import simulating
-from tests.support.cluster import Services
-from tests.support.control_plane import LOOPBACK, NAMESPACE, eventually, free_ports
+from tests.support.cluster import Services, wait_for
+from tests.support.control_plane import LOOPBACK, NAMESPACE, free_ports
 
 ALL_REDUCE = {"domain": "communication", "variant": "nccl-all-reduce"}
 HOLD = "seatrial.dev/hold"
@@ -92,7 +92,7 @@ class Installed(Services):
                 return holds({one["name"]: one for one in json.loads(self.client.nodes())["nodes"]})
             return False
 
-        eventually(published, what)
+        wait_for(published, what)
 
     def await_node(self, name, field, text):
         self.await_fleet(
@@ -110,7 +110,7 @@ class Installed(Services):
     def await_reconnected(self, count, name="aggregator"):
         """By that aggregator's own word. The published fleet may be its predecessor's."""
         all_there = f'seatrial_agents_connected{{device="simulated"}} {count}'
-        eventually(lambda: all_there in self.http("/metrics", name)[1], "the agents")
+        wait_for(lambda: all_there in self.http("/metrics", name)[1], "the agents")
 
     def http(self, path, name="aggregator"):
         url = self.await_log(name, r"metrics at (\S+)/metrics")[1] + path
@@ -134,10 +134,10 @@ class Installed(Services):
         return self.plane.get("certification", name, namespace=namespace).get("status", {})
 
     def await_progress(self, name, text):
-        eventually(lambda: text in self.status(name).get("progress", ""), f"{name} to say {text!r}")
+        wait_for(lambda: text in self.status(name).get("progress", ""), f"{name} to say {text!r}")
 
     def ended(self, name, namespace="default"):
-        eventually(lambda: "completionTime" in self.status(name, namespace), f"{name} to end")
+        wait_for(lambda: "completionTime" in self.status(name, namespace), f"{name} to end")
         return self.status(name, namespace)
 
     def verdict(self, name):

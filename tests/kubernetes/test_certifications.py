@@ -10,7 +10,8 @@ import pytest
 from seatrial_catalog.entries import load_entries
 from seatrial_simulator.scenario import NodeGroup, Scenario
 from tests.kubernetes.installed import ALL_REDUCE, Installed, SimulatedNodes, gpu_pod, unpacked
-from tests.support.control_plane import MANIFESTS, NAMESPACE, eventually
+from tests.support.cluster import wait_for
+from tests.support.control_plane import MANIFESTS, NAMESPACE
 
 NODES = [f"gpu-{number:04}" for number in range(1, 13)]
 RACKS = {f"rack-{rack + 1}": NODES[rack * 4 :][:4] for rack in range(3)}
@@ -99,7 +100,7 @@ def test_the_example_succeeds_and_kubectl_can_wait_for_it(site):
     row = site.plane.kubectl("get", "certifications", "--no-headers").stdout.split()
     assert row[:5] == ["acceptance", "PASSED", "12", "12", "0"]
     assert site.placeholders() == {}
-    eventually(lambda: site.events("acceptance")[1:], "Events")
+    wait_for(lambda: site.events("acceptance")[1:], "Events")
     assert site.events("acceptance") == ["Passed", "Started"]
 
 
@@ -127,7 +128,7 @@ def test_a_slow_nic_fails_its_node_alone_in_the_status_and_the_config_maps(site,
     assert "Did you mean" in site.run("nodes", "clear", "gpu-006").stderr
 
     site.plane.kubectl("delete", "certification", "nic")
-    eventually(
+    wait_for(
         lambda: not site.plane.find("configmap", failed["metadata"]["name"]), "its ConfigMaps to go"
     )
 
@@ -203,7 +204,7 @@ def test_a_tenant_stays_pending_during_a_run_and_is_scheduled_after_it(site, ten
     site.await_progress("held", "round")
     assert sorted(site.placeholders()) == RACKS["rack-1"]
     tenants.create(gpu_pod("waiting", **FIRST_RACK))
-    refusal = eventually(
+    refusal = wait_for(
         lambda: tenants.get("pod", "waiting")["status"].get("conditions"), "the scheduler"
     )
     assert "Insufficient nvidia.com/gpu" in refusal[0]["message"]
@@ -217,7 +218,7 @@ def test_a_tenant_stays_pending_during_a_run_and_is_scheduled_after_it(site, ten
     assert site.call("certification", "cancel", "held").stdout == "Cancelled held.\n"
     assert site.placeholders() == {}
     assert site.status("held")["result"] == "INCOMPLETE"
-    eventually(
+    wait_for(
         lambda: "nodeName" in tenants.get("pod", "waiting")["spec"], "the tenant to be scheduled"
     )
 
@@ -227,7 +228,7 @@ def test_deleting_a_certification_stops_it_and_an_evicted_placeholder_is_replace
     site.await_progress("deleted", "round")
     evicted = site.placeholders()["gpu-0001"]["metadata"]["name"]
     site.plane.delete_pod(evicted, NAMESPACE)
-    eventually(lambda: "gpu-0001" in site.placeholders(), "another placeholder")
+    wait_for(lambda: "gpu-0001" in site.placeholders(), "another placeholder")
     site.plane.kubectl("delete", "certification", "deleted")
     site.await_log("aggregator", r"default\.deleted-\w+: INCOMPLETE")
     assert site.placeholders() == {}
@@ -260,7 +261,7 @@ def test_a_busy_node_is_skipped_or_awaited(site, tenants):
 
     site.certify("waits", target=FIRST_RACK, waitForIdle="10m")
     site.await_progress("waits", "waiting for tenants to leave 1 node")
-    eventually(lambda: len(site.placeholders()) == 3, "the idle nodes to be held")
+    wait_for(lambda: len(site.placeholders()) == 3, "the idle nodes to be held")
     tenants.delete_pod("tenant")
     assert site.verdict("waits")["passed"] == RACKS["rack-1"]
 
@@ -293,7 +294,7 @@ def test_a_node_with_no_agent_is_untested_with_the_reason_and_cluster_info_says_
         }
         assert info["detected"]["gpu"] == {"NVIDIA-B200": 1}
         missing = 'seatrial_agents_known{device="unknown"} 1'
-        eventually(lambda: missing in site.http("/metrics")[1], "the node's series")
+        wait_for(lambda: missing in site.http("/metrics")[1], "the node's series")
         site.certify("bare", target={"nodeNames": ["gpu-bare", *RACKS["rack-1"]]})
         why = "it has no agent: its agent pod is Pending"
         assert site.verdict("bare")["untested"] == [{"name": "gpu-bare", "message": why}]
@@ -301,7 +302,7 @@ def test_a_node_with_no_agent_is_untested_with_the_reason_and_cluster_info_says_
     finally:
         site.plane.remove_nodes("gpu-bare")
     site.await_fleet(lambda nodes: "gpu-bare" not in nodes, "the node to go")
-    eventually(lambda: "gpu-bare" not in site.http("/metrics")[1], "its series to go")
+    wait_for(lambda: "gpu-bare" not in site.http("/metrics")[1], "its series to go")
 
 
 def test_a_dra_node_is_held_by_a_claim_and_is_busy_under_a_tenants(site, tenants):
@@ -340,7 +341,7 @@ def test_a_dra_node_is_held_by_a_claim_and_is_busy_under_a_tenants(site, tenants
             "claimant", gpus=0, resourceClaims=[{"name": "gpu", "resourceClaimName": "theirs"}]
         )
         tenants.create(pod)
-        refusal = eventually(
+        refusal = wait_for(
             lambda: tenants.get("pod", "claimant")["status"].get("conditions"), "the scheduler"
         )
         assert "cannot allocate all claims" in refusal[0]["message"]
@@ -385,7 +386,7 @@ def test_a_run_survives_a_restart_of_the_api_server_and_of_the_aggregator(site):
     assert "completionTime" not in site.status("survivor")
     site.plane.restart_apiserver()
     assert site.ended("survivor")["result"] == "PASSED"
-    eventually(lambda: not site.placeholders(), "the placeholders to go")
+    wait_for(lambda: not site.placeholders(), "the placeholders to go")
     site.certify("afterwards", target=FIRST_RACK)
     assert site.ended("afterwards")["result"] == "PASSED"
 

@@ -9,7 +9,7 @@ from seatrial_simulator.scenario import NodeGroup, Scenario
 from tests.kubernetes.installed import ALL_REDUCE, SimulatedNodes
 from tests.kubernetes.workloads import Launching
 from tests.support import logs
-from tests.support.control_plane import eventually
+from tests.support.cluster import wait_for
 from tests.support.imex import hosts_running_imex
 from tests.support.kubelet import Kubelet
 from tests.support.third_party import stand_in_crds
@@ -82,15 +82,15 @@ def test_a_runs_categories_share_one_compute_domain_that_goes_with_it(site):
     ]
     with stand_in_crds(site.plane):
         site.certify("nvlink", testScale="full-scale", categories=categories, image=IMAGE)
-        (domain,) = eventually(domains, "the ComputeDomain")
+        (domain,) = wait_for(domains, "the ComputeDomain")
         channel = domain["spec"]["channel"]["resourceClaimTemplate"]
-        pods = eventually(lambda: site.objects("nvlink", "pods"), "the pods")
+        pods = wait_for(lambda: site.objects("nvlink", "pods"), "the pods")
         assert pods[0]["spec"]["resourceClaims"][0]["resourceClaimTemplateName"] == channel["name"]
         template = {"apiVersion": "resource.k8s.io/v1", "kind": "ResourceClaimTemplate"}
         site.plane.apply(template | {"metadata": channel, "spec": {"spec": {"devices": {}}}})
-        eventually(lambda: "completionTime" in site.status("nvlink"), "the run to end", 150)
+        wait_for(lambda: "completionTime" in site.status("nvlink"), "the run to end", seconds=150)
         site.plane.kubectl("delete", "resourceclaimtemplate", channel["name"])
-        eventually(lambda: not domains(), "the ComputeDomain to go")
+        wait_for(lambda: not domains(), "the ComputeDomain to go")
     _, report = site.outcome("nvlink")
     assert (report["result"], report["platform"]) == ("PASSED", "onprem"), report["verdict"]
     collective, nemotron = report["categories"]

@@ -13,7 +13,7 @@ from seatrial_aggregator.report.model import Report
 from seatrial_catalog.errors import InputError
 from seatrial_catalog.verdict import Result, Verdict
 from tests.kubernetes.installed import ALL_REDUCE
-from tests.support.control_plane import eventually
+from tests.support.cluster import wait_for
 
 NOW = datetime.now(UTC)
 
@@ -70,7 +70,7 @@ async def reconciled(api, control_plane):
 
         one = controller.Controller(api, EndedRuns())
         async with running(one.mirror.follow(), one.reconcile_forever()):
-            await asyncio.to_thread(eventually, ended, "the runs to end", 20)
+            await asyncio.to_thread(wait_for, ended, "the runs to end")
         return ended()
 
     yield reconcile

@@ -12,7 +12,8 @@ from cryptography.hazmat.primitives.asymmetric.utils import decode_dss_signature
 
 from seatrial_proto.v1 import agent_pb2, agent_pb2_grpc, control_pb2, control_pb2_grpc
 from tests.kubernetes.installed import Installed, gpu_pod
-from tests.support.control_plane import LOOPBACK, NAMESPACE, eventually
+from tests.support.cluster import wait_for
+from tests.support.control_plane import LOOPBACK, NAMESPACE
 
 
 @pytest.fixture(scope="module")
@@ -127,4 +128,4 @@ def test_the_aggregator_can_create_no_pod_but_a_placeholder(site):
             *create, stdin=json.dumps(pod), kubeconfig=itself, check=False
         ).stderr
 
-    assert "only unprivileged placeholder pods" in eventually(refusal, "the policy")
+    assert "only unprivileged placeholder pods" in wait_for(refusal, "the policy")

@@ -8,8 +8,9 @@ import yaml
 
 from seatrial_catalog.entries import load_entries
 from seatrial_catalog.errors import InputError
+from tests.support.cluster import wait_for
 from tests.support.command import seatrial
-from tests.support.control_plane import MANIFESTS, NAMESPACE, eventually
+from tests.support.control_plane import MANIFESTS, NAMESPACE
 from tests.support.tools import tool
 from tools.manifests import generated
 
@@ -152,7 +153,7 @@ def test_agents_go_to_gpu_nodes_only_even_cordoned_or_quarantined(control_plane)
         first = control_plane.agent_pod("m-cordoned")
         control_plane.delete_pod(first, NAMESPACE)
 
-        eventually(lambda: wanted <= control_plane.agent_pods().keys(), "the agents' pods")
+        wait_for(lambda: wanted <= control_plane.agent_pods().keys(), "the agents' pods")
         assert {node for node in control_plane.agent_pods() if node.startswith("m-")} == wanted
     finally:
         control_plane.remove_nodes("m-cpu", "m-upgrading", *wanted)
@@ -282,7 +283,7 @@ def test_both_roles_read_reports_and_only_one_runs(control_plane, role, runs):
         "create", "clusterrolebinding", role, f"--clusterrole={role}", f"--user={role}"
     )
     try:
-        eventually(lambda: may(control_plane, role, "list nodes"), "the binding")
+        wait_for(lambda: may(control_plane, role, "list nodes"), "the binding")
         assert {question: may(control_plane, role, question) for question in answers} == answers
     finally:
         control_plane.kubectl("delete", "clusterrolebinding", role)

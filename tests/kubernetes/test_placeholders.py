@@ -5,7 +5,8 @@ import pytest
 
 from seatrial_aggregator.kube.placeholders import Placeholders
 from tests.kubernetes.installed import HOLD
-from tests.support.control_plane import NAMESPACE, eventually
+from tests.support.cluster import wait_for
+from tests.support.control_plane import NAMESPACE
 
 GPUS = {"nvidia.com/gpu": "8"}
 
@@ -34,7 +35,7 @@ async def test_an_aggregator_that_stops_leaves_its_successors_placeholders(make,
 async def test_a_dra_node_is_not_held_until_its_placeholder_is_bound(make, control_plane):
     placeholders, wanted = make(), ("run", {"taken": {}}, datetime.now(UTC))
     first = asyncio.create_task(placeholders.hold(*wanted))
-    (pod,) = await asyncio.to_thread(eventually, lambda: pods(control_plane), "the placeholder")
+    (pod,) = await asyncio.to_thread(wait_for, lambda: pods(control_plane), "the placeholder")
     placeholders.stop_awaiting("taken")
     assert "not scheduled" in (await first)["taken"]
     assert "not scheduled" in (await placeholders.hold(*wanted))["taken"]

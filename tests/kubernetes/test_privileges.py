@@ -15,7 +15,8 @@ from seatrial_catalog.platforms.library import load_platforms
 from seatrial_catalog.workload_run import WorkloadRun, resolve_run
 from tests.kubernetes.installed import ALL_REDUCE
 from tests.kubernetes.workloads import workload_run
-from tests.support.control_plane import MANIFESTS, NAMESPACE, eventually
+from tests.support.cluster import wait_for
+from tests.support.control_plane import MANIFESTS, NAMESPACE
 
 TEAM = "privileges"
 JOBS = {"apiGroups": ["batch"], "resources": ["jobs"], "verbs": ["create"]}
@@ -52,7 +53,7 @@ def kubeconfigs(control_plane):
     control_plane.apply(*made)
     found = {name: control_plane.kubeconfig_for(name, TEAM) for name in PEOPLE}
     question = ("auth", "can-i", "create", "workloadruns")
-    eventually(
+    wait_for(
         lambda: (
             not control_plane.kubectl(*question, kubeconfig=found["editor"], check=False).returncode
         ),

@@ -21,7 +21,8 @@ from seatrial_simulator.publishing import publishing_to
 from seatrial_simulator.scenario import NodeGroup, Scenario
 from tests.kubernetes.installed import Installed, SimulatedNodes
 from tests.readiness.support import names
-from tests.support.control_plane import LOOPBACK, MANIFESTS, NAMESPACE, Workload, eventually
+from tests.support.cluster import wait_for
+from tests.support.control_plane import LOOPBACK, MANIFESTS, NAMESPACE, Workload
 from tests.support.nvsentinel import Receiver
 
 NODES = names(1, 2, 3, 4, 5, 6)
@@ -70,7 +71,7 @@ class WithComponents(Installed):
         return node["metadata"]["labels"].get(LABEL), own.get("status"), own.get("reason")
 
     def await_marks(self, name, *marks):
-        eventually(lambda: self.marks(name) == marks, f"{name} to be marked {marks}")
+        wait_for(lambda: self.marks(name) == marks, f"{name} to be marked {marks}")
 
     def await_ready(self):
         for name in NODES:
@@ -130,7 +131,7 @@ def test_a_failed_node_is_quarantined_repaired_retested_while_cordoned_and_relea
     simulation, do = site.nodes.simulation, site.nodes.do
     fault = do(simulation.plant(f"slow-gpu:node={SICK},gpu=3"))
     site.certify("by-hand", categories=[{"domain": "compute", "variant": "gemm"}], duration="90s")
-    eventually(lambda: site.is_cordoned(SICK), "the quarantine")
+    wait_for(lambda: site.is_cordoned(SICK), "the quarantine")
     site.await_marks(SICK, "not-ready", "False", "CertificationFailed")
 
     def ended_retests():
@@ -140,19 +141,19 @@ def test_a_failed_node_is_quarantined_repaired_retested_while_cordoned_and_relea
 
     # A reboot that mends nothing is tried, and releases nothing.
     do(simulation.reboot(SICK))
-    [first] = eventually(ended_retests, "the first retest")
+    [first] = wait_for(ended_retests, "the first retest")
     assert first["status"]["result"] == "FAILED"
     assert site.cordons == [(SICK, True)]
 
     do(simulation.mend(fault))
     do(simulation.reboot(SICK))
-    eventually(lambda: len(site.cordons) == 2, "the release")
+    wait_for(lambda: len(site.cordons) == 2, "the release")
     site.await_ready()
     assert site.cordons == [(SICK, True), (SICK, False)]
     assert not site.is_cordoned(SICK)
     assert not site.receiver.faults(SICK)
 
-    eventually(lambda: len(ended_retests()) == 2, "the second retest's status")
+    wait_for(lambda: len(ended_retests()) == 2, "the second retest's status")
     [name] = (r["metadata"]["name"] for r in ended_retests() if r["status"]["result"] == "PASSED")
     assert name in site.call("certification", "list", "-n", NAMESPACE).stdout
     read = site.call("certification", "report", name, "-n", NAMESPACE, "-o", "json")
@@ -182,7 +183,7 @@ def test_a_viewer_sees_a_nodes_state_and_is_told_why_not_its_history(site):
         def shown():
             return site.call("nodes", "show", OTHER, "--kubeconfig", kubeconfig).stdout
 
-        assert "No history: asking for it takes" in eventually(shown, "the role to take effect")
+        assert "No history: asking for it takes" in wait_for(shown, "the role to take effect")
     finally:
         plane.kubectl("delete", *binding)
     unknown = site.call("nodes", "show", "gpu-9")

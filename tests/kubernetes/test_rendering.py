@@ -13,7 +13,8 @@ from seatrial_catalog.errors import InputError
 from seatrial_catalog.jobs.render import path_of
 from seatrial_catalog.platforms.library import load_platforms
 from seatrial_catalog.workload_run import resolve_run
-from tests.support.control_plane import MANIFESTS, eventually
+from tests.support.cluster import wait_for
+from tests.support.control_plane import MANIFESTS
 from tests.support.third_party import stand_in_crds
 from tests.support.workload_runs import EVERY_FIELD, HEAD, certification, read, trial, workload_run
 
@@ -82,7 +83,7 @@ async def test_a_pod_that_asks_for_no_privilege_gets_none_on_any_platform(api, c
     labels = {"pod-security.kubernetes.io/enforce": "restricted"}
     metadata = {"name": "confined", "labels": labels}
     control_plane.apply({"apiVersion": "v1", "kind": "Namespace", "metadata": metadata})
-    eventually(lambda: control_plane.find("serviceaccount", "default", "confined"), "its account")
+    wait_for(lambda: control_plane.find("serviceaccount", "default", "confined"), "its account")
     confined = {
         "runAsNonRoot": True,
         "allowPrivilegeEscalation": False,

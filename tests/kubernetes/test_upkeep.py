@@ -12,7 +12,8 @@ from seatrial_aggregator.kube import names, node_marks
 from seatrial_aggregator.kube.controller import Controller
 from seatrial_aggregator.kube.policy_runs import ResourceRunner, tidy
 from tests.readiness.support import Yard
-from tests.support.control_plane import NAMESPACE, eventually
+from tests.support.cluster import wait_for
+from tests.support.control_plane import NAMESPACE
 from tests.support.simulated import fleet, spec
 
 NODE = "gpu-0001"
@@ -35,7 +36,7 @@ async def test_a_certification_whose_run_was_pruned_never_runs_again(api, contro
 
         controller = Controller(api, yard.history._manager)
         async with running(controller.mirror.follow(), controller.reconcile_forever()):
-            return await asyncio.to_thread(eventually, ended, f"{name} to end")
+            return await asyncio.to_thread(wait_for, ended, f"{name} to end")
 
     resource = {"apiVersion": names.API_VERSION, "kind": "Certification", "spec": spec()}
     control_plane.create(resource | {"metadata": {"name": "mine"}})
@@ -65,7 +66,7 @@ async def test_a_node_whose_agent_stays_away_turns_unknown(api, control_plane, y
             labels = control_plane.get("node", NODE)["metadata"]["labels"]
             return labels.get(node_marks.LABEL) == value
 
-        return asyncio.to_thread(eventually, holds, f"the label {value}")
+        return asyncio.to_thread(wait_for, holds, f"the label {value}")
 
     monkeypatch.setattr(node_marks, "_GRACE_SECONDS", 0.5)
     await yard.operator.certify(spec())

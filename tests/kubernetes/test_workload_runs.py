@@ -15,7 +15,8 @@ from seatrial_simulator.scenario import NodeGroup, Scenario
 from tests.kubernetes.installed import ALL_REDUCE, SimulatedNodes, gpu_pod
 from tests.kubernetes.workloads import IMAGE, IMAGES, Launching, shell, workload_run
 from tests.support import logs
-from tests.support.control_plane import NAMESPACE, eventually
+from tests.support.cluster import wait_for
+from tests.support.control_plane import NAMESPACE
 from tests.support.kubelet import Kubelet
 from tests.support.tools import tool
 
@@ -212,7 +213,7 @@ def test_a_crashed_job_resumes_from_its_checkpoint_and_the_lost_work_is_counted(
     assert goodput["restartSeconds"] > 0
     assert together.leftovers("resuming") == {"jobs", "pods", "persistentvolumeclaims"}
     together.plane.call("DELETE", "workloadrun", "resuming")
-    eventually(lambda: not together.leftovers("resuming"), "its objects to go with it")
+    wait_for(lambda: not together.leftovers("resuming"), "its objects to go with it")
 
 
 def test_a_two_node_torch_run_really_trains_and_reports(site, tmp_path):
@@ -276,7 +277,7 @@ def test_a_diagnosis_names_the_node_that_spoils_every_job_and_a_bug_names_none(s
     reason, report = site.outcome("hopeless")
     assert (reason, report["result"]) == ("Error", "FAILED")
     assert_nobody_is_blamed(site, report, others)
-    eventually(lambda: not site.leftovers("narrowed"), "its Jobs to go")
+    wait_for(lambda: not site.leftovers("narrowed"), "its Jobs to go")
 
 
 def test_time_in_a_queue_counts_against_no_limit_and_a_tenant_does_not_bar_it(site):
@@ -376,7 +377,7 @@ def test_cancel_deadline_and_deletion_leave_nothing_and_a_job_is_no_tenant(site)
     assert "deadline of 4s passed" in site.outcome("late")[1]["failureReason"]
     reason, report = site.outcome("evicted")
     assert (reason, report["result"]) == ("Evicted", "INCOMPLETE")
-    eventually(lambda: not any(map(site.leftovers, ends)), "their objects to go")
+    wait_for(lambda: not any(map(site.leftovers, ends)), "their objects to go")
 
 
 def test_a_certification_lets_go_of_its_placeholders_for_a_category_of_jobs(site):
@@ -391,13 +392,13 @@ def test_a_certification_lets_go_of_its_placeholders_for_a_category_of_jobs(site
     assert (collective["status"], training["status"]) == ("Succeeded", "Incomplete")
     assert training["failedGroups"][0]["failureLog"]["exitCode"]
     assert report["failedNodes"] == []
-    eventually(lambda: not site.leftovers("mixed"), "its objects to go")
+    wait_for(lambda: not site.leftovers("mixed"), "its objects to go")
 
 
 def test_the_api_server_refuses_what_it_would_refuse_the_user(site):
     labels = {"pod-security.kubernetes.io/enforce": "baseline"}
     site.plane.create({"kind": "Namespace", "metadata": {"name": "guarded", "labels": labels}})
-    eventually(lambda: site.plane.find("serviceaccount", "default", "guarded"), "its account")
+    wait_for(lambda: site.plane.find("serviceaccount", "default", "guarded"), "its account")
     volumes = [{"name": "host", "hostPath": {"path": "/tmp"}}]
     site.submit("host", SPARE[:2], namespace="guarded", volumes=volumes)
     site.submit("typo", SPARE[2:4], securityContext={"runAsNonRot": True})
@@ -421,8 +422,8 @@ def test_an_aggregator_that_was_killed_replaces_the_job_that_it_left(site):
         pods = {pod["metadata"]["name"] for pod in site.objects("survivor", "pods")}
         return pods and not pods & before
 
-    eventually(replaced, "new pods")
+    wait_for(replaced, "new pods")
     site.await_running("survivor")
     assert [len(site.objects("survivor", kind)) for kind in ("jobs", "services")] == [1, 1]
     site.stop("aggregator")
-    eventually(lambda: not site.leftovers("survivor"), "a stopping aggregator to delete its Job")
+    wait_for(lambda: not site.leftovers("survivor"), "a stopping aggregator to delete its Job")

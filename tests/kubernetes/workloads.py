@@ -6,7 +6,7 @@ from pathlib import Path
 from seatrial.kube_client import KubeClient
 from seatrial_aggregator.kube.names import API_VERSION, RUN_LABEL
 from tests.kubernetes.installed import Installed
-from tests.support.control_plane import eventually
+from tests.support.cluster import wait_for
 
 IMAGE = "registry.example/train:1"
 IMAGES = {IMAGE: Path(__file__).with_name("image")}
@@ -39,7 +39,9 @@ class Launching(Installed):
         return found.get("status", {}) if found else super().status(name, namespace)
 
     def ended(self, name, namespace="default"):
-        eventually(lambda: "completionTime" in self.status(name, namespace), f"{name} to end", 150)
+        wait_for(
+            lambda: "completionTime" in self.status(name, namespace), f"{name} to end", seconds=150
+        )
         return self.status(name, namespace)
 
     def outcome(self, name, namespace="default"):
@@ -63,7 +65,7 @@ class Launching(Installed):
             pods = [pod for pod in pods if pod["status"]["phase"] == "Running"]
             return len(pods) == count and pods
 
-        return eventually(running, f"the pods of {name} to run")
+        return wait_for(running, f"the pods of {name} to run")
 
     def fleet(self):
         return {node["name"]: node for node in json.loads(self.client.nodes())["nodes"]}

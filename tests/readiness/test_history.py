@@ -14,8 +14,8 @@ from seatrial_aggregator.history.retention import Retention
 from seatrial_aggregator.journal import FORMAT
 from seatrial_aggregator.metrics.results import CACHE_NAME, Follower
 from tests.readiness.support import names
+from tests.support.cluster import wait_for
 from tests.support.command import seatrial
-from tests.support.control_plane import eventually
 from tests.support.simulated import fleet, spec
 
 FIRST, SECOND = names(1, 2)
@@ -101,7 +101,7 @@ async def test_pruning_spares_evidence_and_leaves_verdicts_history_and_readings(
         )
         following = asyncio.create_task(follower.follow())
         await follower._caught_up.wait()
-        await asyncio.to_thread(eventually, (yard.state / CACHE_NAME).exists, "the cache")
+        await asyncio.to_thread(wait_for, (yard.state / CACHE_NAME).exists, "the cache")
         following.cancel()
         return {one.certification for one in (await follower.results()).readings}
 

@@ -11,7 +11,6 @@ import secrets
 import socket
 import ssl
 import subprocess
-import time
 from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
@@ -25,6 +24,7 @@ from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
+from tests.support.cluster import wait_for
 from tests.support.needs import ROOT
 from tests.support.tools import tool
 
@@ -52,15 +52,6 @@ _RUNTIME_CLASS = {
     "metadata": {"name": "nvidia"},
     "handler": "nvidia",
 }
-
-
-def eventually(probe, what, seconds=60):
-    """The first true value that `probe` returns."""
-    deadline = time.monotonic() + seconds
-    while not (value := probe()):
-        assert time.monotonic() < deadline, f"waited {seconds} s for {what}"
-        time.sleep(0.05)
-    return value
 
 
 def free_ports(count):
@@ -151,7 +142,7 @@ class ControlPlane:
             f"--root-ca-file={self.ca_file}",
         )
         self._spawn("kube-scheduler", *client)
-        eventually(lambda: self.find("serviceaccount", "default"), "the controller manager")
+        wait_for(lambda: self.find("serviceaccount", "default"), "the controller manager")
 
     def stop(self):
         for name in reversed(list(self._processes)):
@@ -178,7 +169,7 @@ class ControlPlane:
             f"--service-account-signing-key-file={key}",
             "--service-cluster-ip-range=10.96.0.0/24",
         )
-        eventually(self._is_ready, "kube-apiserver", seconds=120)
+        wait_for(self._is_ready, "kube-apiserver", seconds=120)
 
     def stop_apiserver(self):
         self._end("kube-apiserver")
@@ -288,7 +279,7 @@ class ControlPlane:
         }
 
     def agent_pod(self, node):
-        return eventually(lambda: self.agent_pods().get(node), f"an agent pod on {node}")
+        return wait_for(lambda: self.agent_pods().get(node), f"an agent pod on {node}")
 
     def _is_ready(self):
         for name, process in self._processes.items():

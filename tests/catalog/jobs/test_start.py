@@ -13,7 +13,7 @@ from seatrial_catalog.jobs.launch import Launch
 from seatrial_catalog.jobs.render import render
 from seatrial_catalog.jobs.start import SETUP_ERROR
 from seatrial_catalog.platforms.model import Platform
-from tests.support.control_plane import eventually
+from tests.support.cluster import wait_for
 from tests.support.sandbox import Network, Sandbox
 from tests.support.tools import tool
 
@@ -111,7 +111,7 @@ def test_a_rank_that_fails_fails_the_pod_that_has_the_output(pods):
 def test_a_pod_with_another_launchs_token_is_not_let_in(pods):
     pods.render(mpi("report.py"), nodes=("near", "far"))
     first, stale = pods.start(0, "near"), pods.start(1, "stale", token="earlier")
-    eventually(lambda: "waiting for pod 0" in pods.log("stale"), "the stale pod to be turned away")
+    wait_for(lambda: "waiting for pod 0" in pods.log("stale"), "the stale pod to be turned away")
     assert first.poll() is None
     assert pods.start(1, "far").wait(120) == first.wait(120) == 0
     assert pods.reports("near") == [[0, "near", []], [1, "far", []]]
