@@ -333,7 +333,8 @@ def test_a_tainted_node_is_left_out_at_once_unless_the_target_selects_its_taint(
     taints(body={"spec": {"taints": [{"key": "repair", "effect": "NoSchedule"}]}})
     try:
         site.submit("around", SPARE[:3])
-        site.submit("onto", numNodes=1, target={"taintSelectors": [{"key": "repair"}]})
+        onto = {"target": {"taintSelectors": [{"key": "repair"}]}, "numNodes": 1}
+        site.submit("onto", **onto, orchestration={"placement": "Unpinned"})
         verdict = site.outcome("around")[1]["verdict"]
         assert site.outcome("onto")[1]["verdict"]["passed"] == SPARE[:1]
     finally:

@@ -8,7 +8,6 @@ image that is not among `images` cannot be pulled. Seatrial's own pods are left 
 import asyncio
 import math
 import re
-import signal
 import ssl
 import threading
 import time
@@ -128,7 +127,7 @@ class _Pod:
         kill_at = math.inf
         while not reading.done() and time.monotonic() < kill_at:
             if limit and sandbox.resident_bytes(process.pid) > limit:
-                process.send_signal(signal.SIGKILL)
+                # The caller kills it. A second signal could reap it behind asyncio's back.
                 return "OOMKilled"
             if self.deleted.is_set() and kill_at == math.inf:
                 sandbox.terminate(process.pid)
