@@ -227,7 +227,7 @@ def test_an_idle_fleet_causes_no_write_but_the_leases(site, monkeypatch):
     # An agent keeps an unchanged report to itself. These send every one.
     monkeypatch.setattr(Monitor, "_essence", lambda *_: object())
     site.await_ready()
-    eventually(is_quiet_for_two_heartbeats, "the writes of earlier tests to be the last")
+    wait_for(is_quiet_for_two_heartbeats, "the writes of earlier tests to be the last")
 
 
 def test_the_writes_for_a_flapping_port_are_coalesced(site):
