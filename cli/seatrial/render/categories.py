@@ -29,7 +29,9 @@ def category_lines(category: CategoryReport) -> Iterator[str]:
         yield from paragraph(_effort(category), indent=2)
     yield from _narrowing(category)
     if failed := [node.name for node in category.verdict.failed]:
-        yield from paragraph(f"Nodes that failed: {brief_ranges(failed, width=40)}", indent=2)
+        yield from paragraph(
+            f"Failed here or in a probe: {brief_ranges(failed, width=36)}", indent=2
+        )
     alike = defaultdict(list)
     for one in category.measurements:
         alike[one.metric, one.hardware].append(one)
