@@ -10,6 +10,7 @@ import pytest
 
 from seatrial.commands.demo import demo
 from seatrial_catalog.errors import InputError
+from tests.docs.pages import PAGES
 from tests.support.command import SEATRIAL, seatrial
 
 DOCS = Path(__file__).parents[2] / "docs/simulator.md"
@@ -35,6 +36,8 @@ def test_the_demo_finds_its_three_faults_without_torch_nvml_or_netlink(tmp_path)
     assert done.returncode == 0, done.stdout + done.stderr
     assert "62 passed, 2 failed; 1 fabric fault; SIMULATED hardware" in done.stdout
     assert len(re.findall(r"^  found .*(NIC|Xid|uplink)", done.stdout, re.MULTILINE)) == 3
+    [sample] = PAGES["README"].blocks("")
+    assert sample[sample.index("Can I train?") : sample.index("...")] in done.stdout
     assert "round 1, 31 trials" in done.stderr
     assert not list(scratch.iterdir())
 

@@ -31,7 +31,8 @@ STATED = {
     "An agent's rate": (
         f"{allowance.MESSAGES_PER_SECOND} messages or {size(allowance.BYTES_PER_SECOND)}"
     ),
-    "A pod's log": f"Any length, in lines of {size(logs.MAX_LINE_BYTES)}",
+    "A line of a pod's log": size(logs.MAX_LINE_BYTES),
+    "A pod's log": f"[{size(logs.BURST_BYTES)} at once, then {size(logs.BYTES_PER_SECOND)} ",
     "A log in a report": f"The last {size(trials.LOG_TAIL_BYTES)}",
     "Files and archive members": f"{sources.MAX_FILES:,}",
     "Nesting of archives": f"{sources.MAX_LAYERS // 2} compressed",
