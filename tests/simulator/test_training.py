@@ -31,6 +31,9 @@ async def test_a_slow_and_a_pausing_gpu_are_named_and_the_rest_pass(scale):
     slow, paused = (node.message for node in report.verdict.failed)
     assert ("computed for" in slow, "was paused for" in paused) == (True, True)
     assert f"--category {TRAINING}" in slow
+    causes = {fault.nodes[0]: fault.likely_cause for fault in report.faults}
+    assert causes["gpu-0001"].startswith("Heat")
+    assert "stops the process" in causes["gpu-0006"]
 
 
 async def test_one_trial_names_a_straggler_and_fails_nobody():

@@ -18,6 +18,7 @@ from seatrial_catalog.training import RankTime
 from seatrial_catalog.units import format_duration, format_number
 from seatrial_catalog.verdict import FailedNode, Reason, TrialRef, Verdict, merge
 
+PAUSED = "was paused for"
 _LEAST_PAUSE_SECONDS = 0.5
 _LEAST_PAUSED_SHARE = 0.02
 """Of the run. A briefer pause is not why a run missed its goodput."""
@@ -50,7 +51,7 @@ def find(
             )
             yield Straggler(node=node, component=part, cause="slow", message=message)
         elif rank.paused_seconds - usual_pause >= least_pause:
-            message = f"{part} was paused for {format_duration(rank.paused_seconds)}"
+            message = f"{part} {PAUSED} {format_duration(rank.paused_seconds)}"
             message += " while its group waited"
             yield Straggler(node=node, component=part, cause="paused", message=message)
 

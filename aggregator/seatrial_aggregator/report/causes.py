@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from seatrial_aggregator.judging.stragglers import PAUSED
 from seatrial_catalog.findings import Finding
 from seatrial_catalog.verdict import FailedNode, Reason
 
@@ -30,6 +31,10 @@ _OF_NODE = {
     Reason.WORKLOAD_FAILED: "The node's driver, software or links, under load.",
     Reason.HARDWARE_FAILURE: "A hardware fault in the node.",
 }
+_OF_A_PAUSE = (
+    "Something on the host that stops the process, such as swapping or a CPU quota, or a driver "
+    "that stalls."
+)
 _SELF_REPORTED = {
     "GPU": "The GPU itself, or its links: the node reports the fault.",
     "NIC": "The NIC, its cable or transceiver, or the switch port at the other end.",
@@ -41,7 +46,9 @@ def of_node(node: FailedNode, findings: Sequence[Finding]) -> str:
     if findings:
         entity = next((one.entity.type for one in findings if one.entity), "")
         return _SELF_REPORTED.get(entity[:3], "The hardware or a setting that the finding names.")
-    if not node.components:
+    if PAUSED in node.message:
+        return _OF_A_PAUSE
+    if not node.components or node.components[0].startswith("CPU"):
         return _OF_NODE[node.reason]
     if node.components[0].startswith("GPU") or ":" in node.components[0]:
         return _OF_GPU[node.reason] if node.evidence else _SELF_REPORTED["GPU"]
