@@ -243,6 +243,8 @@ def _meaningless_for(entries: list[Entry]) -> Iterator[str]:
         for_its_pods = option in PodOptions.model_fields and CollectiveSweep in in_groups
         if kinds.isdisjoint(users) and not for_its_pods:
             yield option
+    if kinds == {BurnIn}:
+        yield "repeat_count"  # Its duration says how long it goes on.
 
 
 def _adjusted(recipe: Recipe, options: Options) -> Recipe:

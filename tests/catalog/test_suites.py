@@ -84,3 +84,19 @@ def test_a_suite_that_names_no_category_is_refused_as_it_loads(tmp_path):
 def test_a_spec_that_misuses_a_suite_is_refused(fields, refusal):
     with pytest.raises(InputError, match=refusal):
         resolve(spec(**fields), CATALOG)
+
+
+def test_an_empty_file_does_not_leave_a_built_in_suite_in_force(tmp_path):
+    (tmp_path / "suites").mkdir()
+    (tmp_path / "suites" / "quick.yaml").touch()
+    with pytest.raises(InputError, match=r"quick.yaml: it is empty"):
+        load_entries([tmp_path])
+
+
+def test_a_burn_in_refuses_a_repeat_count_that_only_it_would_get():
+    burn_in = [{"domain": "stress", "variant": "burn-in"}]
+    with pytest.raises(InputError, match="repeatCount: it has no meaning for stress/burn-in"):
+        resolve(spec(categories=burn_in, repeatCount=2), CATALOG)
+    assert (
+        "repeatCount" not in resolve(spec(suite="acceptance", repeatCount=2), CATALOG)[-1].options
+    )

@@ -129,5 +129,7 @@ def _built_in() -> tuple[LogProfile, ...]:
 
 
 def _read(path: Path) -> Iterator[LogProfile]:
-    for document in documents.parse_all(documents.read_text(path), source=str(path)):
+    if not (parsed := documents.parse_all(documents.read_text(path), source=str(path))):
+        raise InputError(f"{path}: it is empty. Write a log profile in it, or remove it.")
+    for document in parsed:
         yield documents.validate(document, LogProfile, source=str(path))

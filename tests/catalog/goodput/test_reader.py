@@ -230,3 +230,10 @@ def test_nvcres_profile_names_resolve():
     assert [profiles.get(name).measures for name in names] == ["goodput"] * 2 + ["bandwidth"] * 2
     with pytest.raises(InputError, match="no goodput log profile is named 'nccl-loopback'"):
         profiles.get("nccl-loopback", measures="goodput")
+
+
+def test_an_empty_file_does_not_leave_a_built_in_profile_in_force(tmp_path):
+    (tmp_path / "log-profiles").mkdir()
+    (tmp_path / "log-profiles" / "nemo.yaml").touch()
+    with pytest.raises(InputError, match=r"nemo.yaml: it is empty"):
+        load_log_profiles([tmp_path])
