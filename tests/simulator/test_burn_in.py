@@ -1,7 +1,11 @@
 """Burn-ins and suites, through a real aggregator and simulated agents."""
 
+import re
+
 import pytest
 
+from seatrial.render.categories import category_lines
+from seatrial.render.html import html_page
 from seatrial_catalog.burn_in import MOST_STINTS
 from seatrial_catalog.verdict import Result
 from seatrial_simulator.cluster import Cluster
@@ -46,6 +50,16 @@ async def test_it_names_each_part_that_wears_and_carries_on_without_its_node():
     assert good_stints(report, "gpu-0001") == 2
     assert all(good_stints(report, name) >= STINTS for name in report.verdict.passed)
     assert set(trials(report)[-1].nodes) == set(report.verdict.passed)
+    rounds = report.categories[0].burn_in.rounds
+    assert (rounds[0].nodes, rounds[-1].nodes) == (12, 7)
+    seen = [(one.flapped_ports, one.throttled_gpus, one.xids) for one in rounds]
+    assert [sum(counts) for counts in zip(*seen, strict=True)] == [2, 2, 1]
+    assert rounds[2].lowest_tflops < 0.9 * rounds[2].median_tflops
+    text = "\n".join(category_lines(report.categories[0]))
+    assert "Burn-in of 3h at full load, in 6 stints" in text
+    assert re.search(r"\n +1 +12 +0 of 1 +[\d.]+ +[\d.]+ +1 +1 +0\n", text)
+    assert "Suspects after" not in text
+    assert "Throttled GPUs" in html_page(report)
 
 
 @pytest.mark.parametrize("kind", ["crashing-node", "hanging-node", "slow-node"])

@@ -5,6 +5,7 @@ from typing import Any
 
 from seatrial_aggregator.judging.explain import why_bad
 from seatrial_aggregator.report import measurements, training
+from seatrial_aggregator.report.burn_in import burn_in
 from seatrial_aggregator.report.model import (
     CategoryReport,
     DiagnoseSummary,
@@ -69,6 +70,7 @@ def finished(
             "bandwidth": measurements.sweep(trials) or None,
             "group_bandwidth": _group_bandwidth(category, rounds) or None,
             "training": training.training(category, rounds),
+            "burn_in": burn_in(category, rounds, members),
             "domains": training.domains(category, rounds, members) or None,
             "failed_groups": failed_groups,
             "diagnose": _diagnose(len(rounds), verdict)

@@ -6,6 +6,7 @@ from typing import Any, Literal
 from pydantic import Field
 
 from seatrial_aggregator.planner.model import Outcome
+from seatrial_aggregator.report.burn_in import BurnInReport
 from seatrial_aggregator.report.summaries import Fault, FoldedFinding, Narrowing, NodeGroup
 from seatrial_aggregator.report.training import DomainTraining, TrainingReport
 from seatrial_aggregator.runs.records import MissedThreshold, NodeFailureLog
@@ -125,6 +126,7 @@ class CategoryReport(Model):
     failed_groups: tuple[FailedGroup, ...] = ()
     diagnose: DiagnoseSummary | None = None
     training: TrainingReport | None = None
+    burn_in: BurnInReport | None = None
     domains: tuple[DomainTraining, ...] | None = None
     verdict: Verdict
     narrowing: tuple[Narrowing, ...] = ()

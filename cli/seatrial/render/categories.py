@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from seatrial.output import Tone, toned
 from seatrial.render import failure_log, measures
+from seatrial.render.burn_in import burn_in_lines
 from seatrial.render.headline import misses
 from seatrial.render.layout import WIDTH, paragraph, shortened, table
 from seatrial.render.training import training_lines
@@ -27,7 +28,8 @@ def category_lines(category: CategoryReport) -> Iterator[str]:
     yield toned(name + category.status, _TONES.get(category.status, Tone.UNSURE), start=len(name))
     if category.rounds:
         yield from paragraph(_effort(category), indent=2)
-    yield from _narrowing(category)
+    if not category.burn_in:
+        yield from _narrowing(category)
     if failed := [node.name for node in category.verdict.failed]:
         yield from paragraph(
             f"Failed here or in a probe: {brief_ranges(failed, width=36)}", indent=2
@@ -41,6 +43,8 @@ def category_lines(category: CategoryReport) -> Iterator[str]:
             yield from _measurement_lines(measurements, category)
     if category.training:
         yield from training_lines(category.training)
+    if category.burn_in:
+        yield from burn_in_lines(category.burn_in)
     yield from _failed_groups(category.failed_groups)
 
 

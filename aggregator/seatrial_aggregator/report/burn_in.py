@@ -1,0 +1,76 @@
+"""The report's account of a burn-in: how the fleet held up from one round to the next."""
+
+from collections.abc import Mapping, Sequence
+from statistics import median
+
+from pydantic import Field
+
+from seatrial_aggregator.judging.burn_in.wear import FLAPPING, RUNNING_HOT
+from seatrial_aggregator.runs.records import Judgement, Member, TrialRecord
+from seatrial_catalog.model import Model
+from seatrial_catalog.resolve import Category
+from seatrial_catalog.workloads import BUS_BANDWIDTH
+
+_THROTTLED = (RUNNING_HOT, "GpuThermalSlowdown", "GpuPowerBrake", "GpuHardwareSlowdown")
+
+_Round = Sequence[tuple[TrialRecord, Judgement]]
+
+
+class BurnInRound(Model):
+    """A speed is absent where no stint completed. A node's is that of its slowest GPU."""
+
+    nodes: int
+    groups: int
+    bad_groups: int
+    lowest_tflops: float | None = Field(default=None, alias="lowestTFLOPsPerGPU")
+    median_tflops: float | None = Field(default=None, alias="medianTFLOPsPerGPU")
+    lowest_gbps: float | None = Field(default=None, alias="lowestBusBandwidthGBps")
+    flapped_ports: int
+    throttled_gpus: int
+    xids: int
+    """Each Xid or SXid that warns or fails, once for each device."""
+
+
+class BurnInReport(Model):
+    duration_seconds: float
+    """At full load, for each node. These three are the GPU nodes', if there are any."""
+    stints: int
+    ramp_seconds: float
+    rounds: tuple[BurnInRound, ...]
+
+
+def burn_in(
+    category: Category, rounds: Sequence[_Round], members: Mapping[str, Member]
+) -> BurnInReport | None:
+    if not (category.burn_ins and rounds):
+        return None
+    devices = {members[record.nodes[0]].device for record, _ in rounds[0]}
+    plan = category.burn_ins[-1 if devices == {"cpu"} else 0]
+    return BurnInReport(
+        duration_seconds=plan.duration,
+        stints=plan.stints,
+        ramp_seconds=plan.ramp,
+        rounds=tuple(map(_round, rounds)),
+    )
+
+
+def _round(trials: _Round) -> BurnInRound:
+    records = [record for record, _ in trials]
+    tflops = [one for record in records if record.stint for one in record.stint.tflops]
+    seen = {
+        (name, finding.entity, finding.code)
+        for record in records
+        for name, findings in record.findings.items()
+        for finding in findings
+    }
+    return BurnInRound(
+        nodes=sum(len(record.nodes) for record in records),
+        groups=len(records),
+        bad_groups=sum(judgement.good is False for _, judgement in trials),
+        lowest_tflops=min(tflops, default=None),
+        median_tflops=median(tflops) if tflops else None,
+        lowest_gbps=min(filter(None, (r.reading(BUS_BANDWIDTH) for r in records)), default=None),
+        flapped_ports=sum(code == FLAPPING for *_, code in seen),
+        throttled_gpus=len({(name, gpu) for name, gpu, code in seen if code in _THROTTLED}),
+        xids=sum(code.startswith(("Xid", "SXid")) for *_, code in seen),
+    )
