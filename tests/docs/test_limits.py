@@ -11,7 +11,7 @@ from seatrial_aggregator.fleet import allowance
 from seatrial_aggregator.jobs import logs
 from seatrial_aggregator.topology_files import model as topology
 from seatrial_catalog import cel, cel_cost, documents, monitoring, thresholds, trials
-from seatrial_catalog.goodput import lines, patterns
+from seatrial_catalog.goodput import lines, patterns, profiles
 from seatrial_catalog.readers import json_text, nccl_tests
 from seatrial_catalog.units import format_size as size
 from tests.docs.in_process import exit_status
@@ -26,6 +26,9 @@ STATED = {
     "A health rule's cost": f"{cel.MAX_STEPS:,} steps",
     "A pattern in CEL's": size(cel_cost.MAX_PATTERN_BYTES),
     "A log profile's regular": f"{patterns.MAX_LENGTH:,} characters",
+    "Your log profiles": (
+        f"{profiles.MAX_PROFILES} profiles, and {patterns.MAX_INSTRUCTIONS_IN_ALL:,} RE2"
+    ),
     "A line that they search": f"{lines.MAX_LINE:,} characters",
     "A message to the aggregator": size(allowance.MAX_MESSAGE_BYTES),
     "An agent's rate": (

@@ -15,7 +15,7 @@ from seatrial_catalog.model import UserModel
 from seatrial_catalog.profiles.library import files_in
 
 _DATA = Path(__file__).with_name("data")
-_MOST_PROFILES = 32
+MAX_PROFILES = 32
 _MEASURES = ("seconds", "milliseconds", "loss", "tflops", "tokensPerSecond", "mfu")
 
 
@@ -105,10 +105,10 @@ def load_log_profiles(extra_dirs: Sequence[Path] = ()) -> LogProfiles:
             if own.setdefault(profile.name, profile) is not profile:
                 raise InputError(f"{path}: name: {profile.name} is defined twice. Rename one.")
             cost += patterns.instructions(profile.expressions)
-            if cost > patterns.MAX_INSTRUCTIONS_IN_ALL or len(own) > _MOST_PROFILES:
+            if cost > patterns.MAX_INSTRUCTIONS_IN_ALL or len(own) > MAX_PROFILES:
                 raise InputError(
                     f"{path}: with {profile.name}, your log profiles pass the limit of "
-                    f"{_MOST_PROFILES} profiles or {patterns.MAX_INSTRUCTIONS_IN_ALL:,} RE2 "
+                    f"{MAX_PROFILES} profiles or {patterns.MAX_INSTRUCTIONS_IN_ALL:,} RE2 "
                     "instructions in all. Remove some, or shorten their patterns."
                 )
     for profile in _built_in():
