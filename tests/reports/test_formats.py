@@ -190,4 +190,6 @@ def test_a_fault_takes_the_plain_yes_from_a_fleet_that_ran_well_together():
 
 def test_a_run_of_which_kubernetes_holds_only_a_count_still_gives_it():
     bare = {"result": Result.RUNNING, "verdict": Verdict(), "devices": (), "categories": ()}
-    assert "8 nodes; no results yet" in text(report_of("passed").model_copy(update=bare))
+    said = text(report_of("passed").model_copy(update=bare))
+    assert "8 nodes; no results yet" in said
+    assert "Broken Not known yet." in said

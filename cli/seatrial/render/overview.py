@@ -80,7 +80,9 @@ def _broken(report: Report) -> Iterator[str]:
         yield from _said(f"and {more:,} more")
     if not report.faults:
         unsure = report.verdict.undecided or report.verdict.untested
-        if report.result is Result.FAILED:
+        if report.result is Result.RUNNING:
+            yield from _said("Not known yet.")
+        elif report.result is Result.FAILED:
             yield from _said("No node or link is blamed. See what failed, below.")
         else:
             yield from _said(
