@@ -26,6 +26,7 @@ import aiohttp
 from benchmarks.netlab.services import Services
 from benchmarks.scale_lib.crowd import Crowd
 from benchmarks.scale_lib.floor import bare_fan_out
+from seatrial.daemon import collect_garbage_seldom
 from seatrial_agent.dial import Dial
 from seatrial_aggregator.background import running
 from seatrial_aggregator.report.model import Report
@@ -151,15 +152,17 @@ class Trial:
 
 
 async def measure(agents: int, seed: int, folder: Path) -> dict[str, Any]:
-    bare = await bare_fan_out(agents, folder)
-    say(f"a bare fan-out to {agents:,} streams takes {bare:.2f} s")
+    bare = await bare_fan_out(agents, folder, tuned=False)
+    tuned = await bare_fan_out(agents, folder, tuned=True)
+    say(f"a bare fan-out to {agents:,} streams takes {bare:.2f} s, or {tuned:.2f} s tuned")
     faults = islice(cycle(FAULTS), max(agents // 100, 1))
     cluster = Cluster(Scenario.of(agents, *faults, seed=seed, racks_per_block=32))
     with Services(folder) as services:
         async with asyncio.timeout(PATIENCE):
             figures = await Trial(services, cluster).run()
     ratio = round(figures["roundOverheadSeconds"] / bare, 2)
-    return {"agents": agents, **figures, "bareSeconds": round(bare, 3), "roundOverheadRatio": ratio}
+    floors = {"bareSeconds": round(bare, 3), "tunedBareSeconds": round(tuned, 3)}
+    return {"agents": agents, **figures, **floors, "roundOverheadRatio": ratio}
 
 
 def misses(figures: dict[str, Any]) -> list[str]:
@@ -181,6 +184,8 @@ def main() -> int:
     arguments = parser.parse_args()
     if not 16 <= arguments.agents <= (most := min(allow_open_files() - 256, 16_384)):
         parser.error(f"--agents must be from 16 to {most:,}. `ulimit -Hn` may be what limits it.")
+    # Or this one process would stop every agent for seconds, in the bare fan-out too.
+    collect_garbage_seldom()
     logging.disable(logging.WARNING)  # Every agent would say that it lost the aggregator.
     with tempfile.TemporaryDirectory(prefix="seatrial-scale-") as folder:
         figures = asyncio.run(measure(arguments.agents, arguments.seed, Path(folder)))

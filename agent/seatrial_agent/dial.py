@@ -44,10 +44,17 @@ class Dial:
         self._trusted_roots()
         self.metadata()
 
-    def open_channel(self, *, connect_seconds: int = 60) -> grpc.aio.Channel:
-        """The default allows for a whole fleet's TLS handshakes arriving at once."""
-        # Despite its name, this option is how long one attempt to connect may take.
-        options = (*_OPTIONS, ("grpc.min_reconnect_backoff_ms", connect_seconds * 1000))
+    def open_channel(self, *, connect_seconds: int = 60, bulk: bool = True) -> grpc.aio.Channel:
+        """The default wait allows for a whole fleet's TLS handshakes arriving at once.
+
+        Without `bulk`, gRPC does not estimate the bandwidth, which costs a ping for each message.
+        """
+        options = (
+            *_OPTIONS,
+            # Despite its name, this option is how long one attempt to connect may take.
+            ("grpc.min_reconnect_backoff_ms", connect_seconds * 1000),
+            ("grpc.http2.bdp_probe", int(bulk)),
+        )
         if not self.token_file:
             return grpc.aio.insecure_channel(str(self.endpoint), options)
         credentials = grpc.ssl_channel_credentials(self._trusted_roots())

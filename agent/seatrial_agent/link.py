@@ -89,7 +89,7 @@ class Link:
         self._outbox = outbox
         self.send(pb.ConnectRequest(hello=hello))
         try:
-            async with self._dial.open_channel() as channel, asyncio.TaskGroup() as tasks:
+            async with self._dial.open_channel(bulk=False) as channel, asyncio.TaskGroup() as tasks:
                 call = AgentServiceStub(channel).Connect(metadata=self._dial.metadata())
                 helpers = [tasks.create_task(_write(call, outbox))]
                 async with asyncio.timeout(_WELCOME_TIMEOUT) as unwelcome:

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import time
 from collections.abc import Callable
 
 from pydantic import ValidationError
@@ -28,6 +29,7 @@ class TrialSlot:
         self._send = send
         self._tether: Tether | None = None
         self._task: asyncio.Task[None] | None = None
+        self._joined_at: float | None = None
         self.running: pb.TrialId | None = None
         self.last_ended: pb.TrialEnded | None = None
 
@@ -45,7 +47,7 @@ class TrialSlot:
             refusal = f"the agent refused {'.'.join(map(str, first['loc']))}: {first['msg']}"
             self._report(trial, NodeResult(ending=Ending.SETUP_ERROR, message=refusal))
             return
-        self.running = trial
+        self.running, self._joined_at = trial, None
         self._tether = Tether(timeout=assignment.timeout, lease_until=order.lease_until)
         self._task = asyncio.create_task(self._run(order, assignment, inventory, self._tether))
 
@@ -74,7 +76,7 @@ class TrialSlot:
             if order.look_first and (tenant := (await self._probes.sweep()).busy):
                 result = NodeResult(ending=Ending.BUSY, message=tenant)
             else:
-                result = await self._under_watch(trial, assignment, inventory, tether)
+                result = await self._under_watch(assignment, inventory, tether)
         except SetupError as error:
             result = NodeResult(ending=Ending.SETUP_ERROR, message=str(error))
         except Exception as error:
@@ -82,13 +84,13 @@ class TrialSlot:
             log.exception("the trial broke inside the agent")
             result = NodeResult(ending=Ending.INCONCLUSIVE, message=f"agent error: {error!r}")
         self.running = None
-        self._report(trial, result)
+        self._report(trial, result, joined_at=self._joined_at)
 
     async def _under_watch(
-        self, trial: pb.TrialId, assignment: Assignment, inventory: Inventory, tether: Tether
+        self, assignment: Assignment, inventory: Inventory, tether: Tether
     ) -> NodeResult:
         def on_running() -> None:
-            self._send(pb.ConnectRequest(trial_running=pb.TrialRunning(id=trial)))
+            self._joined_at = time.monotonic()
 
         async with self._probes.under_load() as watch:
             result = await self._executor.run(assignment, inventory, tether, on_running)
@@ -99,7 +101,11 @@ class TrialSlot:
             }
         )
 
-    def _report(self, trial: pb.TrialId, result: NodeResult) -> None:
+    def _report(
+        self, trial: pb.TrialId, result: NodeResult, joined_at: float | None = None
+    ) -> None:
         log.debug("round %d of %s: %s %s", trial.round, trial.run, result.ending, result.message)
         self.last_ended = pb.TrialEnded(id=trial, result=to_message(result, pb.NodeResult))
+        if joined_at is not None:
+            self.last_ended.running_seconds = time.monotonic() - joined_at
         self._send(pb.ConnectRequest(trial_ended=self.last_ended))

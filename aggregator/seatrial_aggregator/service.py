@@ -56,6 +56,8 @@ SERVER_OPTIONS = (
     # A whole fleet may dial at once.
     ("grpc.server.max_pending_requests", 20_000),
     ("grpc.server.max_pending_requests_hard_limit", 20_000),
+    # Small messages need no estimate of bandwidth, whose pings would double the packets.
+    ("grpc.http2.bdp_probe", 0),
     ("grpc.http2.min_ping_interval_without_data_ms", 10_000),
 )
 

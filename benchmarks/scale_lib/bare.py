@@ -1,7 +1,8 @@
 """The floor: a grpc.aio server that does nothing but send to every stream and await each answer.
 
-Run as `python -m benchmarks.scale_lib.bare STREAMS KEY CERTIFICATE`, it prints its port and then
-the seconds that each fan-out took.
+Run as `python -m benchmarks.scale_lib.bare STREAMS KEY CERTIFICATE [tuned]`, it prints its port and
+then the seconds that each fan-out took. It has gRPC's defaults, but for what lets every stream
+connect. Tuned, both ends have Seatrial's options.
 """
 
 import asyncio
@@ -20,18 +21,19 @@ from seatrial_aggregator.service import SERVER_OPTIONS
 FAN_OUTS = 5
 _SERVICE, _METHOD = "bare.Bare", "Stream"
 _MESSAGE = bytes(200)
+_LEAST_OPTIONS = [option for option in SERVER_OPTIONS if "max_pending_requests" in option[0]]
 
 
-async def answer(dial: Dial) -> None:
+async def answer(dial: Dial, *, tuned: bool) -> None:
     """One stream's client."""
-    async with dial.open_channel() as channel:
+    async with dial.open_channel(bulk=not tuned) as channel:
         call = channel.stream_stream(f"/{_SERVICE}/{_METHOD}")(wait_for_ready=True)
         with suppress(grpc.aio.AioRpcError):
             async for message in call:
                 await call.write(message)
 
 
-async def _serve(count: int, key: bytes, certificate: bytes) -> None:
+async def _serve(count: int, key: bytes, certificate: bytes, *, tuned: bool) -> None:
     streams: list[grpc.aio.ServicerContext[bytes, bytes]] = []
     everyone, over = asyncio.Event(), asyncio.Event()
 
@@ -47,7 +49,9 @@ async def _serve(count: int, key: bytes, certificate: bytes) -> None:
 
     methods = {_METHOD: grpc.stream_stream_rpc_method_handler(join)}
     handler = grpc.method_handlers_generic_handler(_SERVICE, methods)
-    server = grpc.aio.server(handlers=[handler], options=SERVER_OPTIONS)
+    server = grpc.aio.server(
+        handlers=[handler], options=SERVER_OPTIONS if tuned else _LEAST_OPTIONS
+    )
     credentials = grpc.ssl_server_credentials([(key, certificate)])
     print(server.add_secure_port("127.0.0.1:0", credentials), flush=True)
     await server.start()
@@ -61,4 +65,5 @@ async def _serve(count: int, key: bytes, certificate: bytes) -> None:
 
 
 if __name__ == "__main__":
-    asyncio.run(_serve(int(sys.argv[1]), *(Path(path).read_bytes() for path in sys.argv[2:])))
+    pair = (Path(path).read_bytes() for path in sys.argv[2:4])
+    asyncio.run(_serve(int(sys.argv[1]), *pair, tuned="tuned" in sys.argv[4:]))

@@ -72,7 +72,6 @@ class Member:
                 send(pb.ConnectRequest(prepared=ready))
             case "start_trial":
                 self.running = message.start_trial.assignment.id
-                send(pb.ConnectRequest(trial_running=pb.TrialRunning(id=self.running)))
                 self._crowd.seat(self, message.start_trial.assignment)
 
 
@@ -135,5 +134,5 @@ class Crowd:
         self.rounds[number] = RoundTimes(nodes, self._last_seated, time.monotonic())
         for (member, order), result in zip(seated, results, strict=True):
             member.running = None
-            ended = pb.TrialEnded(id=order.id, result=result)
+            ended = pb.TrialEnded(id=order.id, result=result, running_seconds=_QUIET_SECONDS)
             member.link.send(pb.ConnectRequest(trial_ended=ended))

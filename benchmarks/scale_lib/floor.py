@@ -11,7 +11,7 @@ from seatrial_aggregator.security.certificates import authority_in, certificate_
 from seatrial_catalog.endpoint import Endpoint
 
 
-async def bare_fan_out(streams: int, folder: Path) -> float:
+async def bare_fan_out(streams: int, folder: Path, *, tuned: bool) -> float:
     """The median seconds from one message to every stream until all have answered, over TLS."""
     key, certificate, token = (folder / name for name in ("key", "certificate", "token"))
     contents = (*authority_in(folder).issue(["127.0.0.1"]), b"unread")
@@ -19,12 +19,12 @@ async def bare_fan_out(streams: int, folder: Path) -> float:
         path.write_bytes(content)
     server = await asyncio.create_subprocess_exec(
         *("setpriv", "--pdeathsig", "KILL", sys.executable, "-m", "benchmarks.scale_lib.bare"),
-        *(str(streams), key, certificate),
+        *(str(streams), key, certificate, "tuned" if tuned else "plain"),
         stdout=asyncio.subprocess.PIPE,
     )
     assert server.stdout
     port = int(await server.stdout.readline())
     dial = Dial(Endpoint("127.0.0.1", port), certificate_path(folder), token)
-    await asyncio.gather(*(answer(dial) for _ in range(streams)))
+    await asyncio.gather(*(answer(dial, tuned=tuned) for _ in range(streams)))
     times, _ = await server.communicate()
     return median(map(float, times.split()))

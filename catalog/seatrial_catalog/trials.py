@@ -102,7 +102,7 @@ class NodeResult(Model):
     """What the node's own probes and diagnostics saw. These are about this node."""
     clues: tuple[Finding, ...] = ()
     """Errors in the workload's log. The node that logs one may be a bystander."""
-    traffic_bytes: dict[str, int] = {}
+    traffic_bytes: dict[str, int] = Field(default_factory=dict)
     failure_log: FailureLog | None = None
     corrupt_parts: tuple[str, ...] = ()
     """GPUs that computed or copied wrongly on their own, with no network involved."""

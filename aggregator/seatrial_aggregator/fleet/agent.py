@@ -134,8 +134,6 @@ class RemoteAgent:
                     self.make_way(self.health.busy)
             case "prepared":
                 self._answer(request.prepared.request, request)
-            case "trial_running" if self.seat and self.seat.trial == request.trial_running.id:
-                self.seat.running_at = time.monotonic()
             case "trial_ended":
                 self._end_trial(request.trial_ended)
 
@@ -213,6 +211,9 @@ class RemoteAgent:
     def _end_trial(self, ended: pb.TrialEnded) -> None:
         """A result for any trial but the awaited one is stale or a duplicate, and is dropped."""
         if self.seat and self.seat.trial == ended.id:
+            now = time.monotonic()
+            if 0 < ended.running_seconds <= now - self.seat.began_at:
+                self.seat.running_at = now - ended.running_seconds
             try:
                 result = from_message(ended.result, NodeResult)
             except ValidationError:

@@ -11,11 +11,12 @@ class Seat:
     def __init__(self, trial: pb.TrialId, *, answer_within: float) -> None:
         self.trial = trial
         self.result: asyncio.Future[NodeResult] = asyncio.get_running_loop().create_future()
+        self.began_at = time.monotonic()
         self.running_at: float | None = None
         self.ended_at = 0.0
         self.cancelled = False
         self.spoiled_by: str | None = None
-        self.overdue_at = time.monotonic() + answer_within
+        self.overdue_at = self.began_at + answer_within
         """When to stop waiting for an agent that lives but does not answer."""
 
     def end(self, result: NodeResult) -> None:

@@ -205,6 +205,8 @@ def _measure_group(
 
 def _telling_first(result: NodeResult) -> tuple[int, bool, bool, bool]:
     """Every node of a crashed trial has a log, and a bystander's says least."""
+    if result.ending is Ending.COMPLETED:
+        return _PRECEDENCE[result.ending], True, True, True
     second_hand = first_hand_clue(result) is None
     return _PRECEDENCE[result.ending], not result.corrupt_parts, second_hand, is_an_echo(result)
 

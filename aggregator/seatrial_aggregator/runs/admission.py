@@ -21,6 +21,8 @@ from seatrial_catalog.names import natural_key
 from seatrial_catalog.platforms.detect import PLATFORM_LABEL
 
 _IDLE_POLL_SECONDS = 0.5
+_PROBES_AT_ONCE = 1000
+"""Reports that all arrive together wait in gRPC's buffers, and that memory is never returned."""
 
 
 def topology_of(run: Submitted, fleet: Fleet) -> Topology:
@@ -43,7 +45,7 @@ async def await_idle(run: Submitted, fleet: Fleet, announce: Callable[[str], Non
 
 async def admit(run: Submitted, fleet: Fleet) -> Admitted:
     await fleet.registry.await_return(run.targets)
-    probed = await asyncio.gather(*(_probe(fleet, name) for name in run.targets))
+    probed = await _probe_all(fleet, run.targets)
     excluded = {n: why for n, why in zip(run.targets, probed, strict=True) if isinstance(why, str)}
     agents, topology = fleet.registry.agents, topology_of(run, fleet)
     findings = dict(await fleet.findings(name for name in run.targets if name not in excluded))
@@ -74,6 +76,17 @@ def cannot_be_reached(fleet: Fleet, names: tuple[str, ...]) -> dict[str, str]:
     local = [agent for agent in agents if agent.about.is_on_loopback]
     why = "other hosts cannot reach its loopback address. Start its agent with --address."
     return {agent.name: why for agent in local} if len(local) < len(agents) else {}
+
+
+async def _probe_all(fleet: Fleet, names: tuple[str, ...]) -> list[NodeHealth | str]:
+    waiting, answers = iter(names), {}
+
+    async def take_turns() -> None:
+        for name in waiting:
+            answers[name] = await _probe(fleet, name)
+
+    await asyncio.gather(*(take_turns() for _ in names[:_PROBES_AT_ONCE]))
+    return [answers[name] for name in names]
 
 
 async def _probe(fleet: Fleet, name: str) -> NodeHealth | str:

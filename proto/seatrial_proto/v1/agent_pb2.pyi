@@ -26,7 +26,6 @@ class ConnectRequest(_message.Message):
     HEARTBEAT_FIELD_NUMBER: _builtins.int
     HEALTH_FIELD_NUMBER: _builtins.int
     PREPARED_FIELD_NUMBER: _builtins.int
-    TRIAL_RUNNING_FIELD_NUMBER: _builtins.int
     TRIAL_ENDED_FIELD_NUMBER: _builtins.int
     FAULT_REPORT_FIELD_NUMBER: _builtins.int
     @_builtins.property
@@ -38,8 +37,6 @@ class ConnectRequest(_message.Message):
     @_builtins.property
     def prepared(self) -> Global___Prepared: ...
     @_builtins.property
-    def trial_running(self) -> Global___TrialRunning: ...
-    @_builtins.property
     def trial_ended(self) -> Global___TrialEnded: ...
     @_builtins.property
     def fault_report(self) -> Global___FaultReport: ...
@@ -50,15 +47,14 @@ class ConnectRequest(_message.Message):
         heartbeat: Global___Heartbeat | None = ...,
         health: Global___Health | None = ...,
         prepared: Global___Prepared | None = ...,
-        trial_running: Global___TrialRunning | None = ...,
         trial_ended: Global___TrialEnded | None = ...,
         fault_report: Global___FaultReport | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["fault_report", b"fault_report", "health", b"health", "heartbeat", b"heartbeat", "hello", b"hello", "message", b"message", "prepared", b"prepared", "trial_ended", b"trial_ended", "trial_running", b"trial_running"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["fault_report", b"fault_report", "health", b"health", "heartbeat", b"heartbeat", "hello", b"hello", "message", b"message", "prepared", b"prepared", "trial_ended", b"trial_ended"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["fault_report", b"fault_report", "health", b"health", "heartbeat", b"heartbeat", "hello", b"hello", "message", b"message", "prepared", b"prepared", "trial_ended", b"trial_ended", "trial_running", b"trial_running"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["fault_report", b"fault_report", "health", b"health", "heartbeat", b"heartbeat", "hello", b"hello", "message", b"message", "prepared", b"prepared", "trial_ended", b"trial_ended"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_message: _TypeAlias = _typing.Literal["hello", "heartbeat", "health", "prepared", "trial_running", "trial_ended", "fault_report"]  # noqa: Y015
+    _WhichOneofReturnType_message: _TypeAlias = _typing.Literal["hello", "heartbeat", "health", "prepared", "trial_ended", "fault_report"]  # noqa: Y015
     _WhichOneofArgType_message: _TypeAlias = _typing.Literal["message", b"message"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_message) -> _WhichOneofReturnType_message | None: ...
 
@@ -944,28 +940,6 @@ class Training(_message.Message):
 Global___Training: _TypeAlias = Training  # noqa: Y015
 
 @_typing.final
-class TrialRunning(_message.Message):
-    """Every rank on the node has joined its group."""
-
-    DESCRIPTOR: _descriptor.Descriptor
-
-    ID_FIELD_NUMBER: _builtins.int
-    @_builtins.property
-    def id(self) -> Global___TrialId: ...
-    def __init__(
-        self,
-        *,
-        id: Global___TrialId | None = ...,
-    ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["id", b"id"]  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["id", b"id"]  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
-
-Global___TrialRunning: _TypeAlias = TrialRunning  # noqa: Y015
-
-@_typing.final
 class TrialEnded(_message.Message):
     """Sent once the trial's workers are gone."""
 
@@ -973,6 +947,9 @@ class TrialEnded(_message.Message):
 
     ID_FIELD_NUMBER: _builtins.int
     RESULT_FIELD_NUMBER: _builtins.int
+    RUNNING_SECONDS_FIELD_NUMBER: _builtins.int
+    running_seconds: _builtins.float
+    """How long ago every rank on the node had joined its group, if they all did."""
     @_builtins.property
     def id(self) -> Global___TrialId: ...
     @_builtins.property
@@ -982,12 +959,15 @@ class TrialEnded(_message.Message):
         *,
         id: Global___TrialId | None = ...,
         result: Global___NodeResult | None = ...,
+        running_seconds: _builtins.float | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["id", b"id", "result", b"result"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_running_seconds", b"_running_seconds", "id", b"id", "result", b"result", "running_seconds", b"running_seconds"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["id", b"id", "result", b"result"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_running_seconds", b"_running_seconds", "id", b"id", "result", b"result", "running_seconds", b"running_seconds"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    _WhichOneofReturnType__running_seconds: _TypeAlias = _typing.Literal["running_seconds"]  # noqa: Y015
+    _WhichOneofArgType__running_seconds: _TypeAlias = _typing.Literal["_running_seconds", b"_running_seconds"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__running_seconds) -> _WhichOneofReturnType__running_seconds | None: ...
 
 Global___TrialEnded: _TypeAlias = TrialEnded  # noqa: Y015
 
