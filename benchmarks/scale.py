@@ -12,6 +12,7 @@ import json
 import logging
 import re
 import signal
+import subprocess
 import sys
 import tempfile
 import time
@@ -20,8 +21,6 @@ from itertools import cycle, islice, pairwise
 from pathlib import Path
 from statistics import fmean
 from typing import Any
-
-import aiohttp
 
 from benchmarks.netlab.services import Services
 from benchmarks.scale_lib.crowd import Crowd
@@ -94,6 +93,7 @@ class Trial:
             "connected": sum(node["connected"] for node in nodes),
             "verdictCorrect": comparison.exact,
             "aggregatorRssMiB": self.peak_mib,
+            "journalMiB": (services.state / "journal.sqlite3").stat().st_size >> 20,
             "markedDead": self.given_up,
             "redials": sum(member.welcomes for member in crowd.members) - 2 * size,
             "connectSeconds": connect,
@@ -139,10 +139,9 @@ class Trial:
 
     async def _scrape(self) -> None:
         url = self.services.await_log("aggregator", r"serving metrics at (\S+)")[1]
-        began = time.monotonic()
-        async with aiohttp.request("GET", url, raise_for_status=True) as response:
-            await response.read()
-        self.scrapes.append(time.monotonic() - began)
+        # From another process, since this one's agents would keep the answer waiting.
+        scraper = [sys.executable, "-m", "benchmarks.scale_lib.scraper", url]
+        self.scrapes.append(float(await asyncio.to_thread(subprocess.check_output, scraper)))
 
     def _take_stock(self) -> None:
         status = Path(f"/proc/{self.services.processes['aggregator'].pid}/status").read_text()

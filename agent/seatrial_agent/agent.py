@@ -19,7 +19,7 @@ from seatrial_agent.link import Link
 from seatrial_agent.probes.source import HealthSource
 from seatrial_agent.slot import TrialSlot
 from seatrial_catalog.health import Device, NodeHealth
-from seatrial_catalog.wire import OLDEST_PROTOCOL, PROTOCOL, from_message
+from seatrial_catalog.wire import OLDEST_PROTOCOL, PROTOCOL, from_message, health_message
 from seatrial_catalog.workloads import Workload
 from seatrial_proto.v1 import agent_pb2 as pb
 
@@ -195,7 +195,8 @@ class Agent:
 
     def _publish(self, health: NodeHealth, *, request: int = 0) -> None:
         self._health = health
-        report = pb.Health(request=request, json=health.model_dump_json(exclude_none=True))
+        text = health.model_dump_json(exclude_none=True)
+        report = health_message(text, request=request, protocol=self._link.protocol)
         self._link.send(pb.ConnectRequest(health=report))
 
     async def _prepare(self, order: pb.Prepare) -> None:

@@ -12,6 +12,7 @@ import grpc
 from seatrial_agent.dial import Dial
 from seatrial_catalog.errors import InputError
 from seatrial_catalog.text import printable
+from seatrial_catalog.wire import OLDEST_PROTOCOL
 from seatrial_proto.v1 import agent_pb2 as pb
 from seatrial_proto.v1.agent_pb2_grpc import AgentServiceStub
 
@@ -49,6 +50,8 @@ class Link:
         self._failures = 0
         self._leaving = False
         self.is_connected = False
+        self.protocol = OLDEST_PROTOCOL
+        """Until a stream has been welcomed, what any aggregator speaks."""
 
     def send(self, message: pb.ConnectRequest) -> None:
         """Dropped while there is no stream: each new stream starts by restating what matters."""
@@ -96,13 +99,13 @@ class Link:
                     async for message in call:
                         if message.HasField("welcome"):
                             unwelcome.reschedule(None)
-                            self.is_connected = True
+                            self.is_connected, self.protocol = True, message.welcome.protocol
                             helpers.append(tasks.create_task(self._beat(message.welcome)))
                         self._receive(message)
                 for helper in helpers:
                     helper.cancel()
         finally:
-            self._outbox, self.is_connected = None, False
+            self._outbox, self.is_connected, self.protocol = None, False, OLDEST_PROTOCOL
             # Releases hang_up, which waits until the aggregator has ended the stream.
             with suppress(ValueError):
                 while True:

@@ -15,7 +15,7 @@ from seatrial_agent.dial import Dial
 from seatrial_agent.link import Link
 from seatrial_agent.probes.monitor import Monitor, ProbeSettings
 from seatrial_catalog.trials import Assignment, NodeResult, TrialId
-from seatrial_catalog.wire import PROTOCOL, from_message, to_message
+from seatrial_catalog.wire import PROTOCOL, from_message, health_message, to_message
 from seatrial_proto.v1 import agent_pb2 as pb
 from seatrial_simulator.cluster import Cluster
 from seatrial_simulator.fabric import Trial
@@ -65,7 +65,9 @@ class Member:
         match message.WhichOneof("message"):
             case "welcome" | "probe":
                 self.welcomes += message.HasField("welcome")
-                health = pb.Health(request=message.probe.request, json=self._health)
+                health = health_message(
+                    self._health, request=message.probe.request, protocol=PROTOCOL
+                )
                 send(pb.ConnectRequest(health=health))
             case "prepare":
                 ready = pb.Prepared(request=message.prepare.request, ready_seconds=_READY_SECONDS)

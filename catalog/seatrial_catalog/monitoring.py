@@ -22,8 +22,9 @@ log = logging.getLogger(__name__)
 MOST_CLIENTS = 64
 LONGEST_REQUEST = 16 << 10
 _REQUEST_SECONDS, _RESPONSE_SECONDS = 5, 60
-_CHUNK = 64 << 10
+_CHUNK = 1 << 20
 _MOST_TIME_RENDERING = 0.25
+_PATIENCE_SECONDS, _OLDEST_PAGE_SECONDS = 0.8, 90
 
 _REQUEST_LINE = re.compile(rb"([A-Z]+) (/[^ ?]*)\S* HTTP/1\.[01]\r\n")
 _ACCEPTS_GZIP = re.compile(rb"^accept-encoding:.*\bgzip\b(?!; ?q=0[.0]*[,\r])", re.I | re.M)
@@ -60,24 +61,33 @@ async def serving_http(address: Endpoint, service: Monitored) -> AsyncIterator[E
 
 
 class _SharedPage:
-    """Scrapes that overlap, or follow closely, share one rendering, so a flood costs little."""
+    """Scrapes that overlap, or follow closely, share one rendering, so a flood costs little.
+
+    A scrape that a busy service would keep waiting gets the page before, if that is recent.
+    """
 
     def __init__(self, render: Callable[[], Awaitable[bytes]]) -> None:
         self._render = render
-        self._good_until = 0.0
+        self._good_until = self._usable_until = 0.0
+        self._last: dict[bool, bytes] = {}
         self.rendering: asyncio.Task[dict[bool, bytes]] | None = None
 
     async def get(self, *, zipped: bool) -> bytes:
         if not self.rendering or (self.rendering.done() and time.monotonic() > self._good_until):
             self.rendering = asyncio.create_task(self._refresh())
-        return (await asyncio.shield(self.rendering))[zipped]
+        rendering = self.rendering
+        await asyncio.wait([rendering], timeout=_PATIENCE_SECONDS)
+        if not rendering.done() and time.monotonic() < self._usable_until:
+            return self._last[zipped]
+        return (await asyncio.shield(rendering))[zipped]
 
     async def _refresh(self) -> dict[bool, bytes]:
         began = time.monotonic()
         page = await self._render()
         zipped = await asyncio.to_thread(gzip.compress, page, 1)
         self._good_until = began + (time.monotonic() - began) / _MOST_TIME_RENDERING
-        return {False: page, True: zipped}
+        self._last, self._usable_until = {False: page, True: zipped}, began + _OLDEST_PAGE_SECONDS
+        return self._last
 
 
 class _Site:

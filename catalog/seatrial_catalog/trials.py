@@ -78,7 +78,8 @@ class SizeTiming:
     """For one operation, averaged over the ranks."""
 
 
-class Reading(Model):
+@compact
+class Reading:
     metric: str
     value: float = 0
     component: str = ""

@@ -1,5 +1,6 @@
 """The agent protocol's versions, and its messages as the models whose fields have their names."""
 
+import zlib
 from typing import Any, TypeVar
 
 from google.protobuf.message import Message
@@ -13,7 +14,7 @@ OLDEST_PROTOCOL = 1
 
 # An agent passes over fields that it does not know. Anything that it must not pass over, such as a
 # workload's new parameter, takes a new version and a line here.
-_FIRST_SPOKEN_IN = {"training": 2, "burn_in": 2}
+_FIRST_SPOKEN_IN = {"training": 2, "burn_in": 2, "packed_json": 2}
 
 M = TypeVar("M", bound=BaseModel)
 P = TypeVar("P", bound=Message)
@@ -25,6 +26,13 @@ def common_protocol(hello: pb.Hello) -> int:
 
 def protocol_for(workload: pb.Workload) -> int:
     return _FIRST_SPOKEN_IN.get(workload.WhichOneof("kind") or "", 1)
+
+
+def health_message(report: str, *, request: int, protocol: int) -> pb.Health:
+    # gRPC's read buffer for a connection grows with its largest message, and stays so.
+    if protocol >= _FIRST_SPOKEN_IN["packed_json"]:
+        return pb.Health(request=request, packed_json=zlib.compress(report.encode()))
+    return pb.Health(request=request, json=report)
 
 
 def to_message(model: BaseModel, message_type: type[P]) -> P:

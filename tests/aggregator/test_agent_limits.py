@@ -1,6 +1,7 @@
 """What the aggregator asks of agents of another release, and refuses from any."""
 
 import asyncio
+import zlib
 
 import grpc
 import pytest
@@ -53,8 +54,12 @@ async def test_a_warm_agent_is_prepared_again_only_after_a_trial_goes_wrong(stag
 
 @pytest.mark.parametrize(
     "message",
-    [{"heartbeat": {}}, {"health": {"json": " " * (MAX_MESSAGE_BYTES // 2)}}],
-    ids=["many", "large"],
+    [
+        {"heartbeat": {}},
+        {"health": {"json": " " * (MAX_MESSAGE_BYTES // 2)}},
+        {"health": {"packed_json": zlib.compress(bytes(8 * MAX_MESSAGE_BYTES))}},
+    ],
+    ids=["many", "large", "large once unpacked"],
 )
 async def test_a_flooding_agent_is_cut_off_and_disturbs_no_run(stage, message, caplog):
     puppets = await stage.agents("a", "b", "flood")

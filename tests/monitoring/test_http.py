@@ -128,6 +128,23 @@ async def test_scrapes_that_overlap_share_one_rendering(site):
     assert site.service.renderings == 1
 
 
+async def test_a_slow_rendering_gives_the_page_before_unless_that_is_old(site, monkeypatch):
+    monkeypatch.setattr(monitoring, "_MOST_TIME_RENDERING", 1e9)
+    monkeypatch.setattr(monitoring, "_PATIENCE_SECONDS", 0.01)
+    await site.ask(request("/metrics"))
+    site.service.page = b"up 2\n"
+    site.service.may_render.clear()
+    assert (await site.ask(request("/metrics"))).endswith(b"up 1\n")
+    monkeypatch.setattr(monitoring, "_OLDEST_PAGE_SECONDS", 0)
+    site.service.may_render.set()
+    while not (await site.ask(request("/metrics"))).endswith(b"up 2\n"):
+        pass
+    site.service.page = b"up 3\n"
+    site.service.may_render.clear()
+    asyncio.get_running_loop().call_later(0.1, site.service.may_render.set)
+    assert (await site.ask(request("/metrics"))).endswith(b"up 3\n")
+
+
 async def test_a_rendering_that_breaks_fails_that_scrape_alone(site):
     site.service.page = RuntimeError("broken")
     assert (await site.ask(request("/metrics"))).startswith(b"HTTP/1.1 500")

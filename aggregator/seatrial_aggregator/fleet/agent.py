@@ -127,7 +127,9 @@ class RemoteAgent:
             case "heartbeat":
                 self._beat(request.heartbeat)
             case "health":
-                self.health = read_health(request.health.json, previous=self.health)
+                self.health = read_health(
+                    request.health, previous=self.health, allowance=self.allowance
+                )
                 self._on_change()
                 self._answer(request.health.request, request)
                 if self.health.busy:

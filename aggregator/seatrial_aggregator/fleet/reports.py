@@ -6,8 +6,10 @@ from collections.abc import ItemsView, Iterator, Mapping
 
 from pydantic import Field, JsonValue, ValidationError
 
+from seatrial_aggregator.fleet.allowance import MAX_MESSAGE_BYTES, Allowance
 from seatrial_catalog.findings import Finding, Status
 from seatrial_catalog.health import Inventory, NodeHealth
+from seatrial_proto.v1 import agent_pb2 as pb
 
 _UNREADABLE = Finding(
     status=Status.UNKNOWN,
@@ -23,8 +25,8 @@ class _WithoutFacts(NodeHealth):
 class _PackedFacts(Mapping[str, JsonValue]):
     """Unpacked, they are most of a report, and only an operator's rules read them."""
 
-    def __init__(self, report: str) -> None:
-        self._packed = zlib.compress(report.encode(), 1)
+    def __init__(self, packed: bytes) -> None:
+        self._packed = packed
 
     def __getitem__(self, probe: str) -> JsonValue:
         return self._unpacked()[probe]
@@ -43,12 +45,21 @@ class _PackedFacts(Mapping[str, JsonValue]):
         return facts if isinstance(facts, dict) else {}
 
 
-def read_health(report: str, *, previous: NodeHealth | None) -> NodeHealth:
+def read_health(
+    message: pb.Health, *, previous: NodeHealth | None, allowance: Allowance
+) -> NodeHealth:
+    packed = message.packed_json or zlib.compress(message.json.encode(), 1)
     try:
+        unpacker = zlib.decompressobj()
+        report = unpacker.decompress(packed, MAX_MESSAGE_BYTES)
+        if message.packed_json:
+            allowance.spend(len(report))
+        if not unpacker.eof:
+            raise zlib.error("it is cut short, or too large")
         health = _WithoutFacts.model_validate_json(report, by_name=False)
-    except ValidationError:
+    except (zlib.error, ValidationError):
         return NodeHealth(inventory=Inventory(hardware="unknown"), findings=(_UNREADABLE,))
     # A run holds on to the inventory that it began with. An equal one need not be a second copy.
     same = previous is not None and previous.inventory == health.inventory
     inventory = previous.inventory if previous and same else health.inventory
-    return health.model_copy(update={"facts": _PackedFacts(report), "inventory": inventory})
+    return health.model_copy(update={"facts": _PackedFacts(packed), "inventory": inventory})

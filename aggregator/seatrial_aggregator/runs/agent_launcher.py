@@ -75,11 +75,11 @@ class AgentLauncher:
         return outcome
 
     async def run_round(self, orders: Sequence[Order]) -> list[Launched]:
-        self._seats = []
         began = time.monotonic()
         wire = _on_the_wire(order.recipe.workload for order in orders)
         groups = [self._dispatch(order, wire[id(order.recipe.workload)]) for order in orders]
         await self._await_results()
+        self._seats = []
         return [group.launched(began) for group in groups]
 
     async def drain(self) -> None:

@@ -13,7 +13,7 @@ from seatrial_aggregator.runs.training_record import Straggler, TrainingRecord
 from seatrial_catalog.findings import Finding
 from seatrial_catalog.goodput.model import Goodput
 from seatrial_catalog.health import Device, Inventory
-from seatrial_catalog.model import Model
+from seatrial_catalog.model import Model, compact
 from seatrial_catalog.resolve import Category
 from seatrial_catalog.trials import FailureLog, Reading, SizeTiming
 from seatrial_catalog.verdict import TrialRef, Verdict
@@ -49,7 +49,8 @@ class MissedThreshold(Model):
     component: str | None = None
 
 
-class FloorRecord(Model):
+@compact
+class FloorRecord:
     gbps: float
     source: str
 

@@ -111,7 +111,7 @@ def aggregator(
     """
     import asyncio
 
-    from seatrial.daemon import collect_garbage_seldom, run_until_stopped
+    from seatrial.daemon import collect_garbage_seldom, run_until_stopped, switch_threads_often
     from seatrial_aggregator.background import ServiceError, running
     from seatrial_aggregator.history.retention import Retention
     from seatrial_aggregator.service import Settings, serving
@@ -150,6 +150,7 @@ def aggregator(
     async def serve() -> None:
         async with serving(settings):
             collect_garbage_seldom()
+            switch_threads_often()
             await asyncio.Future()
 
     async def serve_until(stop: asyncio.Event) -> None:

@@ -288,21 +288,27 @@ class Health(_message.Message):
 
     REQUEST_FIELD_NUMBER: _builtins.int
     JSON_FIELD_NUMBER: _builtins.int
+    PACKED_JSON_FIELD_NUMBER: _builtins.int
     request: _builtins.int
     """The Probe that this answers, or 0."""
     json: _builtins.str
     """The inventory, findings and facts, as a JSON object."""
+    packed_json: _builtins.bytes
+    """The same, compressed with zlib. From protocol 2."""
     def __init__(
         self,
         *,
         request: _builtins.int = ...,
         json: _builtins.str = ...,
+        packed_json: _builtins.bytes = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["json", b"json", "packed_json", b"packed_json", "report", b"report"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["json", b"json", "request", b"request"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["json", b"json", "packed_json", b"packed_json", "report", b"report", "request", b"request"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    _WhichOneofReturnType_report: _TypeAlias = _typing.Literal["json", "packed_json"]  # noqa: Y015
+    _WhichOneofArgType_report: _TypeAlias = _typing.Literal["report", b"report"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType_report) -> _WhichOneofReturnType_report | None: ...
 
 Global___Health: _TypeAlias = Health  # noqa: Y015
 
