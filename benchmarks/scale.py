@@ -1,9 +1,10 @@
 """One aggregator process under a whole fleet of simulated agents, each on its own TLS connection.
 
 The agents start at one instant, are certified with 1% of their nodes faulty while Prometheus
-scrapes, and outlive a kill -9 of the aggregator. A round's overhead is the time from one round's
-results being ready until the next round's last assignment has arrived: collecting, journalling,
-planning and dispatching. Both cores must be idle. The last line is JSON.
+scrapes, and outlive a kill -9 of the aggregator: a run that starts while they redial must leave
+none out. A round's overhead is the time from one round's results being ready until the next round's
+last assignment has arrived: collecting, journalling, planning and dispatching. Both cores must be
+idle. The last line is JSON.
 """
 
 import argparse
@@ -73,14 +74,19 @@ class Trial:
             connect = await seconds_until(lambda: crowd.connected == size)
             say(f"{crowd.connected:,} connected in {connect} s")
             async with running(self._scrape_regularly()):
-                report = await self._certify()
+                report = await self._certify("communication/nccl-all-reduce")
             await self._scrape()
             self._take_stock()
             await asyncio.to_thread(services.stop, "aggregator", signal.SIGKILL)
-            await asyncio.to_thread(services.start_aggregator, *FLAGS)
             welcomed = [member.welcomes for member in crowd.members]
-            again = await seconds_until(
-                lambda: all(m.welcomes > n for m, n in zip(crowd.members, welcomed, strict=True))
+            await asyncio.to_thread(services.start_aggregator, *FLAGS)
+            again, after_restart = await asyncio.gather(
+                seconds_until(
+                    lambda: all(
+                        m.welcomes > n for m, n in zip(crowd.members, welcomed, strict=True)
+                    )
+                ),
+                self._certify("diagnostics/node-health"),
             )
             say(f"{crowd.connected:,} connected again in {again} s")
             nodes = (await asyncio.to_thread(services.json, "nodes"))["nodes"]
@@ -94,7 +100,7 @@ class Trial:
             "verdictCorrect": comparison.exact,
             "aggregatorRssMiB": self.peak_mib,
             "journalMiB": (services.state / "journal.sqlite3").stat().st_size >> 20,
-            "markedDead": self.given_up,
+            "markedDead": self.given_up + len(after_restart.verdict.untested),
             "redials": sum(member.welcomes for member in crowd.members) - 2 * size,
             "connectSeconds": connect,
             "reconnectSeconds": again,
@@ -115,8 +121,8 @@ class Trial:
 
         return dial
 
-    async def _certify(self) -> Report:
-        run = ("certification", "run", "--category", "communication/nccl-all-reduce", "--wait")
+    async def _certify(self, category: str) -> Report:
+        run = ("certification", "run", "--category", category, "--wait")
         done = await asyncio.to_thread(self.services.run, *run, "-o", "json")
         if not done.stdout:
             raise RuntimeError(done.stderr)

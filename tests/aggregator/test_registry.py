@@ -1,6 +1,7 @@
 """Waiting for agents to come back."""
 
 import asyncio
+import time
 
 from seatrial_aggregator.fleet.agent import Introduction
 from seatrial_aggregator.fleet.registry import Registry
@@ -20,3 +21,13 @@ async def test_one_waiter_does_not_hide_an_arrival_from_another():
     for_away.cancel()
     await asyncio.gather(*tasks[1:], return_exceptions=True)
     assert done
+
+
+def test_a_large_fleet_is_given_time_for_its_handshakes_after_a_restart():
+    def grace(size):
+        known = [Introduction(node=f"n{n}", device="cpu", address="127.0.0.1") for n in range(size)]
+        began = time.monotonic()
+        return Registry(known, lease=30).agents["n0"].returns_by - began
+
+    assert 30 < grace(8) < 40
+    assert grace(10_000) > 120

@@ -54,7 +54,7 @@ class Fleet:
         pass_lifetime: timedelta = PASS_LIFETIME,
     ) -> None:
         records = [NodeRecord.model_validate_json(text) for text in stored]
-        self.registry = Registry((record.about for record in records), lease=lease)
+        self.registry = Registry([record.about for record in records], lease=lease)
         self.leases = Leases()
         self.topology = topology
         self.scheduler = scheduler or Scheduler()

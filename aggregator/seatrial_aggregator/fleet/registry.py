@@ -6,7 +6,7 @@ A node whose agent is down is still a target, so it is reported as untested and 
 import asyncio
 import logging
 import time
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection
 from contextlib import suppress
 from functools import partial
 
@@ -18,6 +18,8 @@ log = logging.getLogger(__name__)
 
 _LONGEST_REDIAL = 20
 """After a restart, agents may be anywhere in their back-off."""
+_HANDSHAKE_SECONDS = 0.01
+"""And they are let in one by one. This is twice what each takes on one busy core."""
 
 
 class NameInUseError(Exception):
@@ -29,12 +31,13 @@ class UnknownNameError(InputError):
 
 
 class Registry:
-    def __init__(self, known: Iterable[Introduction], *, lease: float) -> None:
+    def __init__(self, known: Collection[Introduction], *, lease: float) -> None:
         self._lease = lease
         self._arrival = asyncio.Event()
         self.on_change: list[Callable[[RemoteAgent], None]] = []
         """Told when an agent connects, reports its health or goes. They must not block."""
-        self._settled_at = time.monotonic() + max(lease + 1, _LONGEST_REDIAL)
+        grace = max(lease + 1, _LONGEST_REDIAL) + len(known) * _HANDSHAKE_SECONDS
+        self._settled_at = time.monotonic() + grace
         self.agents = {about.node: self._remote(about, self._settled_at) for about in known}
         self.unsaved: set[str] = set()
         """Nodes whose introduction the journal does not have yet."""
