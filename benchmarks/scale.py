@@ -1,10 +1,10 @@
 """One aggregator process under a whole fleet of simulated agents, each on its own TLS connection.
 
 The agents start at one instant, are certified with 1% of their nodes faulty while Prometheus
-scrapes, and outlive a kill -9 of the aggregator: a run that starts while they redial must leave
-none out. A round's overhead is the time from one round's results being ready until the next round's
-last assignment has arrived: collecting, journalling, planning and dispatching. Both cores must be
-idle. The last line is JSON.
+scrapes, and outlive a kill -9 of the aggregator: the run that it interrupts must leave none out. A
+round's overhead is the time from one round's results being ready until the next round's last
+assignment has arrived: collecting, journalling, planning and dispatching. Both cores must be idle.
+The last line is JSON.
 """
 
 import argparse
@@ -74,20 +74,10 @@ class Trial:
             connect = await seconds_until(lambda: crowd.connected == size)
             say(f"{crowd.connected:,} connected in {connect} s")
             async with running(self._scrape_regularly()):
-                report = await self._certify("communication/nccl-all-reduce")
+                report = await self._report("run", "--category", "communication/nccl-all-reduce")
             await self._scrape()
             self._take_stock()
-            await asyncio.to_thread(services.stop, "aggregator", signal.SIGKILL)
-            welcomed = [member.welcomes for member in crowd.members]
-            await asyncio.to_thread(services.start_aggregator, *FLAGS)
-            again, after_restart = await asyncio.gather(
-                seconds_until(
-                    lambda: all(
-                        m.welcomes > n for m, n in zip(crowd.members, welcomed, strict=True)
-                    )
-                ),
-                self._certify("diagnostics/node-health"),
-            )
+            again, resumed = await self._restart_during_a_run()
             say(f"{crowd.connected:,} connected again in {again} s")
             nodes = (await asyncio.to_thread(services.json, "nodes"))["nodes"]
             self._take_stock()
@@ -100,7 +90,7 @@ class Trial:
             "verdictCorrect": comparison.exact,
             "aggregatorRssMiB": self.peak_mib,
             "journalMiB": (services.state / "journal.sqlite3").stat().st_size >> 20,
-            "markedDead": self.given_up + len(after_restart.verdict.untested),
+            "markedDead": self.given_up + len(resumed.verdict.untested),
             "redials": sum(member.welcomes for member in crowd.members) - 2 * size,
             "connectSeconds": connect,
             "reconnectSeconds": again,
@@ -121,9 +111,22 @@ class Trial:
 
         return dial
 
-    async def _certify(self, category: str) -> Report:
-        run = ("certification", "run", "--category", category, "--wait")
-        done = await asyncio.to_thread(self.services.run, *run, "-o", "json")
+    async def _restart_during_a_run(self) -> tuple[float, Report]:
+        """The seconds until every agent is back, and the run's report."""
+        services, members = self.services, self.crowd.members
+        run = ("--category", "diagnostics/node-health", "--name", "resumed")
+        await asyncio.to_thread(services.run, "certification", "run", *run)
+        await asyncio.to_thread(services.stop, "aggregator", signal.SIGKILL)
+        welcomed = [member.welcomes for member in members]
+        await asyncio.to_thread(services.start_aggregator, *FLAGS)
+        again = await seconds_until(
+            lambda: all(m.welcomes > n for m, n in zip(members, welcomed, strict=True))
+        )
+        return again, await self._report("report", "resumed")
+
+    async def _report(self, *command: str) -> Report:
+        waiting = ("certification", *command, "--wait", "-o", "json")
+        done = await asyncio.to_thread(self.services.run, *waiting)
         if not done.stdout:
             raise RuntimeError(done.stderr)
         return await asyncio.to_thread(Report.model_validate_json, done.stdout)

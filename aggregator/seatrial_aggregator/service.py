@@ -141,7 +141,7 @@ async def serving(settings: Settings) -> AsyncIterator[Endpoint]:
         await server.start()
         renewal = [identity.keep_current()] if identity else []
         duties = [*(duty() for duty in upkeep), *site.duties(fleet, manager, history)]
-        await stack.enter_async_context(running(fleet.tend(), *renewal, *duties))
+        await stack.enter_async_context(running(fleet.tend(), manager.tend(), *renewal, *duties))
         if settings.metrics:
             exported = exporter.ready(fleet, manager, journal, desk.hold, policy)
             await stack.enter_async_context(exported)

@@ -186,23 +186,46 @@ async def test_intra_rack_says_so_when_it_knows_no_racks(stage):
     assert "no known rack" in report["verdict"]["notes"][0]
 
 
-@pytest.mark.parametrize("lost", ["category-began", "round-ended"])
-async def test_a_run_that_lost_a_step_to_a_full_disk_is_reported_after_a_restart(tmp_path, lost):
-    def alter_journal(script):
-        with closing(sqlite3.connect(tmp_path / "journal.sqlite3")) as journal:
-            journal.executescript(script)
-
-    async with staged(tmp_path) as before:
-        alter_journal(f"""
-            CREATE TRIGGER no_step BEFORE INSERT ON steps WHEN NEW.step LIKE '%"{lost}"%'
+def fill_disk(state, *, at_step):
+    with closing(sqlite3.connect(state / "journal.sqlite3")) as journal:
+        journal.executescript(f"""
+            CREATE TRIGGER no_step BEFORE INSERT ON steps WHEN NEW.step LIKE '%"{at_step}"%'
             BEGIN SELECT RAISE(FAIL, 'disk is full'); END;
             CREATE TRIGGER no_report BEFORE UPDATE ON runs
             BEGIN SELECT RAISE(FAIL, 'disk is full'); END;
         """)
+
+
+def free_disk(state):
+    with closing(sqlite3.connect(state / "journal.sqlite3")) as journal:
+        journal.executescript("DROP TRIGGER no_step; DROP TRIGGER no_report;")
+
+
+async def test_a_report_that_a_full_disk_refused_is_stored_once_there_is_room(tmp_path):
+    def stored():
+        with closing(sqlite3.connect(tmp_path / "journal.sqlite3")) as journal:
+            return journal.execute("SELECT report FROM runs").fetchone()[0]
+
+    async with staged(tmp_path) as stage, asyncio.timeout(30):
+        fill_disk(tmp_path, at_step="round-ended")
+        puppets = await stage.agents("n0", "n1")
+        await stage.start()
+        report = await stage.report(*(puppet.always(completed()) for puppet in puppets))
+        assert not stored()
+        free_disk(tmp_path)
+        while not stored():  # noqa: ASYNC110
+            await asyncio.sleep(0.1)
+    assert json.loads(stored()) == report
+
+
+@pytest.mark.parametrize("lost", ["category-began", "round-ended"])
+async def test_a_run_that_lost_a_step_to_a_full_disk_is_reported_after_a_restart(tmp_path, lost):
+    async with staged(tmp_path) as before:
+        fill_disk(tmp_path, at_step=lost)
         puppets = await before.agents("n0", "n1")
         await before.start()
         await before.report(*(puppet.always(completed()) for puppet in puppets))
-    alter_journal("DROP TRIGGER no_step; DROP TRIGGER no_report;")
+    free_disk(tmp_path)
     async with staged(tmp_path) as after:
         after.run = before.run
         report = await after.report()

@@ -4,6 +4,7 @@ import asyncio
 import logging
 import secrets
 from collections.abc import AsyncIterator, Callable, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 
@@ -26,6 +27,8 @@ from seatrial_catalog.spec import Certification, CertificationSpec
 from seatrial_catalog.workload_run import WorkloadRun, WorkloadRunSpec, resolve_run
 
 log = logging.getLogger(__name__)
+
+_STORE_AGAIN_SECONDS = 1
 
 
 class Manager:
@@ -61,6 +64,12 @@ class Manager:
             for task in tasks:
                 task.cancel()
             await asyncio.wait(tasks)
+        await self._store_late_reports()
+
+    async def tend(self) -> None:
+        while True:
+            await asyncio.sleep(_STORE_AGAIN_SECONDS)
+            await self._store_late_reports()
 
     async def start(
         self,
@@ -196,6 +205,7 @@ class Manager:
         return tuple(sorted(chosen, key=lambda n: (topology.domains(n, labels[n]), natural_key(n))))
 
     async def _begin(self, submitted: Submitted) -> None:
+        await self._store_late_reports()
         try:
             await self._fleet.save()
             await self._journal.begin_run(submitted.name, submitted.model_dump_json())
@@ -243,8 +253,19 @@ class Manager:
             listener(state, summary)
         log.info("%s: %s", state.name, report.result)
         try:
-            await self._fleet.save()
-            await self._journal.end_run(state.name, summary=summary.model_dump_json(), report=text)
+            await self._store(state.name, text)
         except JournalError as error:
-            log.error("%s: its report is only in memory: %s", state.name, error)
+            log.error("%s: its report is only in memory until there is room: %s", state.name, error)
             self._unstored_reports[state.name] = text
+
+    async def _store(self, name: str, report: str) -> None:
+        await self._fleet.save()
+        if summary := self._summaries.get(name):
+            await self._journal.end_run(name, summary=summary.model_dump_json(), report=report)
+
+    async def _store_late_reports(self) -> None:
+        """Those that a full disk refused. A restart would otherwise reopen their runs."""
+        with suppress(JournalError):
+            for name, report in list(self._unstored_reports.items()):
+                await self._store(name, report)
+                self._unstored_reports.pop(name, None)
