@@ -1,6 +1,7 @@
 """CEL conditions, checked when they are written and not when they first matter."""
 
 import operator
+import re
 from collections.abc import Callable, Collection, Iterator, Mapping
 from functools import cache
 from typing import Any
@@ -9,7 +10,7 @@ import celpy
 from celpy import celtypes
 from celpy.adapter import json_to_cel
 from celpy.celparser import CELParseError
-from celpy.evaluation import CELEvalError, base_functions
+from celpy.evaluation import base_functions
 from lark import Token, Tree
 
 from seatrial_catalog import cel_cost
@@ -22,6 +23,13 @@ MAX_STEPS = 50_000
 _LOOPS = {"all", "exists", "exists_one", "filter", "map"}
 _FUNCTIONS = {name for name in base_functions if name[0].isalpha()} | _LOOPS | {"has", "dyn"}
 _NUMBERS = (celtypes.IntType, celtypes.UintType, celtypes.DoubleType)
+_QUOTED = re.compile(
+    r"""//.*
+    | (?P<three>"{3}|'{3}) (?:\\[\s\S]|[^\\])*? (?P=three)
+    | (?!"{3}|'{3}) (?P<one>["']) (?:\\.|[^\\\n])*? (?P=one)
+    | (?P<unclosed>["'])""",
+    re.VERBOSE,
+)
 
 
 class EvaluationError(Exception):
@@ -34,6 +42,9 @@ class Expression:
         self._steps = steps
         if len(source) > MAX_LENGTH:
             raise InputError(f"the expression is longer than {MAX_LENGTH} characters.")
+        # On a string with no end, cel-python's lexer takes time exponential in its backslashes.
+        if any(quoted["unclosed"] for quoted in _QUOTED.finditer(source)):
+            raise InputError(f"{source!r} is not valid CEL: a string has no closing quote.")
         try:
             tree = _environment().compile(source)
             self.variables = frozenset(_free_names(tree, frozenset()))
@@ -62,18 +73,14 @@ class Expression:
             raise EvaluationError(f"the pattern of matches() is refused: {error}") from None
         except KeyError as error:
             raise EvaluationError(f"{error.args[0]} has no value") from None
-        except (
-            CELEvalError,
-            ArithmeticError,
-            RecursionError,
-            TypeError,
-            ValueError,
-        ) as error:
+        except Exception as error:  # cel-python lets Python's own errors out, of many kinds.
             cause = str(error.args[0] if error.args else error)[:200]
             mismatch = "it applies an operator or function to the wrong type of value"
             raise EvaluationError(mismatch if "overload" in cause else cause) from None
         if not isinstance(answer, celtypes.BoolType | bool):
-            raise EvaluationError(f"it gives {str(answer)[:60]}, which is not true or false")
+            # These can hold errors, which cel-python cannot always print.
+            shown = "a list or map" if isinstance(answer, list | dict) else str(answer)[:60]
+            raise EvaluationError(f"it gives {shown}, which is not true or false")
         return bool(answer)
 
 
