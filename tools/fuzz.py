@@ -5,14 +5,23 @@ folder. Mend the parser, and keep the input in tests/fuzz/corpus.
 """
 
 import argparse
+import random
 import sys
 import tempfile
 from pathlib import Path
 
 import atheris
 
+from tools.mutation import mutated
+
 _OURS = ["seatrial", "seatrial_aggregator", "seatrial_catalog"]
 _CORPUS = Path(__file__).parent.parent / "tests" / "fuzz" / "corpus"
+
+
+def _mutate(data: bytes, most: int, seed: int) -> bytes:
+    rng = random.Random(seed)
+    changed = mutated(data, rng) if rng.random() < 0.7 else None
+    return (changed or atheris.Mutate(data, most))[:most]
 
 
 def main() -> None:
@@ -32,9 +41,9 @@ def main() -> None:
             path.write_bytes(data)
             attempt(arguments.target, path)
 
-        limits = [f"-max_total_time={arguments.seconds}", "-timeout=10", "-max_len=8192"]
+        limits = [f"-max_total_time={arguments.seconds}", "-timeout=10", "-max_len=65536"]
         corpora = [str(grown), str(_CORPUS / arguments.target), *arguments.seeds]
-        atheris.Setup([sys.argv[0], *limits, *corpora], one_input)
+        atheris.Setup([sys.argv[0], *limits, *corpora], one_input, custom_mutator=_mutate)
         atheris.Fuzz()
 
 
