@@ -21,6 +21,8 @@ from seatrial_simulator.scenario import Scenario
 from seatrial_simulator.simulation import simulating
 
 MAX_GROWTH = 1.1
+SECONDS_PER_RUN = 0.5
+"""Pruning comes each minute and spares the last minute's runs, so what is kept follows the pace."""
 SPEC = {"categories": [{"domain": "communication", "variant": "nccl-all-reduce"}]}
 
 
@@ -39,7 +41,7 @@ async def endure(services: Services, runs: int) -> list[dict[str, int]]:
     async with simulating(Scenario.of(8), lambda _: dial) as nodes, operating(dial) as operator:
         await operator.wait_for(nodes.cluster.nodes)
         for number in range(1, runs + 1):
-            report = await operator.certify(SPEC)
+            report, _ = await asyncio.gather(operator.certify(SPEC), asyncio.sleep(SECONDS_PER_RUN))
             if report.result != "PASSED":
                 raise RuntimeError(f"run {number} of a healthy fleet: {report.verdict}")
             samples.append(footprint(services))
