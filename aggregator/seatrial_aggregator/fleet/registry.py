@@ -36,7 +36,9 @@ class Registry:
         self._arrival = asyncio.Event()
         self.on_change: list[Callable[[RemoteAgent], None]] = []
         """Told when an agent connects, reports its health or goes. They must not block."""
-        grace = max(lease + 1, _LONGEST_REDIAL) + len(known) * _HANDSHAKE_SECONDS
+        self.seconds_to_let_in = len(known) * _HANDSHAKE_SECONDS
+        """What a fleet of this size adds to any wait for an agent after a restart."""
+        grace = max(lease + 1, _LONGEST_REDIAL) + self.seconds_to_let_in
         self._settled_at = time.monotonic() + grace
         self.agents = {about.node: self._remote(about, self._settled_at) for about in known}
         self.unsaved: set[str] = set()

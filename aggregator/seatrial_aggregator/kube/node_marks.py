@@ -94,6 +94,7 @@ class NodeMarks:
         self._judged_revision, self._review_at = fleet.revision, now + _REVIEW_SECONDS
         findings = await fleet.findings(fleet.registry.agents)
         listings, wanted, absent = fleet.scheduler.listings or {}, {}, {}
+        grace = _GRACE_SECONDS + fleet.registry.seconds_to_let_in
         for name in self._mirror.items.keys() & listings.keys():
             if not (agent := fleet.registry.agents.get(name)) and not listings[name].has_gpus:
                 wanted[name] = Mark()
@@ -105,7 +106,7 @@ class NodeMarks:
             )
             if readiness.code in (DISCONNECTED, NOT_PROBED):
                 absent[name] = self._absent_since.get(name, now)
-                if (grace_ends := absent[name] + _GRACE_SECONDS) > now:
+                if (grace_ends := absent[name] + grace) > now:
                     self._review_at = min(self._review_at, grace_ends)
                     continue
             wanted[name] = _mark(readiness, agent.about.device if agent else "gpu")
