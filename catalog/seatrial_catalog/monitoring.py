@@ -24,7 +24,7 @@ LONGEST_REQUEST = 16 << 10
 _REQUEST_SECONDS, _RESPONSE_SECONDS = 5, 60
 _CHUNK = 1 << 20
 _MOST_TIME_RENDERING = 0.25
-_PATIENCE_SECONDS, _OLDEST_PAGE_SECONDS = 0.8, 90
+_PATIENCE_SECONDS, _OLDEST_PAGE_SECONDS = 0.4, 90
 
 _REQUEST_LINE = re.compile(rb"([A-Z]+) (/[^ ?]*)\S* HTTP/1\.[01]\r\n")
 _ACCEPTS_GZIP = re.compile(rb"^accept-encoding:.*\bgzip\b(?!; ?q=0[.0]*[,\r])", re.I | re.M)

@@ -40,7 +40,7 @@ def test_links_lead_to_a_file_and_a_heading(page):
         path = (page.path.parent / file).resolve() if file else page.path
         return path.exists() and (not anchor or anchor in by_path[path].anchors)
 
-    inward = [link for link in page.links if "://" not in link and "scale.md" not in link]
+    inward = [link for link in page.links if "://" not in link]
     assert [link for link in inward if not leads_somewhere(link)] == []
 
 
