@@ -98,11 +98,13 @@ def certify(fleet: Fleet, manager: Manager) -> None:
         listener(run, summarise_run(run).model_copy(update={"ended_at": now}))
 
 
-async def scrape(address: Endpoint) -> bytes:
-    reader, writer = await asyncio.open_connection(address.host, address.port)
-    with closing(writer):
-        writer.write(b"GET /metrics HTTP/1.1\r\nAccept-Encoding: gzip\r\n\r\n")
-        return (await reader.read()).partition(b"\r\n\r\n")[2]
+async def scrape(exporter: Exporter) -> bytes:
+    """From a new listener, which has no earlier page to answer with."""
+    async with exporter.serving(Endpoint("127.0.0.1", 0)) as address:
+        reader, writer = await asyncio.open_connection(address.host, address.port)
+        with closing(writer):
+            writer.write(b"GET /metrics HTTP/1.1\r\nAccept-Encoding: gzip\r\n\r\n")
+            return (await reader.read()).partition(b"\r\n\r\n")[2]
 
 
 async def timed(title: str, work: Awaitable[bytes]) -> float:
@@ -119,8 +121,6 @@ async def timed(title: str, work: Awaitable[bytes]) -> float:
         f"{title}: {seconds:.2f} s ({cpu:.2f} s of CPU), longest pause of the loop {pause:.3f} s, "
         f"{series:,} series, {len(page) / 1e6:.1f} MB, {len(task.result()) / 1e6:.1f} MB gzipped"
     )
-    # Until then, the next scrape would be given the same page.
-    await asyncio.sleep(seconds * 3.1)
     return seconds
 
 
@@ -133,21 +133,18 @@ async def measure(folder: Path, count: int) -> float:
         manager = Manager(Facilities(fleet, journal, load_profiles(()), iter(())), load_entries(()))
         await connect(fleet, count)
         exporter = Exporter()
-        async with (
-            exporter.serving(Endpoint("127.0.0.1", 0)) as address,
-            exporter.ready(fleet, manager, journal, Hold()),
-        ):
-            seconds = [await timed("first after all agents connect", scrape(address))]
+        async with exporter.ready(fleet, manager, journal, Hold()):
+            seconds = [await timed("first after all agents connect", scrape(exporter))]
             await fleet.findings(fleet.registry.agents)
             certify(fleet, manager)
             while not (folder / CACHE_NAME).exists():  # noqa: ASYNC110
                 await asyncio.sleep(0.1)
-            seconds.append(await timed("first after a run", scrape(address)))
+            seconds.append(await timed("first after a run", scrape(exporter)))
             agent = next(iter(fleet.registry.agents.values()))
             for _ in range(2):
                 agent.health = agent.health.model_copy()
-                seconds.append(await timed("after a node reports", scrape(address)))
-                seconds.append(await timed("with nothing new", scrape(address)))
+                seconds.append(await timed("after a node reports", scrape(exporter)))
+                seconds.append(await timed("with nothing new", scrape(exporter)))
     return max(seconds)
 
 
