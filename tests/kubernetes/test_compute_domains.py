@@ -19,6 +19,7 @@ NODES = ["gpu-0001", "gpu-0002"]
 TABLE = "\n".join(logs.nccl_run(busbw=900, gpus=1))
 NCCL_TESTS = f"""
 [ "$NCCL_MNNVL_ENABLE $OMPI_COMM_WORLD_SIZE" = "1 2" ] || exit 1
+sleep 1  # Open MPI 5 can hang if every rank exits the moment that it starts.
 [ "$OMPI_COMM_WORLD_RANK" != 0 ] || echo '{TABLE}'
 """
 MEGATRON = """

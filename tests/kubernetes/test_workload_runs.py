@@ -248,7 +248,10 @@ def test_a_two_node_torch_run_really_trains_and_reports(site, tmp_path):
 
 
 def test_an_mpi_run_spans_its_pods_and_a_rank_that_fails_fails_it(site):
-    script = 'echo "rank $OMPI_COMM_WORLD_RANK on $NODE"; [ $OMPI_COMM_WORLD_RANK != "$0" ]'
+    # Open MPI 5 can hang if every rank exits the moment that it starts.
+    script = (
+        'sleep 1; echo "rank $OMPI_COMM_WORLD_RANK on $NODE"; [ $OMPI_COMM_WORLD_RANK != "$0" ]'
+    )
     for name, nodes, failing in (("mpi", SPARE[:2], "none"), ("crashing", SPARE[2:4], "3")):
         mpi = {"mpirunPath": tool("mpirun"), "binary": "sh", "args": ["-c", script, failing]}
         site.submit(name, nodes, framework={"mpi": mpi}, gpusPerNode=2)

@@ -22,7 +22,8 @@ PLACED = ("far", "near", "middle")
 """By index, as a scheduler might."""
 AWKWARD = "$(touch ran) `touch ran`; it's"
 REPORT = """
-import json, os, sys
+import json, os, sys, time
+time.sleep(1)  # Open MPI 5 can hang if every rank exits the moment that it starts.
 rank = os.environ.get("OMPI_COMM_WORLD_RANK") or os.environ["RANK"]
 os.write(1, json.dumps([int(rank), os.environ["NODE_NAME"], sys.argv[1:]]).encode() + b"\\n")
 """
