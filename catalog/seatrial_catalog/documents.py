@@ -45,6 +45,13 @@ def load(path: Path, model: type[M]) -> M:
     return validate(parse_one(read_text(path), source=str(path)), model, source=str(path))
 
 
+def load_all(path: Path, model: type[M], *, what: str) -> list[M]:
+    """Every document in a file, which must hold one."""
+    if not (parsed := parse_all(read_text(path), source=str(path))):
+        raise InputError(f"{path}: it is empty. Write {what} in it, or remove it.")
+    return [validate(document, model, source=str(path)) for document in parsed]
+
+
 def parse_one(text: str, *, source: str) -> Any:
     documents = parse_all(text, source=source)
     if not documents:

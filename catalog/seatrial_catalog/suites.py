@@ -58,6 +58,4 @@ def load_suites(extra_dirs: Sequence[Path], categories: Collection[str]) -> dict
 
 
 def _read(path: Path) -> list[Suite]:
-    if not (parsed := documents.parse_all(documents.read_text(path), source=str(path))):
-        raise InputError(f"{path}: it is empty. Write a suite in it, or remove it.")
-    return [documents.validate(document, Suite, source=str(path)) for document in parsed]
+    return documents.load_all(path, Suite, what="a suite")

@@ -103,15 +103,10 @@ class Performance:
 
     def _collective(self, sweep: CollectiveSweep) -> NodeResult:
         trial, ranks = self._trial, self._trial.assignment.world_size
-        speed = min(map(self._node_speed, trial.nodes))
-        bus = self._noisy(self._fabric.bus_bandwidth(trial) * speed) * 1e9
+        bus = self._bus_gbps() * 1e9
         factor, latency = sweep.collective.bus_factor(ranks), _LATENCY_SECONDS * log2(ranks)
         sizes = sweep.sizes(most=trial.hardware.memory_mib << 18)
-        transport = None
-        if self._fabric.is_on_tcp(trial):
-            transport = "socket"
-        elif trial.uses_nics:
-            transport = trial.hardware.fabric
+        if trial.uses_nics and not self._fabric.is_on_tcp(trial):
             self._count_traffic(int(sum(sizes) * factor) * (sweep.warmups + sweep.iterations))
         # A wrong value spreads to every rank, so the result does not say where it came from.
         corrupt = any(map(self._corrupt_gpus, trial.nodes))
@@ -122,7 +117,7 @@ class Performance:
                 SizeTiming(size_bytes=size, seconds=latency + size * factor / bus) for size in sizes
             ),
             planned_sizes=len(sizes),
-            transport=transport,
+            transport=self._transport(),
         )
 
     def _training(self, training: Training) -> list[NodeResult]:
@@ -131,18 +126,14 @@ class Performance:
             return [NodeResult(ending=Ending.SETUP_ERROR, message="no model fits.")] * len(
                 trial.nodes
             )
-        speed = min(map(self._node_speed, trial.nodes))
-        bus = self._noisy(self._fabric.bus_bandwidth(trial) * speed)
+        bus = self._bus_gbps()
         run = TrainingRun(trial, shape, bus_gbps=bus, noise=self._noise, rng=self._rng)
-        fabric = trial.hardware.fabric if trial.uses_nics else None
-        return run.results("socket" if self._fabric.is_on_tcp(trial) else fabric)
+        return run.results(self._transport())
 
     def _stint(self) -> list[NodeResult]:
         trial, results = self._trial, []
-        speed = min(map(self._node_speed, trial.nodes))
-        bus = self._noisy(self._fabric.bus_bandwidth(trial) * speed)
-        fabric = trial.hardware.fabric if trial.uses_nics else None
-        transport = "socket" if self._fabric.is_on_tcp(trial) else fabric
+        bus = self._bus_gbps()
+        transport = self._transport()
         for node in trial.nodes:
             flap_ports(node, self._rng)
             readings = tuple(
@@ -164,6 +155,15 @@ class Performance:
                 )
             results.append(result)
         return results
+
+    def _bus_gbps(self) -> float:
+        speed = min(map(self._node_speed, self._trial.nodes))
+        return self._noisy(self._fabric.bus_bandwidth(self._trial) * speed)
+
+    def _transport(self) -> str | None:
+        if self._fabric.is_on_tcp(self._trial):
+            return "socket"
+        return self._trial.hardware.fabric if self._trial.uses_nics else None
 
     def _node_speed(self, node: Node) -> float:
         spells = [f for f in node.having(Kind.INTERMITTENT) if self._rng.random() < f.probability]

@@ -103,16 +103,12 @@ class JobLauncher:
         try:
             if self._round_is_open:
                 # The aggregator is stopping. Whatever this misses, the resumed run deletes.
-                with suppress(ApiError, TimeoutError):
-                    async with asyncio.timeout(_SHUTDOWN_SECONDS):
-                        await self._workspace.sweep(keep=[CLAIM, DOMAIN])
+                await self._sweep_briefly(keep=[CLAIM, DOMAIN])
             elif self._has_domain:
                 await self._tidy(keep=[CLAIM, JOB] * self._keeps)
             elif self._run.at < self._site.began:
                 # Only the aggregator that began the run knew whether it had made a ComputeDomain.
-                with suppress(ApiError, TimeoutError):
-                    async with asyncio.timeout(_SHUTDOWN_SECONDS):
-                        await self._workspace.sweep(keep=API_VERSIONS.keys() - {DOMAIN})
+                await self._sweep_briefly(keep=API_VERSIONS.keys() - {DOMAIN})
         finally:
             self._site.scheduler.own_jobs.pop(self._key, None)
             for watch in self._watches:
@@ -221,6 +217,11 @@ class JobLauncher:
             if (progress := f"round {number + 1}: {', '.join(parts)}") != last:
                 self._announce(last := progress)
             await asyncio.sleep(0.5)
+
+    async def _sweep_briefly(self, *, keep: Collection[str]) -> None:
+        with suppress(ApiError, TimeoutError):
+            async with asyncio.timeout(_SHUTDOWN_SECONDS):
+                await self._workspace.sweep(keep=keep)
 
     async def _tidy(self, *, keep: Collection[str]) -> None:
         try:

@@ -52,17 +52,13 @@ def split_advice(message: str) -> tuple[str, str | None]:
 def missed_by(report: Report, part: FailedNode | FabricFault) -> tuple[MissedThreshold, ...] | None:
     """In the last trial of its evidence that missed any."""
     held = (one for one in report.categories if one.name == part.category and one.thresholds)
-    rounds = next((one.rounds for one in held), ())
-    trials = [
-        trial
-        for ref in part.evidence
-        for trials in rounds[ref.round : ref.round + 1]
-        for trial in trials[ref.trial : ref.trial + 1]
-    ]
+    if not (category := next(held, None)):
+        return None
+    trials = category.trials_at(part.evidence)
     own = {part.name} if isinstance(part, FailedNode) else {n for t in trials for n in t.nodes}
     if trials and all(trial.rail is not None for trial in trials):
         # Thresholds do not apply to one rail. They were missed by the trials that led there.
-        trials = list(chain.from_iterable(rounds))
+        trials = list(chain.from_iterable(category.rounds))
     missed = (t.missed_thresholds for t in reversed(trials) if not own.isdisjoint(t.nodes))
     return next(filter(None, missed), None)
 

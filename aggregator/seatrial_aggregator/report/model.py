@@ -1,5 +1,6 @@
 """The report. It keeps NVCRE's keys where NVCRE has them, with numbers beside display strings."""
 
+from collections.abc import Iterable
 from datetime import datetime
 from typing import Any, Literal
 
@@ -17,7 +18,7 @@ from seatrial_catalog.health import Device, Inventory
 from seatrial_catalog.model import Document, Model
 from seatrial_catalog.spec import Scale
 from seatrial_catalog.trials import Reading
-from seatrial_catalog.verdict import Reason, Result, Verdict
+from seatrial_catalog.verdict import Reason, Result, TrialRef, Verdict
 
 Judge = Literal["thresholds", "peers", "floor", "baseline", "none"]
 
@@ -136,6 +137,15 @@ class CategoryReport(Model):
     @property
     def name(self) -> str:
         return f"{self.domain}/{self.variant}"
+
+    def trials_at(self, refs: Iterable[TrialRef]) -> list[TrialReport]:
+        """A saved report may cite trials that it lacks."""
+        return [
+            trial
+            for ref in refs
+            for trials in self.rounds[ref.round : ref.round + 1]
+            for trial in trials[ref.trial : ref.trial + 1]
+        ]
 
 
 class FailedNodeDetail(Model):

@@ -1,6 +1,6 @@
 """Log profiles: which lines of a framework's log are steps, checkpoints and endings."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache, partial
 from pathlib import Path
@@ -128,8 +128,5 @@ def _built_in() -> tuple[LogProfile, ...]:
     return tuple(_read(_DATA / "log_profiles.yaml"))
 
 
-def _read(path: Path) -> Iterator[LogProfile]:
-    if not (parsed := documents.parse_all(documents.read_text(path), source=str(path))):
-        raise InputError(f"{path}: it is empty. Write a log profile in it, or remove it.")
-    for document in parsed:
-        yield documents.validate(document, LogProfile, source=str(path))
+def _read(path: Path) -> list[LogProfile]:
+    return documents.load_all(path, LogProfile, what="a log profile")

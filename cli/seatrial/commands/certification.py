@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from seatrial.commands import evidence, flags
+from seatrial.commands import evidence, flags, run_options
 from seatrial.commands.platform_options import GpuArchOption, PlatformOption, chosen_platform
 from seatrial.commands.probe_options import CatalogOption
 from seatrial.connection import Client, Connection, RefusedError, connected
@@ -78,17 +78,10 @@ def run(
     category: Categories = None,
     suite: Suite = None,
     duration: Duration = None,
-    name: Annotated[
-        str | None, typer.Option(metavar="N", help="Default: the file's, or new.")
-    ] = None,
+    name: run_options.RunName = None,
     wait: Wait = False,
-    nodes: Annotated[
-        list[str] | None, typer.Option(metavar="A,B", help="Only these, or gpu-[01-16].")
-    ] = None,
-    selector: Annotated[
-        list[str] | None,
-        typer.Option("--selector", "-l", metavar="K=V", help="Only nodes with this label."),
-    ] = None,
+    nodes: run_options.Nodes = None,
+    selector: run_options.Selector = None,
     threshold: Annotated[
         list[str] | None,
         typer.Option(metavar="CEL", help="Such as 'busBandwidthGBps >= 350'. Repeatable."),
@@ -105,16 +98,14 @@ def run(
         int | None, typer.Option(metavar="N", help="The largest group.")
     ] = None,
     gpus_per_node: Annotated[int | None, typer.Option(metavar="N", help="Ranks on a node.")] = None,
-    repeat_count: Annotated[int | None, typer.Option(metavar="N", help="Passes needed.")] = None,
+    repeat_count: run_options.RepeatCount = None,
     max_concurrent: Annotated[int | None, typer.Option(metavar="N", help="Trials at once.")] = None,
     max_nodes: Annotated[int | None, typer.Option(metavar="N", help="Test no more nodes.")] = None,
     timeout_per_job: Annotated[
         str | None, typer.Option(metavar="DURATION", help="For a trial.")
     ] = None,
-    wait_for_idle: Annotated[
-        str | None, typer.Option(metavar="DURATION", help="For tenants to leave.")
-    ] = None,
-    deadline: Annotated[str | None, typer.Option(metavar="DURATION", help="For the run.")] = None,
+    wait_for_idle: run_options.WaitForIdle = None,
+    deadline: run_options.Deadline = None,
     option: Annotated[
         list[str] | None,
         typer.Option(metavar="K=V", help="Any other option, such as maxBytes=16G. Repeatable."),

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from seatrial.commands import run_options
 from seatrial.connection import Connection, connected
 from seatrial.output import FAILED, INCOMPLETE, PASSED, Format, FormatOption, show, tell
 from seatrial_catalog.errors import InputError, counted, listed
@@ -47,9 +48,7 @@ def compare(
 def bundle(
     connection: Connection,
     run: Annotated[str, typer.Argument(metavar="RUN", help=_RUN_OR_FILE)],
-    nodes: Annotated[
-        list[str] | None, typer.Option(metavar="A,B", help="Only these, or gpu-[01-16].")
-    ] = None,
+    nodes: run_options.Nodes = None,
     to: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Default: NAME-evidence.tar.gz.")
     ] = None,

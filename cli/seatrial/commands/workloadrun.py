@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from seatrial.commands import run_options
 from seatrial.commands.certification import Name, Wait, cancel_run, start_run
 from seatrial.commands.platform_options import GpuArchOption, PlatformOption, chosen_platform
 from seatrial.commands.probe_options import CatalogOption
@@ -28,17 +29,10 @@ File = Annotated[Path, typer.Argument(metavar="FILE", help="A WorkloadRun, YAML 
 def run(
     connection: Connection,
     file: File,
-    name: Annotated[
-        str | None, typer.Option(metavar="N", help="Default: the file's, or new.")
-    ] = None,
+    name: run_options.RunName = None,
     wait: Wait = False,
-    nodes: Annotated[
-        list[str] | None, typer.Option(metavar="A,B", help="Only these, or gpu-[01-16].")
-    ] = None,
-    selector: Annotated[
-        list[str] | None,
-        typer.Option("--selector", "-l", metavar="K=V", help="Only nodes with this label."),
-    ] = None,
+    nodes: run_options.Nodes = None,
+    selector: run_options.Selector = None,
     threshold: Annotated[
         list[str] | None,
         typer.Option(metavar="CEL", help="Such as 'goodputRatio >= 0.95'. Repeatable."),
@@ -48,16 +42,14 @@ def run(
         typer.Option(metavar="SCALE", help="full-scale, intra-rack, intra-node or diagnose."),
     ] = None,
     num_nodes: Annotated[int | None, typer.Option(metavar="N", help="In each job.")] = None,
-    repeat_count: Annotated[int | None, typer.Option(metavar="N", help="Passes needed.")] = None,
+    repeat_count: run_options.RepeatCount = None,
     max_concurrent: Annotated[int | None, typer.Option(metavar="N", help="Jobs at once.")] = None,
     max_nodes: Annotated[int | None, typer.Option(metavar="N", help="Use no more nodes.")] = None,
     timeout_per_job: Annotated[
         str | None, typer.Option(metavar="DURATION", help="For a job, once it runs.")
     ] = None,
-    wait_for_idle: Annotated[
-        str | None, typer.Option(metavar="DURATION", help="For tenants to leave.")
-    ] = None,
-    deadline: Annotated[str | None, typer.Option(metavar="DURATION", help="For the run.")] = None,
+    wait_for_idle: run_options.WaitForIdle = None,
+    deadline: run_options.Deadline = None,
     output: ReportFormatOption = ReportFormat.TEXT,
 ) -> None:
     """Start a WorkloadRun. Flags win over the file.

@@ -113,12 +113,7 @@ def _load_that_showed(
 def _all_ran_together(fault: FabricFault, shown: CategoryReport, tried: CategoryReport) -> bool:
     """With no place to go by, each group that showed it must now lie in a certified one."""
     groups = [set(group) for group in tried.verdict.certified_groups]
-    suffered = [
-        trial.nodes
-        for ref in fault.evidence
-        for trials in shown.rounds[ref.round : ref.round + 1]
-        for trial in trials[ref.trial : ref.trial + 1]
-    ]
+    suffered = [trial.nodes for trial in shown.trials_at(fault.evidence)]
     return (
         bool(suffered)
         and not tried.verdict.fabric

@@ -7,14 +7,13 @@ from statistics import median_high
 
 from seatrial_aggregator.judging.burn_in.wear import FLAPPING, Wear, failure
 from seatrial_aggregator.judging.explain import why_bad
+from seatrial_aggregator.judging.grouping import Group
 from seatrial_aggregator.planner.model import Node, Outcome
 from seatrial_aggregator.runs.records import Expectation, Judgement, TrialRecord
 from seatrial_catalog.errors import listed
 from seatrial_catalog.resolve import Category
 from seatrial_catalog.verdict import FailedNode, Reason, TrialRef
 from seatrial_catalog.workloads import BUS_BANDWIDTH, TFLOPS
-
-Group = tuple[str, ...]
 
 _BAD_TO_FAIL = 3
 _WITNESSES = 2

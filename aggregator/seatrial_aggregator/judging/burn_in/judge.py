@@ -5,7 +5,8 @@ from dataclasses import replace
 from math import ceil
 
 from seatrial_aggregator.judging.burn_in import rota
-from seatrial_aggregator.judging.burn_in.casebook import Casebook, Group
+from seatrial_aggregator.judging.burn_in.casebook import Casebook
+from seatrial_aggregator.judging.grouping import Group
 from seatrial_aggregator.planner.model import Node, Outcome, Trial
 from seatrial_aggregator.runs.progress import Progress
 from seatrial_aggregator.runs.records import Conclusion, TrialRecord

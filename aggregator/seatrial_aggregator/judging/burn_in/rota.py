@@ -5,7 +5,8 @@ from collections.abc import Collection, Iterable, Sequence
 from itertools import groupby
 from math import ceil
 
-from seatrial_aggregator.judging.burn_in.casebook import Casebook, Group
+from seatrial_aggregator.judging.burn_in.casebook import Casebook
+from seatrial_aggregator.judging.grouping import Group
 from seatrial_aggregator.planner.model import Node
 from seatrial_catalog.names import natural_key
 

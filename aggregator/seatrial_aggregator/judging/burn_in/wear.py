@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from statistics import median_high
 
 from seatrial_aggregator.planner.model import Node
+from seatrial_aggregator.planner.wording import then_rerun
 from seatrial_aggregator.runs.records import TrialRecord
 from seatrial_catalog.findings import Entity, Finding
 from seatrial_catalog.units import format_number
@@ -152,7 +153,7 @@ def failure(
     return FailedNode(
         name=name,
         reason=reason,
-        message=f"{why}, then run: seatrial certification run --nodes {name}",
+        message=f"{why}, {then_rerun(name)}",
         components=tuple(filter(None, parts)),
         evidence=tuple(evidence),
     )
