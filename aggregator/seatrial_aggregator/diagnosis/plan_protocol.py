@@ -56,6 +56,7 @@ class _Options(_Part):
     floor_gbps: Annotated[float | None, Field(alias="floorGBps", ge=0, allow_inf_nan=False)] = None
     saturate_uplinks: bool = True
     pair_advantage: Annotated[float, Field(ge=1, le=100)] = Options().pair_advantage
+    parallel_rails: bool = False
 
 
 class _Result(_Part):

@@ -41,6 +41,8 @@ class Options:
     """Those that hold a tenant. Their uplinks are spared, as all are without `saturate_uplinks`."""
     pair_advantage: float = 1.5
     """The most that a healthy pair's bus bandwidth may exceed a large group's, as a factor."""
+    parallel_rails: bool = False
+    """Whether a node may run a trial on each of its rails in one round."""
 
     def spares(self, domain: tuple[str, ...]) -> bool:
         return not self.saturate_uplinks or domain in self.shared_domains
