@@ -6,7 +6,7 @@ from datetime import datetime
 
 from seatrial_aggregator.model.conditions import RetestConditions
 from seatrial_aggregator.model.fingerprint import Lapse
-from seatrial_catalog.results.faults import FabricFault, Groups
+from seatrial_catalog.results.faults import IN_A_DOMAIN, FabricFault, Groups
 from seatrial_common.model import Model
 
 
@@ -89,6 +89,6 @@ class OpenFabricFault(Model):
 
 def fault_id(fault: FabricFault, site: FaultSite) -> str:
     """Short enough to type, and the same when a fault returns to the same place."""
-    nodes = () if fault.kind in ("uplink", "rail") else sorted(site.nodes)
+    nodes = () if fault.kind in IN_A_DOMAIN else sorted(site.nodes)
     digest = hashlib.sha256(json.dumps([fault.domains, fault.rail, nodes]).encode()).hexdigest()
     return f"{fault.kind}-{digest[:6]}"

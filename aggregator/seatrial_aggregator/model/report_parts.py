@@ -6,13 +6,13 @@ from pydantic import Field
 
 from seatrial_aggregator.model.records import MissedThreshold, NodeTime, Straggler
 from seatrial_catalog.readers.goodput.model import Goodput
-from seatrial_catalog.results.faults import Reason, Shortfall, Symptom, TrialRef
+from seatrial_catalog.results.faults import FabricKind, Reason, Shortfall, Symptom, TrialRef
 from seatrial_catalog.results.findings import Status
 from seatrial_catalog.results.remedies import Remedy
 from seatrial_catalog.spec.training import STEP_TIME, TFLOPS
 from seatrial_common.model import Model
 
-FaultKind = Literal["node", "uplink", "rail", "path", "boundary", "unlocated", "group", "setup"]
+FaultKind = Literal["node", FabricKind, "group", "setup"]
 
 
 class NodeGroup(Model):

@@ -5,6 +5,7 @@ from seatrial_catalog.results.parts import NVLINK, PartType
 
 OF_KIND = {
     "uplink": "Dead or degraded links from this domain's switches to the next level.",
+    "spine": "A spine switch that is down or degraded, or its links to the switches below it.",
     "rail": "The rail's leaf switch or its uplinks, since the same NIC is bad on many nodes.",
     "path": "A link or switch port on the route between these nodes.",
     "boundary": "Too few working links between the switches that the sides are cabled to.",

@@ -18,7 +18,9 @@ from seatrial_common.errors import counted
 from seatrial_common.model import Model
 
 Groups = tuple[tuple[str, ...], ...]
-FabricKind = Literal["uplink", "rail", "path", "boundary", "unlocated"]
+FabricKind = Literal["uplink", "spine", "rail", "path", "boundary", "unlocated"]
+IN_A_DOMAIN: tuple[FabricKind, ...] = ("uplink", "spine", "rail")
+"""The kinds that `domains` and `rail` locate, whichever nodes showed them."""
 
 
 class Symptom(StrEnum):
@@ -149,7 +151,9 @@ class FailedNode(Fault):
 class FabricFault(Fault):
     kind: FabricKind
     domains: tuple[str, ...] | None = None
+    """For a spine, the domain whose children it joins. Empty for the whole fleet."""
     rail: int | None = None
+    """Absent where an uplink or a spine is bad on every rail."""
     nodes: tuple[str, ...] | None = None
     """The ends of a path."""
     sides: Groups | None = None
@@ -173,8 +177,10 @@ class FabricFault(Fault):
     @property
     def title(self) -> str:
         place = "/".join(self.domains or ())
+        rail = "" if self.rail is None else f" on rail {self.rail}"
         return {
-            "uplink": f"Uplink of {place or 'the fleet'}",
+            "uplink": f"Uplink of {place or 'the fleet'}{rail}",
+            "spine": f"Spine of {place or 'the fleet'}{rail}",
             "rail": f"Rail {self.rail} of {place or 'the fleet'}",
             "path": f"Path between {' and '.join(self.nodes or ())}",
             "boundary": f"Boundary between {counted(len(self.sides or ()), 'island')}",

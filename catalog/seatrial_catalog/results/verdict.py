@@ -28,6 +28,7 @@ class OpenCause(StrEnum):
     NO_REFERENCE = "no-reference"
     UNMET_THRESHOLD = "unmet-threshold"
     BELOW_EXPECTED = "below-expected"
+    NOISY = "noisy"
 
 
 class OpenNode(Model):
@@ -56,6 +57,33 @@ class UnloadedUplinks(Model):
         return f"The uplinks{f' of {names}' if names else ''} were not loaded, {why[self.cause]}."
 
 
+class Oversubscription(Model):
+    """A tier that is slower under load everywhere alike. It was built so, and blames nobody."""
+
+    level: int
+    """1 is between the racks of a block, and 2 between blocks."""
+    ratio: float
+    """How many times slower loaded flows ran there than inside a rack."""
+
+    @property
+    def message(self) -> str:
+        tiers = {1: "between racks", 2: "between blocks"}
+        tier = tiers.get(self.level, f"{self.level} levels above the racks")
+        return (
+            f"The network {tier} is oversubscribed {self.ratio:.1f}:1. Under load, traffic there "
+            f"ran at {1 / self.ratio:.0%} of its speed inside a rack. It is the same everywhere, "
+            "so it is taken as the design and no part is blamed."
+        )
+
+
+def noise_message(noise: float) -> str:
+    return (
+        f"Speeds varied by about {noise:.0%} from trial to trial, which is too much to blame any "
+        "part for being slow. Look for other traffic on the network or other work on the nodes, "
+        "then run again."
+    )
+
+
 class Verdict(Model):
     passed: tuple[str, ...] = ()
     failed: tuple[FailedNode, ...] = ()
@@ -68,6 +96,15 @@ class Verdict(Model):
     notes: tuple[str, ...] = ()
     """What else this verdict does not cover."""
     unloaded_uplinks: UnloadedUplinks | None = None
+    oversubscribed: tuple[Oversubscription, ...] = ()
+    noise: float | None = None
+    """The spread of the speeds, as a fraction. Set only if it was too wide to blame by speed."""
+
+    @property
+    def remarks(self) -> tuple[str, ...]:
+        """The notes, after what was measured of the fleet as a whole."""
+        noisy = () if self.noise is None else (noise_message(self.noise),)
+        return (*noisy, *(tier.message for tier in self.oversubscribed), *self.notes)
 
     @property
     def result(self) -> Result:
@@ -102,7 +139,14 @@ def merge(verdicts: Iterable[Verdict]) -> Verdict:
         setup_error=next((part.setup_error for part in parts if part.setup_error), None),
         notes=tuple(dict.fromkeys(note for part in parts for note in part.notes)),
         unloaded_uplinks=next(filter(None, (part.unloaded_uplinks for part in parts)), None),
+        oversubscribed=_worst_of_each_tier(tier for part in parts for tier in part.oversubscribed),
+        noise=max((part.noise for part in parts if part.noise is not None), default=None),
     )
+
+
+def _worst_of_each_tier(tiers: Iterable[Oversubscription]) -> tuple[Oversubscription, ...]:
+    worst = {tier.level: tier for tier in sorted(tiers, key=lambda one: (one.level, one.ratio))}
+    return tuple(worst.values())
 
 
 _Named = TypeVar("_Named", FailedNode, OpenNode)

@@ -2,7 +2,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from seatrial_catalog.results.faults import FailedNode, Reason
-from seatrial_catalog.results.verdict import OpenNode, Result, Verdict, merge
+from seatrial_catalog.results.verdict import OpenNode, Oversubscription, Result, Verdict, merge
 from seatrial_common.text import printable
 
 STANDINGS = ["passed", "untested", "undecided", "failed"]
@@ -42,3 +42,17 @@ def test_a_verdict_on_nobody_is_no_pass():
 
 def test_terminal_and_bidirectional_controls_are_shown_as_escapes():
     assert printable("é\x1b[2J\u202ea\nb") == "é\\x1b[2J\\u202ea\\nb"
+
+
+def test_merging_keeps_the_worst_of_each_tier_and_the_most_noise() -> None:
+    mild, steep = Oversubscription(level=1, ratio=2.0), Oversubscription(level=1, ratio=3.0)
+    blocks = Oversubscription(level=2, ratio=1.5)
+    merged = merge(
+        [
+            Verdict(passed=("a",), oversubscribed=(blocks, steep), noise=0.2),
+            Verdict(oversubscribed=(mild,), noise=0.3),
+            Verdict(),
+        ]
+    )
+    assert (merged.oversubscribed, merged.noise) == ((steep, blocks), 0.3)
+    assert (merged.result, len(merged.remarks)) == (Result.PASSED, 3)

@@ -120,7 +120,7 @@ def _readme(report: Report) -> Iterator[str]:
             yield ""
             yield from paragraph(fault.title)
             yield from paragraph(fault.evidence, indent=2, hang=0)
-    for note in report.verdict.notes:
+    for note in report.verdict.remarks:
         yield from ["", *paragraph(note, hang=0)]
     yield ""
     yield from table(_CONTENTS)

@@ -9,6 +9,7 @@ from seatrial_aggregator.model.report_parts import NextStep, ReportedFault
 from seatrial_aggregator.report.faults import likeness
 from seatrial_aggregator.report.text.headline import fault_title, island_name, misses
 from seatrial_aggregator.topology.hostlist import brief_ranges, host_ranges
+from seatrial_catalog.results.faults import IN_A_DOMAIN
 from seatrial_catalog.results.findings import Status
 from seatrial_catalog.results.verdict import OpenNode
 from seatrial_common.errors import counted
@@ -56,7 +57,7 @@ def open_lines(report: Report) -> Iterator[str]:
         yield from _section("Warnings", items)
     unloaded = report.verdict.unloaded_uplinks
     in_headline = unloaded and report.verdict.passed and unloaded.message
-    notes = [shortened(note, _LONGEST) for note in report.verdict.notes if note != in_headline]
+    notes = [shortened(note, _LONGEST) for note in report.verdict.remarks if note != in_headline]
     yield from _section("Notes", notes)
 
 
@@ -68,7 +69,7 @@ def _in_full(report: Report, number: int, fault: ReportedFault) -> Iterator[str]
         if sides and tuple(name for side in sides for name in side) == fault.nodes:
             for place, side in enumerate(sides[:_MOST_ALIKE]):
                 yield from _field(f"Island {island_name(place)}", brief_ranges(side))
-    if fault.kind in ("uplink", "rail") and fault.nodes:
+    if fault.kind in IN_A_DOMAIN and fault.nodes:
         yield from _field("Affects", f"{brief_ranges(fault.nodes, width=36)}, not blamed")
     yield from _field("Evidence", example + fault.evidence)
     unsaid = [miss for miss in misses(fault.missed_thresholds) if miss not in fault.evidence]
