@@ -8,7 +8,7 @@ from seatrial_catalog.entries.category import Category, Why
 from seatrial_catalog.entries.library import Recipe
 from seatrial_catalog.entries.resolve import Rendered
 from seatrial_catalog.entries.unused_options import RULES, notes_on
-from seatrial_catalog.spec.certification import GUARDS, ApiVersion, Metadata, Scale, Target
+from seatrial_catalog.spec.certification import Resource, Scale, Target
 from seatrial_catalog.spec.job import BANDWIDTH_METRICS, GOODPUT_METRICS, Job, Placement, Program
 from seatrial_catalog.spec.kubernetes import SpecModel
 from seatrial_catalog.spec.thresholds import Threshold
@@ -70,20 +70,9 @@ class WorkloadRunSpec(Program):
         return fields
 
 
-class WorkloadRun(SpecModel):
-    keys_that_need_a_value = GUARDS
-
-    api_version: ApiVersion
+class WorkloadRun(Resource, SpecModel):
     kind: Literal["WorkloadRun"]
-    metadata: Metadata = Field(default_factory=Metadata)
     spec: WorkloadRunSpec
-
-    @model_validator(mode="before")
-    @classmethod
-    def _drop_an_earlier_runs_status(cls, fields: Any) -> Any:
-        if not isinstance(fields, dict):
-            return fields
-        return {name: value for name, value in fields.items() if name != "status"}
 
 
 def resolve_run(run: WorkloadRun) -> Rendered:

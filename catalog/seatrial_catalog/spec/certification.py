@@ -196,18 +196,22 @@ class Metadata(UserModel):
         return _without(fields, [*_SERVERS_METADATA, *empty])
 
 
-class Certification(_FromNvcre):
+class Resource(UserModel):
     keys_that_need_a_value = GUARDS
 
     api_version: ApiVersion
-    kind: Literal["Certification"]
+    kind: str
     metadata: Metadata = Field(default_factory=Metadata)
-    spec: CertificationSpec
 
     @model_validator(mode="before")
     @classmethod
     def _drop_an_earlier_runs_status(cls, fields: Any) -> Any:
         return _without(fields, ["status"])
+
+
+class Certification(Resource, _FromNvcre):
+    kind: Literal["Certification"]
+    spec: CertificationSpec
 
 
 def _without(fields: Any, names: Sequence[str]) -> Any:
