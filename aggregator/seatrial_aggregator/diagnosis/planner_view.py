@@ -29,7 +29,7 @@ def result_of(record: TrialRecord, references: References) -> TrialResult:
     met, bound = speed_thresholds_met(record, category), references.bound(record, metric)
     if met is not False:
         is_decided = (met and category.thresholds_only) or _any_speed_will_do(record, category)
-        met = True if is_decided else None
+        met = True if is_decided or references.any_rail_speed_will_do(record) else None
     result = TrialResult(
         record.trial,
         outcome_of(record),

@@ -202,7 +202,8 @@ def with_open_checks(conclusion: Conclusion, references: References, proof: Proo
     )
     verdict = conclusion.verdict
     verdict = verdict.model_copy(update={"notes": (*verdict.notes, *notes)})
-    return conclusion.model_copy(update={"verdict": verdict})
+    not_released = tuple(sorted(set(chain(*gaps.values()))))
+    return conclusion.model_copy(update={"verdict": verdict, "not_released": not_released})
 
 
 def without_sound_borrowed(

@@ -4,6 +4,7 @@ import hashlib
 import json
 from collections.abc import Mapping
 from functools import lru_cache
+from operator import attrgetter
 from typing import Any
 
 from seatrial_aggregator.model.records import Member, TrialRecord
@@ -19,6 +20,9 @@ _NOT_OF_SPEED = {
     *("join_timeout", "startup_stall_timeout", "stall_grace", "max_restarts"),
 }
 """How long a workload runs and waits. Its message size is in a trial's likeness."""
+_the_rest = attrgetter(*sorted(Likeness.model_fields.keys() - {"levels_crossed", "size_bytes"}))
+_LOGGING = {"NCCL_DEBUG", "NCCL_DEBUG_SUBSYS"}
+"""What an operator adds on seeing a slow run, which must not begin a new reference."""
 
 
 def settings_of(category: Category, device: Device) -> str:
@@ -29,8 +33,7 @@ def settings_of(category: Category, device: Device) -> str:
     parameters = recipe.workload.parameters.model_dump(
         mode="json", exclude_defaults=True, exclude=_NOT_OF_SPEED
     )
-    # Such as NCCL_DEBUG, which is what an operator adds on seeing a slow run.
-    env = {name: value for name, value in recipe.workload.env.items() if "DEBUG" not in name}
+    env = {name: value for name, value in recipe.workload.env.items() if name not in _LOGGING}
     text = json.dumps([parameters, env], sort_keys=True)
     return hashlib.sha256(text.encode()).hexdigest()[:12]
 
@@ -60,8 +63,7 @@ def is_no_harder(trial: Likeness, than: Likeness) -> bool:
     """Whether it differs at most in less reach or larger messages, which make no trial slower."""
     nearer = trial.levels_crossed <= than.levels_crossed
     larger = (trial.size_bytes or 0) >= (than.size_bytes or 0)
-    rest = {"levels_crossed", "size_bytes"}
-    return nearer and larger and trial.model_dump(exclude=rest) == than.model_dump(exclude=rest)
+    return nearer and larger and _the_rest(trial) == _the_rest(than)
 
 
 @lru_cache(maxsize=1024)

@@ -14,6 +14,7 @@ from collections.abc import Iterable
 from functools import cached_property
 
 from seatrial_aggregator.evidence.likeness import is_no_harder, likeness_of, settings_of
+from seatrial_aggregator.evidence.speed import is_left_to_thresholds
 from seatrial_aggregator.model.conditions import FleetReference, Limit
 from seatrial_aggregator.model.planning import Outcome
 from seatrial_aggregator.model.records import Admitted, Expectation, Rounds, TrialRecord
@@ -22,6 +23,7 @@ from seatrial_catalog.results.faults import Judge
 from seatrial_catalog.spec.baseline import Baseline, Likeness
 from seatrial_catalog.spec.certification import Scale
 from seatrial_catalog.spec.training import GOODPUT
+from seatrial_catalog.spec.workloads import BUS_BANDWIDTH
 
 
 class References:
@@ -124,6 +126,20 @@ class References:
         if (hardware, GOODPUT) in self.unmet:
             update["goodput_met"] = None
         return record.model_copy(update=update)
+
+    def any_rail_speed_will_do(self, record: TrialRecord) -> bool:
+        """Where thresholds alone decide, one rail only helps to say why a node misses them."""
+        if record.rail is None or not is_left_to_thresholds(BUS_BANDWIDTH, self.category):
+            return False
+        return self._mostly_missing.isdisjoint(record.nodes)
+
+    @cached_property
+    def _mostly_missing(self) -> set[str]:
+        balance: Counter[str] = Counter()
+        for record in map(self.for_blame, self._completed):
+            for name in record.nodes if record.thresholds_met is not None else ():
+                balance[name] += -1 if record.thresholds_met else 1
+        return set(+balance)
 
     def has_peers(self, record: TrialRecord, *, of: str | None = None) -> bool:
         """Whether healthy nodes ran a trial of its size. With `of`, they ran without that node."""

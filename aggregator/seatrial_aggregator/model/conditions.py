@@ -4,6 +4,7 @@ These are stored formats: add to them, and change nothing.
 """
 
 import json
+from collections.abc import Iterable
 from datetime import datetime
 from enum import StrEnum
 from functools import lru_cache
@@ -201,6 +202,11 @@ class OpenCheck(Model):
         # A diagnosis is how a group's failure is narrowed, and it ends with the whole group.
         narrows = category.scale is Scale.DIAGNOSE and self.conditions.scale is not Scale.INTRA_NODE
         return category.scale is self.conditions.scale or (narrows and self.status != "failed")
+
+
+def suspects_in(checks: Iterable[OpenCheck]) -> frozenset[str]:
+    """The nodes that are no reference for any other."""
+    return frozenset(name for one in checks if one.makes_suspects for name in one.nodes)
 
 
 PARTNERS = 4

@@ -8,7 +8,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field, TypeAdapter
 
-from seatrial_aggregator.model.conditions import FleetReference, OpenCheck
+from seatrial_aggregator.model.conditions import FleetReference, OpenCheck, suspects_in
 from seatrial_aggregator.model.origin import Origin
 from seatrial_aggregator.model.planning import Outcome, Trial
 from seatrial_catalog.entries.category import Category
@@ -215,6 +215,8 @@ class Conclusion(Model):
     is_cut_short: bool = False
     unmet_thresholds: tuple[str, ...] = ()
     """The metrics of those that no similar node met."""
+    not_released: tuple[str, ...] = ()
+    """Nodes that passed, but not as hard a trial as the one that is open against them."""
 
 
 class Submitted(Model):
@@ -258,8 +260,7 @@ class Admitted(Model):
 
     @cached_property
     def suspects(self) -> frozenset[str]:
-        """Those that are no reference for any other node."""
-        return frozenset(n for one in self.open_checks if one.makes_suspects for n in one.nodes)
+        return suspects_in(self.open_checks)
 
     @cached_property
     def by_name(self) -> dict[str, Member]:

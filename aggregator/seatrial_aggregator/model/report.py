@@ -179,6 +179,8 @@ class Report(Document):
     """As detected from the Nodes, or as their labels give it."""
     gpu: str
     total_nodes: int
+    not_released_nodes: tuple[str, ...] | None = None
+    """Those that passed, and stay out of service for an earlier fault that this did not retest."""
     borrowed_nodes: tuple[str, ...] | None = None
     started_at: datetime
     ended_at: datetime | None = None

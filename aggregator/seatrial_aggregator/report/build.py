@@ -37,6 +37,7 @@ def build_report(run: RunState, *, ended_at: datetime | None) -> Report:
         gpu=", ".join(sorted({member.inventory.hardware for member in members.values()})),
         total_nodes=len(run.all_targets),
         borrowed_nodes=tuple(name for name, member in members.items() if member.borrowed) or None,
+        not_released_nodes=_not_released(run, verdict) or None,
         started_at=submitted.at,
         ended_at=ended_at,
         runtime_seconds=round((ended_at - submitted.at).total_seconds(), 3) if ended_at else None,
@@ -53,6 +54,16 @@ def build_report(run: RunState, *, ended_at: datetime | None) -> Report:
         categories=parts,
     )
     return complete(report)
+
+
+def _not_released(run: RunState, verdict: Verdict) -> tuple[str, ...]:
+    owed = {n for one in run.categories if one.conclusion for n in one.conclusion.not_released}
+    for check in run.admitted.open_checks if run.admitted else ():
+        if check.status == "failed" and not any(
+            map(check.is_retested_by, run.submitted.categories)
+        ):
+            owed.update(check.nodes)
+    return tuple(filter(owed.__contains__, verdict.passed))
 
 
 def summarise_run(run: RunState, report: Report | None = None) -> RunSummary:

@@ -6,7 +6,7 @@ from functools import cached_property
 from seatrial_aggregator.agents.remote_agent import RemoteAgent
 from seatrial_aggregator.fleet.fleet import Fleet
 from seatrial_aggregator.model.check_results import can_lend
-from seatrial_aggregator.model.conditions import PARTNERS, nodes_to_retest
+from seatrial_aggregator.model.conditions import PARTNERS, nodes_to_retest, suspects_in
 from seatrial_aggregator.model.records import Member, Submitted
 from seatrial_aggregator.topology.domains import Domain, enclosing
 from seatrial_aggregator.topology.labels import Topology
@@ -55,7 +55,7 @@ class _Want:
         open_ = fleet.state.open_checks([target.name for target in targets])
         retested = (one for one in open_ if any(map(one.is_retested_by, run.categories)))
         group = max((one.conditions.group for one in retested), default=0)
-        suspects = {name for one in open_ if one.makes_suspects for name in one.nodes}
+        suspects = suspects_in(open_)
         # A healthy partner for each suspect. The healthy ones also need each other as a reference.
         enough = max(nodes_to_retest(group), len(suspects) + max(len(suspects), PARTNERS - 1))
         self.count = max(enough - len(targets), 0)
@@ -102,7 +102,7 @@ async def _idle(run: Submitted, fleet: Fleet) -> list[Member]:
         *fleet.state.blocked(),
     }
     open_ = fleet.state.open_checks(outsiders)
-    suspects = {name for one in open_ if one.makes_suspects for name in one.nodes}
+    suspects = suspects_in(open_)
     findings = await fleet.findings(outsiders - suspects)
     topology, idle = fleet.topology.with_keys(run.topology_keys), []
     for name in sorted(findings, key=natural_key):

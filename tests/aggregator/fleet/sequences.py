@@ -84,7 +84,7 @@ class Day:
         self.earned = set()
         """Nodes whose pass may date from before their fault, since no full check has met it."""
         self.sound_passes = defaultdict(set)
-        """The passes that each node held when it last had no such fault."""
+        """The passes that each node earned while it had no fault that their checks can see."""
         self.retests = []
 
     async def play(self):
@@ -265,16 +265,21 @@ class Day:
                 if self.proves(c, name)
             }
             assert passes <= self.sound_passes[name], nodes[name]
-        for name in nodes.keys() - self.with_faults(visible=True):
-            self.sound_passes[name] = {
-                (c.check, c.certification) for c in nodes[name].certifications
-            }
+        faulty = self.with_faults(visible=True)
+        for name, node in nodes.items():
+            self.sound_passes[name].update(
+                (c.check, c.certification)
+                for c in node.certifications
+                if name not in faulty or not self.sees(c, name)
+            )
+
+    def sees(self, result, name):
+        kinds = {f.kind for f in self.faults if name in self.nodes_of(f)} - {"tenant"}
+        return result.category == GEMM if kinds == {"slow-gpu"} else result.proves == "network"
 
     def proves(self, result, name):
         """Whether it is a pass that would count, of a check that can see the node's fault."""
-        kinds = {f.kind for f in self.faults if name in self.nodes_of(f)} - {"tenant"}
-        sees = result.category == GEMM if kinds == {"slow-gpu"} else result.proves == "network"
-        return sees and result.is_current_pass and not result.gap
+        return self.sees(result, name) and result.is_current_pass and not result.gap
 
 
 async def play(seed):

@@ -142,6 +142,11 @@ def _answer(report: Report) -> str:
         return f"On single nodes: {passed:,} passed, and none was tested with others."
     if not groups:
         return f"Not proven: {counted(passed, 'node')} passed, but not as one group."
+    if held := len(report.not_released_nodes or ()):
+        return (
+            f"Not yet: {held:,} of the {counted(passed, 'node')} that passed had a fault before, "
+            "and this run was no retest of it. See: seatrial status"
+        )
     return _together(report, groups)
 
 
