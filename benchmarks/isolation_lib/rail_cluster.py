@@ -14,14 +14,17 @@ from statistics import fmean
 from typing import Literal, NamedTuple
 
 from benchmarks.isolation_lib.cluster import RAILS, Domain, Effect
+from seatrial_aggregator.evidence.latency import gain_of_sweep
 from seatrial_aggregator.model.planning import Node, Outcome, Trial, TrialResult
+from seatrial_catalog.protocol.trials import SizeTiming
+from seatrial_catalog.spec.collectives import Collective
 
 NIC_GBPS = 48.0
 """What NCCL gets from one 400G port."""
 _STEP_SECONDS = 2.4e-6
 """A ring's latency for each step on InfiniBand, fitted to NCCL's own model at 1,024 nodes."""
-_SWEPT_GB = (2.147, 8.590)
-"""The two largest sizes of a sweep, 2 and 8 GiB."""
+_SWEPT_BYTES = (2 << 30, 8 << 30)
+"""The two largest sizes of a sweep."""
 _ALL_RAILS = range(RAILS)
 
 Nic = tuple[str, int]
@@ -289,13 +292,19 @@ class RailCluster:
         return NIC_GBPS * RAILS * (1 + (self.physics.pair_advantage - 1) * kept)
 
     def _read_from_sweep(self, trial: Trial, gbps: float) -> float:
-        """With the ring's latency taken out again, which makes a large group's noise larger."""
-        steps = 2 * (len(trial.nodes) * len(_rails(trial.rail)) - 1)
-        small, large = (
-            (steps * _STEP_SECONDS + 2 * size / gbps) * self.random.gauss(1, self.physics.noise)
-            for size in _SWEPT_GB
-        )
-        return 2 * (_SWEPT_GB[1] - _SWEPT_GB[0]) / (large - small)
+        """With the ring's latency taken out as a run does it, which makes the noise larger."""
+        nodes, rails, ring = len(trial.nodes), len(_rails(trial.rail)), Collective.ALL_REDUCE
+        latency, factor = ring.steps(nodes * rails) * _STEP_SECONDS, ring.bus_factor(nodes * rails)
+        timings = [
+            SizeTiming(
+                size_bytes=size,
+                seconds=(latency + factor * size / gbps / 1e9)
+                * self.random.gauss(1, self.physics.noise),
+            )
+            for size in _SWEPT_BYTES
+        ]
+        measured = factor * timings[-1].size_bytes / timings[-1].seconds / 1e9
+        return measured * gain_of_sweep(timings, ring, nodes=nodes, ranks_per_node=rails)
 
 
 def _rails(rail: int | None) -> Sequence[int]:

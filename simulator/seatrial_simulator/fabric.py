@@ -23,6 +23,8 @@ from seatrial_simulator.scenario import Scenario
 _PAYLOAD_SHARE = 0.94
 _PAIR_ADVANTAGE = 0.15
 """How much faster than the largest groups a pair is."""
+_LAUNCH_SECONDS, _NVLINK_STEP_SECONDS = 14e-6, 1.9e-6
+"""NCCL's own figures for a ring with the LL128 protocol."""
 _TCP_RATE = 3.1
 _DOWNTRAINED_SPEED = 0.55
 _GRADIENTS = CollectiveSweep(collective=Collective.ALL_REDUCE, min_bytes=1 << 33, max_bytes=1 << 33)
@@ -65,6 +67,12 @@ class SimulatedTrial:
     def uses_nics(self) -> bool:
         sweep = self.sweep
         return sweep is not None and (len(self.island_sizes) > 1 or sweep.path == "nic-loopback")
+
+    def latency(self, collective: Collective) -> float:
+        """In seconds. Each step waits for the one before, so it grows in step with the ranks."""
+        hops = collective.steps(len(self.island_sizes))
+        inside = collective.steps(self.assignment.world_size) - hops
+        return _LAUNCH_SECONDS + inside * _NVLINK_STEP_SECONDS + hops * self.hardware.hop_seconds
 
     @cached_property
     def crossings(self) -> dict[str, float]:

@@ -20,6 +20,8 @@ class Hardware:
     fabric: Fabric = "ib"
     ports_per_gpu: int = 1
     port_gbps: float = 400
+    hop_seconds: float = 4e-6
+    """A ring's latency from one node to the next, as NCCL and its EFA plugin model it."""
     multi_node_nvlink: bool = False
     """Whether NVLink joins the nodes of a rack."""
     nvlink_rate: float
@@ -64,7 +66,12 @@ HARDWARE = {
     # No profile says what this one should have, so only its peers can.
     "h100-whitebox": replace(_H100, machine="Simulated HGX server"),
     "h100-efa": replace(
-        _H100, machine="Amazon EC2 p5.48xlarge", fabric="efa", ports_per_gpu=4, port_gbps=100
+        _H100,
+        machine="Amazon EC2 p5.48xlarge",
+        fabric="efa",
+        ports_per_gpu=4,
+        port_gbps=100,
+        hop_seconds=79e-6,
     ),
     "a100-ib": Hardware(
         machine="NVIDIA DGXA100",
@@ -85,6 +92,7 @@ HARDWARE = {
         pci_id="2901",
         memory_mib=183359,
         fabric="efa",
+        hop_seconds=39e-6,
         nvlink_rate=700,
         tflops=1550,
         memory_rate=6300,

@@ -2,7 +2,7 @@
 
 import json
 import random
-from math import log2, prod
+from math import prod
 
 from seatrial_catalog.protocol.trials import Ending, FailureLog, NodeResult, Reading, SizeTiming
 from seatrial_catalog.readers.dcgm import read_dcgm
@@ -27,7 +27,6 @@ from seatrial_simulator.node import SimulatedNode
 from seatrial_simulator.scenario import Scenario
 from seatrial_simulator.training import TrainingRun, survives_a_death
 
-_LATENCY_SECONDS = 12e-6
 _DIP = (0.5, 0.85)
 _DCGM_TESTS = {"software": 1, "memory": 2, "pcie": 2, "diagnostic": 3, "memtest": 4}
 """Each with the lowest level that runs it."""
@@ -107,7 +106,7 @@ class Performance:
     def _collective(self, sweep: CollectiveSweep) -> NodeResult:
         trial, ranks = self._trial, self._trial.assignment.world_size
         bus = self._bus_gbps() * 1e9
-        factor, latency = sweep.collective.bus_factor(ranks), _LATENCY_SECONDS * log2(ranks)
+        factor, latency = sweep.collective.bus_factor(ranks), trial.latency(sweep.collective)
         sizes = sweep.sizes(most=trial.hardware.memory_mib << 18)
         if trial.uses_nics and not self._fabric.is_on_tcp(trial):
             self._count_traffic(int(sum(sizes) * factor) * (sweep.warmups + sweep.iterations))
@@ -117,11 +116,16 @@ class Performance:
             ending=Ending.CORRUPT if corrupt else Ending.COMPLETED,
             message=f"GPU {trial.gpus[0]} received wrong values" if corrupt else "",
             timings=tuple(
-                SizeTiming(size_bytes=size, seconds=latency + size * factor / bus) for size in sizes
+                SizeTiming(size_bytes=size, seconds=(latency + size * factor / bus) * jitter)
+                for size, jitter in zip(sizes, self._jitter(len(sizes)), strict=True)
             ),
             planned_sizes=len(sizes),
             transport=self._transport(),
         )
+
+    def _jitter(self, sizes: int) -> list[float]:
+        """How each size's time differs from what the largest implies."""
+        return [*(self._rng.lognormvariate(0, self._noise) for _ in range(sizes - 1)), 1]
 
     def _training(self, training: Training) -> list[NodeResult]:
         trial = self._trial

@@ -3,6 +3,7 @@
 from dataclasses import replace
 from functools import lru_cache
 
+from seatrial_aggregator.evidence.latency import MOST_GAIN, latency_gain
 from seatrial_aggregator.evidence.references import References
 from seatrial_aggregator.evidence.speed import UNITS, as_rate, group_speed
 from seatrial_aggregator.evidence.stragglers import culprits
@@ -27,14 +28,17 @@ def result_of(record: TrialRecord, references: References) -> TrialResult:
         return TrialResult(Trial(()), Outcome.NOT_RUN)
     category, (metric, rate) = references.category, group_speed(record)
     met, bound = speed_thresholds_met(record, category), references.bound(record, metric)
+    least, gain = bound.least if bound else None, _gain(record, references)
     if met is not False:
         is_decided = (met and category.thresholds_only) or _any_speed_will_do(record, category)
+        # A trial that was nearly all latency cannot be compared with pairs. Its floor still holds.
+        is_decided = is_decided or (gain == MOST_GAIN and (rate or 0) >= (least or 0))
         met = True if is_decided or references.any_rail_speed_will_do(record) else None
     result = TrialResult(
         record.trial,
         outcome_of(record),
-        bus_gbps=rate,
-        floor_gbps=bound.least if bound else None,
+        bus_gbps=rate and rate * gain,
+        floor_gbps=least and least * gain,
         floor_judge=bound.judge if bound else Judge.FLOOR,
         thresholds_met=met,
         unit=UNITS[metric],
@@ -51,11 +55,15 @@ def void(result: TrialResult) -> TrialResult:
 def judgement_of(record: TrialRecord, planned: Assessment, references: References) -> Judgement:
     category, (metric, _) = references.category, group_speed(record)
     judge, level, least = planned.judge, planned.expected_gbps, planned.least_gbps
+    if (gain := _gain(record, references)) != 1:
+        # Back to what a group of its size reads, to stand beside what it measured.
+        level, least = (rate and round(rate / gain, 6) for rate in (level, least))
     has_thresholds = speed_thresholds_met(record, category) is not None
     if judge is Judge.THRESHOLDS and not has_thresholds:
         judge = Judge.NONE
-    if judge is Judge.PEERS and planned.good and not references.has_any_peers(record):
-        # The planner's level is then this group's own.
+    has_no_peers = judge is Judge.PEERS and planned.good and not references.has_any_peers(record)
+    if has_no_peers or (gain == MOST_GAIN and planned.good and not category.thresholds_only):
+        # The planner's level is then this group's own, or was not applied.
         bound = references.bound(record, metric)
         alone = Judge.THRESHOLDS if has_thresholds else Judge.NONE
         judge, level, least = (
@@ -77,6 +85,10 @@ def _by_speed(
     level, least = (rate and as_rate(metric, rate) for rate in (level, least))
     expectation = Expectation(metric=metric, judge=judge, value=level, least=least)
     return Judgement(good=good, expectations=(expectation,))
+
+
+def _gain(record: TrialRecord, references: References) -> float:
+    return latency_gain(record, references.category, references.members[record.nodes[0]])
 
 
 def _any_speed_will_do(record: TrialRecord, category: Category) -> bool:

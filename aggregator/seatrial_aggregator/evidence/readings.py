@@ -219,7 +219,7 @@ def _measure_group(
     swept = [result for result in results if result.timings]
     timings = (mean_timings(swept) if swept else None) or ()
     if timings and workload.job and (asked := workload.job.bandwidth_measurement):
-        collective = next((c for c in Collective if c == asked.test_type), Collective.ALL_REDUCE)
+        collective = Collective.of_test(asked.test_type)
         algorithm = timings[-1].size_bytes / timings[-1].seconds / 1e9
         factor = collective.bus_factor(record.ranks_per_node * len(record.nodes))
         values = {BUS_BANDWIDTH: algorithm * factor, ALG_BANDWIDTH: algorithm}

@@ -8,6 +8,7 @@ from seatrial_aggregator.model.report import CategoryReport, FailedNodeDetail, R
 from seatrial_aggregator.model.state import RunState, join_findings
 from seatrial_aggregator.report import category as categories
 from seatrial_aggregator.report.digest import complete, inventories, lay_out
+from seatrial_catalog.entries.category import Category
 from seatrial_catalog.entries.unused_options import notes_on
 from seatrial_catalog.results.verdict import OpenNode, Result, Verdict, merge
 
@@ -22,7 +23,7 @@ def build_report(run: RunState, *, ended_at: datetime | None) -> Report:
         else categories.unfinished(category, state, waiting)
         for category, state in zip_longest(submitted.categories, run.categories)
     )
-    verdict = _with_every_part([part.verdict for part in parts])
+    verdict = _with_every_part(_for_one_certificate(submitted.categories, parts))
     verdict = verdict.model_copy(update={"notes": (*verdict.notes, *_notes_on_options(run))})
     probed = [run.admitted.findings] if run.admitted else []
     findings = join_findings([*probed, *(state.findings for state in run.categories)])
@@ -84,6 +85,20 @@ def _notes_on_options(run: RunState) -> tuple[str, ...]:
     """Only once a category has begun is it known whether its trials are Jobs."""
     begun = [state.category for state in run.categories]
     return notes_on([*begun, *run.submitted.categories[len(begun) :]])
+
+
+def _for_one_certificate(
+    asked: tuple[Category, ...], parts: tuple[CategoryReport, ...]
+) -> list[Verdict]:
+    """A category that only runs small groups splits no larger one, unless its fabric is faulty."""
+    verdicts = [part.verdict for part in parts]
+    small = [c.small_groups and not v.fabric for c, v in zip(asked, verdicts, strict=True)]
+    if all(is_small or not v.certified_groups for is_small, v in zip(small, verdicts, strict=True)):
+        return verdicts
+    return [
+        verdict.model_copy(update={"certified_groups": ()}) if is_small else verdict
+        for is_small, verdict in zip(small, verdicts, strict=True)
+    ]
 
 
 def _with_every_part(verdicts: list[Verdict]) -> Verdict:

@@ -39,6 +39,8 @@ class Category(Model):
     name: str
     scale: Scale
     nodes_per_job: int | None
+    small_groups: bool | None = None
+    """The catalog keeps its groups small, so their size says nothing against larger ones."""
     min_group_size: int
     max_concurrent: int
     repeat_count: int

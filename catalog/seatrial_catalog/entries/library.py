@@ -38,6 +38,8 @@ class Entry(UserModel):
     """`probes` runs nothing, `node` runs on each node alone, and `group` runs across nodes."""
     peer_tolerance: float = Field(default=0.15, gt=0, lt=1)
     """At a fixed scale, how far below its peers a reading may be."""
+    nodes_per_job: int | None = Field(default=None, ge=2)
+    """For a workload that cannot start on a large group: the largest in a diagnosis, by default."""
     min_goodput: float | None = Field(default=None, gt=0, lt=1)
     """For a workload that trains, unless a threshold on goodputRatio takes its place."""
     gpu: Recipe | None = None

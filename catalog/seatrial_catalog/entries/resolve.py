@@ -166,11 +166,14 @@ def _category(entry: Entry, shared: CertificationSpec, own: Options) -> Category
             "alone, set testScale: intra-node."
         )
     thresholds = {**shared.thresholds, **own.thresholds}
-    largest = _LARGEST_DIAGNOSED_GROUP if scale is Scale.DIAGNOSE else None
+    largest = entry.nodes_per_job or _LARGEST_DIAGNOSED_GROUP
+    is_diagnosis = scale is Scale.DIAGNOSE
     return Category(
         name=entry.name,
         scale=scale,
-        nodes_per_job=options.nodes_per_job or largest,
+        nodes_per_job=options.nodes_per_job or (largest if is_diagnosis else None),
+        small_groups=(is_diagnosis and bool(entry.nodes_per_job) and not options.nodes_per_job)
+        or None,
         min_group_size=max(options.min_group_size or 2, 2),
         max_concurrent=options.max_concurrent or 0,
         repeat_count=options.repeat_count or 1,

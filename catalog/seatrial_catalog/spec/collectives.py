@@ -10,6 +10,17 @@ class Collective(StrEnum):
     ALLTOALL = "alltoall"
     SENDRECV = "sendrecv"
 
+    @classmethod
+    def of_test(cls, test_type: str | None) -> "Collective":
+        """That of a Job's `testType`, which is free text."""
+        return next((one for one in cls if one == test_type), cls.ALL_REDUCE)
+
+    def steps(self, ranks: int) -> int:
+        """How many sends follow one another, each with its own latency."""
+        if self is Collective.SENDRECV:
+            return min(ranks - 1, 1)
+        return (ranks - 1) * (2 if self is Collective.ALL_REDUCE else 1)
+
     def bus_factor(self, ranks: int) -> float:
         """Bus bandwidth over algorithm bandwidth: what makes group sizes comparable."""
         match self:

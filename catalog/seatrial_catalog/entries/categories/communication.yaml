@@ -47,6 +47,8 @@ schemaVersion: 1
 name: communication/nccl-alltoall
 description: All-to-all across nodes
 scope: group
+# Every rank connects to every other, and NCCL's maintainers advise against 1,000 ranks or more.
+nodesPerJob: 64
 gpu:
   timeout: 10m
   workload:
