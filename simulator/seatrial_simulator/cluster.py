@@ -40,7 +40,7 @@ class Cluster:
         """Each with its place, and with those that are yet to appear."""
         self.rounds: list[Round] = []
         self.reboots: list[PlantedFault] = []
-        """The planted ones that have happened. Each happens once."""
+        """The planted ones that have happened, of nodes or of agents alone. Each happens once."""
         self.on_outage: Callable[[PlantedFault], None] = lambda _: None
         """Told when a round brings on a fault that takes a node's agent down."""
         self._times_run: Counter[str] = Counter()
@@ -59,6 +59,8 @@ class Cluster:
             # Nobody would see a reboot before the agents have started.
             waits = from_the_start or fault.after_rounds > 0
             placed = placed.model_copy(update={"mid_trial": waits})
+        if fault.kind is FaultKind.AGENT_DROPOUT:
+            placed = placed.model_copy(update={"mid_trial": True})
         self.faults.append(placed)
         if self.has_appeared(placed):
             self._show(placed)

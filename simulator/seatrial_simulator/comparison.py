@@ -10,7 +10,7 @@ from seatrial_catalog.results.verdict import OpenCause
 from seatrial_common.errors import counted, listed
 from seatrial_common.model import Model
 from seatrial_simulator.cluster import Cluster
-from seatrial_simulator.faults import FaultKind, PlantedFault
+from seatrial_simulator.faults import TRAITS, FaultKind, PlantedFault
 from seatrial_simulator.hardware import Hardware, gpu_address
 
 _FLEET_WIDE = (FaultKind.SLOW_FLEET, FaultKind.FLEET_ON_TCP, FaultKind.BLOCKED_FABRIC)
@@ -78,6 +78,8 @@ def compare(cluster: Cluster, report: Report) -> Scorecard:
 
 
 def _is_harmless(fault: PlantedFault) -> bool:
+    if fault.kind is FaultKind.AGENT_DROPOUT:
+        return True
     if fault.kind in (FaultKind.OLD_DRIVER, FaultKind.REBOOT):
         return not fault.mid_trial
     return fault.kind is FaultKind.XID and xid_event(fault.xid, None).status is not Status.FAIL
@@ -87,6 +89,11 @@ def _was_found(fault: PlantedFault, cluster: Cluster, report: Report) -> bool:
     verdict = report.verdict
     if fault.kind in (FaultKind.OLD_DRIVER, FaultKind.OFFLINE_AGENT, FaultKind.REBOOT):
         return _was_noticed(fault, cluster, report)
+    if fault.kind is FaultKind.AGENT_DROPOUT:
+        return fault in cluster.reboots and fault.node in verdict.passed
+    if fault.kind in TRAITS:
+        # Whatever is blamed for one is a mistake of its own.
+        return fault.kind is not FaultKind.OVERSUBSCRIBED or bool(verdict.oversubscribed)
     if _is_harmless(fault):
         return all(node.name != fault.node for node in verdict.failed)
     if fault.kind is FaultKind.TENANT:
@@ -123,8 +130,8 @@ def _names_the_cause(report: Report, fault: PlantedFault, cluster: Cluster) -> b
 
 def _names_the_part(node: FailedNode, fault: PlantedFault, hardware: Hardware) -> bool:
     named = _parts_named(node)
-    if fault.kind in (FaultKind.SLOW_NIC, FaultKind.PORT_DOWN):
-        return hardware.nic_name(fault.nic or 0) in named
+    if fault.kind in (FaultKind.SLOW_NIC, FaultKind.SLOW_NICS, FaultKind.PORT_DOWN):
+        return named.issuperset(map(hardware.nic_name, fault.bad_nics))
     if fault.gpu is not None:
         return bool(named & _gpu_names(fault.gpu))
     if fault.kind is FaultKind.SLOW_NVLINK and hardware.multi_node_nvlink:
@@ -139,8 +146,8 @@ def _sound_parts(node: FailedNode, cluster: Cluster) -> list[str]:
         if fault.kind is FaultKind.SLOW_NVLINK:
             named.discard("nvlink")
         # A trial on a rail uses its GPU and all the NICs beside that, and cannot part them.
-        gpu = fault.gpu if fault.nic is None else fault.nic // hardware.ports_per_gpu
-        if gpu is not None:
+        gpus = [nic // hardware.ports_per_gpu for nic in fault.bad_nics]
+        for gpu in gpus if fault.gpu is None else [fault.gpu]:
             named -= {*_gpu_names(gpu), *map(hardware.nic_name, hardware.nics_beside(gpu))}
     return sorted(named)
 
@@ -154,12 +161,15 @@ def _gpu_names(gpu: int) -> set[str]:
 
 
 def _is_of(reported: FabricFault, fault: PlantedFault, cluster: Cluster) -> bool:
-    domain = reported.domains[-1] if reported.domains else None
+    domain = reported.domains[-1] if reported.domains else ""
+    is_in_its_place = (domain, reported.rail) == (fault.domain, fault.rail)
     match reported.kind, fault.kind:
         case "uplink", FaultKind.SLOW_UPLINK | FaultKind.THIN_UPLINK:
-            return domain == fault.domain
+            return is_in_its_place
+        case "spine", FaultKind.SLOW_SPINE | FaultKind.THIN_SPINE:
+            return is_in_its_place
         case "rail", FaultKind.SLOW_LEAF:
-            return (domain, reported.rail) == (fault.domain, fault.rail)
+            return is_in_its_place
         case "path", FaultKind.BAD_PATH:
             return set(reported.nodes or ()) == set(fault.nodes)
         case "boundary", FaultKind.BOUNDARY:

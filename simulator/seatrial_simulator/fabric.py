@@ -1,15 +1,17 @@
 """How fast each collective of a round runs, before noise.
 
 The fabric is rail-optimised: GPU k of every node in a rack reaches leaf k through its own NICs.
-A rack has an uplink on each rail, and so has a block. The trials of a round share an uplink in
+Each leaf has an uplink to the spine of its block, which carries all that leaves the block's racks,
+and a block has an uplink on each rail too. The trials of a round share an uplink or a spine in
 proportion to what they would send through it. A collective splits its data evenly over its rails
 and waits for the last piece, so its slowest link sets its pace.
 """
 
+import random
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from math import prod
 
 from seatrial_catalog.protocol.trials import Assignment
@@ -27,6 +29,8 @@ _LAUNCH_SECONDS, _NVLINK_STEP_SECONDS = 14e-6, 1.9e-6
 """NCCL's own figures for a ring with the LL128 protocol."""
 _TCP_RATE = 3.1
 _DOWNTRAINED_SPEED = 0.55
+_COLLIDED_SPEED = 0.5
+"""Two flows that are hashed onto one cable get half of it each."""
 _GRADIENTS = CollectiveSweep(collective=Collective.ALL_REDUCE, min_bytes=1 << 33, max_bytes=1 << 33)
 
 
@@ -88,6 +92,15 @@ class SimulatedTrial:
         leaving = Counter(domain for here, there in hops for domain in here if domain not in there)
         return {domain: rings * min(self.island_sizes) for domain, rings in leaving.items()}
 
+    @cached_property
+    def spines(self) -> dict[str, float]:
+        """The same for the spine of each block, or under the empty name for the fleet's."""
+        blocks = {node.site.rack: "".join(node.site.domains[:-1]) for node in self.nodes}
+        flows: dict[str, float] = {}
+        for rack in blocks.keys() & self.crossings.keys():
+            flows[blocks[rack]] = flows.get(blocks[rack], 0) + self.crossings[rack]
+        return flows
+
 
 def gpus_used(assignment: Assignment) -> Sequence[int]:
     return range(assignment.local_ranks) if assignment.rail is None else [assignment.rail]
@@ -102,10 +115,12 @@ class Fabric:
         self._scenario = scenario
         self._faults = [fault for fault in faults if not fault.node]
         self._load: dict[tuple[str, int], float] = {}
+        self._spine_load: dict[tuple[str, int], float] = {}
         for trial in trials:
-            for domain, flows in trial.crossings.items():
-                for rail in trial.gpus:
-                    self._load[domain, rail] = self._load.get((domain, rail), 0) + flows
+            for load, sent in ((self._load, trial.crossings), (self._spine_load, trial.spines)):
+                for domain, flows in sent.items():
+                    for rail in trial.gpus:
+                        load[domain, rail] = load.get((domain, rail), 0) + flows
 
     @property
     def most_flows(self) -> float:
@@ -130,7 +145,19 @@ class Fabric:
             or any(set(path.nodes) <= set(trial.names) for path in self._having(FaultKind.BAD_PATH))
         )
 
-    def bus_bandwidth(self, trial: SimulatedTrial) -> float:
+    def collides(self, trial: SimulatedTrial, rng: random.Random) -> bool:
+        """The fuller its leaves' uplinks, the likelier. A flow that is alone meets no other."""
+        others = max(self._scenario.nodes_per_rack - 1, 1)
+        racks = sorted(trial.crossings.keys() & {node.site.rack for node in trial.nodes})
+        return any(
+            # A flow has a rack at each end, so each stands for half of its chance.
+            rng.random() < fault.probability / 2 * (self._load[rack, rail] - 1) / others
+            for fault in self._having(FaultKind.HASH_COLLISIONS)
+            for rack in racks
+            for rail in trial.gpus
+        )
+
+    def bus_bandwidth(self, trial: SimulatedTrial, *, collided: bool = False) -> float:
         sweep, hardware = trial.sweep, trial.hardware
         assert sweep is not None
         if self.is_on_tcp(trial):
@@ -140,6 +167,7 @@ class Fabric:
         if not trial.uses_nics:
             return nvlink
         speed = min(self._rail_speed(trial, rail) for rail in trial.gpus)
+        speed = min(speed, _COLLIDED_SPEED) if collided else speed
         rail = hardware.rail_rate * _PAYLOAD_SHARE * speed
         if sweep.path == "nic-loopback":
             return rail
@@ -159,6 +187,12 @@ class Fabric:
         """The slowest link that the trial uses on one rail, as a share of a NIC's rate."""
         speeds = [_nic_speed(node, rail) for node in trial.nodes]
         speeds += [self._uplink_speed(domain, rail) for domain in trial.crossings]
+        speeds += [self._spine_speed(block, rail) for block in trial.spines]
+        speeds += [
+            1 - (1 - uneven.speed) * _lag(self._scenario.seed, name, rail)
+            for uneven in self._having(FaultKind.UNEVEN_NICS)
+            for name in trial.names
+        ]
         speeds += [
             leaf.speed
             for leaf in self._having(FaultKind.SLOW_LEAF)
@@ -173,11 +207,28 @@ class Fabric:
 
     def _uplink_speed(self, domain: str, rail: int) -> float:
         scenario = self._scenario
-        racks = (scenario.racks_per_block or 1) if domain.startswith("block-") else 1
-        capacity = racks * scenario.nodes_per_rack / scenario.oversubscription
-        capacity *= _speed([f for f in self._having(FaultKind.THIN_UPLINK) if f.domain == domain])
-        ceiling = _speed([f for f in self._having(FaultKind.SLOW_UPLINK) if f.domain == domain])
+        capacity = scenario.nodes_per_rack / scenario.oversubscription
+        if domain.startswith("block-"):
+            capacity *= scenario.racks_per_block or 1
+        else:
+            capacity *= _speed(self._having(FaultKind.OVERSUBSCRIBED))
+        capacity *= self._left_by(FaultKind.THIN_UPLINK, domain, rail)
+        ceiling = self._left_by(FaultKind.SLOW_UPLINK, domain, rail)
         return min(ceiling, capacity / self._load[domain, rail])
+
+    def _spine_speed(self, block: str, rail: int) -> float:
+        """A healthy spine carries all that its leaves' uplinks can."""
+        ceiling, scenario = self._left_by(FaultKind.SLOW_SPINE, block, rail), self._scenario
+        if (share := self._left_by(FaultKind.THIN_SPINE, block, rail)) == 1:
+            return ceiling
+        ports = (scenario.racks_per_block or 0) * scenario.nodes_per_rack or scenario.size
+        capacity = share * ports / scenario.oversubscription
+        capacity *= _speed(self._having(FaultKind.OVERSUBSCRIBED))
+        return min(ceiling, capacity / self._spine_load[block, rail])
+
+    def _left_by(self, kind: FaultKind, domain: str, rail: int) -> float:
+        faults = self._having(kind)
+        return _speed([one for one in faults if one.domain == domain and one.rail in (None, rail)])
 
 
 def pcie_speed(node: SimulatedNode, gpu: int) -> float:
@@ -186,11 +237,19 @@ def pcie_speed(node: SimulatedNode, gpu: int) -> float:
 
 
 def nic_faults(node: SimulatedNode, rail: int, *kinds: FaultKind) -> list[PlantedFault]:
-    return [f for f in node.having(*kinds) if f.nic in node.site.hardware.nics_beside(rail)]
+    beside = node.site.hardware.nics_beside(rail)
+    return [fault for fault in node.having(*kinds) if any(nic in beside for nic in fault.bad_nics)]
 
 
 def _nic_speed(node: SimulatedNode, rail: int) -> float:
-    return min(_speed(nic_faults(node, rail, FaultKind.SLOW_NIC)), pcie_speed(node, rail))
+    slow = nic_faults(node, rail, FaultKind.SLOW_NIC, FaultKind.SLOW_NICS)
+    return min(_speed(slow), pcie_speed(node, rail))
+
+
+@lru_cache(maxsize=1 << 14)
+def _lag(seed: int, node: str, rail: int) -> float:
+    """Where a healthy NIC stands between the fastest, at 0, and the slowest. It never changes."""
+    return random.Random(f"{seed} {node} rail {rail}").random()
 
 
 def _speed(faults: Sequence[PlantedFault]) -> float:

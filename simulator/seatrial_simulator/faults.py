@@ -4,7 +4,7 @@ import re
 from enum import StrEnum
 from typing import Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, NonNegativeInt, model_validator
 from pydantic.alias_generators import to_camel
 
 from seatrial_common import documents
@@ -20,6 +20,7 @@ class FaultKind(StrEnum):
     INTERMITTENT = "intermittent"
     LARGE_GROUPS_ONLY = "large-groups-only"
     SLOW_NIC = "slow-nic"
+    SLOW_NICS = "slow-nics"
     SLOW_NVLINK = "slow-nvlink"
     SLOW_GPU = "slow-gpu"
     PAUSING_GPU = "pausing-gpu"
@@ -35,16 +36,33 @@ class FaultKind(StrEnum):
     TENANT = "tenant"
     OLD_DRIVER = "old-driver"
     OFFLINE_AGENT = "offline-agent"
+    AGENT_DROPOUT = "agent-dropout"
     REBOOT = "reboot"
     SLOW_LEAF = "slow-leaf"
     SLOW_UPLINK = "slow-uplink"
     THIN_UPLINK = "thin-uplink"
+    SLOW_SPINE = "slow-spine"
+    THIN_SPINE = "thin-spine"
     BOUNDARY = "boundary"
     BAD_PATH = "bad-path"
     SLOW_FLEET = "slow-fleet"
     FLEET_ON_TCP = "fleet-on-tcp"
     BLOCKED_FABRIC = "blocked-fabric"
+    OVERSUBSCRIBED = "oversubscribed"
+    HASH_COLLISIONS = "hash-collisions"
+    UNEVEN_NICS = "uneven-nics"
 
+
+UPLINKS = (FaultKind.SLOW_UPLINK, FaultKind.THIN_UPLINK)
+SPINES = (FaultKind.SLOW_SPINE, FaultKind.THIN_SPINE)
+TRAITS = (FaultKind.OVERSUBSCRIBED, FaultKind.HASH_COLLISIONS, FaultKind.UNEVEN_NICS)
+"""What healthy fleets have, and a run must not take for a fault."""
+
+OWN_DEFAULTS = {
+    FaultKind.HASH_COLLISIONS: {"probability": 0.03},
+    FaultKind.UNEVEN_NICS: {"speed": 0.94},
+}
+"""At the usual default of a half, these would be faults."""
 
 _FIELDS_AND_STORIES = {
     FaultKind.SLOW_NODE: ("node speed", "{node} runs collectives at {speed:.0%} speed"),
@@ -60,6 +78,7 @@ _FIELDS_AND_STORIES = {
         "{node} crashes in groups of {min_group} or more",
     ),
     FaultKind.SLOW_NIC: ("node nic speed", "{node} NIC {nic} runs at {speed:.0%} speed"),
+    FaultKind.SLOW_NICS: ("node nics speed", "{node} NICs {nics} run at {speed:.0%} speed"),
     FaultKind.SLOW_NVLINK: ("node speed", "{node} NVLink runs at {speed:.0%} speed"),
     FaultKind.SLOW_GPU: ("node gpu speed", "{node} GPU {gpu} computes at {speed:.0%} speed"),
     FaultKind.PAUSING_GPU: (
@@ -90,26 +109,47 @@ _FIELDS_AND_STORIES = {
     FaultKind.TENANT: ("node", "{node} is in use by a tenant"),
     FaultKind.OLD_DRIVER: ("node", "{node} has an older driver than the rest"),
     FaultKind.OFFLINE_AGENT: ("node", "{node}'s agent is offline"),
+    FaultKind.AGENT_DROPOUT: ("node", "{node}'s agent dies and restarts"),
     FaultKind.REBOOT: ("node mid_trial", "{node} reboots"),
     FaultKind.SLOW_LEAF: (
         "domain rail speed",
         "{domain}'s leaf on rail {rail} runs at {speed:.0%} speed",
     ),
     FaultKind.SLOW_UPLINK: (
-        "domain speed",
-        "{domain}'s uplink carries traffic at {speed:.0%} speed",
+        "domain rail speed",
+        "{domain}'s uplink{on_rail} carries traffic at {speed:.0%} speed",
     ),
-    FaultKind.THIN_UPLINK: ("domain speed", "{domain}'s uplink has {speed:.0%} of its capacity"),
+    FaultKind.THIN_UPLINK: (
+        "domain rail speed",
+        "{domain}'s uplink{on_rail} has {speed:.0%} of its capacity",
+    ),
+    FaultKind.SLOW_SPINE: (
+        "domain rail speed",
+        "{domain}'s spine{on_rail} carries traffic at {speed:.0%} speed",
+    ),
+    FaultKind.THIN_SPINE: (
+        "domain rail speed",
+        "{domain}'s spine{on_rail} has {speed:.0%} of its capacity",
+    ),
     FaultKind.BOUNDARY: ("nodes speed", "{nodes} reach all the others at {speed:.0%} speed"),
     FaultKind.BAD_PATH: ("nodes", "{nodes} fail whenever both are in a group"),
     FaultKind.SLOW_FLEET: ("speed", "every NIC runs at {speed:.0%} speed"),
     FaultKind.FLEET_ON_TCP: ("", "NCCL falls back to TCP on every node"),
     FaultKind.BLOCKED_FABRIC: ("", "no node can reach another"),
+    FaultKind.OVERSUBSCRIBED: (
+        "speed",
+        "by design, every rack's uplink carries {speed:.0%} of what its nodes can send",
+    ),
+    FaultKind.HASH_COLLISIONS: (
+        "probability",
+        "{probability:.0%} of the flows on full uplinks collide, which is no fault",
+    ),
+    FaultKind.UNEVEN_NICS: ("speed", "healthy NICs run at {speed:.0%} to 100% speed"),
 }
 
 
 class PlantedFault(UserModel):
-    """A place that is left out is chosen from the seed."""
+    """A place that is left out is chosen from the seed, except an uplink's or a spine's rail."""
 
     kind: FaultKind
     node: str = ""
@@ -117,6 +157,7 @@ class PlantedFault(UserModel):
     domain: str = ""
     gpu: int | None = Field(default=None, ge=0)
     nic: int | None = Field(default=None, ge=0)
+    nics: tuple[NonNegativeInt, ...] = Field(default=(), max_length=64)
     rail: int | None = Field(default=None, ge=0)
     speed: float = Field(default=0.5, ge=0.001, lt=1)
     probability: float = Field(default=0.5, gt=0, le=1)
@@ -146,12 +187,16 @@ class PlantedFault(UserModel):
                 problem = "is given twice" if equals else "is not FIELD=VALUE"
                 example = "slow-nic:node=gpu-0007,nic=3"
                 raise InputError(f"{source}: {name!r:.60} {problem}. Write it like {example}.")
-            fields[name] = value.split("+") if name == "nodes" else value
+            fields[name] = value.split("+") if name in ("nodes", "nics") else value
         return documents.validate(fields, cls, source=source)
 
     @property
     def own_fields(self) -> list[str]:
         return _FIELDS_AND_STORIES[self.kind][0].split()
+
+    @property
+    def bad_nics(self) -> tuple[int, ...]:
+        return self.nics if self.nic is None else (self.nic,)
 
     @property
     def stops_agent_at_once(self) -> bool:
@@ -161,25 +206,35 @@ class PlantedFault(UserModel):
     def text(self) -> str:
         """As `parse` reads it, but for when it appears."""
         values = {name: getattr(self, name) for name in self.own_fields}
-        pairs = (f"{to_camel(name)}={_written(value)}" for name, value in values.items())
+        given = {name: value for name, value in values.items() if value not in (None, "")}
+        pairs = (f"{to_camel(name)}={_written(value)}" for name, value in given.items())
         return f"{self.kind}:{','.join(pairs)}".removesuffix(":")
 
     def covers(self, placed: "PlantedFault") -> bool:
         """Whether that one has every field that this one gives, whenever it was to appear."""
-        given = self.model_fields_set - {"nodes", "after_rounds"}
-        return set(self.nodes) <= set(placed.nodes) and all(
+        given = self.model_fields_set - {"nodes", "nics", "after_rounds"}
+        return {*self.nodes, *self.nics} <= {*placed.nodes, *placed.nics} and all(
             getattr(self, name) in (getattr(placed, name), "") for name in given
         )
 
     @property
     def story(self) -> str:
-        nodes = " and ".join(self.nodes) if len(self.nodes) == 2 else listed(self.nodes, most=3)
-        story = _FIELDS_AND_STORIES[self.kind][1].format_map({**dict(self), "nodes": nodes})
+        words = {
+            "nodes": _several(self.nodes),
+            "nics": _several(tuple(map(str, self.nics))),
+            "domain": self.domain or "the fleet",
+            "on_rail": "" if self.rail is None else f" on rail {self.rail}",
+        }
+        story = _FIELDS_AND_STORIES[self.kind][1].format_map(dict(self) | words)
         story += " in the middle of a trial" if self.mid_trial else ""
         return f"{story}, after round {self.after_rounds}" if self.after_rounds else story
 
 
+def _several(names: tuple[str, ...]) -> str:
+    return " and ".join(names) if len(names) == 2 else listed(names, most=3)
+
+
 def _written(value: object) -> str:
     if isinstance(value, tuple):
-        return "+".join(value)
+        return "+".join(map(str, value))
     return str(value).lower() if isinstance(value, bool) else str(value)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from seatrial_aggregator.topology.labels import ZONE_KEY
 from seatrial_common.errors import InputError, suggest
-from seatrial_simulator.faults import FaultKind, PlantedFault
+from seatrial_simulator.faults import OWN_DEFAULTS, SPINES, UPLINKS, FaultKind, PlantedFault
 from seatrial_simulator.hardware import HARDWARE, Hardware
 from seatrial_simulator.scenario import Scenario
 
@@ -40,18 +40,35 @@ class Layout:
 
     def place(self, fault: PlantedFault) -> PlantedFault:
         """The fault with every place filled in. One that does not exist is an InputError."""
-        own, places = fault.own_fields, dict[str, object]()
+        own, defaults = fault.own_fields, OWN_DEFAULTS.get(fault.kind, {})
+        places: dict[str, object] = {
+            k: defaults[k] for k in defaults.keys() - fault.model_fields_set
+        }
         if "nodes" in own:
             places["nodes"] = self._several(fault)
         if "node" in own:
             places["node"] = name = self._one("node", fault.node, list(self.sites))
             places |= self._parts(fault, self.sites[name])
         if "domain" in own:
-            racks = list(dict.fromkeys(site.rack for site in self.sites.values()))
-            is_block = fault.kind is not FaultKind.SLOW_LEAF and fault.domain not in ("", *racks)
-            name = self._one("domain", fault.domain, list(self.members) if is_block else racks)
-            places |= {"domain": name, **self._parts(fault, self.members[name][0])}
+            places["domain"] = name = self._domain(fault)
+            inside = self.members[name] if name else self.sites.values()
+            places |= self._parts(fault, next(iter(inside)))
         return fault.model_copy(update=places)
+
+    def _domain(self, fault: PlantedFault) -> str:
+        """Empty for the spine of a fleet with no blocks, which joins all its racks."""
+        racks = dict.fromkeys(site.rack for site in self.sites.values())
+        if fault.kind not in SPINES:
+            is_block = fault.kind in UPLINKS and fault.domain not in ("", *racks)
+            return self._one("domain", fault.domain, list(self.members if is_block else racks))
+        if blocks := [name for name in self.members if name not in racks]:
+            return self._one("domain", fault.domain, blocks)
+        if fault.domain:
+            raise InputError(
+                "domain: a spine joins the racks of a block, and this fleet has no blocks. Leave "
+                "the domain out, or give a scenario file with racksPerBlock."
+            )
+        return ""
 
     def _build(self, scenario: Scenario) -> Iterator[Site]:
         number = rack = block = racks_in_block = 0
@@ -97,17 +114,25 @@ class Layout:
             raise InputError("nodes: a path needs exactly two nodes.")
         return nodes
 
-    def _parts(self, fault: PlantedFault, site: Site) -> dict[str, int]:
-        hardware, parts = site.hardware, {}
+    def _parts(self, fault: PlantedFault, site: Site) -> dict[str, object]:
+        hardware, parts = site.hardware, dict[str, object]()
         if fault.kind is FaultKind.PCIE_DOWNTRAINED and not hardware.pcie_generation:
             raise InputError(f"node: the GPUs of {site.name} are not on PCIe. Name another node.")
         for field, given, count in (
             ("gpu", fault.gpu, hardware.gpus),
             ("nic", fault.nic, hardware.ports),
             ("rail", fault.rail, hardware.gpus),
+            *(("nics", nic, hardware.ports) for nic in fault.nics),
         ):
             if given is not None and given >= count:
                 raise InputError(f"{field}: {site.name} has 0 to {count - 1}, and no {given}.")
-            if field in fault.own_fields:
-                parts[field] = self._rng.randrange(count) if given is None else given
+            if given is None and field in fault.own_fields and fault.kind not in UPLINKS + SPINES:
+                parts[field] = self._rng.randrange(count)
+        if "nics" in fault.own_fields:
+            nics = fault.nics or self._nics_on_two_rails(hardware)
+            parts["nics"] = tuple(sorted(set(nics)))
         return parts
+
+    def _nics_on_two_rails(self, hardware: Hardware) -> list[int]:
+        gpus = self._rng.sample(range(hardware.gpus), 2)
+        return [self._rng.choice(hardware.nics_beside(gpu)) for gpu in gpus]

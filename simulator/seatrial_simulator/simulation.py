@@ -140,6 +140,8 @@ class Simulation:
             if fault.kind is FaultKind.REBOOT and fault in node.faults:
                 self.cluster.note_reboot(fault)
                 await self.reboot(fault.node)
+            elif fault.kind is FaultKind.AGENT_DROPOUT and fault in node.faults:
+                self.cluster.note_reboot(fault)
             self._start_unless_offline(fault.node)
 
     def _start_unless_offline(self, name: str) -> None:

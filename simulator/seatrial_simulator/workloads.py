@@ -165,7 +165,8 @@ class Performance:
 
     def _bus_gbps(self) -> float:
         speed = min(map(self._node_speed, self._trial.nodes))
-        return self._noisy(self._fabric.bus_bandwidth(self._trial) * speed)
+        collided = self._fabric.collides(self._trial, self._rng)
+        return self._noisy(self._fabric.bus_bandwidth(self._trial, collided=collided) * speed)
 
     def _transport(self) -> str | None:
         if self._fabric.is_on_tcp(self._trial):

@@ -56,6 +56,16 @@ async def test_a_reboot_breaks_off_one_trial(when, round_):
     assert not compare(cluster, with_verdict(report, undecided=())).exact
 
 
+async def test_an_agent_that_drops_out_costs_its_node_one_round():
+    report, cluster = await certify(fleet(6, f"agent-dropout:node={NODE}"))
+    broken = [trial for trial in trials(report) if trial.outcome != "completed"]
+    assert broken
+    assert all(NODE in one.nodes and one in report.categories[0].rounds[0] for one in broken)
+    assert (report.result, boot_of(cluster)) == ("PASSED", FIRST_BOOT)
+    assert compare(cluster, report).exact
+    assert not compare(cluster, with_verdict(report, passed=())).exact
+
+
 async def test_a_reboot_between_trials_breaks_off_none():
     scenario = fleet(6, f"reboot:node={NODE},afterRounds=1,midTrial=false")
     report, cluster = await certify(scenario, repeatCount=2)
