@@ -1,4 +1,4 @@
-"""The agent: answers the aggregator's requests from its probes and its trial slot."""
+"""The agent: answers the aggregator's requests from its probes and its trial slots."""
 
 import asyncio
 import logging
@@ -17,8 +17,9 @@ from seatrial_agent.executor import Executor, SetupError
 from seatrial_agent.probes.source import HealthSource
 from seatrial_agent.session.connection import ConnectionConfig
 from seatrial_agent.session.link import Link
-from seatrial_agent.session.slot import TrialSlot
+from seatrial_agent.session.slot import TrialSlots
 from seatrial_catalog.protocol.wire import PROTOCOL, from_message, health_message
+from seatrial_catalog.results.findings import Status, overall
 from seatrial_catalog.results.health import Device, NodeHealth
 from seatrial_catalog.spec.workloads import Workload
 from seatrial_common.clock import SYSTEM_CLOCK, Clock
@@ -72,7 +73,7 @@ class Agent:
         )
         self.reporter = self._open_reporter(events) if events else None
         self._driver: str | None = None
-        self._slot = TrialSlot(executor, probes, self._link.send)
+        self._slots = TrialSlots(executor, probes, self._link.send)
         self._health: NodeHealth | None = None
         self._group = asyncio.TaskGroup()
         self._tasks: set[asyncio.Task[None]] = set()
@@ -83,7 +84,7 @@ class Agent:
 
     @property
     def in_trial(self) -> bool:
-        return self._slot.running is not None
+        return bool(self._slots.running)
 
     @property
     def health(self) -> NodeHealth | None:
@@ -105,12 +106,12 @@ class Agent:
                 except asyncio.CancelledError:
                     self._link.stop_redialling()
                     raise
-                await self._slot.stop()
+                await self._slots.stop()
                 await self._link.hang_up()
                 for task in self._tasks:
                     task.cancel()
         finally:
-            await self._slot.stop()
+            await self._slots.stop()
             await self._executor.close()
 
     def _open_reporter(self, settings: EventSettings) -> "Reporter":
@@ -148,12 +149,16 @@ class Agent:
             address=address,
             software=self.identity.software,
             heartbeat=self._heartbeat(),
-            last_trial=self._slot.last_ended,
+            last_trials=self._slots.last_ended,
         )
 
     def _heartbeat(self) -> pb.Heartbeat:
         # The system's clock, because the fork server enforces the lease that this earns.
-        return pb.Heartbeat(clock=time.monotonic(), running=self._slot.running)
+        return pb.Heartbeat(
+            clock=time.monotonic(),
+            running=self._slots.running,
+            keeps_workers=self._slots.keeps_workers,
+        )
 
     def _receive(self, message: pb.ConnectResponse) -> None:
         match message.WhichOneof("message"):
@@ -167,17 +172,24 @@ class Agent:
                 self._spawn(self._probe(message.probe))
             case "prepare":
                 self._spawn(self._prepare(message.prepare))
-            case "start_trial" if self._health:
-                self._slot.start(message.start_trial, self._health.inventory)
+            case "start_trials" if self._health:
+                self._slots.start(message.start_trials, self._health.inventory)
             case "renew_lease":
-                self._slot.renew(message.renew_lease)
+                self._slots.renew(message.renew_lease)
             case "cancel_trial":
-                self._slot.cancel(message.cancel_trial.id)
+                self._slots.cancel(message.cancel_trial.id)
+            case "release_workers":
+                self._spawn(self._release_workers(message.release_workers))
 
     async def _watch_health(self, stop: asyncio.Event) -> None:
         async for health in self._probes.changes():
             self._record(health)
             self._publish(health)
+            if self._slots.keeps_workers and (
+                health.busy or overall(health.findings) is Status.FAIL
+            ):
+                # A tenant needs the GPUs, and so does a reset, even with the aggregator away.
+                self._spawn(self._executor.release_workers())
             if self._exit_for_driver and self._probes.library_is_stale:
                 log.info("the NVIDIA driver was replaced; exiting, to start again with its library")
                 stop.set()
@@ -193,8 +205,14 @@ class Agent:
 
     async def _retire_workers(self) -> None:
         """They may have loaded the old driver's libraries."""
-        await self._slot.vacated()
+        await self._slots.vacated()
         await self._executor.close()
+
+    async def _release_workers(self, order: pb.ReleaseWorkers) -> None:
+        await self._executor.release_workers()
+        if order.request:
+            answer = pb.WorkersReleased(request=order.request)
+            self._link.send(pb.ConnectRequest(workers_released=answer))
 
     async def _probe(self, probe: pb.Probe) -> None:
         health = await (self._probes.clear() if probe.clear else self._probes.sweep())
@@ -209,7 +227,7 @@ class Agent:
     async def _prepare(self, order: pb.Prepare) -> None:
         answer = pb.Prepared(request=order.request)
         # A trial from the aggregator's previous life may still be dying.
-        await self._slot.vacated()
+        await self._slots.vacated()
         try:
             await self._executor.prepare(from_message(order.workload, Workload))
         except SetupError as error:

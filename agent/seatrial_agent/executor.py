@@ -28,6 +28,18 @@ class Executor(Protocol):
         deadline: TrialDeadline,
         on_running: Callable[[], None],
     ) -> NodeResult:
-        """Run this node's part until the deadline. Return once its workers are gone."""
+        """Run this node's part until the deadline. Trials on different rails run side by side.
+
+        Return once its workers are gone, or are kept for their rail's next trial.
+        """
+
+    def keep_workers(self, until: float) -> None:
+        """Until then, on the monotonic clock, a rail's process may wait for its next trial."""
+
+    async def release_workers(self) -> None:
+        """Keep none, and return once those that were waiting are gone."""
+
+    def watch_kept(self, listener: Callable[[frozenset[int]], None]) -> None:
+        """It is told the rails on which a process is kept, whenever they change."""
 
     async def close(self) -> None: ...

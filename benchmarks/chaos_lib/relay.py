@@ -45,9 +45,9 @@ class Relay(rpc.AgentServiceServicer):
             for request in requests:
                 self.passing.wait()
                 yield request
-                if request.HasField("trial_ended"):
-                    copy = pb.TrialEnded(id=request.trial_ended.id)
+                for ended in request.trials_ended.trials:
+                    copy = pb.TrialEnded(id=ended.id)
                     copy.result.ending = Ending.FAILED
                     self._ended = [*self._ended[-15:], copy]
                 if self.echoes:
-                    yield from (pb.ConnectRequest(trial_ended=old) for old in self._ended)
+                    yield pb.ConnectRequest(trials_ended=pb.TrialsEnded(trials=self._ended))

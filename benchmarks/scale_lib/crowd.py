@@ -44,7 +44,7 @@ class Member:
         self.node = node
         self.link = Link(dial, hello=self._hello, heartbeat=self._heartbeat, receive=self._receive)
         self.welcomes = 0
-        self.running: pb.TrialId | None = None
+        self.running: list[pb.TrialId] = []
         self._health = health
         self._crowd = crowd
         self._instance = uuid.uuid4().hex
@@ -73,9 +73,13 @@ class Member:
             case "prepare":
                 ready = pb.Prepared(request=message.prepare.request, ready_seconds=_READY_SECONDS)
                 send(pb.ConnectRequest(prepared=ready))
-            case "start_trial":
-                self.running = message.start_trial.assignment.id
-                self._crowd.active_trial(self, message.start_trial.assignment)
+            case "start_trials":
+                for assignment in message.start_trials.assignments:
+                    self.running.append(assignment.id)
+                    self._crowd.active_trial(self, assignment)
+            case "release_workers":
+                released = pb.WorkersReleased(request=message.release_workers.request)
+                send(pb.ConnectRequest(workers_released=released))
 
 
 class Crowd:
@@ -138,9 +142,12 @@ class Crowd:
         )
         # A long pause in dispatch makes a round arrive in parts.
         number = next(iter(groups)).round
-        nodes = len(assigned) + (self.rounds[number].nodes if number in self.rounds else 0)
-        self.rounds[number] = RoundTimes(nodes, self._last_assigned, time.monotonic())
+        ended: dict[Member, list[pb.TrialEnded]] = {}
         for (member, order), result in zip(assigned, results, strict=True):
-            member.running = None
-            ended = pb.TrialEnded(id=order.id, result=result, running_seconds=_QUIET_SECONDS)
-            member.link.send(pb.ConnectRequest(trial_ended=ended))
+            one = pb.TrialEnded(id=order.id, result=result, running_seconds=_QUIET_SECONDS)
+            ended.setdefault(member, []).append(one)
+        nodes = len(ended) + (self.rounds[number].nodes if number in self.rounds else 0)
+        self.rounds[number] = RoundTimes(nodes, self._last_assigned, time.monotonic())
+        for member, trials in ended.items():
+            member.running = []
+            member.link.send(pb.ConnectRequest(trials_ended=pb.TrialsEnded(trials=trials)))

@@ -88,7 +88,7 @@ class Cluster:
             for trial in trials
         ]
         self.rounds.append(Round(tuple(trial.names for trial in trials), fabric.most_flows))
-        for node in (node for trial in trials for node in trial.nodes):
+        for node in dict.fromkeys(node for trial in trials for node in trial.nodes):
             if fault := node.reboot_in_trial:
                 self.on_outage(fault)
         for fault in self.faults:

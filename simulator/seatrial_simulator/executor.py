@@ -83,7 +83,8 @@ class Stage:
                 del self._shares[trial]
             elif len(shares) * shares[0].assignment.local_ranks == shares[0].assignment.world_size:
                 whole.append(sorted(self._shares.pop(trial), key=lambda s: s.assignment.first_rank))
-        return whole
+        # A node's trials draw their luck in this order, whichever arrived first.
+        return sorted(whole, key=lambda shares: shares[0].assignment.id.index)
 
     def _run(self, groups: list[list[_Share]]) -> None:
         trials = [
@@ -128,6 +129,15 @@ class SimulatedExecutor:
             return work.result()
         ending, why = deadline.why_it_ended
         return NodeResult(ending=ending, message=why)
+
+    def keep_workers(self, until: float) -> None:
+        """A simulated trial has no process to keep."""
+
+    async def release_workers(self) -> None:
+        pass
+
+    def watch_kept(self, listener: Callable[[frozenset[int]], None]) -> None:
+        pass
 
     async def close(self) -> None:
         self._stage.excuse(self._node)

@@ -63,11 +63,11 @@ class Gpus:
     def __init__(self, node: SimulatedNode) -> None:
         self._node = node
         self._idle = tuple(_idle_gpu(node.site, gpu) for gpu in range(node.site.hardware.gpus))
-        self._loaded: Sequence[int] = ()
+        self._loaded: set[int] = set()
         self._load_began = asyncio.Event()
 
     def load(self, gpus: Sequence[int]) -> None:
-        self._loaded = gpus
+        self._loaded.update(gpus)
         self._load_began.set()
 
     async def read(self) -> GpuFacts:
@@ -87,7 +87,8 @@ class Gpus:
         while True:
             await self._load_began.wait()
             self._load_began.clear()
-            for sample in list(map(self._under_load, self._loaded)) * _SAMPLES_IN_A_TRIAL:
+            loaded, self._loaded = sorted(self._loaded), set()
+            for sample in list(map(self._under_load, loaded)) * _SAMPLES_IN_A_TRIAL:
                 yield sample
 
     def _under_load(self, gpu: int) -> GpuReading:

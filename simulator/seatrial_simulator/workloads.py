@@ -4,6 +4,7 @@ import json
 import random
 from math import prod
 
+from seatrial_catalog.protocol.rails import rail_bytes
 from seatrial_catalog.protocol.trials import Ending, FailureLog, NodeResult, Reading, SizeTiming
 from seatrial_catalog.readers.dcgm import read_dcgm
 from seatrial_catalog.readers.nccl_log import read_nccl_log
@@ -24,6 +25,7 @@ from seatrial_common.units import format_duration
 from seatrial_simulator.fabric import Fabric, SimulatedTrial, nic_faults, pcie_speed
 from seatrial_simulator.faults import FaultKind
 from seatrial_simulator.node import SimulatedNode
+from seatrial_simulator.rail_times import with_rail_times
 from seatrial_simulator.scenario import Scenario
 from seatrial_simulator.training import TrainingRun, survives_a_death
 
@@ -59,6 +61,8 @@ class Performance:
             message = f"no result within {format_duration(trial.assignment.timeout)}"
             return [NodeResult(ending=Ending.TIMEOUT, message=message)] * len(trial.nodes)
         match trial.assignment.workload.parameters:
+            case CollectiveSweep() as sweep if trial.assignment.rail is not None:
+                return [self._on_one_rail(sweep)] * len(trial.nodes)
             case CollectiveSweep() as sweep:
                 return [self._collective(sweep)] * len(trial.nodes)
             case BurnIn():
@@ -126,6 +130,12 @@ class Performance:
     def _jitter(self, sizes: int) -> list[float]:
         """How each size's time differs from what the largest implies."""
         return [*(self._rng.lognormvariate(0, self._noise) for _ in range(sizes - 1)), 1]
+
+    def _on_one_rail(self, sweep: CollectiveSweep) -> NodeResult:
+        size = rail_bytes(sweep, most=sweep.max_bytes)
+        result = self._collective(sweep.model_copy(update={"min_bytes": size, "max_bytes": size}))
+        factor = sweep.collective.bus_factor(self._trial.assignment.world_size)
+        return with_rail_times(result, bus_factor=factor, noise=self._noise, rng=self._rng)
 
     def _training(self, training: Training) -> list[NodeResult]:
         trial = self._trial

@@ -9,7 +9,7 @@ import pytest
 
 from seatrial_agent.probes.monitor import Monitor, open_monitor
 from seatrial_agent.probes.settings import ProbeSettings
-from seatrial_agent.session.slot import TrialSlot
+from seatrial_agent.session.slot import TrialSlots
 from seatrial_agent.workers.executor import ProcessExecutor
 from seatrial_catalog.results.health import Inventory, NodeHealth
 from seatrial_proto.v1 import agent_pb2 as pb
@@ -28,12 +28,12 @@ SOUND = {
 async def answer(assignment, *, lease=60, look_first=False):
     sent = asyncio.Queue()
     executor = ProcessExecutor(device="cpu", interface=None, idle_seconds=1)
-    slot = TrialSlot(executor, open_monitor(ProbeSettings(device="cpu")), sent.put_nowait)
-    order = pb.StartTrial(
-        assignment=assignment, lease_until=time.monotonic() + lease, look_first=look_first
+    slot = TrialSlots(executor, open_monitor(ProbeSettings(device="cpu")), sent.put_nowait)
+    order = pb.StartTrials(
+        assignments=[assignment], lease_until=time.monotonic() + lease, look_first=look_first
     )
     slot.start(order, Inventory(hardware="cpu"))
-    return (await sent.get()).trial_ended.result
+    return (await sent.get()).trials_ended.trials[0].result
 
 
 @pytest.mark.parametrize(

@@ -55,14 +55,21 @@ class Puppet:
                 self.preparations += 1
                 ready = {"request": message.prepare.request, "ready_seconds": self.ready_seconds}
                 await self.send(prepared=ready)
+            elif message.HasField("release_workers"):
+                await self.send(workers_released={"request": message.release_workers.request})
         return getattr(message, kind)
 
     async def assignment(self):
-        return (await self.until("start_trial")).assignment
+        (only,) = (await self.until("start_trials")).assignments
+        return only
+
+    async def end(self, trial, result):
+        await self.send(trials_ended={"trials": [{"id": trial, "result": result}]})
 
     async def always(self, result):
         while True:
-            await self.send(trial_ended={"id": (await self.assignment()).id, "result": result})
+            for assignment in (await self.until("start_trials")).assignments:
+                await self.end(assignment.id, result)
 
 
 class Stage:

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
 
 from pydantic import JsonValue
@@ -13,7 +13,7 @@ from seatrial_agent.probes.gpu.judge import GpuJudge, identify
 from seatrial_agent.probes.gpu.tenants import Tenants
 from seatrial_agent.probes.host import HostFacts
 from seatrial_agent.probes.memory import Memory
-from seatrial_agent.probes.network.facts import NetworkFacts, Port
+from seatrial_agent.probes.network.facts import Netdev, NetworkFacts, Port
 from seatrial_agent.probes.network.judge import FabricView, NetworkJudge
 from seatrial_agent.probes.network.selection import map_rails
 from seatrial_agent.probes.part import NODE
@@ -22,7 +22,7 @@ from seatrial_agent.probes.source import Census
 from seatrial_catalog.hardware.profiles.links import pcie_rate
 from seatrial_catalog.results.events import Check
 from seatrial_catalog.results.findings import Finding, Status
-from seatrial_catalog.results.health import FabricPort, Inventory, NodeHealth
+from seatrial_catalog.results.health import FabricPort, Inventory, NodeHealth, Rail
 from seatrial_common.errors import listed
 
 
@@ -66,9 +66,10 @@ class Assessor:
         host: HostFacts,
         *,
         in_trial: bool,
+        kept: Collection[int],
         now: float,
     ) -> SweepFindings:
-        """A probe's facts are None where it is off or broke."""
+        """A probe's facts are None where it is off or broke. `kept` are our workers' GPUs."""
         expected = self.expectation(gpu, host)
         of_gpus: list[Finding] = []
         of_network: list[Finding] = []
@@ -77,14 +78,14 @@ class Assessor:
         fabric = busy = None
         if gpu:
             of_gpus += self._gpus.judge(gpu, host, expected, in_trial=in_trial, now=now)
-            busy = self._tenants.busy(gpu.gpus, in_trial=in_trial)
+            busy = self._tenants.busy(gpu.gpus, in_trial=in_trial, kept=kept)
             if gpu.driver:
                 facts["gpu"] = gpu.model_dump(mode="json", exclude_none=True)
         if network:
             fabric = self._network.judge_fabric(network, host, expected, now)
             of_network += fabric.findings
-            if name := self._settings.interface:
-                of_network += self._network.judge_interface(name, network, now)
+            for name, link in self._interfaces(network).items():
+                of_network += self._network.judge_interface(name, link, network, now)
             facts["network"] = _network_facts(network, fabric.selection.members)
             if (
                 gpu
@@ -102,6 +103,11 @@ class Assessor:
         if fabric and any(port.cabled and not port.active for port in fabric.selection.doubtful):
             of_network = list(map(_awaiting_the_subnet_manager, of_network))
         return SweepFindings(health, {Check.GPU: of_gpus, Check.NETWORK: of_network})
+
+    def _interfaces(self, network: NetworkFacts) -> dict[str, Netdev | None]:
+        links = {link.name: link for link in network.rail_interfaces or ()}
+        own = {name: network.interface} if (name := self._settings.interface) else {}
+        return own | {name: links.get(name) for name in self._settings.rail_interfaces}
 
     def _product(self) -> str | None:
         return _commonest([gpu.product for gpu in self._memory.gpus.values() if gpu.product])
@@ -130,7 +136,8 @@ class Assessor:
             profile=expected.name,
             gpus=tuple(gpus),
             fabric=fabric.kind if fabric and (members or fabric.expected) else None,
-            rails=tuple(map_rails(gpus, host.gpus, members)),
+            rails=tuple(Rail(nic=name) for name in self._settings.rail_interfaces)
+            or tuple(map_rails(gpus, host.gpus, members)),
             nvlink_domain=_commonest(domains),
             imex=host.imex if domains else None,
             pcie_rate=_slowest_slot(readings, host),
@@ -146,7 +153,9 @@ class Assessor:
     def _hardware(self, expected: ExpectedHardware, fabric: str | None) -> str:
         """No count goes into it, or a node that lost a part would lose its peers too."""
         if self._settings.device == "cpu":
-            return "cpu"
+            # Rails are configured and cannot be lost, and gloo needs as many on every rank.
+            rails = len(self._settings.rail_interfaces)
+            return f"cpu-{rails}-rails" if rails > 1 else "cpu"
         product = re.sub(r"[^a-z0-9]+", "-", (self._product() or "unknown").lower()).strip("-")
         return "-".join(filter(None, [expected.name or product.removeprefix("nvidia-"), fabric]))
 

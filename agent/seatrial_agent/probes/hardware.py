@@ -1,5 +1,6 @@
 """The readers of this host's real hardware, as the settings ask for them."""
 
+from functools import partial
 from pathlib import Path
 
 from seatrial_agent.probes import sysfs
@@ -7,7 +8,7 @@ from seatrial_agent.probes.gpu.maintenance import HostMaintenance
 from seatrial_agent.probes.gpu.nvml import NvmlReader
 from seatrial_agent.probes.host import SysfsHost
 from seatrial_agent.probes.kernel.records import Kmsg
-from seatrial_agent.probes.network.reader import SysfsNetwork, is_interface_name
+from seatrial_agent.probes.network.reader import SysfsNetwork, count_interfaces, is_interface_name
 from seatrial_agent.probes.readers import Readers
 from seatrial_agent.probes.settings import PROBES, ProbeSettings
 from seatrial_common.errors import InputError, suggest
@@ -23,7 +24,8 @@ def real_readers(settings: ProbeSettings) -> Readers:
         if settings.device == "gpu"
         else {"network"} - settings.disabled
     )
-    network = SysfsNetwork(settings.sysfs, live=live, interface=settings.interface)
+    rails = settings.rail_interfaces
+    network = SysfsNetwork(settings.sysfs, live=live, interface=settings.interface, rails=rails)
     host = SysfsHost(settings.sysfs, proc=_PROC if live else None)
     maintenance = HostMaintenance(
         settings.sysfs,
@@ -37,6 +39,7 @@ def real_readers(settings: ProbeSettings) -> Readers:
         # Even with its findings off, the host's facts name the hardware and map the rails.
         host=host if settings.device == "gpu" else None,
         maintenance=maintenance if "gpu" in on else None,
+        interfaces=partial(count_interfaces, rails) if rails and "network" in on else None,
         boot_id=sysfs.text(_PROC / "sys/kernel/random/boot_id") or "",
     )
 

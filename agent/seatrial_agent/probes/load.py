@@ -1,9 +1,10 @@
-"""Watches the node for the length of one trial."""
+"""Watches the node, or one rail of it, for the length of one trial."""
 
+import asyncio
 import logging
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import aclosing
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import aclosing, asynccontextmanager
 
 from seatrial_agent.probes.gpu.conditions import Surroundings
 from seatrial_agent.probes.gpu.facts import GpuReading
@@ -11,33 +12,53 @@ from seatrial_agent.probes.gpu.load import GpuUnderLoad
 from seatrial_agent.probes.network import counters
 from seatrial_agent.probes.network.facts import Port
 from seatrial_agent.probes.network.judge import part_of
-from seatrial_agent.probes.part import NODE
+from seatrial_agent.probes.part import NODE, PartFindings
 from seatrial_agent.probes.readers import GpuReader
 from seatrial_catalog.results.findings import Finding
-from seatrial_catalog.results.health import LoadReport
+from seatrial_catalog.results.health import CounterRise, Inventory, LoadReport
+from seatrial_catalog.results.parts import PartType
 
 log = logging.getLogger(__name__)
 
 
+class TrialParts:
+    """The GPUs and ports that a trial answers for: one rail's, or else all."""
+
+    def __init__(self, inventory: Inventory | None, rail: int | None) -> None:
+        rails = inventory.rails if inventory else ()
+        self._rail = rails[rail] if rail is not None and rail < len(rails) else None
+        self._gpus = inventory.gpus if inventory else ()
+
+    def has_gpu(self, index: int) -> bool:
+        return not self._rail or index == self._rail.gpu_index
+
+    def has_port(self, port: Port) -> bool:
+        if not (rail := self._rail):
+            return True
+        is_nearest = (port.device, port.number) == (rail.nic, rail.port)
+        return is_nearest or port.device in rail.striped_over
+
+    def has_logged(self, finding: Finding) -> bool:
+        """What the kernel logs of no one GPU, such as of an NVSwitch, is every rail's."""
+        if not (self._rail and (part := finding.entity) and part.type == PartType.GPU):
+            return True
+        named = [gpu.index for gpu in self._gpus if gpu.pci_address.startswith(part.value)]
+        return not named or any(map(self.has_gpu, named))
+
+
 class TrialWatch:
-    def __init__(self, ports: Sequence[Port]) -> None:
+    def __init__(self, parts: TrialParts, ports: Sequence[Port]) -> None:
         self.report = LoadReport()
+        self.missed_samples = False
+        self._parts = parts
         self._before = {port.name: port for port in ports}
         self._gpus: dict[int, GpuUnderLoad] = {}
-        self._gaps: list[Finding] = []
 
-    async def sample(self, reader: GpuReader) -> None:
-        """Runs until cancelled, unless the samples give out."""
-        try:
-            async with aclosing(reader.samples()) as samples:
-                async for sample in samples:
-                    if sample.index not in self._gpus:
-                        self._gpus[sample.index] = GpuUnderLoad(sample)
-                    self._gpus[sample.index].add(sample)
-        except (OSError, ValueError):
-            log.debug("Sampling the GPUs broke.", exc_info=True)
-        message = "NVML stopped giving samples, so a fault under load may have gone unseen."
-        self._gaps.append(NODE.warn("GpuSamplingStopped", message))
+    def add(self, sample: GpuReading) -> None:
+        if self._parts.has_gpu(sample.index):
+            if sample.index not in self._gpus:
+                self._gpus[sample.index] = GpuUnderLoad(sample)
+            self._gpus[sample.index].add(sample)
 
     def finish(
         self,
@@ -45,21 +66,67 @@ class TrialWatch:
         around: Callable[[GpuReading], Surroundings],
         logged: Sequence[Finding],
     ) -> None:
-        pairs = [(self._before[port.name], port) for port in ports if port.name in self._before]
+        findings = [each for gpu in self._gpus.values() for each in gpu.findings(around(gpu.first))]
         traffic: Counter[str] = Counter()
-        for before, after in pairs:
+        risen: list[CounterRise] = []
+        for after in ports:
+            if not (before := self._before.get(after.name)):
+                continue
             if (moved := counters.bytes_moved(before, after)) is not None:
                 traffic[after.device] += moved
-        findings = [
-            *(each for gpu in self._gpus.values() for each in gpu.findings(around(gpu.first))),
-            *(each for before, after in pairs for each in _port_rises(before, after)),
-            *logged,
-            *self._gaps,
-        ]
-        self.report = LoadReport(findings=tuple(findings), traffic_bytes=dict(traffic))
+            if rises := _rises(before, after):
+                name = after.name if after.kind else after.device
+                part = part_of(after) if after.kind else PartFindings.of("Interface", name)
+                findings += counters.judge_rises(rises, part, "during the trial")
+                risen += (
+                    CounterRise(name, counter, rise, counters.is_significant(counter, rise))
+                    for counter, rise in rises.items()
+                )
+        findings += filter(self._parts.has_logged, logged)
+        if self.missed_samples:
+            message = "NVML stopped giving samples, so a fault under load may have gone unseen."
+            findings.append(NODE.warn("GpuSamplingStopped", message))
+        self.report = LoadReport(
+            findings=tuple(findings), traffic_bytes=dict(traffic), counter_rises=tuple(risen)
+        )
 
 
-def _port_rises(before: Port, after: Port) -> Iterator[Finding]:
+class GpuSampler:
+    """One stream of samples for all the trials that run at a time, since each costs a process."""
+
+    def __init__(self, reader: GpuReader | None) -> None:
+        self._reader = reader
+        self._watches: list[TrialWatch] = []
+        self._task: asyncio.Task[None] | None = None
+
+    @asynccontextmanager
+    async def feeding(self, watch: TrialWatch) -> AsyncIterator[None]:
+        self._watches.append(watch)
+        if self._reader and (not self._task or self._task.done()):
+            self._task = asyncio.create_task(self._sample(self._reader))
+        try:
+            yield
+        finally:
+            self._watches.remove(watch)
+            if not self._watches and (task := self._task):
+                self._task = None
+                task.cancel()
+                await asyncio.gather(task, return_exceptions=True)
+
+    async def _sample(self, reader: GpuReader) -> None:
+        """Runs until cancelled, unless the samples give out."""
+        try:
+            async with aclosing(reader.samples()) as samples:
+                async for sample in samples:
+                    for watch in self._watches:
+                        watch.add(sample)
+        except (OSError, ValueError):
+            log.debug("Sampling the GPUs broke.", exc_info=True)
+        for watch in self._watches:
+            watch.missed_samples = True
+
+
+def _rises(before: Port, after: Port) -> dict[str, int]:
     now = counters.error_counters(after)
     rises = {name: value - before.counters.get(name, value) for name, value in now.items()}
-    return counters.judge_rises(rises, part_of(after), "during the trial")
+    return {name: rise for name, rise in rises.items() if rise > 0}

@@ -16,7 +16,7 @@ from seatrial_agent.probes.guard import guarded
 from seatrial_agent.probes.hardware import real_readers
 from seatrial_agent.probes.host import HostFacts
 from seatrial_agent.probes.kernel.latch import KernelLatch
-from seatrial_agent.probes.load import TrialWatch
+from seatrial_agent.probes.load import GpuSampler, TrialParts, TrialWatch
 from seatrial_agent.probes.memory import MemoryFile
 from seatrial_agent.probes.network.facts import Port
 from seatrial_agent.probes.part import NODE
@@ -73,6 +73,8 @@ class Monitor:
         self.last_runs: dict[str, ProbeRun] = {}
         self._trials = 0
         self._trial_ended = float("-inf")
+        self._sampler = GpuSampler(readers.gpu)
+        self._kept_rails: frozenset[int] = frozenset()
 
     @property
     def outcomes(self) -> Mapping[Check, ProbeOutcome]:
@@ -129,30 +131,34 @@ class Monitor:
             await _cancel(watchers)
 
     @asynccontextmanager
-    async def under_load(self) -> AsyncIterator[LoadWatch]:
-        ports = self._ports
-        watch = TrialWatch(await self._recount(ports))
+    async def under_load(self, rail: int | None = None) -> AsyncIterator[LoadWatch]:
+        parts = TrialParts(self._swept.inventory if self._swept else None, rail)
+        ports = list(filter(parts.has_port, self._ports))
+        watch = TrialWatch(parts, await self._recount(ports, parts))
         self._read_log()
         known = set(map(_condition, self._logged()))
-        reader = self._readers.gpu
-        samplers = [asyncio.create_task(watch.sample(reader))] if reader else []
         self._trials += 1
         try:
-            yield watch
+            async with self._sampler.feeding(watch):
+                yield watch
         finally:
             self._trials -= 1
             self._trial_ended = self._clock.monotonic()
-            await _cancel(samplers)
             self._read_log()
             logged = [
                 finding
                 for finding in self._logged()
                 if finding.status is not Status.PASS and _condition(finding) not in known
             ]
-            watch.finish(await self._recount(ports), self._surroundings, logged)
+            watch.finish(await self._recount(ports, parts), self._surroundings, logged)
+
+    def note_kept_workers(self, rails: frozenset[int]) -> None:
+        if self._kept_rails - rails:
+            self._trial_ended = self._clock.monotonic()
+        self._kept_rails = rails
 
     async def _sweep(self) -> NodeHealth:
-        readers, in_trial = self._readers, self._in_trial()
+        readers, in_trial, kept = self._readers, self._in_trial(), self._kept_gpus()
         broken: list[Finding] = []
         (gpu, sign), network, host = await asyncio.gather(
             self._read_gpus(broken),
@@ -182,6 +188,7 @@ class Monitor:
             network,
             self._host,
             in_trial=in_trial or self._in_trial(),
+            kept=kept | self._kept_gpus(),
             now=self._clock.monotonic(),
         )
         if self._paused:
@@ -240,14 +247,21 @@ class Monitor:
             self._trials > 0 or self._clock.monotonic() - self._trial_ended < _WORKER_EXIT_SECONDS
         )
 
+    def _kept_gpus(self) -> set[int]:
+        rails = enumerate(self._swept.inventory.rails if self._swept else ())
+        gpus = (rail.gpu_index for number, rail in rails if number in self._kept_rails)
+        return {gpu for gpu in gpus if gpu is not None}
+
     def _surroundings(self, gpu: GpuReading) -> Surroundings:
         expected = self._assessor.expectation(self._gpu, self._host)
         count = len(self._gpu.gpus) if self._gpu else 0
         running = self._clock.monotonic() - self._file.memory.gpus_started_at
         return surroundings(gpu, self._host, expected, count=count, now=running)
 
-    async def _recount(self, ports: Sequence[Port]) -> Sequence[Port]:
-        reader = self._readers.network
+    async def _recount(self, ports: Sequence[Port], parts: TrialParts) -> Sequence[Port]:
+        reader, interfaces = self._readers.network, self._readers.interfaces
+        if interfaces:
+            return list(filter(parts.has_port, interfaces()))
         return await reader.recount(ports) if reader and ports else ()
 
     async def _sweep_forever(self) -> None:

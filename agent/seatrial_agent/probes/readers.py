@@ -1,6 +1,6 @@
 """The seam between hardware and its judges. A reader reports trouble as facts and never raises."""
 
-from collections.abc import AsyncGenerator, Sequence
+from collections.abc import AsyncGenerator, Callable, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -51,4 +51,6 @@ class Readers:
     kernel: KernelReader | None = None
     host: HostReader | None = None
     maintenance: MaintenanceReader | None = None
+    interfaces: Callable[[], Sequence[Port]] | None = None
+    """The interfaces that are a CPU's rails, as ports with their counters as of now."""
     boot_id: str = ""

@@ -20,6 +20,8 @@ class ProbeSettings:
     expect_ports: str | None = None
     interface: str | None = None
     """The network interface that collectives use, if one is configured."""
+    rail_interfaces: tuple[str, ...] = ()
+    """On a CPU, the network interface of each rail."""
     disabled: frozenset[str] = frozenset()
     some_gpus: bool = False
     """Whether this process was given only some of the node's GPUs, so that none is missed."""

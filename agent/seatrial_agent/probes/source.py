@@ -60,8 +60,14 @@ class HealthSource(Protocol):
     def changes(self) -> AsyncIterator[NodeHealth]:
         """Watch the node until cancelled: yield its health at once, then whenever it changes."""
 
-    def under_load(self) -> AbstractAsyncContextManager[LoadWatch]:
-        """Sample the node for as long as a trial runs. Its own workers do not make it busy."""
+    def under_load(self, rail: int | None = None) -> AbstractAsyncContextManager[LoadWatch]:
+        """Sample the node for as long as a trial runs. Its own workers do not make it busy.
+
+        A trial on one rail is told nothing about the GPUs and ports of the others.
+        """
+
+    def note_kept_workers(self, rails: frozenset[int]) -> None:
+        """A process of the agent's now waits on each of these rails. It is no tenant."""
 
     async def clear(self) -> NodeHealth:
         """Release the latched faults, for an operator who has repaired the node."""

@@ -1,6 +1,7 @@
 """The agent's side of the fork server."""
 
 import asyncio
+import itertools
 import json
 import os
 import signal
@@ -21,38 +22,85 @@ TOOL_GRACE_SECONDS = 1
 _KILL_TIMEOUT = 20
 """A rank that is stuck in the driver may never die, and the agent must not wait on it for good."""
 
+_Event = dict[str, Any]
+
 
 class ServerGoneError(Exception):
     """The fork server has exited: idle, killed, or stuck and given up on."""
 
 
 @dataclass(frozen=True)
+class GroupExit:
+    ranks: list[RankExit]
+    expired: bool
+    """Whether the deadline ended them."""
+    reused: bool
+    """Whether it ran in a process that an earlier trial of its rail had started."""
+
+
 class _Server:
-    process: asyncio.subprocess.Process
-    reader: asyncio.StreamReader
-    writer: asyncio.StreamWriter
+    def __init__(
+        self,
+        process: asyncio.subprocess.Process,
+        reader: asyncio.StreamReader,
+        writer: asyncio.StreamWriter,
+        on_kept: Callable[[frozenset[int]], None],
+    ) -> None:
+        self.inboxes: dict[int | None, asyncio.Queue[_Event | None]] = {None: asyncio.Queue()}
+        """By trial. The answers to `load` have none."""
+        self._process = process
+        self._writer = writer
+        self._on_kept = on_kept
+        self._reading = asyncio.create_task(self._read(reader))
 
     def order(self, **fields: Any) -> None:
-        if not self.writer.is_closing():
-            self.writer.write(json.dumps(fields).encode() + b"\n")
+        if not self._writer.is_closing():
+            self._writer.write(json.dumps(fields).encode() + b"\n")
 
-    async def event(self) -> dict[str, Any]:
-        try:
-            event: dict[str, Any] = json.loads(await self.reader.readuntil())
-        except (asyncio.IncompleteReadError, ConnectionError):
-            raise ServerGoneError from None
+    async def event(self, trial: int | None = None) -> _Event:
+        inbox = self.inboxes[trial]
+        if (inbox.empty() and self._reading.done()) or (event := await inbox.get()) is None:
+            raise ServerGoneError
         return event
+
+    async def close(self) -> None:
+        self._writer.close()
+        with suppress(ProcessLookupError):
+            self._process.kill()
+        await self._process.wait()
+        await asyncio.wait([self._reading])
+
+    async def _read(self, reader: asyncio.StreamReader) -> None:
+        try:
+            with suppress(asyncio.IncompleteReadError, ConnectionError):
+                while True:
+                    event = json.loads(await reader.readuntil())
+                    if "kept" in event:
+                        self._on_kept(frozenset(event["kept"]))
+                    elif inbox := self.inboxes.get(event.get("trial")):
+                        inbox.put_nowait(event)
+        finally:
+            # The kernel kills the ranks of a server that has gone.
+            self._on_kept(frozenset())
+            for inbox in self.inboxes.values():
+                inbox.put_nowait(None)
 
 
 class ForkClient:
     def __init__(self, *, idle_seconds: float) -> None:
+        self.on_kept: Callable[[frozenset[int]], None] = lambda _: None
+        """Told the rails that have a kept process, whenever they change."""
         self._idle_seconds = idle_seconds
         self._server: _Server | None = None
         self._loaded: set[str] = set()
-        self._turn = asyncio.Lock()
+        self._loading = asyncio.Lock()
+        self._trials = itertools.count()
+        self._keep_until = 0.0
+        self._none_kept = asyncio.Event()
+        self._none_kept.set()
 
     async def load(self, module: str, device: str) -> None:
-        async with self._turn:
+        async with self._loading:
             # Twice, because the server that we hold may have just exited for being idle.
             for _ in range(2):
                 try:
@@ -77,41 +125,74 @@ class ForkClient:
         jobs: Sequence[RankJob],
         deadline: TrialDeadline,
         on_running: Callable[[], None],
-    ) -> tuple[list[RankExit], bool]:
-        """Each rank's exit, and whether the deadline ended them."""
-        async with self._turn:
-            # Importing now would load the CPU while other trials are being timed.
+        *,
+        keep: bool = False,
+    ) -> GroupExit:
+        """With `keep`, the one job runs in its rail's process, which then waits for the next."""
+        # Importing now would load the CPU while other trials are being timed.
+        async with self._loading:
             if module not in self._loaded or not (server := self._server):
                 raise ServerGoneError
-            grace = TOOL_GRACE_SECONDS if jobs[0].program else 0
-            orders = [job.model_dump_json() for job in jobs]
-            server.order(start=module, jobs=orders, until=deadline.until, grace=grace)
-            group = 0
-            try:
-                async with asyncio.timeout(None) as patience:
-                    relay = asyncio.create_task(_relay(deadline, server, patience))
-                    while "exits" not in (event := await server.event()):
-                        group = event.get("group", group)
-                        if "running" in event:
-                            on_running()
-            except (ServerGoneError, TimeoutError):
-                if group:
-                    with suppress(ProcessLookupError):
-                        os.killpg(group, signal.SIGKILL)
+        trial, first, group = next(self._trials), jobs[0], 0
+        server.inboxes[trial] = asyncio.Queue()
+        server.order(
+            trial=trial,
+            start=module,
+            jobs=[job.model_dump_json() for job in jobs],
+            until=deadline.until,
+            grace=TOOL_GRACE_SECONDS if first.program else 0,
+            keep=(first.assignment.rail, repr((module, sorted(first.env.items()))))
+            if keep
+            else None,
+            keep_until=self._keep_until,
+        )
+        try:
+            async with asyncio.timeout(None) as patience:
+                relay = asyncio.create_task(_relay(trial, deadline, server, patience))
+                while "exits" not in (event := await server.event(trial)):
+                    group = event.get("group", group)
+                    if "running" in event:
+                        on_running()
+                    if "error" in event:
+                        raise SetupError(event["error"])
+        except (ServerGoneError, TimeoutError) as error:
+            if group:
+                with suppress(ProcessLookupError):
+                    os.killpg(group, signal.SIGKILL)
+            # One rail's rank that will not die is no reason to end the trials of the others.
+            is_alone = server.inboxes.keys() == {None, trial}
+            if server is self._server and (is_alone or isinstance(error, ServerGoneError)):
                 await self.close()
-                raise ServerGoneError from None
-            finally:
-                relay.cancel()
-            return [RankExit.model_validate(rank) for rank in event["exits"]], event["expired"]
+            raise ServerGoneError from None
+        finally:
+            relay.cancel()
+            del server.inboxes[trial]
+        ranks = [RankExit.model_validate(rank) for rank in event["exits"]]
+        return GroupExit(ranks, expired=event["expired"], reused=event["reused"])
+
+    def keep_until(self, until: float) -> None:
+        self._keep_until = until
+        if self._server:
+            self._server.order(keep_until=until)
+
+    async def release(self) -> None:
+        self.keep_until(0)
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_KILL_TIMEOUT):
+                await self._none_kept.wait()
 
     async def close(self) -> None:
         server, self._server = self._server, None
         self._loaded.clear()
         if server:
-            server.writer.close()
-            with suppress(ProcessLookupError):
-                server.process.kill()
-            await server.process.wait()
+            await server.close()
+
+    def _note_kept(self, rails: frozenset[int]) -> None:
+        if rails:
+            self._none_kept.clear()
+        else:
+            self._none_kept.set()
+        self.on_kept(rails)
 
     async def _start(self) -> _Server:
         ours, theirs = socket.socketpair()
@@ -128,14 +209,17 @@ class ForkClient:
                 start_new_session=True,
             )
             unless_started.pop_all()
-        self._server = _Server(process, *await asyncio.open_connection(sock=ours, limit=64 << 20))
+        reader, writer = await asyncio.open_connection(sock=ours, limit=64 << 20)
+        self._server = _Server(process, reader, writer, self._note_kept)
         return self._server
 
 
-async def _relay(deadline: TrialDeadline, server: _Server, patience: asyncio.Timeout) -> None:
+async def _relay(
+    trial: int, deadline: TrialDeadline, server: _Server, patience: asyncio.Timeout
+) -> None:
     while True:
         await deadline.wait()
-        server.order(until=deadline.until)
+        server.order(trial=trial, until=deadline.until)
         if deadline.has_ended:
             patience.reschedule(asyncio.get_running_loop().time() + _KILL_TIMEOUT)
             return

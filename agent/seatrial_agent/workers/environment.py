@@ -3,19 +3,35 @@
 import os
 from collections.abc import Sequence
 
-from seatrial_agent.addresses import interface_with, source_address
+from seatrial_agent.addresses import interface_addresses, interface_with, source_address
 from seatrial_agent.executor import SetupError
 from seatrial_catalog.protocol.trials import Assignment
-from seatrial_catalog.results.health import Gpu, Inventory
+from seatrial_catalog.results.health import Gpu, Inventory, Rail
+
+_ONE_NIC = {
+    # Each of these would let NCCL reach the partner by another NIC, or by none.
+    "NCCL_PXN_DISABLE": "1",
+    "NCCL_CROSS_NIC": "0",
+    "NCCL_IB_MERGE_NICS": "0",
+    "NCCL_MNNVL_ENABLE": "0",
+    "NCCL_NVLS_ENABLE": "0",
+}
+
+
+def rail_of(assignment: Assignment, inventory: Inventory) -> Rail | None:
+    if (number := assignment.rail) is None:
+        return None
+    if number >= len(inventory.rails):
+        raise SetupError(f"it has no rail {number}.")
+    if not inventory.rails[number].nic:
+        raise SetupError(f"it has no NIC on rail {number}.")
+    return inventory.rails[number]
 
 
 def choose_gpus(assignment: Assignment, inventory: Inventory) -> tuple[Gpu, ...]:
     gpus = inventory.gpus
-    if assignment.rail is not None:
-        if assignment.rail >= len(inventory.rails):
-            raise SetupError(f"it has no rail {assignment.rail}.")
-        wanted = inventory.rails[assignment.rail].gpu_index
-        gpus = tuple(gpu for gpu in gpus if gpu.index == wanted)
+    if rail := rail_of(assignment, inventory):
+        gpus = tuple(gpu for gpu in gpus if gpu.index == rail.gpu_index)
     if len(gpus) < assignment.local_ranks:
         raise SetupError(f"it has {len(gpus)} GPUs and the trial needs {assignment.local_ranks}.")
     return gpus[: assignment.local_ranks]
@@ -35,6 +51,10 @@ def rank_environment(
     if assignment.spans_nodes and (not sweep or sweep.collective == "all_reduce"):
         # Trees reduce inside each node first, which hides a weak NIC.
         defaults["NCCL_ALGO"] = "Ring"
+    rail = rail_of(assignment, inventory)
+    if rail and gpus and inventory.fabric == "roce":
+        # One queue pair takes one path through the switches, and would time only that path.
+        defaults["NCCL_IB_QPS_PER_CONNECTION"] = "4"
     defaults |= assignment.platform_env
     env = {name: os.environ.get(name, value) for name, value in defaults.items()}
     env |= assignment.workload.env | visible | _log_settings(assignment.workload.env)
@@ -42,13 +62,14 @@ def rank_environment(
         env |= {"NCCL_P2P_DISABLE": "1", "NCCL_SHM_DISABLE": "1", "NCCL_NVLS_ENABLE": "0"}
     if assignment.mnnvl is not None:
         env["NCCL_MNNVL_ENABLE"] = str(int(assignment.mnnvl))
-    if assignment.rail is not None and gpus:
-        env |= {"NCCL_PXN_DISABLE": "1", "NCCL_CROSS_NIC": "0", "NCCL_IB_MERGE_NICS": "0"}
-        env["NCCL_MNNVL_ENABLE"] = "0"
+    if rail and gpus:
+        env |= _ONE_NIC
         # EFA has no such selector. There the GPU picks its nearest devices.
         if inventory.fabric != "efa":
-            rail = inventory.rails[assignment.rail]
             env["NCCL_IB_HCA"] = f"={rail.nic}:{rail.port}"
+    elif not gpus and inventory.rails and assignment.spans_nodes:
+        # Given several interfaces, gloo takes them in turn.
+        env["GLOO_SOCKET_IFNAME"] = ",".join(map(_interface, [rail] if rail else inventory.rails))
     return env
 
 
@@ -61,6 +82,12 @@ def _log_settings(asked: dict[str, str]) -> dict[str, str]:
         "NCCL_DEBUG_SUBSYS": f"INIT,NET{extra}",
         "NCCL_DEBUG_FILE": "/dev/stderr",
     }
+
+
+def _interface(rail: Rail) -> str:
+    if not interface_addresses().get(rail.nic):
+        raise SetupError(f"its rail {rail.nic} has no IP address. Check --rail-interface.")
+    return rail.nic
 
 
 def _interface_towards(peer: str) -> str:

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from types import ModuleType
 
 from seatrial_agent.workers import process
-from seatrial_agent.workers.rank import RUNNING, run_rank
+from seatrial_agent.workers.rank import RUNNING, WAITING, run_rank
 from seatrial_catalog.protocol.trials import LOG_TAIL_BYTES
 from seatrial_common.model import Model
 
@@ -37,22 +37,42 @@ class _Rank:
 
 class RankGroup:
     def __init__(
-        self, workload: ModuleType, jobs: Sequence[str], *, private: Iterable[int]
+        self, workload: ModuleType, jobs: Sequence[str], *, private: Iterable[int], keep: bool
     ) -> None:
-        """Fork a rank for each job. `private` are the descriptors that a rank must not inherit."""
+        """Fork a rank for each job. `private` are the descriptors that a rank must not inherit.
+
+        With `keep` there is one job, and its rank waits for another once it has completed.
+        """
         self._ranks: list[_Rank] = []
         self.open_pipes: set[int] = set()
         self.killed = False
+        self._orders: int | None = None
+        orders = None
+        if keep:
+            orders, self._orders = os.pipe()
         try:
             for job in jobs:
-                self._fork(workload, job, private=[*private, *self.open_pipes])
+                self._fork(workload, job, orders, private=[*private, *self.descriptors])
         except OSError:
-            self.kill()
+            self.reap()
             raise
+        finally:
+            if orders is not None:
+                os.close(orders)
 
     @property
     def id(self) -> int:
         return self._ranks[0].pid if self._ranks else 0
+
+    @property
+    def descriptors(self) -> list[int]:
+        pipes = [pipe for rank in self._ranks for pipe in (rank.log_pipe, rank.report_pipe)]
+        return pipes if self._orders is None else [*pipes, self._orders]
+
+    @property
+    def is_waiting(self) -> bool:
+        """Whether its rank has completed its job, and can take another."""
+        return not self.killed and self._ranks[0].report.endswith(WAITING)
 
     @property
     def is_running(self) -> bool:
@@ -106,25 +126,38 @@ class RankGroup:
             self.kill()
         return all(rank.gone for rank in self._ranks)
 
+    def give(self, job: str) -> None:
+        """To a rank that is waiting. Raises OSError if it has died."""
+        assert self._orders is not None
+        with os.fdopen(self._orders, "w", closefd=False) as pipe:
+            pipe.write(f"{job}\n")
+
+    def take_exits(self) -> list[RankExit]:
+        """What each rank has reported and logged since this was last called."""
+        for pipe in list(self.open_pipes):
+            with suppress(BlockingIOError):
+                while pipe in self.open_pipes:
+                    self.read(pipe)
+        exits = []
+        for rank in self._ranks:
+            result = rank.report.removesuffix(WAITING).decode(errors="replace").strip()
+            log = rank.log.decode(errors="replace")
+            exits.append(RankExit(code=rank.code, result_json=result, log=log))
+            rank.report, rank.log = bytearray(), bytearray()
+        return exits
+
     def reap(self) -> list[RankExit]:
         self.kill()
         for rank in self._ranks:
             os.waitpid(rank.pid, 0)
-            for pipe in (rank.log_pipe, rank.report_pipe):
-                with suppress(BlockingIOError):
-                    while pipe in self.open_pipes:
-                        self.read(pipe)
-                os.close(pipe)
-        return [
-            RankExit(
-                code=rank.code,
-                result_json=rank.report.decode(errors="replace").strip(),
-                log=rank.log.decode(errors="replace"),
-            )
-            for rank in self._ranks
-        ]
+        exits = self.take_exits()
+        for descriptor in self.descriptors:
+            os.close(descriptor)
+        return exits
 
-    def _fork(self, workload: ModuleType, job: str, *, private: list[int]) -> None:
+    def _fork(
+        self, workload: ModuleType, job: str, orders: int | None, *, private: list[int]
+    ) -> None:
         (log_pipe, log_end), (report_pipe, report_end) = os.pipe(), os.pipe()
         server = os.getpid()
         if (pid := os.fork()) == 0:
@@ -135,7 +168,7 @@ class RankGroup:
                 os.dup2(log_end, 2)
                 for descriptor in (*private, log_pipe, log_end, report_pipe):
                     os.close(descriptor)
-                run_rank(workload, job, report_end)
+                run_rank(workload, job, report_end, orders)
             finally:
                 os._exit(1)
         # Both sides set the group, so that it exists whichever of them runs first.

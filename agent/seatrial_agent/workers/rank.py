@@ -1,5 +1,9 @@
-"""The life of one forked rank: set up the process, run the workload, report, exit."""
+"""The life of one forked rank: set up the process, run the workload, report, exit.
 
+A rail's rank waits for its next job instead, if this one completed.
+"""
+
+import itertools
 import os
 import signal
 import sys
@@ -15,6 +19,8 @@ from seatrial_catalog.protocol.trials import Ending, NodeResult
 
 RUNNING = b"\n"
 """A rank's report is this, once it has joined its group, and then its result as JSON."""
+WAITING = b"\0"
+"""It follows the result of a rank that waits for another job."""
 
 
 class StopError(Exception):
@@ -25,13 +31,22 @@ class StopError(Exception):
         self.ending = ending
 
 
-def run_rank(workload: ModuleType, job_json: str, report: int) -> NoReturn:
+def run_rank(workload: ModuleType, job_json: str, report: int, orders: int | None) -> NoReturn:
+    """`orders` is where the next jobs come from, one to a line, for a rank that is to be kept."""
     code = 1
     try:
-        result = _attempt(workload, RankJob.model_validate_json(job_json), report)
-        code = int(result.ending not in (Ending.COMPLETED, Ending.CORRUPT))
-        with os.fdopen(report, "wb", closefd=False) as pipe:
-            pipe.write(result.model_dump_json().encode())
+        next_jobs = iter(()) if orders is None else os.fdopen(orders)
+        for job in itertools.chain([job_json], next_jobs):
+            code = 1
+            result = _attempt(workload, RankJob.model_validate_json(job), report)
+            code = int(result.ending not in (Ending.COMPLETED, Ending.CORRUPT))
+            waits = orders is not None and result.ending is Ending.COMPLETED
+            sys.stdout.flush()
+            sys.stderr.flush()
+            with os.fdopen(report, "wb", closefd=False) as pipe:
+                pipe.write(result.model_dump_json().encode() + WAITING * waits)
+            if not waits:
+                break
     except BaseException:
         traceback.print_exc()
     finally:

@@ -21,7 +21,12 @@ _MOST_CLUES = 16
 _BY_PRECEDENCE = (Ending.BUSY, Ending.SETUP_ERROR, Ending.INCONCLUSIVE, Ending.CORRUPT)
 
 
-def summarise(exits: Sequence[RankExit], *, cut_short: tuple[Ending, str] | None) -> NodeResult:
+def summarise(
+    exits: Sequence[RankExit],
+    *,
+    cut_short: tuple[Ending, str] | None,
+    log_bytes: int = LOG_TAIL_BYTES,
+) -> NodeResult:
     """`cut_short` is why the agent killed the ranks, if it did."""
     ended = [(rank, result) for rank in exits if (result := _own_account(rank))]
     results = [result for _, result in ended]
@@ -36,12 +41,12 @@ def summarise(exits: Sequence[RankExit], *, cut_short: tuple[Ending, str] | None
     if troubled:
         rank, result = min(troubled, key=lambda pair: _precedence(pair[1]))
         return result.model_copy(
-            update={**shared, "failure_log": _failure_log(rank, result.ending)}
+            update={**shared, "failure_log": _failure_log(rank, result.ending, log_bytes)}
         )
     if len(ended) < len(exits):
         ending, why = cut_short or (Ending.INCONCLUSIVE, "a rank ended without a result")
         stuck = next(rank for rank in exits if not _own_account(rank))
-        update = {**shared, "failure_log": _failure_log(stuck, ending)}
+        update = {**shared, "failure_log": _failure_log(stuck, ending, log_bytes)}
         return NodeResult(ending=ending, message=why).model_copy(update=update)
     readings = tuple(reading for result in results for reading in result.readings)
     update = {**shared, "timings": mean_timings(results) or (), "readings": readings}
@@ -68,9 +73,9 @@ def _precedence(result: NodeResult) -> tuple[int, bool, bool]:
     return place, not result.corrupt_parts, is_an_echo(result)
 
 
-def _failure_log(rank: RankExit, ending: Ending) -> FailureLog:
+def _failure_log(rank: RankExit, ending: Ending, log_bytes: int) -> FailureLog:
     # A shell's and a container's convention: 128 plus the signal.
     code = 128 - rank.code if rank.code and rank.code < 0 else rank.code
-    tail = rank.log.encode()[-LOG_TAIL_BYTES:].decode(errors="ignore")
+    tail = rank.log.encode()[-log_bytes:].decode(errors="ignore")
     reason = "Error" if ending is Ending.FAILED else ending.title().replace("-", "")
     return FailureLog(exit_code=code or None, reason=reason, tail=tail or None)

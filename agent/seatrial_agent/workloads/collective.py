@@ -1,7 +1,6 @@
 """A size sweep of one collective, timed as nccl-tests times it: NCCL on GPUs, gloo on a CPU."""
 
 import shutil
-import time
 from collections.abc import Callable
 from statistics import fmean
 
@@ -11,8 +10,14 @@ import torch.distributed as dist
 from seatrial_agent.executor import SetupError
 from seatrial_agent.workers.job import RankJob
 from seatrial_agent.workloads import device as devices
-from seatrial_agent.workloads import rendezvous
-from seatrial_agent.workloads.operations import Operation, allocate, part_elements
+from seatrial_agent.workloads import rail, rendezvous
+from seatrial_agent.workloads.operations import (
+    Operation,
+    agreed_buffer_bytes,
+    allocate,
+    part_elements,
+    time_each,
+)
 from seatrial_catalog.protocol.trials import Ending, NodeResult, SizeTiming
 from seatrial_catalog.spec.collectives import Collective
 from seatrial_catalog.spec.workloads import CollectiveSweep
@@ -32,9 +37,17 @@ def run(job: RankJob, on_running: Callable[[], None]) -> NodeResult:
     store = rendezvous.meet(job, patience=sweep.join_timeout)
     with devices.open_device(job) as device:
         rendezvous.join(job, store, device)
-        on_running()
-        timings, wrong = measure(sweep, device)
+        if job.assignment.rail is None:
+            on_running()
+            (timings, wrong), times = measure(sweep, device), None
+        else:
+            measured = rail.measure(sweep, device, on_running)
+            timings, times = [measured.timing], measured.times
+            count = measured.wrong_values
+            wrong = {measured.timing.size_bytes: count} if count else {}
     rendezvous.leave(job, store)
+    if times and not wrong:
+        rendezvous.disband(device)
     first = next(iter(wrong), None)
     return NodeResult(
         ending=Ending.COMPLETED if first is None else Ending.CORRUPT,
@@ -44,6 +57,7 @@ def run(job: RankJob, on_running: Callable[[], None]) -> NodeResult:
         timings=tuple(timings),
         planned_sizes=len(timings),
         transport="gloo" if job.device == "cpu" else None,
+        rail=times,
     )
 
 
@@ -51,10 +65,8 @@ def measure(
     sweep: CollectiveSweep, device: torch.device
 ) -> tuple[list[SizeTiming], dict[int, int]]:
     """This rank's time at each size, and the count of wrong values at each size that had any."""
-    room = torch.tensor([devices.largest_buffer(device)], device=device)
-    dist.all_reduce(room, dist.ReduceOp.MIN)
-    ranks = dist.get_world_size()
-    sizes = [s for s in sweep.sizes(most=int(room)) if part_elements(sweep.collective, s, ranks)]
+    room, ranks = agreed_buffer_bytes(device), dist.get_world_size()
+    sizes = [s for s in sweep.sizes(most=room) if part_elements(sweep.collective, s, ranks)]
     if not sizes:
         raise SetupError(f"maxBytes is too small to share among {ranks} ranks.")
     send, receive = allocate(sweep.collective, sizes[-1], device)
@@ -66,21 +78,6 @@ def measure(
             wrong[operation.size_bytes] = count
         for _ in range(sweep.warmups):
             operation()
-        seconds = fmean(_time(operation, sweep.iterations, device) for _ in range(sweep.cycles))
+        seconds = fmean(time_each(operation, sweep.iterations, device) for _ in range(sweep.cycles))
         timings.append(SizeTiming(size_bytes=operation.size_bytes, seconds=seconds))
     return timings, wrong
-
-
-def _time(operation: Operation, iterations: int, device: torch.device) -> float:
-    _barrier(device)
-    began = time.perf_counter()
-    for _ in range(iterations):
-        operation()
-    devices.synchronise(device)
-    return (time.perf_counter() - began) / iterations
-
-
-def _barrier(device: torch.device) -> None:
-    devices.synchronise(device)
-    dist.barrier()
-    devices.synchronise(device)

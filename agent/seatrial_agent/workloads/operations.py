@@ -1,10 +1,12 @@
 """Each collective as something that can be run, and whose output can be checked exactly."""
 
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterator
 
 import torch
 import torch.distributed as dist
 
+from seatrial_agent.workloads import device as devices
 from seatrial_catalog.spec.collectives import Collective
 
 _ELEMENT_BYTES = 4
@@ -95,6 +97,25 @@ class Operation:
 
     def _numbers(self, count: int) -> torch.Tensor:
         return torch.arange(count, device=self._send.device).unsqueeze(1)
+
+
+def time_each(operation: Callable[[], object], iterations: int, device: torch.device) -> float:
+    """The seconds for one, when the ranks start together and queue them all."""
+    devices.synchronise(device)
+    dist.barrier()
+    devices.synchronise(device)
+    began = time.perf_counter()
+    for _ in range(iterations):
+        operation()
+    devices.synchronise(device)
+    return (time.perf_counter() - began) / iterations
+
+
+def agreed_buffer_bytes(device: torch.device) -> int:
+    """The largest buffer that every rank has room for."""
+    room = torch.tensor([devices.largest_buffer(device)], device=device)
+    dist.all_reduce(room, dist.ReduceOp.MIN)
+    return int(room)
 
 
 def allocate(

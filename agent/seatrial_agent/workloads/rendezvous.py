@@ -3,6 +3,7 @@
 import os
 import resource
 import socket
+import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -119,6 +120,15 @@ def leave(job: RankJob, store: Store) -> None:
     _sign(job, store, "left")
     if job.rank == 0:
         store.wait(["all left"])
+
+
+def disband(device: torch.device) -> None:
+    """After `leave`, in a process that will join another group."""
+    dist.destroy_process_group()
+    # Each group wraps it once more.
+    sys.excepthook = sys.__excepthook__
+    if device.type == "cuda":
+        torch.cuda.empty_cache()
 
 
 @contextmanager

@@ -19,11 +19,11 @@ class ActiveTrial:
         self.overdue_at = overdue_at
         """When to stop waiting for an agent that lives but does not answer."""
 
-    def end(self, result: NodeResult) -> None:
+    def end(self, result: NodeResult, *, seconds_ago: float = 0) -> None:
         if self.spoiled_by:
             result = NodeResult(ending=Ending.BUSY, message=self.spoiled_by)
         if not self.result.done():
-            self.ended_at = time.monotonic()
+            self.ended_at = time.monotonic() - seconds_ago
             self.result.set_result(result)
 
 
@@ -40,8 +40,10 @@ class PreparedWorkload:
         self.after(Ending.COMPLETED)
 
     def after(self, ending: Ending) -> None:
-        """Whatever broke a trial may have broken the workers too."""
-        self._until = time.monotonic() + self._seconds if ending is Ending.COMPLETED else 0
+        """Whatever broke a trial may have broken the workers too, however its siblings end."""
+        if ending is not Ending.COMPLETED:
+            self._seconds = 0
+        self._until = time.monotonic() + self._seconds if self._seconds else 0
 
     def holds(self, workload: pb.Workload) -> bool:
         self.skipped_prepare = time.monotonic() < self._until and workload == self._workload

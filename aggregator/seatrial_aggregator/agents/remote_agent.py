@@ -3,6 +3,7 @@
 A lease needs no agreement between clocks. Each heartbeat carries the agent's monotonic clock, and
 the agent may run until that reading plus the lease. The heartbeat arrived after it was sent, so a
 lease's length after the last one arrived, the agent has killed its workers, reachable or not.
+The same lease covers the processes that wait on its rails between two rounds.
 """
 
 import asyncio
@@ -86,7 +87,10 @@ class RemoteAgent:
         self.health: NodeHealth | None = None
         self.returns_by = returns_by
         """Until when a missing agent is expected back, and may still be running a trial."""
-        self.active_trial: ActiveTrial | None = None
+        self.active_trials: dict[int, ActiveTrial] = {}
+        """By their index in the round."""
+        self.keeps_workers = False
+        """Whether its rails' processes may wait for another round."""
         self.rate_limiter = RateLimiter()
         self._prepared = PreparedWorkload()
         self._lease = lease
@@ -112,9 +116,11 @@ class RemoteAgent:
         self.health, self._prepared = None, PreparedWorkload()
         beat = self._lease / HEARTBEATS_PER_LEASE
         self._send(welcome=pb.Welcome(protocol=PROTOCOL, heartbeat_seconds=beat))
-        self._end_trial(hello.last_trial)
-        if self.active_trial and hello.heartbeat.running != self.active_trial.trial:
-            self._vacate(NodeResult(ending=Ending.LOST, message="its agent restarted or redialled"))
+        for ended in hello.last_trials:
+            self._end_trial(ended)
+        for active_trial in list(self.active_trials.values()):
+            if active_trial.trial not in hello.heartbeat.running:
+                self._lose(active_trial, "its agent restarted or redialled")
         self._beat(hello.heartbeat)
         self._on_change()
         return self.stream
@@ -143,18 +149,25 @@ class RemoteAgent:
                     self.make_way(self.health.busy)
             case "prepared":
                 self._answer(request.prepared.request, request)
-            case "trial_ended":
-                self._end_trial(request.trial_ended)
+            case "workers_released":
+                self._answer(request.workers_released.request, request)
+            case "trials_ended":
+                for ended in request.trials_ended.trials:
+                    self._end_trial(ended)
 
     def expire(self, now: float) -> None:
         """Give up on an agent whose lease has expired."""
-        if now > self.returns_by and (self.stream or self.active_trial):
-            run = self.active_trial.trial.run if self.active_trial else None
+        active_trials = list(self.active_trials.values())
+        if now > self.returns_by and (self.stream or active_trials):
+            run = active_trials[0].trial.run if active_trials else None
             self._log.lease_expired(self.name, seconds=self._lease, run=run)
             self.detach(Departure.LEASE_EXPIRED)
-            self._vacate(NodeResult(ending=Ending.LOST, message="its agent stopped answering"))
-        elif self.active_trial and now > self.active_trial.overdue_at:
-            self._vacate(NodeResult(ending=Ending.LOST, message="its agent gave no result"))
+            for active_trial in active_trials:
+                self._lose(active_trial, "its agent stopped answering")
+            return
+        for active_trial in active_trials:
+            if now > active_trial.overdue_at:
+                self._lose(active_trial, "its agent gave no result")
 
     async def probe(self, *, clear: bool = False, within: float) -> NodeHealth:
         request = next(self._requests)
@@ -176,22 +189,25 @@ class RemoteAgent:
         prepared.begin(workload, 0 if answer.error else answer.ready_seconds)
         return answer
 
-    def start(self, assignment: pb.Assignment) -> ActiveTrial:
-        overdue_at = self._clock.monotonic() + assignment.timeout + self._patience
-        active_trial = ActiveTrial(assignment.id, overdue_at=overdue_at)
-        if not self.stream or self.active_trial:
-            active_trial.end(NodeResult(ending=Ending.LOST, message="its agent is not available"))
-            return active_trial
-        self.active_trial = active_trial
-        until = self._agents_clock + self._lease
-        order = pb.StartTrial(
-            assignment=assignment, lease_until=until, look_first=self._prepared.skipped_prepare
-        )
-        self._send(start_trial=order)
-        return active_trial
+    def start(self, order: pb.StartTrials) -> list[ActiveTrial]:
+        """`order` has all its assignments of one round, and gets its lease here."""
+        overdue_at = self._clock.monotonic() + self._patience
+        started = [
+            ActiveTrial(one.id, overdue_at=overdue_at + one.timeout) for one in order.assignments
+        ]
+        if not self.stream or self.active_trials:
+            for one in started:
+                one.end(NodeResult(ending=Ending.LOST, message="its agent is not available"))
+            return started
+        self.active_trials = {one.trial.index: one for one in started}
+        self.keeps_workers = order.assignments[0].HasField("rail")
+        order.lease_until = self._agents_clock + self._lease
+        order.look_first = self._prepared.skipped_prepare
+        self._send(start_trials=order)
+        return started
 
     def cancel(self, active_trial: ActiveTrial) -> None:
-        if active_trial is self.active_trial and not active_trial.cancelled:
+        if active_trial is self._active(active_trial.trial) and not active_trial.cancelled:
             active_trial.cancelled = True
             active_trial.overdue_at = min(
                 active_trial.overdue_at, self._clock.monotonic() + self._patience
@@ -199,50 +215,73 @@ class RemoteAgent:
             self._send(cancel_trial=pb.CancelTrial(id=active_trial.trial))
 
     def make_way(self, tenant: str) -> None:
-        """Stop the trial for a tenant. Whatever it then reports was not measured alone."""
-        if self.active_trial:
-            self.active_trial.spoiled_by = tenant
-            self.cancel(self.active_trial)
+        """Stop the trials for a tenant. Whatever they then report was not measured alone."""
+        for active_trial in list(self.active_trials.values()):
+            active_trial.spoiled_by = tenant
+            self.cancel(active_trial)
+        self.dismiss_workers()
+
+    def dismiss_workers(self) -> None:
+        """End its rails' waiting processes, without waiting for that."""
+        if self.keeps_workers:
+            self.keeps_workers = False
+            self._send(release_workers=pb.ReleaseWorkers())
+
+    async def release_workers(self) -> None:
+        """Return once its rails' waiting processes are gone."""
+        request, self.keeps_workers = next(self._requests), False
+        await self._ask(request, self._patience, release_workers=pb.ReleaseWorkers(request=request))
 
     @property
     def _patience(self) -> float:
         return self._lease + _TIME_TO_ANSWER
 
+    def _active(self, trial: pb.TrialId) -> ActiveTrial | None:
+        active_trial = self.active_trials.get(trial.index)
+        return active_trial if active_trial and active_trial.trial == trial else None
+
     def _beat(self, heartbeat: pb.Heartbeat) -> None:
         self._agents_clock = heartbeat.clock
         self.returns_by = self._clock.monotonic() + self._lease + _TIME_TO_KILL
-        if not heartbeat.HasField("running"):
-            return
-        if (
-            self.active_trial
-            and self.active_trial.trial == heartbeat.running
-            and not self.active_trial.cancelled
-        ):
-            until = heartbeat.clock + self._lease
-            self._send(renew_lease=pb.RenewLease(id=heartbeat.running, lease_until=until))
-        else:
-            self._send(cancel_trial=pb.CancelTrial(id=heartbeat.running))
+        wanted = []
+        for trial in heartbeat.running:
+            if (active_trial := self._active(trial)) and not active_trial.cancelled:
+                wanted.append(trial)
+            else:
+                self._send(cancel_trial=pb.CancelTrial(id=trial))
+        if wanted or self.keeps_workers:
+            until, keep = heartbeat.clock + self._lease, self.keeps_workers
+            self._send(renew_lease=pb.RenewLease(ids=wanted, lease_until=until, keep_workers=keep))
+        if heartbeat.keeps_workers and not self.keeps_workers:
+            self._send(release_workers=pb.ReleaseWorkers())
 
     def _end_trial(self, ended: pb.TrialEnded) -> None:
-        """A result for any trial but the awaited one is stale or a duplicate, and is dropped."""
-        if self.active_trial and self.active_trial.trial == ended.id:
-            now = time.monotonic()
-            if 0 < ended.running_seconds <= now - self.active_trial.began_at:
-                self.active_trial.running_at = now - ended.running_seconds
-            try:
-                result = from_message(ended.result, NodeResult)
-            except ValidationError:
-                result = NodeResult(ending=Ending.INCONCLUSIVE, message="its result is unreadable")
-            self._vacate(result)
+        """A result for any trial but an awaited one is stale or a duplicate, and is dropped."""
+        if not (active_trial := self._active(ended.id)):
+            return
+        now = time.monotonic()
+        age = now - active_trial.began_at
+        if 0 < ended.running_seconds <= age:
+            active_trial.running_at = now - ended.running_seconds
+        try:
+            result = from_message(ended.result, NodeResult)
+        except ValidationError:
+            result = NodeResult(ending=Ending.INCONCLUSIVE, message="its result is unreadable")
+        held = ended.held_seconds if 0 < ended.held_seconds <= age else 0
+        self._vacate(active_trial, result, seconds_ago=held)
 
-    def _vacate(self, result: NodeResult) -> None:
-        if active_trial := self.active_trial:
-            self.active_trial = None
-            self._prepared.after(result.ending)
-            active_trial.end(result)
+    def _lose(self, active_trial: ActiveTrial, why: str) -> None:
+        self._vacate(active_trial, NodeResult(ending=Ending.LOST, message=why))
+
+    def _vacate(
+        self, active_trial: ActiveTrial, result: NodeResult, *, seconds_ago: float = 0
+    ) -> None:
+        del self.active_trials[active_trial.trial.index]
+        self._prepared.after(result.ending)
+        active_trial.end(result, seconds_ago=seconds_ago)
 
     async def _ask(
-        self, request: int, within: float, **message: pb.Probe | pb.Prepare
+        self, request: int, within: float, **message: pb.Probe | pb.Prepare | pb.ReleaseWorkers
     ) -> pb.ConnectRequest:
         if not self.stream:
             raise AgentGoneError("its agent is not connected")

@@ -147,12 +147,14 @@ class CategoryJudge:
         return conclusion
 
     def _set_aside_restarting_agents(self) -> None:
-        losses = Counter(name for each in self._state.rounds for one in each for name in one.lost)
+        # Once a round, however many of its rails were in trials.
+        lost = (dict.fromkeys(n for one in each for n in one.lost) for each in self._state.rounds)
+        losses = Counter(name for names in lost for name in names)
         for name, times in losses.items():
             if times >= _LOSSES_TO_SET_ASIDE and name not in self._sidelined:
                 self._causes[name] = OpenCause.AGENT_LOST
                 self._sidelined[name] = (
-                    f"its agent restarted or went away in {times} trials, so it was set aside. "
+                    f"its agent restarted or went away in {times} rounds, so it was set aside. "
                     "Read that agent's log."
                 )
 
@@ -200,7 +202,8 @@ class CategoryJudge:
         nodes = []
         for member in sorted(members, key=lambda member: natural_key(member.name)):
             inventory = member.inventory
-            uses_all_gpus = ranks_per_node(self._category, member) == len(inventory.gpus)
+            ranks = ranks_per_node(self._category, member)
+            uses_all_gpus = member.device == "cpu" or ranks == len(inventory.gpus)
             # Only an agent can confine a trial to one rail.
             by_rail = uses_all_gpus and len(inventory.rails) > 1 and not self._category.job
             nics = rail_names(member) if by_rail else ()

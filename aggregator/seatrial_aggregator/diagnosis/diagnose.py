@@ -222,6 +222,7 @@ class DiagnoseStrategy:
             if record.outcome is Outcome.CORRUPT
             and record.rail is not None
             and names[record.rail] in node.components
+            and member.device != "cpu"
         ]
 
     def _devices_behind(self, node: FailedNode, own: Sequence[TrialRecord]) -> tuple[str, ...]:
@@ -251,8 +252,12 @@ def _corrupt_parts(node: FailedNode, record: TrialRecord) -> tuple[str, ...]:
 
 
 def rail_names(member: Member) -> tuple[str, ...]:
-    on_efa = member.inventory.fabric == "efa"
-    return tuple(f"GPU {rail.gpu_index}" if on_efa else rail.nic for rail in member.inventory.rails)
+    """By rail number, with "" for a rail that has no NIC of its own."""
+    inventory = member.inventory
+    if inventory.fabric != "efa" or member.device == "cpu":
+        return inventory.rail_nics
+    both = zip(inventory.rails, inventory.rail_nics, strict=True)
+    return tuple(nic and f"GPU {rail.gpu_index}" for rail, nic in both)
 
 
 def _pairs_head_start(category: Category, rounds: Rounds) -> float:

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from seatrial_aggregator.evidence import burn_in
+from seatrial_aggregator.evidence.rails import rail_record
 from seatrial_aggregator.evidence.training import readings_of, with_goodput_judged, with_training
 from seatrial_aggregator.model.planning import Outcome, Trial
 from seatrial_aggregator.model.records import (
@@ -64,6 +65,7 @@ class TrialReader:
         transports = {result.transport for result in results.values() if result.transport}
         log = worst.failure_log
         lost = tuple(name for name, result in results.items() if result.ending is Ending.LOST)
+        on_efa = self._members[node].inventory.fabric == "efa"
         record = TrialRecord(
             nodes=trial.nodes,
             rail=trial.rail,
@@ -77,7 +79,8 @@ class TrialReader:
             shared_cores=self._shares_cores(trial.nodes),
             findings=join_findings([{name: result.findings for name, result in results.items()}]),
             clues={name: result.clues for name, result in results.items() if result.clues},
-            busiest_devices=_busiest_devices(results) if trial.rail is not None else {},
+            busiest_devices=_busiest_devices(results) if on_efa and trial.rail is not None else {},
+            counter_rises={n: one.counter_rises for n, one in results.items() if one.counter_rises},
             corrupt_parts=worst.corrupt_parts,
             failure_log=log and NodeFailureLog(node_name=node, **dict(log)),
             start_seconds=launched.start_seconds,
@@ -126,6 +129,10 @@ class TrialReader:
         bus = algorithm * sweep.collective.bus_factor(record.ranks_per_node * len(record.nodes))
         if not _is_measurement(bus):
             return _no_evidence(record, "its bus bandwidth is not a number above zero")
+        if any(result.rail for result in results):
+            if not (measured := rail_record(results, bus_factor=bus / algorithm)):
+                return _no_evidence(record, "its rail's times are missing or are not numbers")
+            record = record.model_copy(update={"rail_record": measured})
         members = [self._members[name] for name in record.nodes]
         domains = [member.inventory.nvlink_domain for member in members]
         nvlink_allowed = False not in (record.mnnvl, self._category.enable_mnnvl)

@@ -16,7 +16,7 @@ from seatrial_catalog.protocol.trials import FailureLog, Reading, SizeTiming
 from seatrial_catalog.readers.goodput.model import Goodput
 from seatrial_catalog.results.faults import Judge, TrialRef
 from seatrial_catalog.results.findings import Finding
-from seatrial_catalog.results.health import Device, Inventory
+from seatrial_catalog.results.health import CounterRise, Device, Inventory
 from seatrial_catalog.results.verdict import OpenCause, Verdict
 from seatrial_catalog.spec.training import RankTime
 from seatrial_catalog.spec.workloads import BUS_BANDWIDTH
@@ -122,6 +122,18 @@ class GpuFloor:
     source: str
 
 
+@compact
+class RailRecord:
+    """What a collective on a single rail measured. Speeds are in GB/s."""
+
+    samples: tuple[float, ...]
+    """The bus bandwidth of each timed sample, in their order."""
+    sent: tuple[float, ...]
+    """One way, from each of the trial's nodes to the next. For a pair, that is both directions."""
+    latency_seconds: float
+    """For an all-reduce of a few bytes."""
+
+
 class NodeFailureLog(FailureLog):
     node_name: str
     pod_name: str | None = None
@@ -151,7 +163,10 @@ class TrialRecord(Model):
     findings: FindingsByNode = {}
     clues: FindingsByNode = {}
     busiest_devices: dict[str, tuple[str, ...]] = {}
-    """For a single-rail trial, the RDMA devices that carried it on each node."""
+    """For a single-rail trial on EFA, the devices that carried it on each node."""
+    rail_record: RailRecord | None = None
+    counter_rises: dict[str, tuple[CounterRise, ...]] = {}
+    """By node, on the ports that the trial used. A node on which none rose is left out."""
     failure_log: NodeFailureLog | None = None
     start_seconds: float | None = None
     """From dispatch until every rank was running."""
@@ -320,3 +335,11 @@ Step = (
     | Stopped
 )
 STEPS: TypeAdapter[Step] = TypeAdapter(Annotated[Step, Field(discriminator="step")])
+
+
+def as_stored(step: Step) -> str:
+    """Most fields of a round's records have their defaults, which would be most of the journal."""
+    if not isinstance(step, RoundEnded):
+        return step.model_dump_json()
+    records = ",".join(record.model_dump_json(exclude_defaults=True) for record in step.records)
+    return f'{{"step":"{step.step}","records":[{records}]}}'

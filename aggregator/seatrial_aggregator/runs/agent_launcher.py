@@ -4,7 +4,9 @@ import asyncio
 import itertools
 import random
 import time
+from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import suppress
 
 from seatrial_aggregator.agents.activity import ActiveTrial
 from seatrial_aggregator.agents.remote_agent import AgentGoneError, RemoteAgent
@@ -37,6 +39,8 @@ class AgentLauncher:
         self._run = run
         self._ports = ports
         self._active_trials: list[tuple[RemoteAgent, ActiveTrial]] = []
+        self._with_workers: set[RemoteAgent] = set()
+        """Those whose rails' processes may be waiting for another round."""
 
     def tenants_on(self, nodes: Iterable[str]) -> dict[str, str]:
         """Those that the scheduler knows of. Agents look for the rest as they prepare."""
@@ -79,47 +83,90 @@ class AgentLauncher:
         return [outcome, gone]
 
     async def run_round(self, orders: Sequence[Order]) -> list[Launched]:
-        began = time.monotonic()
-        wire = _on_the_wire(order.recipe.workload for order in orders)
-        groups = [self._dispatch(order, wire[id(order.recipe.workload)]) for order in orders]
-        await self._await_results()
-        self._active_trials = []
-        return [group.launched(began) for group in groups]
+        launched: dict[int, Launched] = {}
+        # It takes a second turn only if there are fewer ports than a node has rails.
+        while left := [order for order in orders if order.id.index not in launched]:
+            began = time.monotonic()
+            groups = self._dispatch(left)
+            await self._await_results()
+            self._active_trials = []
+            launched |= {index: group.launched(began) for index, group in groups.items()}
+        return [launched[order.id.index] for order in orders]
+
+    async def release_workers(self) -> None:
+        """Return once no process is waiting on any rail, or its agent's lease has ended."""
+
+        async def release(agent: RemoteAgent) -> None:
+            # Twice, as in `prepare`.
+            for _ in range(2):
+                await self._registry.await_return([agent.name])
+                with suppress(AgentGoneError):
+                    await agent.release_workers()
+                    return
+
+        await asyncio.gather(*map(release, self._with_workers))
+        self._with_workers.clear()
 
     async def drain(self) -> None:
         _cancel(self._active_trials)
         await self._await_results()
+        await self.release_workers()
 
     async def close(self) -> None:
         _cancel(self._active_trials)
+        for agent in self._with_workers:
+            agent.dismiss_workers()
 
     async def _await_results(self) -> None:
         if self._active_trials:
             await asyncio.wait([active_trial.result for _, active_trial in self._active_trials])
 
-    def _dispatch(self, order: Order, workload: pb.Workload) -> "_Group":
-        agents = [self._registry.agents[name] for name in order.trial.nodes]
-        assignment = pb.Assignment(
-            id=to_message(order.id, pb.TrialId),
-            workload=workload,
-            timeout=order.recipe.timeout,
-            local_ranks=order.ranks_per_node,
-            world_size=order.ranks_per_node * len(agents),
-            rendezvous=pb.Rendezvous(address=agents[0].about.address, port=next(self._ports)),
-            rail=order.trial.rail,
-            mnnvl=order.mnnvl,
-            platform_env=order.platform_env,
-        )
-        active_trials = []
-        for place, agent in enumerate(agents):
-            assignment.first_rank = place * order.ranks_per_node
-            active_trials.append((agent, agent.start(assignment)))
-        self._active_trials += active_trials
-        return _Group(active_trials)
+    def _dispatch(self, orders: Sequence[Order]) -> dict[int, "_Group"]:
+        """One message to each agent. Returns the trials that started, by their index."""
+        agents = self._registry.agents
+        wire = _on_the_wire(order.recipe.workload for order in orders)
+        messages: dict[str, pb.StartTrials] = defaultdict(pb.StartTrials)
+        listening: dict[str, set[int]] = defaultdict(set)
+        sent = []
+        for order in orders:
+            nodes = order.trial.nodes
+            if not (port := self._free_port(listening[nodes[0]])):
+                continue
+            assignment = pb.Assignment(
+                id=to_message(order.id, pb.TrialId),
+                workload=wire[id(order.recipe.workload)],
+                timeout=order.recipe.timeout,
+                local_ranks=order.ranks_per_node,
+                world_size=order.ranks_per_node * len(nodes),
+                rendezvous=pb.Rendezvous(address=agents[nodes[0]].about.address, port=port),
+                rail=order.trial.rail,
+                mnnvl=order.mnnvl,
+                platform_env=order.platform_env,
+            )
+            for place, name in enumerate(nodes):
+                assignment.first_rank = place * order.ranks_per_node
+                messages[name].assignments.append(assignment)
+            sent.append(order)
+        started = {name: iter(agents[name].start(message)) for name, message in messages.items()}
+        self._with_workers.update(agents[name] for name in messages if agents[name].keeps_workers)
+        groups = {}
+        for order in sent:
+            active_trials = [(agents[name], next(started[name])) for name in order.trial.nodes]
+            self._active_trials += active_trials
+            groups[order.id.index] = _Group(active_trials)
+        return groups
+
+    def _free_port(self, taken: set[int]) -> int | None:
+        """The next that is not among those that a node listens on already, which it joins."""
+        for port in itertools.islice(self._ports, len(taken) + 1):
+            if port not in taken:
+                taken.add(port)
+                return port
+        return None
 
 
 class _Group:
-    """The seats of one trial. Once one node has given up, the rest would only hang."""
+    """The nodes' parts in one trial. Once one node has given up, the rest would only hang."""
 
     def __init__(self, active_trials: list[tuple[RemoteAgent, ActiveTrial]]) -> None:
         self._active_trials = active_trials

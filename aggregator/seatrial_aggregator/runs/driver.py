@@ -171,6 +171,7 @@ class Driver:
             progress = await asyncio.to_thread(judge.progress, trials)
             if await self._prepare(trials, judge.available):
                 await self._run_round(trials, reader, progress)
+        await self._agents.release_workers()
         await self._record(await _concluded(judge, self._fleet.clock))
 
     async def _note_new_faults(self) -> None:
@@ -283,7 +284,7 @@ class Driver:
         if self._journal_has_a_gap and not isinstance(step, records.Stopped):
             return
         try:
-            await self._journal.append(self.state.name, step.model_dump_json())
+            await self._journal.append(self.state.name, records.as_stored(step))
         except JournalError:
             self._journal_has_a_gap = True
             raise

@@ -7,8 +7,10 @@ from typing import Annotated
 
 from pydantic import AfterValidator, Field
 
+from seatrial_catalog.protocol.rails import RailTimes
 from seatrial_catalog.readers.goodput.model import Goodput
 from seatrial_catalog.results.findings import Finding
+from seatrial_catalog.results.health import CounterRise
 from seatrial_catalog.spec.environment import only_allowed
 from seatrial_catalog.spec.training import TrainingAccount
 from seatrial_catalog.spec.workloads import MAX_RANKS_PER_NODE, Workload
@@ -108,6 +110,10 @@ class NodeResult(Model):
     """GPUs that computed or copied wrongly on their own, with no network involved."""
     goodput: Goodput | None = None
     training: TrainingAccount | None = None
+    rail: RailTimes | None = None
+    """Of a collective on a single rail."""
+    counter_rises: tuple[CounterRise, ...] = ()
+    """On the ports that the trial used."""
 
 
 def mean_timings(results: Sequence[NodeResult]) -> tuple[SizeTiming, ...] | None:

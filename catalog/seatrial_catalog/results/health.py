@@ -39,11 +39,30 @@ class FabricPort:
 
 @compact
 class Rail:
-    """One GPU and the fabric port nearest to it. Rail k of every node is cabled alike."""
+    """One GPU and the fabric port nearest to it. Rail k of every node is cabled alike.
 
-    gpu_index: int
-    nic: str
+    On a CPU it is a network interface.
+    """
+
+    gpu_index: int | None = None
+    nic: str = ""
+    """Empty for a GPU with no port, which keeps its number so that no other rail shifts."""
     port: int = 1
+    striped_over: tuple[str, ...] = ()
+    """On EFA, all the devices that are as near as `nic`, which the GPU uses together."""
+
+
+@compact
+class CounterRise:
+    """An error counter of a port that rose during a trial."""
+
+    port: str
+    """Such as `mlx5_3/1`, or on a CPU the interface."""
+    counter: str
+    """The kernel's name for it, such as `symbol_error`."""
+    rise: int
+    significant: bool = False
+    """It rose by more than congestion explains on a sound link."""
 
 
 class Inventory(Model):
@@ -74,6 +93,17 @@ class Inventory(Model):
     """The kernel's, which is new after every reboot."""
 
     @property
+    def rail_nics(self) -> tuple[str, ...]:
+        """Each rail's NIC, or "" for a rail that has no port of its own and so takes no trial.
+
+        A port that several GPUs share is the first one's. Two trials at once would halve it.
+        """
+        ports = [(rail.nic, rail.port) for rail in self.rails]
+        return tuple(
+            port[0] if ports.index(port) == number else "" for number, port in enumerate(ports)
+        )
+
+    @property
     def rdma_devices(self) -> int:
         return len({port.name.partition("/")[0] for port in self.ports or ()})
 
@@ -100,3 +130,4 @@ class LoadReport(Model):
     findings: tuple[Finding, ...] = ()
     traffic_bytes: dict[str, int] = {}
     """Bytes that each RDMA device moved, by its counters."""
+    counter_rises: tuple[CounterRise, ...] = ()

@@ -36,6 +36,12 @@ def agent(
         ),
     ] = None,
     interface: probes.InterfaceOption = None,
+    rail_interface: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="NAME", help="With --device cpu: a rail's interface. Repeat it, in rail order."
+        ),
+    ] = None,
     worker_idle: Annotated[
         str, typer.Option(metavar="DURATION", help="How long torch stays loaded after a trial.")
     ] = "10m",
@@ -93,6 +99,7 @@ def agent(
         software=installed_software(),
         address=_data_address(address, interface),
     )
+    rails = _rail_interfaces(rail_interface or [], kind)
     idle = flags.seconds(worker_idle, flag="--worker-idle", least=1)
     exported = None if metrics is None else Endpoint.parse(metrics, flag="--metrics")
     interval = flags.seconds(probe_interval, flag="--probe-interval", least=1)
@@ -119,6 +126,7 @@ def agent(
                 catalog_dirs=tuple(catalog or ()),
                 expect_ports=expect_ports,
                 interface=interface or (interface_with(address) if address else None),
+                rail_interfaces=rails,
                 disabled=frozenset(disable or ()),
                 interval_seconds=interval,
             )
@@ -143,6 +151,25 @@ async def _run_exported(service: "Agent", address: Endpoint, stop: "asyncio.Even
 
     async with exporting(service, address):
         await service.run(stop)
+
+
+def _rail_interfaces(names: list[str], device: str) -> tuple[str, ...]:
+    from seatrial_agent.addresses import interface_addresses
+    from seatrial_catalog.spec.workloads import MAX_RANKS_PER_NODE
+
+    if names and device != "cpu":
+        raise InputError("--rail-interface needs --device cpu. A GPU's rail is its nearest port.")
+    if len(names) > MAX_RANKS_PER_NODE:
+        raise InputError(f"--rail-interface: a node has at most {MAX_RANKS_PER_NODE} rails.")
+    held = interface_addresses() if names else {}
+    for name in names:
+        if name not in held:
+            raise InputError(f"--rail-interface: this host has no {name!r}. {suggest(name, held)}")
+        if not held[name]:
+            raise InputError(f"--rail-interface: {name} has no IP address. Give it one.")
+        if names.count(name) > 1:
+            raise InputError(f"--rail-interface: {name} is given twice. Each rail needs its own.")
+    return tuple(names)
 
 
 def _data_address(address: str | None, interface: str | None) -> str | None:

@@ -26,8 +26,9 @@ class ConnectRequest(_message.Message):
     HEARTBEAT_FIELD_NUMBER: _builtins.int
     HEALTH_FIELD_NUMBER: _builtins.int
     PREPARED_FIELD_NUMBER: _builtins.int
-    TRIAL_ENDED_FIELD_NUMBER: _builtins.int
     FAULT_REPORT_FIELD_NUMBER: _builtins.int
+    TRIALS_ENDED_FIELD_NUMBER: _builtins.int
+    WORKERS_RELEASED_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def hello(self) -> Global___Hello: ...
     @_builtins.property
@@ -37,9 +38,11 @@ class ConnectRequest(_message.Message):
     @_builtins.property
     def prepared(self) -> Global___Prepared: ...
     @_builtins.property
-    def trial_ended(self) -> Global___TrialEnded: ...
-    @_builtins.property
     def fault_report(self) -> Global___FaultReport: ...
+    @_builtins.property
+    def trials_ended(self) -> Global___TrialsEnded: ...
+    @_builtins.property
+    def workers_released(self) -> Global___WorkersReleased: ...
     def __init__(
         self,
         *,
@@ -47,14 +50,15 @@ class ConnectRequest(_message.Message):
         heartbeat: Global___Heartbeat | None = ...,
         health: Global___Health | None = ...,
         prepared: Global___Prepared | None = ...,
-        trial_ended: Global___TrialEnded | None = ...,
         fault_report: Global___FaultReport | None = ...,
+        trials_ended: Global___TrialsEnded | None = ...,
+        workers_released: Global___WorkersReleased | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["fault_report", b"fault_report", "health", b"health", "heartbeat", b"heartbeat", "hello", b"hello", "message", b"message", "prepared", b"prepared", "trial_ended", b"trial_ended"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["fault_report", b"fault_report", "health", b"health", "heartbeat", b"heartbeat", "hello", b"hello", "message", b"message", "prepared", b"prepared", "trials_ended", b"trials_ended", "workers_released", b"workers_released"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["fault_report", b"fault_report", "health", b"health", "heartbeat", b"heartbeat", "hello", b"hello", "message", b"message", "prepared", b"prepared", "trial_ended", b"trial_ended"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["fault_report", b"fault_report", "health", b"health", "heartbeat", b"heartbeat", "hello", b"hello", "message", b"message", "prepared", b"prepared", "trials_ended", b"trials_ended", "workers_released", b"workers_released"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_message: _TypeAlias = _typing.Literal["hello", "heartbeat", "health", "prepared", "trial_ended", "fault_report"]  # noqa: Y015
+    _WhichOneofReturnType_message: _TypeAlias = _typing.Literal["hello", "heartbeat", "health", "prepared", "fault_report", "trials_ended", "workers_released"]  # noqa: Y015
     _WhichOneofArgType_message: _TypeAlias = _typing.Literal["message", b"message"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_message) -> _WhichOneofReturnType_message | None: ...
 
@@ -67,10 +71,11 @@ class ConnectResponse(_message.Message):
     WELCOME_FIELD_NUMBER: _builtins.int
     PROBE_FIELD_NUMBER: _builtins.int
     PREPARE_FIELD_NUMBER: _builtins.int
-    START_TRIAL_FIELD_NUMBER: _builtins.int
+    START_TRIALS_FIELD_NUMBER: _builtins.int
     RENEW_LEASE_FIELD_NUMBER: _builtins.int
     CANCEL_TRIAL_FIELD_NUMBER: _builtins.int
     FAULT_ORDERS_FIELD_NUMBER: _builtins.int
+    RELEASE_WORKERS_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def welcome(self) -> Global___Welcome: ...
     @_builtins.property
@@ -78,29 +83,32 @@ class ConnectResponse(_message.Message):
     @_builtins.property
     def prepare(self) -> Global___Prepare: ...
     @_builtins.property
-    def start_trial(self) -> Global___StartTrial: ...
+    def start_trials(self) -> Global___StartTrials: ...
     @_builtins.property
     def renew_lease(self) -> Global___RenewLease: ...
     @_builtins.property
     def cancel_trial(self) -> Global___CancelTrial: ...
     @_builtins.property
     def fault_orders(self) -> Global___FaultOrders: ...
+    @_builtins.property
+    def release_workers(self) -> Global___ReleaseWorkers: ...
     def __init__(
         self,
         *,
         welcome: Global___Welcome | None = ...,
         probe: Global___Probe | None = ...,
         prepare: Global___Prepare | None = ...,
-        start_trial: Global___StartTrial | None = ...,
+        start_trials: Global___StartTrials | None = ...,
         renew_lease: Global___RenewLease | None = ...,
         cancel_trial: Global___CancelTrial | None = ...,
         fault_orders: Global___FaultOrders | None = ...,
+        release_workers: Global___ReleaseWorkers | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["cancel_trial", b"cancel_trial", "fault_orders", b"fault_orders", "message", b"message", "prepare", b"prepare", "probe", b"probe", "renew_lease", b"renew_lease", "start_trial", b"start_trial", "welcome", b"welcome"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["cancel_trial", b"cancel_trial", "fault_orders", b"fault_orders", "message", b"message", "prepare", b"prepare", "probe", b"probe", "release_workers", b"release_workers", "renew_lease", b"renew_lease", "start_trials", b"start_trials", "welcome", b"welcome"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["cancel_trial", b"cancel_trial", "fault_orders", b"fault_orders", "message", b"message", "prepare", b"prepare", "probe", b"probe", "renew_lease", b"renew_lease", "start_trial", b"start_trial", "welcome", b"welcome"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cancel_trial", b"cancel_trial", "fault_orders", b"fault_orders", "message", b"message", "prepare", b"prepare", "probe", b"probe", "release_workers", b"release_workers", "renew_lease", b"renew_lease", "start_trials", b"start_trials", "welcome", b"welcome"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_message: _TypeAlias = _typing.Literal["welcome", "probe", "prepare", "start_trial", "renew_lease", "cancel_trial", "fault_orders"]  # noqa: Y015
+    _WhichOneofReturnType_message: _TypeAlias = _typing.Literal["welcome", "probe", "prepare", "start_trials", "renew_lease", "cancel_trial", "fault_orders", "release_workers"]  # noqa: Y015
     _WhichOneofArgType_message: _TypeAlias = _typing.Literal["message", b"message"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_message) -> _WhichOneofReturnType_message | None: ...
 
@@ -158,7 +166,7 @@ class Hello(_message.Message):
     DEVICE_FIELD_NUMBER: _builtins.int
     ADDRESS_FIELD_NUMBER: _builtins.int
     HEARTBEAT_FIELD_NUMBER: _builtins.int
-    LAST_TRIAL_FIELD_NUMBER: _builtins.int
+    LAST_TRIALS_FIELD_NUMBER: _builtins.int
     SOFTWARE_FIELD_NUMBER: _builtins.int
     node: _builtins.str
     instance: _builtins.str
@@ -175,8 +183,8 @@ class Hello(_message.Message):
     @_builtins.property
     def heartbeat(self) -> Global___Heartbeat: ...
     @_builtins.property
-    def last_trial(self) -> Global___TrialEnded:
-        """The last result again, in case the previous stream broke before it arrived."""
+    def last_trials(self) -> _containers.RepeatedCompositeFieldContainer[Global___TrialEnded]:
+        """The last round's results again, in case the previous stream broke before they arrived."""
 
     @_builtins.property
     def software(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
@@ -193,12 +201,12 @@ class Hello(_message.Message):
         device: _builtins.str = ...,
         address: _builtins.str = ...,
         heartbeat: Global___Heartbeat | None = ...,
-        last_trial: Global___TrialEnded | None = ...,
+        last_trials: _abc.Iterable[Global___TrialEnded] | None = ...,
         software: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["heartbeat", b"heartbeat", "last_trial", b"last_trial"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["heartbeat", b"heartbeat"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["address", b"address", "device", b"device", "heartbeat", b"heartbeat", "instance", b"instance", "labels", b"labels", "last_trial", b"last_trial", "node", b"node", "protocol", b"protocol", "software", b"software", "version", b"version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["address", b"address", "device", b"device", "heartbeat", b"heartbeat", "instance", b"instance", "labels", b"labels", "last_trials", b"last_trials", "node", b"node", "protocol", b"protocol", "software", b"software", "version", b"version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -233,19 +241,23 @@ class Heartbeat(_message.Message):
 
     CLOCK_FIELD_NUMBER: _builtins.int
     RUNNING_FIELD_NUMBER: _builtins.int
+    KEEPS_WORKERS_FIELD_NUMBER: _builtins.int
     clock: _builtins.float
     """The agent's monotonic clock. Leases are written in it, so no two clocks need to agree."""
+    keeps_workers: _builtins.bool
+    """The processes of some rails are waiting for their next trials."""
     @_builtins.property
-    def running(self) -> Global___TrialId: ...
+    def running(self) -> _containers.RepeatedCompositeFieldContainer[Global___TrialId]: ...
     def __init__(
         self,
         *,
         clock: _builtins.float = ...,
-        running: Global___TrialId | None = ...,
+        running: _abc.Iterable[Global___TrialId] | None = ...,
+        keeps_workers: _builtins.bool = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["running", b"running"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["clock", b"clock", "running", b"running"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["clock", b"clock", "keeps_workers", b"keeps_workers", "running", b"running"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -452,55 +464,103 @@ class TrialId(_message.Message):
 Global___TrialId: _TypeAlias = TrialId  # noqa: Y015
 
 @_typing.final
-class StartTrial(_message.Message):
+class StartTrials(_message.Message):
+    """All of a node's trials in one round: one on all its rails, or one on each of several rails."""
+
     DESCRIPTOR: _descriptor.Descriptor
 
-    ASSIGNMENT_FIELD_NUMBER: _builtins.int
+    ASSIGNMENTS_FIELD_NUMBER: _builtins.int
     LEASE_UNTIL_FIELD_NUMBER: _builtins.int
     LOOK_FIRST_FIELD_NUMBER: _builtins.int
     lease_until: _builtins.float
     """When the agent must kill the workers, on its own clock, unless the lease is renewed."""
     look_first: _builtins.bool
-    """No Prepare came before this trial, so look for tenants before starting it."""
+    """No Prepare came before these trials, so look for tenants before starting them."""
     @_builtins.property
-    def assignment(self) -> Global___Assignment: ...
+    def assignments(self) -> _containers.RepeatedCompositeFieldContainer[Global___Assignment]: ...
     def __init__(
         self,
         *,
-        assignment: Global___Assignment | None = ...,
+        assignments: _abc.Iterable[Global___Assignment] | None = ...,
         lease_until: _builtins.float = ...,
         look_first: _builtins.bool = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["assignment", b"assignment"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["assignment", b"assignment", "lease_until", b"lease_until", "look_first", b"look_first"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["assignments", b"assignments", "lease_until", b"lease_until", "look_first", b"look_first"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-Global___StartTrial: _TypeAlias = StartTrial  # noqa: Y015
+Global___StartTrials: _TypeAlias = StartTrials  # noqa: Y015
 
 @_typing.final
 class RenewLease(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
-    ID_FIELD_NUMBER: _builtins.int
+    IDS_FIELD_NUMBER: _builtins.int
     LEASE_UNTIL_FIELD_NUMBER: _builtins.int
+    KEEP_WORKERS_FIELD_NUMBER: _builtins.int
     lease_until: _builtins.float
+    keep_workers: _builtins.bool
+    """The rails' processes may wait for their next trials until then too."""
     @_builtins.property
-    def id(self) -> Global___TrialId: ...
+    def ids(self) -> _containers.RepeatedCompositeFieldContainer[Global___TrialId]: ...
     def __init__(
         self,
         *,
-        id: Global___TrialId | None = ...,
+        ids: _abc.Iterable[Global___TrialId] | None = ...,
         lease_until: _builtins.float = ...,
+        keep_workers: _builtins.bool = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["id", b"id"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["id", b"id", "lease_until", b"lease_until"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["ids", b"ids", "keep_workers", b"keep_workers", "lease_until", b"lease_until"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___RenewLease: _TypeAlias = RenewLease  # noqa: Y015
+
+@_typing.final
+class ReleaseWorkers(_message.Message):
+    """Ends the processes that are waiting for their rails' next trials."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    REQUEST_FIELD_NUMBER: _builtins.int
+    request: _builtins.int
+    def __init__(
+        self,
+        *,
+        request: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["request", b"request"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ReleaseWorkers: _TypeAlias = ReleaseWorkers  # noqa: Y015
+
+@_typing.final
+class WorkersReleased(_message.Message):
+    """Sent once they are gone."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    REQUEST_FIELD_NUMBER: _builtins.int
+    request: _builtins.int
+    def __init__(
+        self,
+        *,
+        request: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["request", b"request"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___WorkersReleased: _TypeAlias = WorkersReleased  # noqa: Y015
 
 @_typing.final
 class CancelTrial(_message.Message):
@@ -562,7 +622,7 @@ class Assignment(_message.Message):
     local_ranks: _builtins.int
     world_size: _builtins.int
     rail: _builtins.int
-    """Run one rank, on this rail's GPU and NIC."""
+    """Run one rank, on this rail's GPU and NIC, or on a CPU over this rail's interface."""
     mnnvl: _builtins.bool
     @_builtins.property
     def id(self) -> Global___TrialId: ...
@@ -936,16 +996,41 @@ class Training(_message.Message):
 Global___Training: _TypeAlias = Training  # noqa: Y015
 
 @_typing.final
+class TrialsEnded(_message.Message):
+    """Results that are ready at about the same time travel together."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    TRIALS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def trials(self) -> _containers.RepeatedCompositeFieldContainer[Global___TrialEnded]: ...
+    def __init__(
+        self,
+        *,
+        trials: _abc.Iterable[Global___TrialEnded] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["trials", b"trials"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___TrialsEnded: _TypeAlias = TrialsEnded  # noqa: Y015
+
+@_typing.final
 class TrialEnded(_message.Message):
-    """Sent once the trial's workers are gone."""
+    """Sent once the trial's workers are gone, or are waiting for their rail's next trial."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
     ID_FIELD_NUMBER: _builtins.int
     RESULT_FIELD_NUMBER: _builtins.int
     RUNNING_SECONDS_FIELD_NUMBER: _builtins.int
+    HELD_SECONDS_FIELD_NUMBER: _builtins.int
     running_seconds: _builtins.float
     """How long ago every rank on the node had joined its group, if they all did."""
+    held_seconds: _builtins.float
+    """How long ago it ended, if it waited for the results of the node's other rails."""
     @_builtins.property
     def id(self) -> Global___TrialId: ...
     @_builtins.property
@@ -956,10 +1041,11 @@ class TrialEnded(_message.Message):
         id: Global___TrialId | None = ...,
         result: Global___NodeResult | None = ...,
         running_seconds: _builtins.float | None = ...,
+        held_seconds: _builtins.float = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_running_seconds", b"_running_seconds", "id", b"id", "result", b"result", "running_seconds", b"running_seconds"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_running_seconds", b"_running_seconds", "id", b"id", "result", b"result", "running_seconds", b"running_seconds"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_running_seconds", b"_running_seconds", "held_seconds", b"held_seconds", "id", b"id", "result", b"result", "running_seconds", b"running_seconds"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__running_seconds: _TypeAlias = _typing.Literal["running_seconds"]  # noqa: Y015
     _WhichOneofArgType__running_seconds: _TypeAlias = _typing.Literal["_running_seconds", b"_running_seconds"]  # noqa: Y015
@@ -1004,6 +1090,8 @@ class NodeResult(_message.Message):
     CORRUPT_PARTS_FIELD_NUMBER: _builtins.int
     GOODPUT_FIELD_NUMBER: _builtins.int
     TRAINING_FIELD_NUMBER: _builtins.int
+    RAIL_FIELD_NUMBER: _builtins.int
+    COUNTER_RISES_FIELD_NUMBER: _builtins.int
     ending: _builtins.str
     """"completed", "corrupt", "failed" or "timeout", which are evidence about hardware; or
     "inconclusive", "setup-error", "busy", "cancelled" or "lost", which are not.
@@ -1036,6 +1124,10 @@ class NodeResult(_message.Message):
     def goodput(self) -> Global___Goodput: ...
     @_builtins.property
     def training(self) -> Global___TrainingAccount: ...
+    @_builtins.property
+    def rail(self) -> Global___RailTimes: ...
+    @_builtins.property
+    def counter_rises(self) -> _containers.RepeatedCompositeFieldContainer[Global___CounterRise]: ...
     def __init__(
         self,
         *,
@@ -1052,16 +1144,81 @@ class NodeResult(_message.Message):
         corrupt_parts: _abc.Iterable[_builtins.str] | None = ...,
         goodput: Global___Goodput | None = ...,
         training: Global___TrainingAccount | None = ...,
+        rail: Global___RailTimes | None = ...,
+        counter_rises: _abc.Iterable[Global___CounterRise] | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_transport", b"_transport", "failure_log", b"failure_log", "goodput", b"goodput", "training", b"training", "transport", b"transport"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_transport", b"_transport", "failure_log", b"failure_log", "goodput", b"goodput", "rail", b"rail", "training", b"training", "transport", b"transport"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_transport", b"_transport", "clues", b"clues", "corrupt_parts", b"corrupt_parts", "ending", b"ending", "failure_log", b"failure_log", "findings", b"findings", "goodput", b"goodput", "message", b"message", "planned_sizes", b"planned_sizes", "readings", b"readings", "timings", b"timings", "traffic_bytes", b"traffic_bytes", "training", b"training", "transport", b"transport"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_transport", b"_transport", "clues", b"clues", "corrupt_parts", b"corrupt_parts", "counter_rises", b"counter_rises", "ending", b"ending", "failure_log", b"failure_log", "findings", b"findings", "goodput", b"goodput", "message", b"message", "planned_sizes", b"planned_sizes", "rail", b"rail", "readings", b"readings", "timings", b"timings", "traffic_bytes", b"traffic_bytes", "training", b"training", "transport", b"transport"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__transport: _TypeAlias = _typing.Literal["transport"]  # noqa: Y015
     _WhichOneofArgType__transport: _TypeAlias = _typing.Literal["_transport", b"_transport"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType__transport) -> _WhichOneofReturnType__transport | None: ...
 
 Global___NodeResult: _TypeAlias = NodeResult  # noqa: Y015
+
+@_typing.final
+class RailTimes(_message.Message):
+    """What one node timed in a collective's trial on a single rail."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    SAMPLE_SECONDS_FIELD_NUMBER: _builtins.int
+    RECEIVE_SECONDS_FIELD_NUMBER: _builtins.int
+    LATENCY_SECONDS_FIELD_NUMBER: _builtins.int
+    receive_seconds: _builtins.float
+    """To receive one message of that timing's size from the rank before, with nothing sent back."""
+    latency_seconds: _builtins.float
+    """For an all-reduce of a few bytes."""
+    @_builtins.property
+    def sample_seconds(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
+        """One operation's time in each sample. The result's one timing is their median."""
+
+    def __init__(
+        self,
+        *,
+        sample_seconds: _abc.Iterable[_builtins.float] | None = ...,
+        receive_seconds: _builtins.float = ...,
+        latency_seconds: _builtins.float = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["latency_seconds", b"latency_seconds", "receive_seconds", b"receive_seconds", "sample_seconds", b"sample_seconds"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___RailTimes: _TypeAlias = RailTimes  # noqa: Y015
+
+@_typing.final
+class CounterRise(_message.Message):
+    """An error counter of one of the trial's ports that rose while it ran."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    PORT_FIELD_NUMBER: _builtins.int
+    COUNTER_FIELD_NUMBER: _builtins.int
+    RISE_FIELD_NUMBER: _builtins.int
+    SIGNIFICANT_FIELD_NUMBER: _builtins.int
+    port: _builtins.str
+    counter: _builtins.str
+    rise: _builtins.int
+    significant: _builtins.bool
+    """It rose by more than congestion explains on a sound link."""
+    def __init__(
+        self,
+        *,
+        port: _builtins.str = ...,
+        counter: _builtins.str = ...,
+        rise: _builtins.int = ...,
+        significant: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["counter", b"counter", "port", b"port", "rise", b"rise", "significant", b"significant"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___CounterRise: _TypeAlias = CounterRise  # noqa: Y015
 
 @_typing.final
 class Goodput(_message.Message):

@@ -69,5 +69,5 @@ class Ranks:
         if cancel_when:
             await asyncio.to_thread(cancel_when)
             deadline.cut(Ending.CANCELLED, "cancelled")
-        exits, expired = await trial
-        return summarise(exits, cut_short=deadline.why_it_ended if expired else None)
+        ended = await trial
+        return summarise(ended.ranks, cut_short=deadline.why_it_ended if ended.expired else None)

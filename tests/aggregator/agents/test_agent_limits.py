@@ -28,10 +28,10 @@ async def test_a_warm_agent_is_prepared_again_only_after_a_trial_goes_wrong(stag
     async def play(puppet, endings):
         puppet.ready_seconds = 300
         for ending in endings:
-            order = await puppet.until("start_trial")
+            order = await puppet.until("start_trials")
             looked.append((puppet.preparations, order.look_first))
             result = completed(ending=ending)
-            await puppet.send(trial_ended={"id": order.assignment.id, "result": result})
+            await puppet.end(order.assignments[0].id, result)
 
     await stage.start(repeatCount=4)
     endings = ["completed", "inconclusive", "completed"]

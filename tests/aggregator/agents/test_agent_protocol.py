@@ -58,9 +58,9 @@ async def test_a_late_result_of_another_attempt_is_ignored(stage, stale):
         other = pb.TrialId()
         other.CopyFrom(given.id)
         setattr(other, stale, getattr(other, stale) + 1)
-        await puppet.send(trial_ended={"id": other, "result": {"ending": "corrupt"}})
-        await puppet.send(trial_ended={"id": given.id, "result": completed()})
-        await puppet.send(trial_ended={"id": given.id, "result": {"ending": "failed"}})
+        await puppet.end(other, {"ending": "corrupt"})
+        await puppet.end(given.id, completed())
+        await puppet.end(given.id, {"ending": "failed"})
     report = await stage.report()
     assert (report["result"], report["categories"][0]["jobs"]) == ("PASSED", 1)
 
@@ -90,7 +90,7 @@ async def test_a_result_that_missed_a_broken_stream_arrives_with_the_next_hello(
     await stage.start()
     for puppet, given in zip(puppets, await assignments(puppets), strict=True):
         puppet.call.cancel()
-        await puppet.dial(last_trial={"id": given.id, "result": completed()})
+        await puppet.dial(last_trials=[{"id": given.id, "result": completed()}])
     assert (await stage.report())["result"] == "PASSED"
 
 
@@ -98,9 +98,9 @@ async def test_heartbeats_renew_the_awaited_trial_and_cancel_any_other(stage):
     puppets = await stage.agents("n0", "n1")
     await stage.start()
     given, _ = await assignments(puppets)
-    await puppets[0].send(heartbeat={"clock": 1000, "running": given.id})
+    await puppets[0].send(heartbeat={"clock": 1000, "running": [given.id]})
     assert (await puppets[0].until("renew_lease")).lease_until == 1030
-    await puppets[0].send(heartbeat={"clock": 1001, "running": {"run": "from-before-a-restart"}})
+    await puppets[0].send(heartbeat={"clock": 1001, "running": [{"run": "from-before-a-restart"}]})
     assert (await puppets[0].until("cancel_trial")).id.run == "from-before-a-restart"
 
 
@@ -165,7 +165,7 @@ async def test_wrong_data_is_not_forgotten_when_a_node_leaves_its_group(stage):
     await stage.start()
     for endings in (["corrupt", "completed", "completed"], ["cancelled", "cancelled", "busy"]):
         for puppet, given, ending in zip(puppets, await assignments(puppets), endings, strict=True):
-            await puppet.send(trial_ended={"id": given.id, "result": completed(ending=ending)})
+            await puppet.end(given.id, completed(ending=ending))
     report = await stage.report(*(puppet.always(completed()) for puppet in puppets))
     assert (report["result"], report["verdict"]["passed"]) == ("INCOMPLETE", [])
 

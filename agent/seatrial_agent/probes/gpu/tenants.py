@@ -1,6 +1,6 @@
 """Decides whether someone else is using the GPUs."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from seatrial_agent.probes.gpu.facts import GpuProcess, GpuReading
 
@@ -18,18 +18,31 @@ class Tenants:
     def __init__(self) -> None:
         self._known: set[int] = set()
 
-    def busy(self, gpus: Sequence[GpuReading], *, in_trial: bool) -> str | None:
-        """Outside the host's PID namespace, what appears during a trial is taken for its worker."""
+    def busy(
+        self, gpus: Sequence[GpuReading], *, in_trial: bool, kept: Collection[int]
+    ) -> str | None:
+        """Outside the host's PID namespace, what appears during a trial is taken for its worker.
+
+        Between trials, so is one such process on each GPU of `kept`, where a worker is waiting.
+        """
+        others = {gpu.index: self._without_kept_worker(gpu, gpu.index in kept) for gpu in gpus}
         if not in_trial:
-            self._known = {process.pid for gpu in gpus for process in gpu.processes}
+            self._known = {process.pid for each in others.values() for process in each}
         for gpu in gpus:
-            for process in gpu.processes:
+            for process in others[gpu.index]:
                 if self._is_tenant(process, in_trial):
                     name = f" ({process.name})" if process.name else ""
                     return f"Process {process.pid}{name} is using GPU {gpu.index}."
             if not in_trial and holds_memory(gpu) and gpu.utilization:
                 return f"A process that the agent cannot see is using GPU {gpu.index}."
         return None
+
+    def _without_kept_worker(self, gpu: GpuReading, has_one: bool) -> Sequence[GpuProcess]:
+        if not has_one or any(process.owner == "agent" for process in gpu.processes):
+            return gpu.processes
+        new = (p for p in gpu.processes if p.owner == "unseen" and p.pid not in self._known)
+        worker = next(new, None)
+        return [process for process in gpu.processes if process is not worker]
 
     def _is_tenant(self, process: GpuProcess, in_trial: bool) -> bool:
         if process.owner == "agent":

@@ -29,17 +29,22 @@ EFA_LOSS = {
     "impaired_remote_conn_events": 1,
 }
 EFA_COMMAND_ERRORS = {"no_completion_cmds": 1, "cmds_err": 1}
+INTERFACE_ERRORS = {"rx_errors": 1, "tx_errors": 1, "rx_dropped": 10, "tx_dropped": 10}
 FLAPS, KEEP_ALIVES = "link_downed", "keep_alive_rcvd"
 DATA_WORDS = ("port_xmit_data", "port_rcv_data")
 DATA_BYTES = ("tx_bytes", "rx_bytes")
 
-_WARN_AT = LINK_ERRORS | ROCE_LOSS | EFA_LOSS | EFA_COMMAND_ERRORS
+_WARN_AT = LINK_ERRORS | ROCE_LOSS | EFA_LOSS | EFA_COMMAND_ERRORS | INTERFACE_ERRORS
 _FLAPS_TO_FAIL = 3
 _FULL_32_BITS = 2**32 - 1
 
 
 def error_counters(port: Port) -> dict[str, int]:
     return {name: n for name, n in port.counters.items() if name in _WARN_AT or name == FLAPS}
+
+
+def is_significant(counter: str, rise: int) -> bool:
+    return rise >= _WARN_AT.get(counter, 1)
 
 
 def judge_rises(rises: Mapping[str, int], part: PartFindings, when: str) -> Iterator[Finding]:

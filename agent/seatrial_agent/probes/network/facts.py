@@ -47,4 +47,6 @@ class NetworkFacts(Model):
     ports: tuple[Port, ...] = ()
     interface: Netdev | None = None
     """The configured interface, if it exists."""
+    rail_interfaces: tuple[Netdev, ...] | None = None
+    """Those of a CPU's rails that exist."""
     netlink_error: str | None = None

@@ -89,8 +89,10 @@ class NetworkJudge:
         self._remember(members, rate)
         return FabricView(kind, wanted, selection, findings)
 
-    def judge_interface(self, name: str, facts: NetworkFacts, now: float) -> list[Finding]:
-        part, link = PartFindings.of("Interface", name), facts.interface
+    def judge_interface(
+        self, name: str, link: Netdev | None, facts: NetworkFacts, now: float
+    ) -> list[Finding]:
+        part = PartFindings.of("Interface", name)
         if link is None:
             why = facts.netlink_error or "there is no such interface in this network namespace"
             return [part.unknown("InterfaceUnreadable", f"Its link was not checked: {why}.")]

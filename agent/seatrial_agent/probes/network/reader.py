@@ -7,6 +7,8 @@ from functools import lru_cache
 from ipaddress import IPv6Address
 from pathlib import Path
 
+import psutil
+
 from seatrial_agent.probes import sysfs
 from seatrial_agent.probes.host import EFA_DEVICES
 from seatrial_agent.probes.network import counters
@@ -24,8 +26,10 @@ _IFF_UP, _IFF_LOWER_UP = 0x1, 0x10000
 
 
 class SysfsNetwork:
-    def __init__(self, root: Path, *, live: bool, interface: str | None) -> None:
-        self._root, self._live = root, live
+    def __init__(
+        self, root: Path, *, live: bool, interface: str | None, rails: Sequence[str] = ()
+    ) -> None:
+        self._root, self._live, self._rails = root, live, rails
         # `eth0:1` labels an address of eth0.
         self._interface = interface.partition(":")[0] if interface else None
         self._scans = sysfs.OffLoop[list[Port]]()
@@ -36,6 +40,7 @@ class SysfsNetwork:
         # A captured tree's interfaces are not this host's, whatever their names.
         names = {port.netdev.name for port in ports if port.netdev and self._live}
         names |= {self._interface} if self._interface else set()
+        names.update(self._rails)
         try:
             links = await read_links(names) if names else {}
         except OSError as error:
@@ -47,7 +52,11 @@ class SysfsNetwork:
                 else port
                 for port in ports
             ]
-        return NetworkFacts(ports=tuple(ports), interface=links.get(self._interface or ""))
+        return NetworkFacts(
+            ports=tuple(ports),
+            interface=links.get(self._interface or ""),
+            rail_interfaces=tuple(links[name] for name in self._rails if name in links) or None,
+        )
 
     async def recount(self, ports: Sequence[Port]) -> Sequence[Port]:
         try:
@@ -121,6 +130,25 @@ class SysfsNetwork:
             if port.kind == "roce":
                 values |= _numbers(folder / "hw_counters", counters.ROCE_LOSS)
         return port.model_copy(update={"counters": values})
+
+
+def count_interfaces(names: Sequence[str]) -> list[Port]:
+    """From /proc, which unlike sysfs always shows this process's own network namespace."""
+    counted = psutil.net_io_counters(pernic=True, nowrap=False)
+    return [
+        Port(
+            device=name,
+            kind=None,
+            counters={
+                "rx_errors": one.errin,
+                "tx_errors": one.errout,
+                "rx_dropped": one.dropin,
+                "tx_dropped": one.dropout,
+            },
+        )
+        for name in names
+        if (one := counted.get(name))
+    ]
 
 
 def is_interface_name(name: str) -> bool:

@@ -65,20 +65,27 @@ def shared_bridges(gpu: PciGpu, port: Port) -> int:
 
 
 def map_rails(gpus: Sequence[Gpu], on_bus: Sequence[PciGpu], ports: Sequence[Port]) -> list[Rail]:
-    """A GPU whose nearest port cannot be told gets no rail."""
+    """One for each GPU, with no NIC where its nearest port cannot be told. None if no GPU's can."""
     places = {gpu.address: gpu for gpu in on_bus}
-    placed = [(gpu, places[gpu.pci_address]) for gpu in gpus if gpu.pci_address in places]
+    placed = [places[gpu.pci_address] for gpu in gpus if gpu.pci_address in places]
     ports = sorted(ports, key=lambda port: (port.pci_path[-1:], port.number))
-    has_tree = any(shared_bridges(place, port) for _, place in placed for port in ports)
+    has_tree = any(shared_bridges(place, port) for place in placed for port in ports)
     taken: Counter[str] = Counter()
     rails = []
-    for gpu, place in placed:
-        near = _under_same_switch(place, ports) if has_tree else _on_same_cpu(place, on_bus, ports)
-        if near:
-            port = min(near, key=lambda port: taken[port.name])
-            taken[port.name] += 1
-            rails.append(Rail(gpu_index=gpu.index, nic=port.device, port=port.number))
-    return rails
+    for gpu in gpus:
+        near = []
+        if place := places.get(gpu.pci_address):
+            near = (
+                _under_same_switch(place, ports) if has_tree else _on_same_cpu(place, on_bus, ports)
+            )
+        if not near:
+            rails.append(Rail(gpu_index=gpu.index))
+            continue
+        port = min(near, key=lambda port: taken[port.name])
+        taken[port.name] += 1
+        striped = tuple(one.device for one in near) if port.kind == "efa" else ()
+        rails.append(Rail(gpu.index, nic=port.device, port=port.number, striped_over=striped))
+    return rails if taken else []
 
 
 def _under_same_switch(gpu: PciGpu, ports: Sequence[Port]) -> list[Port]:

@@ -95,4 +95,4 @@ def _nics(inventory: Inventory) -> int:
     """A GPU uses several EFA devices. Elsewhere, a NIC that is on no rail is for storage."""
     if inventory.fabric == "efa":
         return inventory.rdma_devices
-    return len({rail.nic for rail in inventory.rails})
+    return len({rail.nic for rail in inventory.rails if rail.nic})

@@ -22,7 +22,10 @@ def check_lines(health: NodeHealth, status: Status, gaps: Sequence[str]) -> Iter
     if health.inventory.profile:
         yield f"Profile: {health.inventory.profile}"
     if health.inventory.rails:
-        rails = (f"{rail.gpu_index}={rail.nic}/{rail.port}" for rail in health.inventory.rails)
+        rails = (
+            f"{rail.gpu_index}={rail.nic}/{rail.port}" if rail.nic else f"{rail.gpu_index}=none"
+            for rail in health.inventory.rails
+        )
         yield from paragraph(f"Nearest port by GPU: {' '.join(rails)}")
     if health.busy:
         yield from paragraph(f"Busy: {health.busy}")
