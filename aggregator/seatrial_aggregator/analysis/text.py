@@ -91,7 +91,7 @@ def _file_lines(file: File, folder: str, *, brief: bool) -> Iterator[str]:
 def _evidence_lines(verdict: Verdict, folder: str) -> Iterator[str]:
     cited = [(node.name, node.files) for node in verdict.failed if isinstance(node, FailedHost)]
     cited += [
-        (" ".join([f"the {fault.kind}", *(fault.domains or fault.nodes or ())]), fault.files)
+        (f"{fault.title[0].lower()}{fault.title[1:]}", fault.files)
         for fault in verdict.fabric
         if isinstance(fault, LoggedFault)
     ]

@@ -1,6 +1,7 @@
 """How each round narrowed the search, from which trials ran well and which did not."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from seatrial_aggregator.evidence.recovery import JudgedTrial
 from seatrial_aggregator.model.report_parts import Narrowing
@@ -9,9 +10,13 @@ from seatrial_catalog.results.verdict import Verdict
 
 
 def narrow(
-    rounds: Sequence[Sequence[JudgedTrial]], targets: Iterable[str], verdict: Verdict | None = None
+    rounds: Sequence[Sequence[JudgedTrial]],
+    targets: Iterable[str],
+    rails: Mapping[str, int],
+    verdict: Verdict | None = None,
 ) -> Iterator[Narrowing]:
-    """A good trial on all its rails clears a node. Until then, a bad one makes it a suspect.
+    """A node is cleared once all its `rails` have run well, together or each in its own trial.
+    Until then, a bad trial makes it a suspect.
 
     A cleared node stays so, as it goes on to partner suspects. With the verdict in hand, a node
     that failed or stayed undecided is never shown as cleared, and the last round agrees with it.
@@ -22,10 +27,18 @@ def narrow(
     cleared: set[str] = set()
     # These failed their probes, before any trial.
     suspects = doubted.difference(name for trials in rounds for one in trials for name in one.nodes)
+    good_rails: dict[str, set[int | None]] = defaultdict(set)
     for number, trials in enumerate(rounds, 1):
-        good = {name for one in trials if one.good and one.rail is None for name in one.nodes}
+        for one in trials:
+            for name in one.nodes if one.good else ():
+                good_rails[name].add(one.rail)
+        good = {
+            name
+            for name in (good_rails.keys() & searched) - cleared
+            if None in good_rails[name] or 0 < rails.get(name, 0) <= len(good_rails[name])
+        }
         bad = {name for one in trials if one.good is False for name in one.nodes}
-        cleared |= (good & searched) - doubted
+        cleared |= good - doubted
         suspects = ((suspects | bad) & searched) - cleared
         if verdict and number == len(rounds):
             cleared, suspects = searched.intersection(verdict.passed), searched & doubted

@@ -15,6 +15,8 @@ from seatrial_common.errors import counted
 
 _HEALTHY_ROUNDS = 3
 """A near partner, a far one, and the closing trial."""
+_HEALTHY_ROUNDS_BY_RAIL = 5
+"""A sweep of the rails in each of three tiers, all-rail pairs, and the closing trial."""
 _ROUNDS_FOR_SUSPECTS = 3
 
 
@@ -28,9 +30,10 @@ def progress_of(
         [JudgedTrial(r.nodes, r.rail, j.good) for r, j in zip(records, judged, strict=True)]
         for records, judged in zip(state.rounds, judgements, strict=True)
     ]
-    last = next(reversed(list(narrow(seen, targets))), None)
+    rails = {name: len(member.inventory.rails) for name, member in run.members.items()}
+    last = next(reversed(list(narrow(seen, targets, rails))), None)
     cleared, suspects = (last.cleared, last.suspects) if last else (0, 0)
-    nodes = sum(len(trial.nodes) for trial in trials)
+    nodes = len({name for trial in trials for name in trial.nodes})
     if state.rounds:
         pace = fmean(max((r.seconds for r in records), default=0) for records in state.rounds)
         seconds = pace * _rounds_left(state, trials, targets=len(targets), suspects=suspects)
@@ -60,5 +63,7 @@ def _rounds_left(
     diagnosing = category.scale is Scale.DIAGNOSE
     size = 2 if diagnosing else len(trials[0].nodes)
     waves = ceil(targets / size / category.max_concurrent) if category.max_concurrent else 1
-    planned = waves * category.repeat_count * (_HEALTHY_ROUNDS if diagnosing else 1)
+    by_rail = any(record.rail is not None for record in state.rounds[0])
+    healthy = _HEALTHY_ROUNDS_BY_RAIL if by_rail else _HEALTHY_ROUNDS
+    planned = waves * category.repeat_count * (healthy if diagnosing else 1)
     return max(planned - len(state.rounds), _ROUNDS_FOR_SUSPECTS if diagnosing and suspects else 1)

@@ -245,8 +245,7 @@ def _summary(report: Report) -> str:
         f"{state}: {listed(n.name for n in nodes)}" for state, nodes in groups.items() if nodes
     ]
     if verdict.fabric:
-        places = (" ".join([fault.kind, *(fault.domains or ())[-1:]]) for fault in verdict.fabric)
-        parts.append(f"fabric: {listed(places)}")
+        parts.append(f"fabric: {listed(fault.label for fault in verdict.fabric)}")
     parts += [f"on {device} hardware" for device in report.devices if device != "gpu"]
     return "; ".join(parts + ([report.failure_reason] if report.failure_reason else []))
 

@@ -16,7 +16,7 @@ class FaultSite(Model):
     sides: Groups
     """A side of a boundary or an end of a path each. For the other kinds, one group."""
     load: int = 1
-    """How many trials crossed it at once."""
+    """How many trials crossed it at once, on one rail."""
     group: int = 1
     """The smallest trial that showed it."""
 

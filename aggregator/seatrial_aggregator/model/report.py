@@ -14,6 +14,7 @@ from seatrial_aggregator.model.report_parts import (
     FoldedFinding,
     Narrowing,
     NodeGroup,
+    RailRow,
     ReportedFault,
     TrainingReport,
 )
@@ -146,6 +147,8 @@ class CategoryReport(Model):
     verdict: Verdict
     narrowing: tuple[Narrowing, ...] = ()
     """One for each round."""
+    rail_matrix: tuple[RailRow, ...] | None = None
+    """The nodes that ran single-rail trials, in topology order."""
     rounds: tuple[tuple[TrialReport, ...], ...] = ()
 
     @property

@@ -1,6 +1,7 @@
 """The parts of a report that say where nodes sit, what is broken and what to do about it."""
 
-from typing import Literal
+from enum import StrEnum
+from typing import Annotated, Literal
 
 from pydantic import Field
 
@@ -10,7 +11,7 @@ from seatrial_catalog.results.faults import FabricKind, Reason, Shortfall, Sympt
 from seatrial_catalog.results.findings import Status
 from seatrial_catalog.results.remedies import Remedy
 from seatrial_catalog.spec.training import STEP_TIME, TFLOPS
-from seatrial_common.model import Model
+from seatrial_common.model import Model, compact
 
 FaultKind = Literal["node", FabricKind, "group", "setup"]
 
@@ -84,6 +85,36 @@ class Narrowing(Model):
     unseen: int
     suspect_hosts: str = ""
     """The first few, as host ranges."""
+
+
+class RailState(StrEnum):
+    GOOD = "good"
+    BAD_NIC = "bad-nic"
+    BAD_LEAF = "bad-leaf"
+    BAD_UPLINK = "bad-uplink"
+    BAD = "bad"
+    """It never ran well, and neither its NIC nor its leaf is blamed."""
+    UNJUDGED = "unjudged"
+    UNMEASURED = "unmeasured"
+
+
+@compact
+class RailCell:
+    """One NIC, by the trial that best shows its state. One that did not complete has no speed."""
+
+    state: RailState
+    bus_gbps: Annotated[float | None, Field(alias="busBandwidthGBps")] = None
+    expected_gbps: Annotated[float | None, Field(alias="expectedGBps")] = None
+
+    @property
+    def share(self) -> float | None:
+        return self.bus_gbps / self.expected_gbps if self.bus_gbps and self.expected_gbps else None
+
+
+class RailRow(Model):
+    node: str
+    rails: tuple[RailCell, ...]
+    """In the order of the rails, from 0."""
 
 
 class BurnInRound(Model):

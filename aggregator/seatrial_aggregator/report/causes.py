@@ -1,6 +1,6 @@
 """What most often lies behind each kind of fault. A guide to where to look, never a finding."""
 
-from seatrial_catalog.results.faults import FailedNode, Symptom
+from seatrial_catalog.results.faults import FabricFault, FailedNode, Symptom
 from seatrial_catalog.results.parts import NVLINK, PartType
 
 OF_KIND = {
@@ -13,6 +13,10 @@ OF_KIND = {
     "group": "A member, the fabric or the workload itself. One group cannot tell them apart.",
     "setup": "Software or settings. It is no evidence against any hardware.",
 }
+_OF_A_LEAFS_UPLINK = "Dead or degraded links from this rail's leaf switch to the spines."
+_OF_A_WHOLE_RAIL = (
+    "A setting, firmware or switch that this rail has in common, since it is bad on every node."
+)
 _OF_GPU = {
     Symptom.SLOW: "Heat, a power limit or a degraded PCIe link on this GPU.",
     Symptom.CRASHES: "A GPU or GPU memory that fails under load.",
@@ -37,6 +41,14 @@ _OF_A_PAUSE = (
     "Something on the host that stops the process, such as swapping or a CPU quota, or a driver "
     "that stalls."
 )
+
+
+def of_fabric(fault: FabricFault, *, is_rack: bool) -> str:
+    if fault.kind == "rail" and not fault.domains:
+        return _OF_A_WHOLE_RAIL
+    if fault.kind == "uplink" and fault.rail is not None and is_rack:
+        return _OF_A_LEAFS_UPLINK
+    return OF_KIND[fault.kind]
 
 
 def of_node(node: FailedNode) -> str:

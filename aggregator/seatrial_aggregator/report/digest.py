@@ -13,6 +13,7 @@ from seatrial_aggregator.model.records import Member
 from seatrial_aggregator.model.report import CategoryReport, FailedGroup, NodeFinding, Report
 from seatrial_aggregator.model.report_parts import FoldedFinding, NodeGroup
 from seatrial_aggregator.report.faults import list_faults
+from seatrial_aggregator.report.rail_matrix import rail_matrix
 from seatrial_aggregator.topology.domains import enclosing
 from seatrial_aggregator.topology.hostlist import host_ranges
 from seatrial_catalog.protocol.trials import LOG_TAIL_BYTES
@@ -29,7 +30,7 @@ Place = tuple[tuple[str, ...], str]
 
 
 def complete(report: Report) -> Report:
-    """Fills in `topology` if it is empty, `faults`, `folded_findings` and `narrowing`."""
+    """Fills in `topology` if it is empty, the faults, folded findings, narrowing and matrices."""
     report = report.model_copy(
         update={
             "topology": report.topology or lay_out(judged_nodes(report.verdict), {}),
@@ -107,9 +108,13 @@ def _completed(report: Report, category: CategoryReport) -> CategoryReport:
         [JudgedTrial(t.nodes, t.rail, t.passed) for t in trials] for trials in category.rounds
     ]
     verdict = category.verdict
+    matrix = rail_matrix(report, category) if searched else ()
+    rails = {row.node: len(row.rails) for row in matrix}
+    narrowing = narrow(rounds, judged_nodes(verdict), rails, verdict) if searched else ()
     return category.model_copy(
         update={
-            "narrowing": tuple(narrow(rounds, judged_nodes(verdict), verdict)) if searched else (),
+            "narrowing": tuple(narrowing),
+            "rail_matrix": matrix or None,
             "failed_groups": tuple(map(_with_bounded_log, category.failed_groups)),
         }
     )

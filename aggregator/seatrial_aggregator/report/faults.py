@@ -3,7 +3,6 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from itertools import chain
 from typing import Any
 
 from seatrial_aggregator.model.records import MissedThreshold
@@ -12,12 +11,13 @@ from seatrial_aggregator.model.report_parts import ReportedFault
 from seatrial_aggregator.model.retest_command import nameable
 from seatrial_aggregator.report import causes, next_steps
 from seatrial_aggregator.topology.hostlist import brief_ranges
-from seatrial_catalog.results.faults import FabricFault, FailedNode, Fault
+from seatrial_catalog.results.faults import IN_A_DOMAIN, FabricFault, FailedNode, Fault
 from seatrial_catalog.results.findings import Status
 from seatrial_catalog.results.verdict import OpenCause
 from seatrial_catalog.spec.certification import Scale
 from seatrial_common.errors import listed
 
+PARTS_IN_A_TITLE = 3
 _FIGURE = re.compile(r"[0-9][0-9a-f]*(?:[.:][0-9a-f]+)*")
 _TO_NARROW = "No part is blamed yet. The retest narrows the search."
 _SHARED = (OpenCause.UNMET_THRESHOLD, OpenCause.BELOW_EXPECTED)
@@ -31,28 +31,37 @@ _OUTCOMES = {
 
 def list_faults(report: Report) -> tuple[ReportedFault, ...]:
     """The widest first: what stopped the run, then the fabric, then groups, then nodes."""
-    verdict = report.verdict
+    verdict, misses = report.verdict, _Misses(report)
     whole = next_steps.whole_run(report) if verdict.fabric or verdict.setup_error else []
     return (
         *_setup_faults(report, whole),
-        *(_fabric_fault(report, fault, whole) for fault in verdict.fabric),
+        *(_fabric_fault(report, fault, whole, misses) for fault in verdict.fabric),
         *(fault for category in report.categories for fault in _group_faults(report, category)),
-        *_node_faults(report),
+        *_node_faults(report, misses),
     )
 
 
-def missed_by(report: Report, part: FailedNode | FabricFault) -> tuple[MissedThreshold, ...] | None:
-    """In the last trial of its evidence that missed any."""
-    held = (one for one in report.categories if one.name == part.category and one.thresholds)
-    if not (category := next(held, None)):
-        return None
-    trials = category.trials_at(part.evidence)
-    own = {part.name} if isinstance(part, FailedNode) else {n for t in trials for n in t.nodes}
-    if trials and all(trial.rail is not None for trial in trials):
-        # Thresholds do not apply to one rail. They were missed by the trials that led there.
-        trials = list(chain.from_iterable(category.rounds))
-    missed = (t.missed_thresholds for t in reversed(trials) if not own.isdisjoint(t.nodes))
-    return next(filter(None, missed), None)
+class _Misses:
+    """The thresholds that each fault missed. A run can have far more trials than faults."""
+
+    def __init__(self, report: Report) -> None:
+        self._held = {one.name: one for one in reversed(report.categories) if one.thresholds}
+        self._missed = {
+            name: [one for trials in category.rounds for one in trials if one.missed_thresholds]
+            for name, category in self._held.items()
+        }
+
+    def of(self, part: FailedNode | FabricFault) -> tuple[MissedThreshold, ...] | None:
+        """In the last trial of its evidence that missed any."""
+        if not (category := self._held.get(part.category or "")):
+            return None
+        trials = category.trials_at(part.evidence)
+        own = {part.name} if isinstance(part, FailedNode) else {n for t in trials for n in t.nodes}
+        if trials and all(trial.rail is not None for trial in trials):
+            # Thresholds do not apply to one rail. They were missed by the all-rail trials.
+            trials = self._missed[category.name]
+        missed = (t.missed_thresholds for t in reversed(trials) if not own.isdisjoint(t.nodes))
+        return next(filter(None, missed), None)
 
 
 def likeness(message: str) -> str:
@@ -60,7 +69,7 @@ def likeness(message: str) -> str:
     return _FIGURE.sub("#", message)
 
 
-def _node_faults(report: Report) -> Iterator[ReportedFault]:
+def _node_faults(report: Report, misses: _Misses) -> Iterator[ReportedFault]:
     own: dict[str, list[NodeFinding]] = defaultdict(list)
     for finding in report.findings:
         if finding.status is Status.FAIL:
@@ -69,19 +78,19 @@ def _node_faults(report: Report) -> Iterator[ReportedFault]:
     for node in report.verdict.failed:
         symptom = node.symptom, frozenset(one.code for one in own[node.name])
         cause = causes.of_node(node)
-        missed = frozenset(miss.metric for miss in missed_by(report, node) or ())
+        missed = frozenset(miss.metric for miss in misses.of(node) or ())
         alike[node.reason, node.category, cause, symptom, missed].append(node)
     for nodes in sorted(alike.values(), key=len, reverse=True):
-        yield _node_fault(report, nodes, own[nodes[0].name])
+        yield _node_fault(report, nodes, own[nodes[0].name], misses)
 
 
 def _node_fault(
-    report: Report, nodes: Sequence[FailedNode], own: Sequence[NodeFinding]
+    report: Report, nodes: Sequence[FailedNode], own: Sequence[NodeFinding], misses: _Misses
 ) -> ReportedFault:
     first, names = nodes[0], [node.name for node in nodes]
     evidence = first.seen
     parts = {node.components for node in nodes}
-    named = listed(first.components, most=3) if len(parts) == 1 else ""
+    named = listed(first.components, most=PARTS_IN_A_TITLE) if len(parts) == 1 else ""
     hosts = brief_ranges(names, width=24)
     if len(own) == len(first.parts) == 1 and first.codes and not first.evidence:
         # The title names the part, and a message such as `Xid 48: ...` already holds its code.
@@ -97,7 +106,7 @@ def _node_fault(
         parts={node.name: node.components for node in nodes if node.components} or None,
         reason=first.reason,
         evidence=evidence,
-        missed_thresholds=missed_by(report, first),
+        missed_thresholds=misses.of(first),
         likely_cause=causes.of_node(first),
         **_typed(first),
         next_steps=(
@@ -126,13 +135,16 @@ def _what_happened(group: FailedGroup) -> str:
     return f"{ending}: {group.message}" if ending and group.message else group.reason
 
 
-def _fabric_fault(report: Report, fault: FabricFault, whole: Sequence[str]) -> ReportedFault:
-    within = (
-        name
-        for group in report.topology
-        if fault.domains and group.domains[: len(fault.domains)] == fault.domains
-        for name in group.nodes
-    )
+def _fabric_fault(
+    report: Report, fault: FabricFault, whole: Sequence[str], misses: _Misses
+) -> ReportedFault:
+    domain = fault.domains or ()
+    racks = [
+        group
+        for group in (report.topology if domain or fault.kind in IN_A_DOMAIN else ())
+        if group.domains[: len(domain)] == domain
+    ]
+    within = (name for group in racks for name in group.nodes)
     sides = (name for side in fault.sides or () for name in side)
     nodes = fault.nodes or (*sides, *within)
     # With any borrowed nodes that it concerns, which must pass again too.
@@ -142,8 +154,8 @@ def _fabric_fault(report: Report, fault: FabricFault, whole: Sequence[str]) -> R
         title=fault.title,
         nodes=nodes,
         evidence=fault.seen,
-        missed_thresholds=missed_by(report, fault),
-        likely_cause=causes.OF_KIND[fault.kind],
+        missed_thresholds=misses.of(fault),
+        likely_cause=causes.of_fabric(fault, is_rack=all(one.domains == domain for one in racks)),
         **_typed(fault),
         next_steps=(next_steps.retest(report, fault.category, to_retest),),
     )

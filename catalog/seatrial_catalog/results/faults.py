@@ -182,12 +182,19 @@ class FabricFault(Fault):
             "uplink": f"Uplink of {place or 'the fleet'}{rail}",
             "spine": f"Spine of {place or 'the fleet'}{rail}",
             "rail": f"Rail {self.rail} of {place or 'the fleet'}",
-            "path": f"Path between {' and '.join(self.nodes or ())}",
-            "boundary": f"Boundary between {counted(len(self.sides or ()), 'island')}",
-            "unlocated": f"Network fault in {place}"
+            "path": f"Path between {' and '.join(self.nodes or ())}{rail}",
+            "boundary": f"Boundary between {counted(len(self.sides or ()), 'island')}{rail}",
+            "unlocated": f"Network fault in {place}{rail}"
             if place
-            else "Network fault, location unknown",
+            else f"Network fault{rail}, location unknown",
         }[self.kind]
+
+    @property
+    def label(self) -> str:
+        """For where a title does not fit: `rail 3 of rack-2`, `rail 5 uplink of rack-3`."""
+        rail = "" if self.rail is None else f"rail {self.rail}"
+        what = rail if self.kind == "rail" else f"{rail} {self.kind}".lstrip()
+        return f"{what} of {self.domains[-1]}" if self.domains else what
 
     def _side_of(self) -> dict[str, int]:
         return {name: place for place, side in enumerate(self.sides or ()) for name in side}

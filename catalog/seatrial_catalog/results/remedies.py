@@ -43,8 +43,7 @@ _ADVICE = {
     Remedy.CHECK_RDMA_ACCESS: "Check its RDMA devices, libraries and network plugin",
     Remedy.CHECK_LEAF: "Check that rail's leaf switch",
     Remedy.CHECK_UPLINK: "Check the links and port counters of the uplink",
-    Remedy.CHECK_SPINE: "Check the spine switches' port counters, and whether that level is "
-    "oversubscribed by design",
+    Remedy.CHECK_SPINE: "Check that every spine switch is up, and the port counters of its links",
     Remedy.CHECK_ROUTE: "Check the route between them and the port counters along it",
     Remedy.CHECK_BOUNDARY: "Find the switches that each island is cabled to, and check the links "
     "between them",

@@ -6,6 +6,7 @@ import pytest
 
 from benchmarks import html_report
 from seatrial_aggregator.report.html.page import html_page
+from tests.aggregator.report.rail_runs import troubled
 from tests.aggregator.report.runs import (
     CRASH,
     SLOW_NIC,
@@ -17,6 +18,7 @@ from tests.aggregator.report.runs import (
 )
 from tests.support.command import seatrial
 from tests.support.needs import need, samples
+from tests.support.played import members
 from tools.browser import browsing, find_chromium
 
 MARKUP = "</script><img src=x onerror=\"document.title='ran'\"><b id=injected>&amp;{{7*7}}'"
@@ -96,6 +98,15 @@ def test_each_ending_is_told_and_fits_a_phone(show, reports, name, said):
     assert page.inner_text("#devices") == "SIMULATED hardware"
     page.set_viewport_size({"width": 400, "height": 800})
     assert page.evaluate("document.documentElement.scrollWidth") <= 400
+
+
+def test_the_rails_have_a_sign_as_well_as_a_colour_and_open_their_node(show):
+    page = show(troubled(members(16)).report())
+    signs = {"bad-nic": "N", "bad-leaf": "L", "bad-uplink": "U", "unmeasured": "-"}
+    for state, sign in signs.items():
+        assert set(page.locator(f".rails td.{state} b").all_inner_texts()) == {sign}
+    page.locator(".rails tr", has=page.locator(".bad-nic")).locator("button").click()
+    assert page.inner_text("#evidence-name") == "gpu-00002"
 
 
 def test_cpu_results_are_labelled(show, reports):

@@ -104,6 +104,8 @@ def _verdict(verdict: Verdict, chosen: Set[str], moves: _Moves) -> Verdict:
         untested=tuple(node for node in verdict.untested if node.name in chosen),
         fabric=tuple(fabric),
         setup_error=verdict.setup_error,
+        oversubscribed=verdict.oversubscribed,
+        noise=verdict.noise,
     )
 
 

@@ -76,14 +76,20 @@ def boundary_thumbnail(report: Report, fault: ReportedFault) -> Heatmap | None:
     return next((one for one in maps if 2 * len(one.tiles) > len(one.labels) ** 2), None)
 
 
+def shade_of(share: float, *, bad: bool) -> str:
+    """A threshold or a tight fleet can fault a trial that is only a little slow."""
+    shade = next((name for least, name in _SHADES if share >= least), "slowest")
+    return "slowish" if bad and shade == "fast" else shade
+
+
 def _pairs(report: Report, category: CategoryReport) -> list[_Pair]:
     hardware = {name: group.hardware for group in report.topology for name in group.nodes}
     trials = [
         trial
         for trials in category.rounds
         for trial in trials
-        if len(hardware.keys() & trial.nodes) == len(trial.nodes) == 2
-        and trial.rail is None
+        if trial.rail is None
+        and len(hardware.keys() & trial.nodes) == len(trial.nodes) == 2
         and trial.outcome is not Outcome.NOT_RUN
         and (trial.bus_gbps or trial.outcome is not Outcome.COMPLETED)
     ]
@@ -194,12 +200,9 @@ def _tiles(
         if shown.share is None:
             shade, figure, result = "broken", "", str(shown.trial.outcome)
         else:
-            shade = next((name for least, name in _SHADES if shown.share >= least), "slowest")
+            shade = shade_of(shown.share, bad=shown.trial.passed is False)
             figure = format_number(shown.trial.bus_gbps or 0)
             result = f"{figure} GB/s, {shown.share:.0%} of expected"
-        # A threshold or a tight fleet can fault a trial that is only a little slow.
-        if shade == "fast" and shown.trial.passed is False:
-            shade = "slowish"
         count = f"{bad} of {counted(len(own), 'trial')} bad"
         story = f"{labels[row]} and {labels[column]}: {result}; {count}"
         for down, across in dict.fromkeys([(row, column), (column, row)]):

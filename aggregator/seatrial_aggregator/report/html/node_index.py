@@ -18,8 +18,11 @@ class _Words(dict[str, int]):
         return self[text]
 
 
-def node_index(report: Report, states: Mapping[str, State]) -> dict[str, object]:
-    """`page.js` names the columns of each row."""
+def node_index(report: Report, states: Mapping[str, State]) -> tuple[object, object]:
+    """The index, and the trials, which are parsed only once a node is opened.
+
+    `page.js` names the columns of each row.
+    """
     words, verdict = _Words({"": 0}), report.verdict
     number = {name: place for place, name in enumerate(states)}
     places = {name: group for group in report.topology for name in group.nodes}
@@ -69,14 +72,14 @@ def node_index(report: Report, states: Mapping[str, State]) -> dict[str, object]
         for name, inventory in (report.inventory or {}).items()
         if name in number
     }
-    return {
+    index = {
         "states": list(LABELS.items()),
         "words": [printable(text) for text in words],
         "nodes": nodes,
-        "trials": trials,
         "faults": faults,
         "parts": parts,
     }
+    return index, trials
 
 
 def _path(trial: TrialReport) -> str:

@@ -15,6 +15,7 @@ from seatrial_aggregator.report.html import charts
 from seatrial_aggregator.report.html.heatmap import boundary_thumbnail, heatmaps
 from seatrial_aggregator.report.html.node_index import node_index
 from seatrial_aggregator.report.html.rack_map import rack_map
+from seatrial_aggregator.report.html.rail_table import rail_table
 from seatrial_aggregator.report.html.standings import LABELS, open_nodes, standings
 from seatrial_aggregator.report.text import failure_log, headline, measures
 from seatrial_aggregator.topology.hostlist import brief_ranges, host_ranges
@@ -28,6 +29,7 @@ def html_page(report: Report) -> str:
     """In ASCII, so that it survives any locale, mail system or ticket tracker."""
     style, script = _asset("page.css"), _asset("page.js")
     states = standings(report)
+    index, trials = node_index(report, states)
     page = (
         _templates()
         .get_template("page.html")
@@ -36,8 +38,10 @@ def html_page(report: Report) -> str:
             style=Markup(style),
             script=Markup(script),
             policy=_policy(style, script),
-            index=_inert_json(node_index(report, states)),
+            index=_inert_json(index),
+            trials=_inert_json(trials),
             map=rack_map(report, states),
+            numbers={name: number for number, name in enumerate(states)},
             open_nodes=open_nodes(report),
             version=version("seatrial"),
         )
@@ -61,6 +65,7 @@ def _templates() -> jinja2.Environment:
         measures=measures,
         charts=charts,
         heatmaps=heatmaps,
+        rail_table=rail_table,
         boundary_thumbnail=boundary_thumbnail,
         LABELS=LABELS,
     )

@@ -98,8 +98,7 @@ def _faults_by_place(report: Report) -> dict[Domain, list[str]]:
     places: dict[Domain, list[str]] = defaultdict(list)
     for fault in report.verdict.fabric:
         if fault.domains:
-            what = f"rail {fault.rail}" if fault.kind == "rail" else fault.kind
-            places[fault.domains].append(f"{what} of {fault.domains[-1]}")
+            places[fault.domains].append(fault.label)
         for place in {domains[name] for name in fault.nodes or () if name in domains}:
             places[place].append(f"path {' to '.join(fault.nodes or ())}")
     return places

@@ -8,6 +8,7 @@ from seatrial_aggregator.report.faults import likeness
 from seatrial_aggregator.report.text import failure_log, measures
 from seatrial_aggregator.report.text.burn_in import burn_in_lines
 from seatrial_aggregator.report.text.headline import misses
+from seatrial_aggregator.report.text.rails import rail_lines
 from seatrial_aggregator.report.text.training import training_lines
 from seatrial_aggregator.topology.hostlist import brief_ranges
 from seatrial_common.errors import counted
@@ -34,12 +35,17 @@ def category_lines(category: CategoryReport) -> Iterator[str]:
             f"Failed here or in a probe: {brief_ranges(failed, width=36)}", indent=2
         )
     alike = defaultdict(list)
+    sizes: dict[object, str | None] = {}
     for one in category.measurements:
-        alike[one.metric, one.hardware].append(one)
+        # One rail may be measured at a smaller size, and a table has one size in its heading.
+        size = format_size(one.size_bytes) if one.size_bytes else None
+        size = sizes.setdefault((one.metric, one.hardware, one.path == "single-rail"), size)
+        alike[one.metric, one.hardware, size].append(one)
     for measurements in alike.values():
         # The lines on training give the figures that nothing judged.
         if not category.training or any(one.judge != "none" for one in measurements):
             yield from _measurement_lines(measurements, category)
+    yield from rail_lines(category.rail_matrix or ())
     if category.training:
         yield from training_lines(category.training)
     if category.burn_in:

@@ -7,7 +7,12 @@ from collections.abc import Iterator, Sequence
 from seatrial_aggregator.model.report import Report
 from seatrial_aggregator.model.report_parts import NextStep, ReportedFault
 from seatrial_aggregator.report.faults import likeness
-from seatrial_aggregator.report.text.headline import fault_title, island_name, misses
+from seatrial_aggregator.report.text.headline import (
+    fault_title,
+    island_name,
+    misses,
+    untitled_parts,
+)
 from seatrial_aggregator.topology.hostlist import brief_ranges, host_ranges
 from seatrial_catalog.results.faults import IN_A_DOMAIN
 from seatrial_catalog.results.findings import Status
@@ -23,7 +28,7 @@ _LONGEST_NAMES = 140
 _LONGEST_RANGES = 55
 """What fits on a line after `--nodes`."""
 _MOST_ALIKE = 4
-_MOST_PARTS = 3
+_MOST_PARTS = 8
 _LONGEST = 600
 
 
@@ -104,15 +109,9 @@ def _field(label: str, text: str) -> list[str]:
 
 
 def _parts(fault: ReportedFault) -> str:
-    """Where folded nodes differ in the part, which the title then leaves out."""
-    nodes = defaultdict(list)
-    for node, parts in (fault.parts or {}).items():
-        nodes[", ".join(parts)].append(node)
-    if len(nodes) < 2:
-        return ""
-    commonest = sorted(nodes, key=lambda part: -len(nodes[part]))[:_MOST_PARTS]
-    shown = [f"{part} on {brief_ranges(nodes[part], width=24)}" for part in commonest]
-    more = len(nodes) - len(shown)
+    parts = untitled_parts(fault)
+    shown = parts[:_MOST_PARTS]
+    more = len(parts) - len(shown)
     return "; ".join(shown + [f"and {counted(more, 'other part')}"] * (more > 0))
 
 

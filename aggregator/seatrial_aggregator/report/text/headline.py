@@ -1,11 +1,14 @@
 """The sentences that open a report in every format: can I train, and what was it measured on."""
 
+from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from string import ascii_uppercase
 
 from seatrial_aggregator.model.records import MissedThreshold
 from seatrial_aggregator.model.report import Report
 from seatrial_aggregator.model.report_parts import ReportedFault
+from seatrial_aggregator.report.faults import PARTS_IN_A_TITLE
+from seatrial_aggregator.topology.hostlist import brief_ranges
 from seatrial_catalog.results.verdict import Result
 from seatrial_catalog.spec.certification import Scale
 from seatrial_common.errors import counted
@@ -56,6 +59,19 @@ def tally(report: Report) -> str:
 def fault_title(fault: ReportedFault) -> str:
     many = fault.kind == "node" and len(fault.nodes) > 1
     return f"{len(fault.nodes):,} nodes: {fault.title}" if many else fault.title
+
+
+def untitled_parts(fault: ReportedFault) -> list[str]:
+    """The parts and their nodes, the commonest first, unless the title names them all."""
+    nodes = defaultdict(list)
+    for node, parts in (fault.parts or {}).items():
+        nodes[parts].append(node)
+    if len(nodes) == 1 and len(next(iter(nodes))) <= PARTS_IN_A_TITLE:
+        return []
+    return [
+        f"{', '.join(parts)} on {brief_ranges(nodes[parts], width=24)}"
+        for parts in sorted(nodes, key=lambda parts: -len(nodes[parts]))
+    ]
 
 
 def misses(missed: Iterable[MissedThreshold] | None) -> list[str]:

@@ -71,6 +71,7 @@ function faultLines(node) {
 }
 
 function openNode(node) {
+  index.trials ??= JSON.parse(byId("trials").textContent);
   const trials = index.trials.filter((trial) => trial[2].includes(node.number));
   const shown = trials.slice(-MOST_TRIALS).map((trial) => trialRow(node, trial));
   const heading = shown.length < trials.length ? `The last ${shown.length} trials` : "Trials";
