@@ -6,11 +6,13 @@ it does in every series that it is in, and nothing in its own logs fails it.
 
 from collections import Counter, defaultdict
 from collections.abc import Container, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from pydantic import computed_field
 
+from seatrial_aggregator.analysis.batches import Batch, batches
 from seatrial_aggregator.analysis.files import File
+from seatrial_aggregator.analysis.other_causes import after_failed_starts, bystander, failed_starts
 from seatrial_aggregator.analysis.series import Sample, SeriesKey, series
 from seatrial_aggregator.diagnosis.planner import Case
 from seatrial_aggregator.model.planning import Node, Options, Outcome, Trial, TrialResult
@@ -21,6 +23,9 @@ from seatrial_catalog.results.findings import Finding, Status
 from seatrial_catalog.results.parts import Part, PartType
 from seatrial_catalog.results.verdict import OpenNode, Verdict, merge
 from seatrial_common.errors import listed
+
+_MUCH_SLOWER = 0.8
+"""As slow as a fault would make a run. A batch above this is told apart, and doubts nobody."""
 
 
 class FailedHost(FailedNode):
@@ -52,10 +57,18 @@ class JudgedSeries:
 def judge_series(files: Sequence[File], topology: Cabling | None = None) -> list[JudgedSeries]:
     judged = []
     for shape, samples in series(files).items():
-        verdict = _series_verdict(samples, topology)
-        if len(measured := _measured(samples)) == 1:
-            verdict = _without_peers(verdict, measured[0])
-        judged.append(JudgedSeries(shape, samples, _labelled(verdict, str(shape))))
+        unstarted = failed_starts(samples)
+        aside = set(map(id, unstarted))
+        parts = batches([sample for sample in samples if id(sample) not in aside])
+        # What concerns the whole series goes with its first batch.
+        whole = [after_failed_starts(unstarted), _after_slow_batches(parts)]
+        for batch in parts:
+            key = replace(shape, batch=batch.name)
+            verdict = merge([_series_verdict(batch.samples, topology), *whole])
+            if len(measured := _measured(batch.samples)) == 1:
+                verdict = _without_peers(verdict, measured[0])
+            judged.append(JudgedSeries(key, batch.samples, _labelled(verdict, str(key))))
+            whole = []
     return judged
 
 
@@ -112,14 +125,38 @@ def _series_verdict(samples: Sequence[Sample], topology: Cabling | None) -> Verd
     def cited(part: FailedNode | FabricFault) -> dict[str, object]:
         return dict(part) | {"evidence": (), "files": [file.path for file in supporting(part)]}
 
+    excused = {
+        node.name: excuse
+        for node in verdict.failed
+        if node.symptom is Symptom.CRASHES and (excuse := bystander(node.name, samples))
+    }
     failed = tuple(
         FailedHost.model_validate(
             cited(node) | {"parts": _failing_nics(node.name, supporting(node))}
         )
         for node in verdict.failed
+        if node.name not in excused
     )
     fabric = tuple(LoggedFault.model_validate(cited(fault)) for fault in verdict.fabric)
-    return merge([verdict.model_copy(update={"failed": failed, "fabric": fabric}), silent])
+    verdict = verdict.model_copy(update={"failed": failed, "fabric": fabric})
+    return merge([verdict, Verdict(undecided=tuple(excused.values())), silent])
+
+
+def _after_slow_batches(parts: Sequence[Batch]) -> Verdict:
+    """Other settings and a fault that came and went look the same, so neither is claimed."""
+    slow = [batch for batch in parts if batch.name and batch.share < _MUCH_SLOWER]
+    if not slow:
+        return Verdict()
+    told = listed((f"{batch.name} ({batch.share:.0%})" for batch in slow), most=4)
+    why = (
+        f"These runs fell short of the same hosts' best: {told}. The logs do not say whether "
+        "NCCL's settings differed. Analyze each setting's logs alone, or set NCCL_DEBUG=INFO."
+    )
+    hosts = {name for batch in slow for sample in batch.samples for name in sample.hosts}
+    # One bad run is no evidence.
+    if sum(len(batch.samples) for batch in slow) == 1:
+        return Verdict(notes=(why,))
+    return Verdict(undecided=tuple(OpenNode(name=name, message=why) for name in hosts))
 
 
 def _silence(samples: Sequence[Sample], measured: Container[str]) -> Verdict:

@@ -37,6 +37,7 @@ class ParsedLog:
     hosts: Mapping[str, Sequence[Finding]] = field(default_factory=dict)
     """The findings about each named host's own hardware."""
     nic_errors: frozenset[tuple[str, str]] = frozenset()
+    local_errors: frozenset[str] = frozenset()
     training: TrainingSummary | None = None
     private: bool = False
     """The file may hold secrets, so no other kind may quote from it."""

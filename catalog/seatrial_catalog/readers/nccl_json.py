@@ -1,7 +1,7 @@
 """The file that nccl-tests writes with `-J`.
 
-It holds the whole environment, secrets included. Nothing of `env` is read, and of `args` only
-which collective's program ran.
+It holds the whole environment, secrets included. Of `env` only the variables that tune NCCL are
+read, and of `args` only which collective's program ran.
 """
 
 import math
@@ -14,6 +14,7 @@ from pydantic import AliasChoices, BaseModel, Field, ValidationError
 from seatrial_catalog.readers.json_text import json_objects, misshapen
 from seatrial_catalog.readers.nccl_log import read_nccl_log
 from seatrial_catalog.readers.nccl_runs import Host, NcclTests, Row, Run, Timing, judged
+from seatrial_catalog.readers.nccl_settings import Settings, SettingsReader
 
 _PROGRAM = re.compile(
     r"(all_reduce|all_gather|reduce_scatter|alltoallv?|sendrecv|broadcast|reduce|gather|scatter"
@@ -77,7 +78,7 @@ def read_nccl_json(text: str) -> NcclTests:
         except ValidationError as error:
             unreadable = misshapen(error)
             continue
-        runs.append(_run(document, _collective(raw.get("args"))))
+        runs.append(_run(document, _collective(raw.get("args")), _settings(raw.get("env"))))
         errors += [f"NCCL WARN {error}" for error in document.errors if error.strip()]
     return judged(runs, read_nccl_log(errors), unreadable=unreadable)
 
@@ -88,10 +89,19 @@ def _collective(arguments: Any) -> str | None:
     return named[1] if named else None
 
 
-def _run(document: _Document, collective: str | None) -> Run:
+def _settings(environment: Any) -> Settings:
+    reader = SettingsReader()
+    for entry in environment if isinstance(environment, list) else ():
+        name, _, value = str(entry).partition("=")
+        reader.add(name, value)
+    return reader.settings
+
+
+def _run(document: _Document, collective: str | None, settings: Settings) -> Run:
     config = document.config
     run = Run(
         collective=collective,
+        settings=settings,
         hosts=_hosts(config),
         groups=1 + max((device.group for device in config.devices), default=0),
     )

@@ -41,6 +41,8 @@ class NcclLog:
     """Multi-node NVLink joined the hosts, and no channel used the network."""
     nic_errors: frozenset[tuple[str, str]] = frozenset()
     """Each host that reported a failure on a NIC of its own, with that NIC."""
+    local_errors: frozenset[str] = frozenset()
+    """The hosts that reported an error which no other host can have caused."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,6 +54,7 @@ class _Rule:
     when: str = ""
     names_nic: bool = False
     aftermath: bool = False
+    local: bool = False
 
 
 def read_nccl_log(lines: Iterable[str]) -> NcclLog:
@@ -73,6 +76,7 @@ class NcclLogReader:
         self._saw_gids = self._saw_mnnvl = False
         self._findings: dict[Finding, _Rule] = {}
         self._nic_errors: set[tuple[str, str]] = set()
+        self._local_errors: set[str] = set()
         self._per_code: Counter[str] = Counter()
 
     def feed(self, line: str) -> str | None:
@@ -109,6 +113,7 @@ class NcclLogReader:
             rdma_disabled=self._rdma_disabled,
             only_nvlink=self._saw_mnnvl and self._gdrdma is None,
             nic_errors=frozenset(self._nic_errors),
+            local_errors=frozenset(self._local_errors),
         )
 
     def _read_info(self, line: str) -> None:
@@ -127,6 +132,8 @@ class NcclLogReader:
 
     def _read_error(self, rule: _Rule, line: str, host: str) -> None:
         self._saw_gids = self._saw_gids or "localGid" in line
+        if rule.local and host:
+            _remember(self._local_errors, host)
         if self._per_code[rule.code] >= MAX_FINDINGS_PER_CODE:
             return
         peer, saying = _PEER.search(line), _SAYING.search(line)

@@ -9,6 +9,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
 from seatrial_catalog.readers.nccl_log import MAX_FINDINGS_PER_CODE, NcclLog
+from seatrial_catalog.readers.nccl_settings import Settings
 from seatrial_catalog.results.findings import Finding, Status
 
 _COLLAPSE = 0.5
@@ -56,6 +57,10 @@ class Run:
     """In rank order."""
     groups: int = 1
     """More than one when NCCL_TESTS_SPLIT ran several communicators side by side."""
+    settings: Settings = frozenset()
+    """The tuning variables that its log states, and on which its ranks agree."""
+    mixed_settings: frozenset[str] = frozenset()
+    """The names of those on which they disagree."""
     planned_bytes: int | None = None
     """The size that the sweep was to end at."""
     rows: list[Row] = field(default_factory=list)

@@ -9,6 +9,7 @@ from enum import IntEnum, auto
 from seatrial_catalog.readers.lines import plain
 from seatrial_catalog.readers.nccl_log import NcclLogReader
 from seatrial_catalog.readers.nccl_runs import Host, NcclTests, Run, judged
+from seatrial_catalog.readers.nccl_settings import SettingsReader
 from seatrial_catalog.readers.nccl_table import PendingRow, TableColumns, begin_row, read_header
 
 MAX_RUNS = 10_000
@@ -43,6 +44,7 @@ class _Part(IntEnum):
 @dataclass(slots=True)
 class _OpenRun:
     part: _Part
+    settings: SettingsReader
     run: Run = field(default_factory=Run)
     sweep: tuple[int, int, int] | None = None
     """First size, factor and step."""
@@ -71,6 +73,7 @@ class NcclTestsReader:
         self._host_count = 0
         self._rows_to_keep = keep_rows
         self._sockets_ahead = False
+        self._settings_ahead = SettingsReader()
         self._overflowed = False
 
     def feed(self, line: str) -> None:
@@ -103,6 +106,11 @@ class NcclTestsReader:
 
     def _read_log(self, line: str) -> None:
         failure = self._log.feed(line)
+        if " set " in line:
+            is_running = self._latest and not self._latest.run.complete
+            (self._latest.settings if self._latest and is_running else self._settings_ahead).feed(
+                line
+            )
         on_sockets = "via NET/Socket" in line or "Using network Socket" in line
         if failure is None and not on_sockets:
             return
@@ -192,8 +200,9 @@ class NcclTestsReader:
         if open_run is None or part < open_run.part or (part == open_run.part and not repeats):
             if open_run:
                 self._close(open_run)
-            open_run = self._open[tag] = _OpenRun(part, Run(on_sockets=self._sockets_ahead))
-            self._sockets_ahead = False
+            run = Run(on_sockets=self._sockets_ahead)
+            open_run = self._open[tag] = _OpenRun(part, self._settings_ahead, run)
+            self._sockets_ahead, self._settings_ahead = False, SettingsReader()
             if len(self._runs) < MAX_RUNS:
                 self._runs.append(open_run.run)
             else:
@@ -211,6 +220,8 @@ class NcclTestsReader:
             self._placements[hosts] = hosts
             self._host_count += len(hosts)
         open_run.run.hosts = self._placements.get(hosts, hosts)
+        open_run.run.settings = open_run.settings.settings
+        open_run.run.mixed_settings = open_run.settings.mixed
 
 
 def _sweep_end(first: int, last: int, *, factor: int = 0, step: int = 0) -> int | None:

@@ -4,7 +4,15 @@ import pytest
 
 from seatrial_aggregator.analysis.report import analyze
 from seatrial_aggregator.topology.cabling import Cabling
-from tests.support.logs import XID_79, nccl_banner, nccl_failure, nccl_run, retries_exceeded, text
+from tests.support.logs import (
+    XID_79,
+    nccl_banner,
+    nccl_failure,
+    nccl_json,
+    nccl_run,
+    retries_exceeded,
+    text,
+)
 
 HOSTS = tuple(f"n{n}" for n in range(8))
 PAIRS = list(itertools.combinations(HOSTS, 2))
@@ -14,6 +22,7 @@ PAIRS = list(itertools.combinations(HOSTS, 2))
 def verdict_of(tmp_path):
     def verdict_of(logs, **options):
         for name, lines in logs.items():
+            (tmp_path / name).parent.mkdir(exist_ok=True)
             (tmp_path / f"{name}.log").write_text(text(lines))
         return analyze([tmp_path], **options).verdict
 
@@ -163,3 +172,109 @@ def test_runs_that_were_told_to_use_tcp_are_compared_only_with_each_other(verdic
     logs = {f"tcp_{name}": [*told, *nccl_run(name.split("_"), 3)] for name in all_pairs()}
     verdict = verdict_of(all_pairs() | logs)
     assert (verdict.passed, verdict.fabric) == (HOSTS, ())
+
+
+def logged(host, setting):
+    return f"{host}:7:9 [0] NCCL INFO {setting.replace('=', ' set by environment to ')}"
+
+
+def tuned(hosts, busbw, *settings):
+    """As NCCL logs them: once the devices are listed."""
+    lines = nccl_run(hosts, busbw)
+    at = len(nccl_banner(hosts)) - 1
+    return [*lines[:at], *(logged(host, one) for host in hosts for one in settings), *lines[at:]]
+
+
+def names(nodes):
+    return [node.name for node in nodes]
+
+
+@pytest.mark.parametrize("setting", ["NCCL_PROTO=LL", "NCCL_MAX_NCHANNELS=2."])
+def test_runs_under_a_stated_setting_are_compared_only_with_each_other(verdict_of, setting):
+    sweep = {
+        f"again_{'_'.join(pair)}": tuned(pair, 10 if "n3" in pair else 30, setting)
+        for pair in PAIRS
+    }
+    verdict = verdict_of(all_pairs() | sweep)
+    assert (names(verdict.failed), len(verdict.passed), verdict.fabric) == (["n3"], 7, ())
+
+
+def test_each_run_of_one_file_has_its_own_settings(tmp_path):
+    lines = [*tuned(HOSTS, 100, "NCCL_ALGO=Ring"), *tuned(HOSTS, 40, "NCCL_ALGO=Tree")]
+    (tmp_path / "sweep.log").write_text(text(lines))
+    (tmp_path / "more.log").write_text(text(tuned(HOSTS, 41, "NCCL_ALGO=TREE")))
+    analysis = analyze([tmp_path])
+    sizes = {one.shape.settings: len(one.samples) for one in analysis.series}
+    algorithms = {frozenset({("NCCL_ALGO", "ring")}): 1, frozenset({("NCCL_ALGO", "tree")}): 2}
+    assert (sizes, analysis.verdict.passed) == (algorithms, HOSTS)
+
+
+def test_of_a_json_files_environment_only_tuning_sets_it_apart(tmp_path):
+    for algorithm in ("Ring", "Tree"):
+        for job in "ab":
+            environment = [f"NCCL_ALGO={algorithm}", f"NCCL_TOKEN={job}"]
+            (tmp_path / f"{algorithm}{job}.json").write_text(nccl_json(env=environment))
+    found = [dict(one.shape.settings) for one in analyze([tmp_path]).series]
+    assert found == [{"NCCL_ALGO": "ring"}, {"NCCL_ALGO": "tree"}]
+
+
+@pytest.mark.parametrize("usual", ["mlx5", None])
+def test_a_host_with_a_setting_of_its_own_does_not_escape_its_peers(verdict_of, usual):
+    def odd(pair):
+        values = {host: "mlx5_0" if host == "n3" else usual for host in pair}
+        own = [logged(host, f"NCCL_IB_HCA={value}") for host, value in values.items() if value]
+        return [*own, *nccl_run(pair, 20 if "n3" in pair else 100)]
+
+    assert names(verdict_of(all_pairs(odd)).failed) == ["n3"]
+
+
+def test_a_run_that_died_before_it_logged_its_settings_stays_with_its_peers(verdict_of):
+    def odd(pair):
+        died = crashed(pair, nccl_failure("n3"))
+        return died if "n3" in pair else tuned(pair, 100, "NCCL_ALGO=Ring")
+
+    logs = all_pairs(odd) | {"other": tuned(HOSTS[:2], 50, "NCCL_ALGO=Tree")}
+    assert names(verdict_of(logs).failed) == ["n3"]
+
+
+@pytest.mark.parametrize("form", ["{setting}/{hosts}", "{hosts}.{setting}", "{hosts}"])
+@pytest.mark.parametrize("groups", [[HOSTS], PAIRS], ids=["one-group", "all-pairs"])
+def test_a_sweep_that_states_no_settings_is_no_fault_and_no_pass(verdict_of, form, groups):
+    logs = {}
+    for hosts in groups:
+        for setting, busbw in {"plain": 100, "ll": 30, "tree": 31, "narrow": 12}.items():
+            name = form.format(setting=setting, hosts="_".join(hosts))
+            logs[name] = logs.get(name, []) + nccl_run(hosts, busbw)
+    verdict = verdict_of(logs)
+    assert (verdict.failed, verdict.fabric, names(verdict.undecided)) == ((), (), list(HOSTS))
+
+
+@pytest.mark.parametrize("everyone", [100, 40], ids=["repeat", "slower-setting"])
+def test_a_host_that_is_slow_in_one_batch_only_is_still_named(verdict_of, everyone):
+    again = {
+        f"again/{'_'.join(pair)}": nccl_run(pair, everyone / (2 if "n3" in pair else 1) - 0.5)
+        for pair in PAIRS
+    }
+    assert names(verdict_of(all_pairs() | again).failed) == ["n3"]
+
+
+def test_a_host_is_not_blamed_for_launching_jobs_that_failed_to_start(verdict_of):
+    failures = {
+        f"try{attempt}_{partner}": [*crashed(("n0", partner), nccl_failure(partner)), str(attempt)]
+        for partner in HOSTS[1:4]
+        for attempt in range(3)
+    }
+    verdict = verdict_of(all_pairs() | failures)
+    assert (verdict.failed, verdict.fabric) == ((), ())
+    assert names(verdict.undecided) == list(HOSTS[:4])
+
+
+@pytest.mark.parametrize(("on_partner", "failed"), [(True, []), (False, ["n3"])])
+def test_an_error_of_a_hosts_own_counts_against_no_other(verdict_of, on_partner, failed):
+    def odd(pair):
+        host = min(set(pair) - {"n3"}) if on_partner else "n3"
+        error = f"{host}: Test CUDA failure common.cu:9 'out of memory'"
+        return "n3" in pair and crashed(pair, error)
+
+    verdict = verdict_of(all_pairs(odd))
+    assert (names(verdict.failed), "n3" in verdict.passed) == (failed, False)

@@ -82,3 +82,18 @@ def test_all_pairs_logs_give_the_islands_and_fail_no_node(name):
     sides = [sorted(map(sorted, f.sides)) for f in verdict.fabric if f.kind == "boundary"]
     assert sides == ([label["boundary"]] if "boundary" in label else [])
     assert analysis.status == ("fail" if sides else "pass")
+
+
+@pytest.mark.parametrize(
+    ("name", "doubted"),
+    [
+        ("set-shared-host-blamed-for-init-errors.tar.gz", "ada-09"),
+        ("set-tuning-sweep-called-fabric-fault.tar.gz", "px01"),
+    ],
+)
+def test_logs_of_several_settings_blame_nothing(name, doubted):
+    label = json.loads((samples("field") / "expected.json").read_text())[name]
+    analysis = analyze([samples("field") / name])
+    assert analysis.status in (label["status"], *label["also_acceptable"])
+    assert (analysis.verdict.failed, analysis.verdict.fabric) == ((), ())
+    assert doubted in [node.name for node in analysis.verdict.undecided]

@@ -62,6 +62,7 @@ def _reading(tests: NcclTests, *, private: bool = False) -> ParsedLog:
         transport=tests.log.transport,
         runs=tests.runs,
         nic_errors=tests.log.nic_errors,
+        local_errors=tests.log.local_errors,
         private=private,
     )
 

@@ -3,6 +3,7 @@
 #
 #   names_nic    the line's local HCA, or its port, becomes the finding's entity
 #   aftermath    listed only when the log shows no other failure
+#   local        it arises on the host that prints it, and no other host can have caused it
 - code: RdmaRetriesExceeded
   text: Got completion
   when: IBV_WC_RETRY_EXC_ERR|(?:status=|with error )12\b
@@ -28,6 +29,7 @@
 - code: NicFatalEvent
   text: async fatal event
   status: fail
+  local: true
   names_nic: true
   message: "{host} had a fatal event on its own port: {line}"
 - code: NicEvent
@@ -48,6 +50,7 @@
   text: ibv_modify_qp failed
   when: (?:with|errno) 22\b|Invalid argument
   status: fail
+  local: true
   names_nic: true
   message: "{host} could not set up a queue pair. Check the GID index (NCCL_IB_GID_INDEX)."
 - code: QueuePairFailed
@@ -67,19 +70,23 @@
 - code: NoSocketInterface
   text: no socket interface found
   status: fail
+  local: true
   message: "{host} found no interface to bootstrap over. Check NCCL_SOCKET_IFNAME."
 - code: NvlsBindFailed
   text: Failed to bind NVLink SHARP
   status: fail
+  local: true
   message: "{host} could not bind NVLS multicast memory. Check Fabric Manager and the NVSwitches."
 - code: MnnvlNotWorking
   text: is available but not
   when: MNNVL
   status: fail
+  local: true
   message: "{host} has multi-node NVLink but cannot use it. Check the IMEX daemon and channels."
 - code: SharedMemoryTooSmall
   text: failed to extend /dev/shm
   status: fail
+  local: true
   message: "{host} ran out of shared memory. Give the job a larger /dev/shm."
 - code: OfiRequestFailed
   text: completed with error
@@ -91,6 +98,7 @@
 - code: CudaFailure
   text: Test CUDA failure
   status: fail
+  local: true
   message: "{host} had a CUDA error, which points to its own GPU or driver: {line}"
 - code: NcclFailure
   text: Test NCCL failure
