@@ -1,7 +1,7 @@
 """How long the HTML report of a large fleet takes to open in headless Chromium.
 
 Target: under 3 s at 10,000 nodes, from asking for the file until its script has run and a frame is
-drawn. The real judge and planner search a made-up fleet with slow nodes, crashing nodes and a slow
+drawn. The real judge and planner search a made-up fleet with slow NICs, crashing nodes and a slow
 uplink, so the report has the rounds that such a run would have.
 """
 
@@ -27,7 +27,7 @@ from seatrial_catalog.entries.library import load_entries
 from seatrial_catalog.entries.resolve import resolve
 from seatrial_catalog.hardware.profiles.library import load_profiles
 from seatrial_catalog.protocol.trials import Ending, FailureLog, NodeResult, Reading, SizeTiming
-from seatrial_catalog.results.health import Gpu, Inventory
+from seatrial_catalog.results.health import Gpu, Inventory, Rail
 from seatrial_catalog.spec.certification import CertificationSpec
 from seatrial_catalog.spec.training import TFLOPS
 from tools.browser import browsing
@@ -45,23 +45,26 @@ class Fleet:
             Gpu(index=n, uuid=f"GPU-{n}", pci_address=f"0000:{n}8:00.0", product="H100")
             for n in range(GPUS)
         )
+        rails = tuple(Rail(gpu_index=n, nic=f"mlx5_{n}") for n in range(GPUS))
         self.members = {
             name: records.Member(
                 name=name,
                 device="simulated",
-                inventory=Inventory(hardware="h100", gpus=gpus),
+                inventory=Inventory(hardware="h100", gpus=gpus, fabric="ib", rails=rails),
                 domains=(f"block-{n // 256 + 1}", f"rack-{n // 16 + 1}"),
             )
             for n in range(size)
             for name in [f"gpu-{n + 1:05}"]
         }
         broken = self._random.sample(list(self.members), max(2, size // 200))
-        self._slow, self._crashing = set(broken[::2]), set(broken[1::2])
+        self._slow_rails = {name: self._random.randrange(GPUS) for name in broken[::2]}
+        self._crashing = set(broken[1::2])
 
     def run(self, trial: Trial, *, collective: bool) -> Launched:
-        return Launched(dict.fromkeys(trial.nodes, self._result(trial.nodes, collective)))
+        return Launched(dict.fromkeys(trial.nodes, self._result(trial, collective)))
 
-    def _result(self, nodes: tuple[str, ...], collective: bool) -> NodeResult:
+    def _result(self, trial: Trial, collective: bool) -> NodeResult:
+        nodes = trial.nodes
         if not collective:
             speeds = (self._random.gauss(690, 10) for _ in range(GPUS))
             readings = [
@@ -72,9 +75,14 @@ class Fleet:
             log = FailureLog(exit_code=1, reason="Error", tail="NCCL WARN Cuda failure\n" * 1400)
             return NodeResult(ending=Ending.FAILED, message="a rank exited", failure_log=log)
         crosses = len({self.members[name].domains[-1] == "rack-3" for name in nodes}) > 1
-        gbps = self._random.gauss(370, 5) / (2 if crosses or self._slow.intersection(nodes) else 1)
+        slow = [self._slow_rails[name] for name in nodes if name in self._slow_rails]
+        is_slow = crosses or any(trial.rail in (None, rail) for rail in slow)
+        rails = GPUS if trial.rail is None else 1
+        gbps = rails * self._random.gauss(46, 0.6) / (2 if is_slow else 1)
+        ranks = rails * len(nodes)
+        pace = 2 * (ranks - 1) / ranks / gbps / 1e9
         sizes = [8192 << 2 * step for step in range(11)]
-        timings = [SizeTiming(size_bytes=s, seconds=3e-5 + 1.9 * s / gbps / 1e9) for s in sizes]
+        timings = [SizeTiming(size_bytes=s, seconds=3e-5 + s * pace) for s in sizes]
         return NodeResult(ending=Ending.COMPLETED, timings=tuple(timings), planned_sizes=len(sizes))
 
 
@@ -95,7 +103,10 @@ def search(fleet: Fleet) -> RunState:
         reader = TrialReader(category, fleet.members, load_profiles())
         while trials := (judge := CategoryJudge(run)).next_round():
             ran = (
-                reader.read(t, GPUS, fleet.run(t, collective=category.spans_nodes)) for t in trials
+                reader.read(
+                    t, GPUS if t.rail is None else 1, fleet.run(t, collective=category.spans_nodes)
+                )
+                for t in trials
             )
             run = run.after(records.RoundEnded(records=tuple(ran)))
         run = run.after(records.CategoryEnded(at=datetime.now(UTC), conclusion=judge.conclude()))

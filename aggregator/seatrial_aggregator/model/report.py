@@ -22,7 +22,7 @@ from seatrial_catalog.protocol.trials import Reading
 from seatrial_catalog.readers.goodput.model import Goodput
 from seatrial_catalog.results.faults import Judge, Reason, TrialRef
 from seatrial_catalog.results.findings import Finding
-from seatrial_catalog.results.health import Device, Inventory
+from seatrial_catalog.results.health import CounterRise, Device, Inventory
 from seatrial_catalog.results.verdict import Result, Verdict
 from seatrial_catalog.spec.certification import Scale
 from seatrial_common.model import Document, Model
@@ -49,6 +49,13 @@ class TrialReport(Model):
     goodput: Goodput | None = None
     """Only of a trial that failed, restarted, missed its goodput or had a straggler."""
     stragglers: tuple[Straggler, ...] | None = None
+    samples_gbps: tuple[float, ...] | None = Field(default=None, alias="samplesGBps")
+    """This and the next two are only of a bad single-rail trial, as good ones are so many."""
+    sent_gbps: tuple[float, ...] | None = Field(default=None, alias="sentGBps")
+    """One way, from each of `nodes` to the next."""
+    latency_seconds: float | None = None
+    counter_rises: dict[str, tuple[CounterRise, ...]] | None = None
+    """By node. Of a trial that was not bad, only those that congestion does not explain."""
     start_seconds: float | None = None
     runtime_seconds: float
 

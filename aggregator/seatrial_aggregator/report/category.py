@@ -121,13 +121,20 @@ def _heading(category: Category) -> dict[str, Any]:
 
 def _trial(record: TrialRecord, judgement: Judgement) -> TrialReport:
     expected = next((e for e in judgement.expectations if e.metric == BUS_BANDWIDTH), None)
+    is_bad = judgement.good is False
+    rail = record.rail_record if is_bad else None
+    rises = {
+        name: telling
+        for name, own in record.counter_rises.items()
+        if (telling := tuple(rise for rise in own if is_bad or rise.significant))
+    }
     return TrialReport(
         nodes=record.nodes,
         rail=record.rail,
         mnnvl=record.mnnvl,
         outcome=record.outcome,
         passed=judgement.good,
-        message=why_bad(record, judgement) if judgement.good is False else record.message or None,
+        message=why_bad(record, judgement) if is_bad else record.message or None,
         bus_gbps=record.reading(BUS_BANDWIDTH),
         expected_gbps=expected and expected.value,
         judge=expected and expected.judge,
@@ -136,6 +143,10 @@ def _trial(record: TrialRecord, judgement: Judgement) -> TrialReport:
         clues=by_node(record.clues) or None,
         goodput=training.goodput_if_notable(record),
         stragglers=record.stragglers or None,
+        samples_gbps=rail.samples if rail else None,
+        sent_gbps=rail.sent if rail else None,
+        latency_seconds=rail.latency_seconds if rail else None,
+        counter_rises=rises or None,
         start_seconds=record.start_seconds and round(record.start_seconds, 4),
         runtime_seconds=round(record.seconds, 3),
     )

@@ -8,7 +8,7 @@ import pytest
 
 from seatrial_aggregator.diagnosis.progress import progress_of
 from seatrial_aggregator.model.planning import Trial
-from seatrial_aggregator.model.records import Judgement
+from seatrial_aggregator.model.records import Judgement, RailRecord
 from seatrial_aggregator.model.report_parts import RailState
 from seatrial_aggregator.report.bundle.excerpting import only_nodes
 from seatrial_aggregator.report.digest import read_report
@@ -18,11 +18,13 @@ from seatrial_aggregator.report.html.page import html_page
 from seatrial_aggregator.report.html.rail_table import rail_table
 from seatrial_aggregator.report.text.rails import rail_lines, troubled_rows
 from seatrial_aggregator.report.text.report import report_lines
-from seatrial_catalog.results.faults import FabricFault
+from seatrial_catalog.results.faults import FabricFault, TrialRef
+from seatrial_catalog.results.health import CounterRise
 from seatrial_catalog.results.verdict import Oversubscription
 from tests.aggregator.report.rail_runs import failed, swept, troubled
 from tests.support.played import members, name
 from tests.support.report_schema import assert_fits_the_schema
+from tests.support.simulated import ALL_REDUCE
 
 FORMATS = [lambda r: " ".join(" ".join(report_lines(r)).split()), html_page]
 
@@ -136,6 +138,52 @@ def test_a_fabric_fault_names_its_rail_and_the_nodes_that_it_affects(fault, titl
 def test_every_bad_nic_of_a_node_is_shown(render, others):
     found = swept(members(8), failed=[failed(name(2), 0, 1, 2, 3), *others]).report()
     assert "mlx5_0, mlx5_1, mlx5_2, mlx5_3" in render(found).partition('id="map"')[0]
+
+
+def with_details():
+    """Node 2 sends slowly on rail 2 in the first round, and two counters rise in every trial."""
+    slow = failed(name(2), 2).model_copy(
+        update={"category": ALL_REDUCE, "evidence": (TrialRef(round=0, trial=2),)}
+    )
+    played = swept(
+        members(8), lambda t: 0.5 if (t.nodes[1], t.rail) == (name(2), 2) else 1, failed=[slow]
+    )
+    rises = (
+        CounterRise("mlx5_2/1", "port_xmit_discards", 90),
+        CounterRise("mlx5_2/1", "symbol_error", 12, significant=True),
+    )
+    [state] = played.state.categories
+    rounds = tuple(
+        tuple(
+            one.model_copy(
+                update={
+                    "rail_record": RailRecord((24.5, 25.5), (49.0, 25.0), 1.2e-5),
+                    "counter_rises": {one.nodes[1]: rises},
+                }
+            )
+            for one in records
+        )
+        for records in state.rounds
+    )
+    run = replace(played.state, categories=(replace(state, rounds=rounds),))
+    return replace(played, state=run).report()
+
+
+def test_only_a_bad_trial_keeps_its_details_and_a_good_one_its_telling_counters():
+    found = with_details()
+    assert_fits_the_schema(json.loads(found.json_text()))
+    _, good, bad, *_ = read_report(found.json_text()).categories[0].rounds[0]
+    assert (bad.samples_gbps, bad.sent_gbps) == ((24.5, 25.5), (49, 25))
+    assert (bad.latency_seconds, len(bad.counter_rises[name(2)])) == (1.2e-5, 2)
+    assert (good.samples_gbps, good.sent_gbps, good.latency_seconds) == (None, None, None)
+    assert [one.counter for one in good.counter_rises[name(2)]] == ["symbol_error"]
+
+
+@pytest.mark.parametrize("render", FORMATS)
+def test_a_faults_evidence_has_both_directions_and_the_counters(render):
+    shown = render(with_details()).partition('id="map"')[0]
+    for fact in (f"{name(2)} sent 25.0", "24.5 to 25.5", "12.0 us", "symbol_error rose by 12"):
+        assert fact in shown
 
 
 @pytest.mark.parametrize("render", FORMATS)

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 
 from seatrial_aggregator.model.report import Report, TrialReport
 from seatrial_aggregator.report.html.standings import LABELS, State
+from seatrial_aggregator.report.text import trial_details
 from seatrial_catalog.results.health import Inventory
 from seatrial_common.text import printable
 from seatrial_common.units import format_number
@@ -52,7 +53,7 @@ def node_index(report: Report, states: Mapping[str, State]) -> tuple[object, obj
             words[_path(trial)],
             trial.passed,
             words[_result(trial)],
-            words[trial.message or ""],
+            words[". ".join(filter(None, [trial.message, trial_details.of_trial(trial)]))],
         ]
         for category in report.categories
         for round_number, own in enumerate(category.rounds, 1)

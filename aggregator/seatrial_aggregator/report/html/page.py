@@ -17,7 +17,7 @@ from seatrial_aggregator.report.html.node_index import node_index
 from seatrial_aggregator.report.html.rack_map import rack_map
 from seatrial_aggregator.report.html.rail_table import rail_table
 from seatrial_aggregator.report.html.standings import LABELS, open_nodes, standings
-from seatrial_aggregator.report.text import failure_log, headline, measures
+from seatrial_aggregator.report.text import failure_log, headline, measures, trial_details
 from seatrial_aggregator.topology.hostlist import brief_ranges, host_ranges
 from seatrial_common.errors import counted
 from seatrial_common.layout import shell_words
@@ -63,6 +63,7 @@ def _templates() -> jinja2.Environment:
         headline=headline,
         failure_log=failure_log,
         measures=measures,
+        trial_details=trial_details,
         charts=charts,
         heatmaps=heatmaps,
         rail_table=rail_table,

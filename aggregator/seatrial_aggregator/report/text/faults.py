@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from seatrial_aggregator.model.report import Report
 from seatrial_aggregator.model.report_parts import NextStep, ReportedFault
 from seatrial_aggregator.report.faults import likeness
+from seatrial_aggregator.report.text import trial_details
 from seatrial_aggregator.report.text.headline import (
     fault_title,
     island_name,
@@ -77,6 +78,8 @@ def _in_full(report: Report, number: int, fault: ReportedFault) -> Iterator[str]
     if fault.kind in IN_A_DOMAIN and fault.nodes:
         yield from _field("Affects", f"{brief_ranges(fault.nodes, width=36)}, not blamed")
     yield from _field("Evidence", example + fault.evidence)
+    for label, detail in trial_details.of_fault(report, fault).items():
+        yield from _field(label, detail)
     unsaid = [miss for miss in misses(fault.missed_thresholds) if miss not in fault.evidence]
     yield from _field("Missed", "; ".join(unsaid))
     yield from _field("Cause", f"Likely {fault.likely_cause[0].lower()}{fault.likely_cause[1:]}")
