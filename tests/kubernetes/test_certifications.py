@@ -62,7 +62,7 @@ def test_a_slow_uplink_is_named_from_node_labels_and_lists_no_node(site, plant):
     site.certify("uplink")
     status = site.ended("uplink")
     assert (status["result"], status["failedNodes"], status["fabricFaults"]) == ("FAILED", 0, 1)
-    assert "uplink rack-2" in status["progress"]
+    assert "uplink of rack-2" in status["progress"]
     failed = site.plane.get("configmap", status["categoryStatuses"][0]["failedNodesRef"]["name"])
     assert unpacked(failed, "failed-nodes.json.gz") == "[]"
 
