@@ -12,7 +12,7 @@ import sys
 from statistics import median
 
 from benchmarks.netlab import training
-from benchmarks.netlab.network import Host
+from benchmarks.netlab.layout import ONE_RAIL, Host
 from benchmarks.netlab.scene import lab, ready_to_run
 from benchmarks.netlab.services import Services
 from benchmarks.netlab.training import GROUP, Report
@@ -64,7 +64,7 @@ def main() -> int:
     ready_to_run()
     rng = random.Random(arguments.seed)
     hosts = [GROUP[run % len(GROUP)] for run in range(arguments.runs)]
-    with lab() as (_, services):
+    with lab(ONE_RAIL) as (_, services):
         pauses = [paused(services, host, arguments.seconds, rng) for host in hosts]
         kills = [killed(services, host, rng) for host in hosts]
     errors = {key: [e for run in pauses for e in run[key]] for key in ("steadyRatio", "ratio")}

@@ -10,48 +10,19 @@ import json
 import sys
 import time
 from statistics import median
-from typing import Any
 
 from benchmarks.netlab import baselines
-from benchmarks.netlab.network import FAULTS, HOSTS, LINK_MBITS, Host, Network, network
-from benchmarks.netlab.scene import CERTIFY, cluster, faulty_nodes, is_right, ready_to_run
-from benchmarks.netlab.services import Services
+from benchmarks.netlab.faults import LAYOUTS, place
+from benchmarks.netlab.layout import ONE_RAIL
+from benchmarks.netlab.network import Network, network
+from benchmarks.netlab.scene import Report, cluster, ready_to_run
+from benchmarks.netlab.scoring import scored_run, verdicts
 
-Report = dict[str, Any]
-
-
-def certify(net: Network, services: Services, fault: str, host: Host) -> Report:
-    """Timed as a user would time it: the whole command, its own start-up included."""
-    with net.fault(fault, host):
-        began = time.monotonic()
-        report = services.json(*CERTIFY)
-        report["seconds"] = time.monotonic() - began
-    blamed = {node["name"] for node in report["verdict"]["failed"]}
-    report |= {
-        "right": is_right(report["verdict"], fault, host),
-        "healthyFailed": len(blamed - faulty_nodes(fault, host)),
-        "host": host.name,
-    }
-    rounds = len(report["categories"][0]["rounds"])
-    outcome = "right" if report["right"] else f"WRONG {report['verdict']}"
-    print(
-        f"{fault} at {host.name}: {rounds} rounds, {report['seconds']:.1f} s, {outcome}", flush=True
-    )
-    return report
+KINDS = [kind for kind, layout in LAYOUTS.items() if layout is ONE_RAIL]
 
 
 def trials(report: Report) -> list[Report]:
     return [trial for trials in report["categories"][0]["rounds"] for trial in trials]
-
-
-def verdicts(reports: list[Report]) -> Report:
-    return {
-        "runs": len(reports),
-        "right": sum(report["right"] for report in reports),
-        "healthyNodesFailed": sum(report["healthyFailed"] for report in reports),
-        "medianRounds": median(len(report["categories"][0]["rounds"]) for report in reports),
-        "medianSeconds": round(median(report["seconds"] for report in reports), 2),
-    }
 
 
 def accuracy(reports: dict[str, list[Report]]) -> Report:
@@ -60,11 +31,13 @@ def accuracy(reports: dict[str, list[Report]]) -> Report:
     for trial in (trial for report in reports["none"] for trial in trials(report)):
         kind = {2: "pairs", 8: "allEight"}.get(len(trial["nodes"]))
         if kind and "busBandwidthGBps" in trial:
-            shares[kind].append(trial["busBandwidthGBps"] * 8000 / LINK_MBITS)
+            shares[kind].append(trial["busBandwidthGBps"] * 8000 / ONE_RAIL.mbits)
     for report in reports["slow-link"]:
         for trial in trials(report):
             if report["host"] in trial["nodes"] and "busBandwidthGBps" in trial:
-                shares["withSlowLink"].append(trial["busBandwidthGBps"] * 8000 / (LINK_MBITS / 2))
+                shares["withSlowLink"].append(
+                    trial["busBandwidthGBps"] * 8000 / (ONE_RAIL.mbits / 2)
+                )
     return {
         kind: {"trials": len(found)}
         | {pick.__name__: round(pick(found), 3) for pick in (min, median, max)}
@@ -78,10 +51,10 @@ def time_baselines(net: Network, launches: int) -> Report:
         "bisection": [],
         "bisectionByTorchrun": [],
     }
-    for host in HOSTS[:launches]:
+    for run in range(launches):
         seconds["torchrunStart"].append(baselines.torchrun_start_seconds(net))
         for name, torchrun in (("bisection", False), ("bisectionByTorchrun", True)):
-            with net.fault("slow-link", host):
+            with net.fault(place("slow-link", run)):
                 began = time.monotonic()
                 blamed = baselines.bisect(net, torchrun=torchrun)
                 seconds[name].append(time.monotonic() - began)
@@ -95,18 +68,22 @@ def main() -> int:
     parser.add_argument("--launches", type=int, default=3, help="cold starts, and baseline runs")
     arguments = parser.parse_args()
     ready_to_run()
-    with network() as net:
+    with network(ONE_RAIL) as net:
         cold = []
-        for host in HOSTS[: arguments.launches]:
+        for run in range(arguments.launches):
             with cluster(net) as services:
-                cold.append(certify(net, services, "slow-link", host)["seconds"])
+                cold.append(scored_run(net, services, place("slow-link", run))["seconds"])
         with cluster(net) as services:
-            certify(net, services, "none", HOSTS[0])
-            hosts = [HOSTS[run % len(HOSTS)] for run in range(arguments.runs)]
-            reports = {fault: [certify(net, services, fault, h) for h in hosts] for fault in FAULTS}
+            scored_run(net, services, place("none", 0))
+            reports = {
+                kind: [scored_run(net, services, place(kind, run)) for run in range(arguments.runs)]
+                for kind in KINDS
+            }
         baseline = time_baselines(net, arguments.launches)
     warm = median(report["seconds"] for report in reports["slow-link"])
-    whole = [t for r in reports["none"] for t in trials(r) if len(t["nodes"]) == len(HOSTS)]
+    whole = [
+        t for r in reports["none"] for t in trials(r) if len(t["nodes"]) == len(ONE_RAIL.hosts)
+    ]
     start = median(trial["startSeconds"] for trial in whole if "startSeconds" in trial)
     figures = {
         "verdicts": {fault: verdicts(found) for fault, found in reports.items()},

@@ -10,12 +10,13 @@ from collections.abc import Sequence
 from pathlib import Path
 from statistics import fmean
 
-from benchmarks.netlab.network import HOSTS, LINK_MBITS, Host, Network
+from benchmarks.netlab.layout import ONE_RAIL, Host
+from benchmarks.netlab.network import Network
 from seatrial_catalog.spec.collectives import Collective
 
 _RANK = str(Path(__file__).with_name("fresh_rank.py"))
 _PORTS = itertools.count(28000)
-_IDEAL_THRESHOLD_GBPS = 0.75 * LINK_MBITS / 8000
+_IDEAL_THRESHOLD_GBPS = 0.75 * ONE_RAIL.mbits / 8000
 """Midway between a healthy link and a half-speed one. Seatrial is given no such help."""
 
 Group = Sequence[Host]
@@ -24,7 +25,7 @@ Group = Sequence[Host]
 def torchrun_start_seconds(net: Network) -> float:
     """From the command until all eight ranks have joined their group."""
     began = time.monotonic()
-    (reports,) = _launch(net, [HOSTS], torchrun=True)
+    (reports,) = _launch(net, [net.layout.hosts], torchrun=True)
     return max(report["runningAt"] for report in reports) - began
 
 
@@ -35,12 +36,12 @@ def bisect(net: Network, *, torchrun: bool) -> set[str]:
         results = zip(groups, _launch(net, groups, "measure", torchrun=torchrun), strict=True)
         return [group for group, reports in results if _bus_gbps(reports) < _IDEAL_THRESHOLD_GBPS]
 
-    groups = failing([HOSTS])
+    groups = failing([net.layout.hosts])
     while groups and len(groups[0]) > 2:
         middle = len(groups[0]) // 2
         groups = failing([half for group in groups for half in (group[:middle], group[middle:])])
     suspects = [host for group in groups for host in group]
-    healthy = [host for host in HOSTS if host not in suspects]
+    healthy = [host for host in net.layout.hosts if host not in suspects]
     return {pair[0].name for pair in failing(list(zip(suspects, healthy, strict=False)))}
 
 
@@ -66,7 +67,7 @@ def _launch(
 def _start(
     net: Network, group: Group, arguments: Sequence[str], torchrun: bool
 ) -> list[subprocess.Popen[bytes]]:
-    address, port, ranks = group[0].address, str(next(_PORTS)), []
+    address, port, ranks = group[0].address(0), str(next(_PORTS)), []
     for rank, host in enumerate(group):
         env = os.environ | {"GLOO_SOCKET_IFNAME": "data0", "OMP_NUM_THREADS": "1"}
         launcher = []

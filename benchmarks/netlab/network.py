@@ -1,6 +1,7 @@
-"""The lab's network: four racks of two hosts under one spine, and a management network beside it.
+"""The lab's network: a leaf for each rack and rail, and a spine for each rail.
 
-    host ── data0 (400 Mbit/s) ── rack bridge ── uplink ── spine bridge
+    host ── data0 (shaped) ── its rack's leaf on rail 0 ── uplink ── the spine of rail 0
+      ├──── data1 (shaped) ── its rack's leaf on rail 1 ── uplink ── the spine of rail 1
       └──── mgmt0 ── management bridge, where the aggregator listens
 
 Everything is inside namespaces of its own, with no route out.
@@ -9,42 +10,20 @@ Everything is inside namespaces of its own, with no route out.
 import os
 import subprocess
 from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-LINK_MBITS = 400
-HOSTS_PER_RACK = 2
+from benchmarks.netlab.faults import Fault, Leaf
+from benchmarks.netlab.layout import Host, Layout, nic
+
 AGGREGATOR_ADDRESS = "10.76.0.254"
-FAULTS = ("slow-link", "partition", "uplink", "none")
 
 _PREFIX = "seatrial-lab"
-_TBF = "root tbf rate {}mbit burst 128kb latency 50ms"
-
-
-@dataclass(frozen=True)
-class Host:
-    index: int
-
-    @property
-    def name(self) -> str:
-        return f"node-{self.index}"
-
-    @property
-    def rack(self) -> str:
-        return f"rack-{self.index // HOSTS_PER_RACK}"
-
-    @property
-    def address(self) -> str:
-        return f"10.77.0.{self.index + 1}"
-
-
-HOSTS = tuple(map(Host, range(8)))
-RACKS = tuple(dict.fromkeys(host.rack for host in HOSTS))
 
 
 class Network:
-    def __init__(self) -> None:
+    def __init__(self, layout: Layout) -> None:
+        self.layout = layout
         self._switch = f"{_PREFIX}-{os.getpid()}-switch"
 
     def inside(self, host: Host | None) -> list[str]:
@@ -54,59 +33,80 @@ class Network:
     def build(self) -> None:
         _run(f"ip netns add {self._switch}")
         self._on_switch("link set lo up")
-        for bridge in ("management", "spine", *RACKS):
-            self._on_switch(f"link add {bridge} up type bridge")
+        self._on_switch("link add management up type bridge")
         self._on_switch(f"address add {AGGREGATOR_ADDRESS}/24 dev management")
-        for rack in RACKS:
-            self._on_switch(f"link add {rack}-up type veth peer name {rack}-down")
-            self._on_switch(f"link set {rack}-up master {rack} up")
-            self._on_switch(f"link set {rack}-down master spine up")
-        for host in HOSTS:
+        for rail in range(self.layout.rails):
+            self._on_switch(f"link add spine-{rail} up type bridge")
+            for rack in self.layout.racks:
+                leaf = _bridge(Leaf(rack, rail))
+                self._on_switch(f"link add {leaf} up type bridge")
+                self._on_switch(f"link add {leaf}-up type veth peer name {leaf}-down")
+                self._on_switch(f"link set {leaf}-up master {leaf} up")
+                self._on_switch(f"link set {leaf}-down master spine-{rail} up")
+        for host in self.layout.hosts:
             _run(f"ip netns add {self._namespace(host)}")
             _run(f"ip -n {self._namespace(host)} link set lo up")
-            self._plug(host, "mgmt0", f"10.76.0.{host.index + 1}", bridge="management")
-            self._plug(host, "data0", host.address, bridge=host.rack)
-            self._shape(host, LINK_MBITS)
+            self._plug(host, "mgmt0", host.management_address, bridge="management")
+            for rail in range(self.layout.rails):
+                leaf = _bridge(Leaf(host.rack, rail))
+                self._plug(host, nic(rail), host.address(rail), bridge=leaf)
+                self._shape(self._namespace(host), nic(rail), self.layout.mbits)
 
     @contextmanager
-    def fault(self, kind: str, host: Host) -> Iterator[None]:
-        """Plant a fault at a host, or at its rack, and repair it afterwards."""
-        ends = (f"{host.rack}-up", f"{host.rack}-down")
-        if kind == "slow-link":
-            self._shape(host, LINK_MBITS // 2)
-        elif kind == "partition":
-            self._on_switch(f"link set data0-{host.index} nomaster")
-        elif kind == "uplink":
-            for end in ends:
-                _run(f"tc -n {self._switch} qdisc add dev {end} {_TBF.format(LINK_MBITS // 2)}")
-        try:
+    def fault(self, fault: Fault) -> Iterator[None]:
+        """Plant a fault, and repair it afterwards."""
+        host, full = fault.host, self.layout.mbits
+        with ExitStack() as repairs:
+            for rail in fault.slow_rails:
+                self._shape(self._namespace(host), nic(rail), full // 2)
+                repairs.callback(self._shape, self._namespace(host), nic(rail), full)
+            for port in self._slow_ports(fault):
+                self._shape(self._switch, port, full // 2)
+                repairs.callback(_run, f"tc -n {self._switch} qdisc del dev {port} root")
+            for rail in range(self.layout.rails) if fault.cut_off else ():
+                port, leaf = _port(host, nic(rail)), _bridge(Leaf(host.rack, rail))
+                self._on_switch(f"link set {port} nomaster")
+                repairs.callback(self._on_switch, f"link set {port} master {leaf}")
             yield
-        finally:
-            self._shape(host, LINK_MBITS)
-            self._on_switch(f"link set data0-{host.index} master {host.rack}")
-            for end in ends if kind == "uplink" else ():
-                _run(f"tc -n {self._switch} qdisc del dev {end} root")
+
+    def _slow_ports(self, fault: Fault) -> Iterator[str]:
+        if leaf := fault.slow_leaf:
+            below = (host for host in self.layout.hosts if host.rack == leaf.rack)
+            yield from (_port(host, nic(leaf.rail)) for host in below)
+        for rail in range(self.layout.rails) if fault.slow_uplink else ():
+            for end in ("up", "down"):
+                yield f"{_bridge(Leaf(fault.host.rack, rail))}-{end}"
 
     def _namespace(self, host: Host) -> str:
         return f"{_PREFIX}-{os.getpid()}-{host.name}"
 
     def _plug(self, host: Host, interface: str, address: str, *, bridge: str) -> None:
-        namespace, port = self._namespace(host), f"{interface}-{host.index}"
+        namespace, port = self._namespace(host), _port(host, interface)
         self._on_switch(f"link add {port} type veth peer name {interface} netns {namespace}")
         self._on_switch(f"link set {port} master {bridge} up")
         _run(f"ip -n {namespace} address add {address}/24 dev {interface}")
         _run(f"ip -n {namespace} link set {interface} up")
 
-    def _shape(self, host: Host, mbits: int) -> None:
-        _run(f"tc -n {self._namespace(host)} qdisc replace dev data0 {_TBF.format(mbits)}")
+    def _shape(self, namespace: str, interface: str, mbits: int) -> None:
+        limit = f"tbf rate {mbits}mbit burst {self.layout.burst_kib}kb latency 50ms"
+        _run(f"tc -n {namespace} qdisc replace dev {interface} root {limit}")
 
     def _on_switch(self, command: str) -> None:
         _run(f"ip -n {self._switch} {command}")
 
 
+def _bridge(leaf: Leaf) -> str:
+    return f"{leaf.rack}-{leaf.rail}"
+
+
+def _port(host: Host, interface: str) -> str:
+    """The switch's end of a host's cable."""
+    return f"{interface}-{host.index}"
+
+
 @contextmanager
-def network() -> Iterator[Network]:
-    lab = Network()
+def network(layout: Layout) -> Iterator[Network]:
+    lab = Network(layout)
     try:
         _remove_namespaces()
         lab.build()

@@ -1,40 +1,51 @@
-"""The lab with Seatrial running in it, and what a right verdict there is."""
+"""The lab with Seatrial running in it."""
 
 import os
 import shutil
 import signal
 import sys
 import tempfile
-from collections.abc import Iterator
+import time
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from benchmarks.netlab.network import AGGREGATOR_ADDRESS, HOSTS, Host, Network, network
+from benchmarks.netlab.faults import Fault
+from benchmarks.netlab.layout import Host, Layout
+from benchmarks.netlab.network import AGGREGATOR_ADDRESS, Network, network
 from benchmarks.netlab.services import Services
 
 CERTIFY = ("certification", "run", "--category", "communication/nccl-all-reduce", "--wait")
 
+Report = dict[str, Any]
+
 
 @contextmanager
-def lab() -> Iterator[tuple[Network, Services]]:
-    with network() as net, cluster(net) as services:
+def lab(layout: Layout) -> Iterator[tuple[Network, Services]]:
+    with network(layout) as net, cluster(net) as services:
         yield net, services
 
 
 @contextmanager
-def cluster(net: Network) -> Iterator[Services]:
-    """As an operator would run it: TLS, and a token for each node. Nothing knows the fault."""
+def cluster(net: Network, *, old_code: Mapping[str, str] | None = None) -> Iterator[Services]:
+    """As an operator would run it: TLS, and a token for each node. Nothing knows the fault.
+
+    `old_code` is the environment that runs another version, which knows its rails without flags.
+    """
     with (
         tempfile.TemporaryDirectory(prefix="seatrial-lab-") as folder,
         Services(Path(folder), near=net.inside(None)) as services,
     ):
-        services.start_aggregator(listen=f"{AGGREGATOR_ADDRESS}:7443")
+        services.environment.update(old_code or {})
+        services.start_aggregator(listen=f"{AGGREGATOR_ADDRESS}:0")
         services.act_as_operator()
-        for host in HOSTS:
+        rails = net.layout.nics if net.layout.rails > 1 and not old_code else ()
+        for host in net.layout.hosts:
             services.start_agent(
                 host.name,
-                *("--device", "cpu", "--address", host.address),
+                *("--device", "cpu", "--address", _rendezvous_address(net.layout, host)),
+                *(f"--rail-interface={name}" for name in rails),
                 *("--label", f"seatrial.dev/rack={host.rack}"),
                 *("--token-file", services.token_file("--node", host.name)),
                 near=net.inside(host),
@@ -43,28 +54,18 @@ def cluster(net: Network) -> Iterator[Services]:
         yield services
 
 
-def describe(fault: str, host: Host) -> str:
-    return {
-        "slow-link": f"{host.name} has a half-speed link",
-        "partition": f"{host.name} is cut off from the data network",
-        "uplink": f"{host.rack} has a half-speed uplink",
-        "none": "nothing is wrong",
-    }[fault]
+def _rendezvous_address(layout: Layout, host: Host) -> str:
+    """Ranks with several rails meet on the management network, as on a GPU cluster."""
+    return host.management_address if layout.rails > 1 else host.address(0)
 
 
-def faulty_nodes(fault: str, host: Host) -> set[str]:
-    return {host.name} if fault in ("slow-link", "partition") else set()
-
-
-def is_right(verdict: dict[str, Any], fault: str, host: Host) -> bool:
-    """The fault is named, nothing else is, and every healthy node passes."""
-    faulty = faulty_nodes(fault, host)
-    fabric = [(found["kind"], found.get("domains")) for found in verdict["fabric"]]
-    return (
-        {node["name"] for node in verdict["failed"]} == faulty
-        and set(verdict["passed"]) == {one.name for one in HOSTS} - faulty
-        and fabric == ([("uplink", [host.rack])] if fault == "uplink" else [])
-    )
+def certify(net: Network, services: Services, fault: Fault) -> Report:
+    """Timed as a user would time it: the whole command, its own start-up included."""
+    with net.fault(fault):
+        began = time.monotonic()
+        report: Report = services.json(*CERTIFY)
+        report["seconds"] = time.monotonic() - began
+    return report
 
 
 def ready_to_run() -> None:

@@ -14,10 +14,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
 
-from benchmarks.netlab.network import HOSTS, Host
+from benchmarks.netlab.layout import ONE_RAIL, Host
 from benchmarks.netlab.services import Services
 
-GROUP = HOSTS[2:6]
+GROUP = ONE_RAIL.hosts[2:6]
 SAVE_INTERVAL = 200
 STEPS = 390
 

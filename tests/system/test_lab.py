@@ -10,8 +10,10 @@ import sys
 import pytest
 
 from benchmarks.netlab import training
-from benchmarks.netlab.network import HOSTS, namespaces
-from benchmarks.netlab.scene import CERTIFY, is_right, lab
+from benchmarks.netlab.faults import place
+from benchmarks.netlab.layout import ONE_RAIL
+from benchmarks.netlab.network import namespaces
+from benchmarks.netlab.scene import CERTIFY, certify, lab
 from tests.support.cluster import wait_for
 from tests.support.needs import ROOT, need
 
@@ -25,21 +27,21 @@ def _root():
 
 @pytest.fixture(scope="module")
 def scene():
-    with lab() as running:
+    with lab(ONE_RAIL) as running:
         yield running
 
 
-@pytest.mark.parametrize("fault", ["none", "slow-link", "uplink", "partition"])
-def test_the_verdict_names_the_planted_fault_and_nothing_else(scene, fault):
-    net, services = scene
-    with net.fault(fault, HOSTS[5]):
-        report = services.json(*CERTIFY)
-    assert is_right(report["verdict"], fault, HOSTS[5]), report["verdict"]
-    assert report["result"] == ("PASSED" if fault == "none" else "FAILED")
+@pytest.mark.parametrize("kind", ["none", "slow-link", "uplink", "partition"])
+def test_the_verdict_names_the_planted_fault_and_nothing_else(scene, kind):
+    fault = place(kind, 5)
+    report = certify(*scene, fault)
+    assert fault.is_named_by(report["verdict"]), report["verdict"]
+    assert report["result"] == ("PASSED" if kind == "none" else "FAILED")
 
 
 def test_a_slow_node_is_ready_only_after_its_link_is_repaired_and_its_retest_passes(scene):
-    (net, services), host = scene, HOSTS[2]
+    (net, services), slow_link = scene, place("slow-link", 2)
+    host = slow_link.host
 
     def readiness():
         return next(
@@ -47,7 +49,7 @@ def test_a_slow_node_is_ready_only_after_its_link_is_repaired_and_its_retest_pas
         )
 
     assert services.json(*CERTIFY)["result"] == "PASSED"
-    with net.fault("slow-link", host):
+    with net.fault(slow_link):
         [fault] = services.json(*CERTIFY)["faults"]
         retest = [*shlex.split(fault["nextSteps"][-1]["command"])[1:], "--wait"]
         assert services.json(*retest)["failedNodes"] == [host.name]
@@ -91,7 +93,7 @@ def test_an_interrupted_lab_removes_its_namespaces():
         def its_own():
             return [name for name in namespaces() if f"-{process.pid}-" in name]
 
-        wait_for(lambda: len(its_own()) == len(HOSTS) + 1, "the namespaces")
+        wait_for(lambda: len(its_own()) == len(ONE_RAIL.hosts) + 1, "the namespaces")
         process.send_signal(signal.SIGINT)
     assert its_own() == []
 
