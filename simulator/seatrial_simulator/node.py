@@ -107,13 +107,15 @@ class Ports:
         self._sound = [_sound_port(node.site, nic) for nic in range(node.site.hardware.ports)]
 
     async def read(self) -> NetworkFacts:
-        missing = {fault.nic for fault in self._node.having(FaultKind.PORT_MISSING)}
-        nics = (nic for nic in range(len(self._sound)) if nic not in missing)
-        return NetworkFacts(ports=tuple(map(self._port, nics)))
+        return NetworkFacts(ports=tuple(map(self._port, self._present())))
 
     async def recount(self, ports: Sequence[Port]) -> Sequence[Port]:
-        wanted = {port.name for port in ports}
-        return [port for port in (await self.read()).ports if port.name in wanted]
+        wanted = {port.device for port in ports}
+        return [self._port(nic) for nic in self._present() if self._sound[nic].device in wanted]
+
+    def _present(self) -> list[int]:
+        missing = {fault.nic for fault in self._node.having(FaultKind.PORT_MISSING)}
+        return [nic for nic in range(len(self._sound)) if nic not in missing]
 
     def _port(self, nic: int) -> Port:
         port, sent = self._sound[nic], self._node.bytes_sent[nic]

@@ -65,6 +65,35 @@ def test_a_rail_trial_is_pinned_to_its_gpu_and_nic_whatever_the_spec_says():
     assert (env["NCCL_PXN_DISABLE"], env["NCCL_MNNVL_ENABLE"]) == ("1", "0")
 
 
+def test_a_rail_on_roce_takes_several_paths_unless_the_platform_says_how_many():
+    roce, name = NODE.model_copy(update={"fabric": "roce"}), "NCCL_IB_QPS_PER_CONNECTION"
+    rail = {"rail": 1, "local_ranks": 1, "world_size": 2}
+    assert environment(assignment(**rail), roce)[name] == "4"
+    assert environment(assignment(**rail, platform_env={name: "2"}), roce)[name] == "2"
+    assert name not in environment(assignment(**rail))
+
+
+def test_on_a_cpu_a_trial_uses_its_rails_interface_or_else_them_all(monkeypatch):
+    held = {"r0": ["192.0.2.1"], "r1": ["198.51.100.1"]}
+    monkeypatch.setattr("seatrial_agent.workers.environment.interface_addresses", lambda: held)
+    node = Inventory(hardware="cpu", rails=[Rail(nic=name) for name in held])
+
+    def used(**fields):
+        order = assignment(local_ranks=1, world_size=2, **fields)
+        return rank_environment(order, node, (), interface="eth0")["GLOO_SOCKET_IFNAME"]
+
+    assert (used(rail=1), used()) == ("r1", "r0,r1")
+    held["r1"] = []
+    with pytest.raises(SetupError, match="r1 has no IP address"):
+        used(rail=1)
+
+
+def test_a_rail_with_no_nic_takes_no_trial():
+    node = NODE.model_copy(update={"rails": (Rail(gpu_index=0), *NODE.rails[1:])})
+    with pytest.raises(SetupError, match="no NIC on rail 0"):
+        choose_gpus(assignment(rail=0, local_ranks=1), node)
+
+
 def test_loopback_shuts_every_path_but_the_nics():
     env = environment(assignment(path="nic-loopback", world_size=4))
     assert (env["NCCL_P2P_DISABLE"], env["NCCL_SHM_DISABLE"]) == ("1", "1")

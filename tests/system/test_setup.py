@@ -40,6 +40,19 @@ def test_agents_without_a_gpu_never_fall_back_to_the_cpu(services):
     assert report["verdict"]["passed"] == report["verdict"]["failed"] == []
 
 
+@pytest.mark.parametrize(
+    ("flags", "problem"),
+    [
+        ("--rail-interface lo", "needs --device cpu"),
+        ("--device cpu --rail-interface absent0", "has no 'absent0'"),
+        ("--device cpu --rail-interface lo --rail-interface lo", "given twice"),
+    ],
+)
+def test_a_rail_interface_that_cannot_be_one_is_refused(services, tmp_path, flags, problem):
+    done = services.run("agent", "--node-name", "n0", "--state", tmp_path / "n0", *flags.split())
+    assert (done.returncode, problem in " ".join(done.stderr.split())) == (2, True), done.stderr
+
+
 def test_a_workload_that_can_start_nowhere_is_one_setup_error(services, tmp_path):
     (tmp_path / "broken").mkdir()
     (tmp_path / "broken" / "torch.py").write_text("raise ImportError('libtorch.so is missing')")

@@ -148,7 +148,8 @@ class ProcessExecutor:
         if not ended.reused:
             self._transports[rail] = result.transport
         # NCCL lists its devices once in a process, and only that line tells RoCE from InfiniBand.
-        return result.model_copy(update={"transport": self._transports[rail] or result.transport})
+        transport = self._transports.get(rail) or result.transport
+        return result.model_copy(update={"transport": transport})
 
     async def _run_ranks(
         self,

@@ -289,7 +289,9 @@ class RemoteAgent:
         self._send(**message)
         try:
             with suppress(TimeoutError):
-                return await asyncio.wait_for(self._awaited[request], within)
+                # wait_for would lose a cancel that comes just as the stream breaks.
+                async with asyncio.timeout(within):
+                    return await self._awaited[request]
             raise AgentGoneError(f"its agent did not answer within {within:g} s")
         finally:
             del self._awaited[request]

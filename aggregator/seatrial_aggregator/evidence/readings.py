@@ -4,6 +4,8 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache, partial
+from typing import Any
 
 from seatrial_aggregator.evidence import burn_in
 from seatrial_aggregator.evidence.rails import rail_record
@@ -58,6 +60,8 @@ class TrialReader:
         self._profiles = profiles
         self._thresholds = category.compile_thresholds()
         self._kernels = Counter(m.inventory.boot_id for m in members.values() if m.device == "cpu")
+        # Every rail of a node has the same floor, in every round.
+        self._floor = cache(partial(_floor_of, profiles, members))
 
     def read(self, trial: Trial, ranks_per_node: int, launched: Launched) -> TrialRecord:
         results = launched.results
@@ -65,26 +69,30 @@ class TrialReader:
         transports = {result.transport for result in results.values() if result.transport}
         log = worst.failure_log
         lost = tuple(name for name, result in results.items() if result.ending is Ending.LOST)
-        on_efa = self._members[node].inventory.fabric == "efa"
+        on_one_efa_rail = trial.rail is not None and self._members[node].inventory.fabric == "efa"
+        seldom: dict[str, Any] = {
+            "message": _account(node, worst),
+            # When all go at once, the cause is more likely on this side.
+            "lost": lost if len(lost) < len(results) else (),
+            "shared_cores": self._shares_cores(trial.nodes),
+            "findings": join_findings([{name: one.findings for name, one in results.items()}]),
+            "clues": {name: result.clues for name, result in results.items() if result.clues},
+            "busiest_devices": _busiest_devices(results) if on_one_efa_rail else {},
+            "counter_rises": {n: r.counter_rises for n, r in results.items() if r.counter_rises},
+            "corrupt_parts": worst.corrupt_parts,
+            "failure_log": log and NodeFailureLog(node_name=node, **dict(log)),
+        }
         record = TrialRecord(
             nodes=trial.nodes,
             rail=trial.rail,
             mnnvl=trial.mnnvl,
             outcome=_OUTCOMES[worst.ending],
-            message=_account(node, worst),
-            # When all go at once, the cause is more likely on this side.
-            lost=lost if len(lost) < len(results) else (),
             ranks_per_node=ranks_per_node,
             transport="socket" if "socket" in transports else min(transports, default=None),
-            shared_cores=self._shares_cores(trial.nodes),
-            findings=join_findings([{name: result.findings for name, result in results.items()}]),
-            clues={name: result.clues for name, result in results.items() if result.clues},
-            busiest_devices=_busiest_devices(results) if on_efa and trial.rail is not None else {},
-            counter_rises={n: one.counter_rises for n, one in results.items() if one.counter_rises},
-            corrupt_parts=worst.corrupt_parts,
-            failure_log=log and NodeFailureLog(node_name=node, **dict(log)),
             start_seconds=launched.start_seconds,
             seconds=launched.seconds,
+            # A model keeps the names of the fields that it was given, which can double its size.
+            **{field: value for field, value in seldom.items() if value},
         )
         record = with_training(record, results, self._category)
         if record.outcome is not Outcome.COMPLETED:
@@ -136,14 +144,14 @@ class TrialReader:
         members = [self._members[name] for name in record.nodes]
         domains = [member.inventory.nvlink_domain for member in members]
         nvlink_allowed = False not in (record.mnnvl, self._category.enable_mnnvl)
-        floor = self._profiles.floor(
-            members[0].inventory,
+        floor = self._floor(
+            record.nodes[0],
             collective=sweep.collective,
             nodes=len(members),
             size_bytes=timings[-1].size_bytes,
             ranks_per_node=record.ranks_per_node,
             single_rail=record.rail is not None,
-            nvlink_domains=domains if nvlink_allowed else (),
+            nvlink_domains=tuple(domains) if nvlink_allowed else (),
             path=sweep.path,
         )
         readings = (
@@ -152,10 +160,7 @@ class TrialReader:
         )
         # TCP that was asked for uses no RDMA port. TCP that was not is a fault of its own.
         floor = None if record.transport == "socket" and members[0].inventory.fabric else floor
-        floor_record = floor and FloorRecord(gbps=floor.value, source=floor.source)
-        return record.model_copy(
-            update={"timings": timings, "readings": readings, "floor": floor_record}
-        )
+        return record.model_copy(update={"timings": timings, "readings": readings, "floor": floor})
 
     def _with_gpu_floors(self, record: TrialRecord, workload: Workload) -> TrialRecord:
         member = self._members[record.nodes[0]]
@@ -206,6 +211,13 @@ class TrialReader:
                     )
                     missed.append(miss)
         return record.model_copy(update={"thresholds_met": not missed, "missed": tuple(missed)})
+
+
+def _floor_of(
+    profiles: Profiles, members: Mapping[str, Member], node: str, **shape: Any
+) -> FloorRecord | None:
+    floor = profiles.floor(members[node].inventory, **shape)
+    return FloorRecord(gbps=floor.value, source=floor.source) if floor else None
 
 
 def metrics_by_part(record: TrialRecord) -> dict[str, dict[str, float]]:

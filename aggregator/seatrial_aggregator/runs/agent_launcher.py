@@ -25,6 +25,8 @@ from seatrial_proto.v1 import agent_pb2 as pb
 _PREPARE_TIMEOUT = 300
 _LAST_WORDS_SECONDS = 0.5
 """After one node gives up, the time that the others get to report errors of their own."""
+_TIME_DIGITS = 4
+"""Of a second. Further ones would only lengthen the journal."""
 
 
 def rendezvous_ports(ports: range) -> Iterator[int]:
@@ -48,6 +50,11 @@ class AgentLauncher:
         return {name: f"busy: {why}" for name in nodes if (why := why_busy(name))}
 
     async def reserve(self, nodes: Sequence[str]) -> dict[str, str]:
+        # Such as one that was set aside for a fault, and whose GPU someone may want to reset.
+        wanted = set(nodes) if self._with_workers else ()
+        for agent in self._with_workers:
+            if agent.name not in wanted:
+                agent.dismiss_workers()
         return await self._fleet.scheduler.hold(self._run.name, nodes, self._run.deadline)
 
     async def prepare(
@@ -185,10 +192,12 @@ class _Group:
                 agent.name: active_trial.result.result()
                 for agent, active_trial in self._active_trials
             },
-            start_seconds=max(running) - began
+            start_seconds=round(max(running) - began, _TIME_DIGITS)
             if len(running) == len(self._active_trials)
             else None,
-            seconds=max(active_trial.ended_at for _, active_trial in self._active_trials) - began,
+            seconds=round(
+                max(one.ended_at for _, one in self._active_trials) - began, _TIME_DIGITS
+            ),
         )
 
     def _on_result(self, result: asyncio.Future[NodeResult]) -> None:

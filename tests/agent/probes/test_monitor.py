@@ -16,10 +16,14 @@ from seatrial_agent.probes.monitor import Monitor, open_monitor
 from seatrial_agent.probes.readers import Readers
 from seatrial_agent.probes.settings import ProbeSettings
 from seatrial_agent.probes.sysfs import OffLoop
+from seatrial_catalog.results.health import CounterRise
+from seatrial_common.clock import SYSTEM_CLOCK
 from seatrial_common.errors import InputError
+from seatrial_simulator.cluster import Cluster
 from tests.support.clock import ControlledClock
 from tests.support.nvml import LOST
 from tests.support.probed_node import concerns, xid
+from tests.support.simulated import fleet
 from tests.support.sysfs import DOWN, gpu_address
 
 GPU0 = gpu_address(0)
@@ -151,6 +155,64 @@ async def test_a_trial_gets_the_xids_and_port_errors_of_its_own_time(node):
         node.log(xid(74, 0))
         node.tree.set_counters("mlx5_3", symbol_error=12)
     assert concerns(watch.report) == {f"fail Xid74 {GPU0}", "warn PortErrorsRising mlx5_3/1"}
+
+
+async def test_each_rails_trial_gets_what_its_own_gpu_and_port_showed(make_node):
+    node = make_node(gpus=2, ports=2)
+    (node.tree.port("mlx5_0") / "counters/port_xmit_discards").write_text("0")
+    monitor = node.monitor()
+    await monitor.sweep()
+    before = set(psutil.Process().children())
+    async with monitor.under_load(0) as first, monitor.under_load(1) as second:
+        await asyncio.sleep(0)
+        assert len(set(psutil.Process().children()) - before) == 1
+        node.log(xid(74, 0))
+        node.tree.set_counters("mlx5_0", port_xmit_discards=2)
+        node.tree.set_counters("mlx5_1", symbol_error=12)
+    assert concerns(first.report) == {f"fail Xid74 {GPU0}"}
+    assert concerns(second.report) == {"warn PortErrorsRising mlx5_1/1"}
+    assert first.report.counter_rises == (CounterRise("mlx5_0/1", "port_xmit_discards", 2, False),)
+    assert second.report.counter_rises == (CounterRise("mlx5_1/1", "symbol_error", 12, True),)
+    assert first.report.traffic_bytes.keys() == {"mlx5_0"}
+
+
+def simulated_monitor(hardware="h100-ib", clock=SYSTEM_CLOCK):
+    node = next(iter(Cluster(fleet(2, hardware=hardware)).nodes.values()))
+    return node, Monitor(ProbeSettings(device="simulated"), node.readers(), clock)
+
+
+async def test_an_efa_rail_counts_the_devices_that_its_gpu_stripes_over():
+    node, monitor = simulated_monitor("h100-efa")
+    await monitor.sweep()
+    async with monitor.under_load(1) as watch:
+        node.bytes_sent.update(dict.fromkeys(range(32), 100))
+    assert watch.report.traffic_bytes.keys() == {f"rdmap{nic}s0" for nic in (4, 5, 6, 7)}
+
+
+@pytest.mark.parametrize(
+    ("processes", "busy"), [({2: [7]}, False), ({2: [7, 8]}, True), ({2: [7], 3: [8]}, True)]
+)
+async def test_a_worker_that_waits_on_its_rail_is_no_tenant_and_hides_none(processes, busy):
+    clock = ControlledClock(speed=0, start=1000)
+    node, monitor = simulated_monitor(clock=clock)
+    await monitor.sweep()
+    idle = await node.gpus.read()
+
+    async def in_use():
+        gpus = list(idle.gpus)
+        for index, pids in processes.items():
+            unseen = tuple(GpuProcess(pid=pid, owner="unseen") for pid in pids)
+            gpus[index] = gpus[index].model_copy(update={"processes": unseen})
+        return idle.model_copy(update={"gpus": tuple(gpus)})
+
+    node.gpus.read = in_use
+    monitor.note_kept_workers(frozenset({2}))
+    for _ in range(2):
+        clock.advance(60)
+        assert bool((await monitor.sweep()).busy) is busy
+    monitor.note_kept_workers(frozenset())
+    clock.advance(60)
+    assert (await monitor.sweep()).busy
 
 
 @pytest.mark.parametrize(

@@ -56,6 +56,14 @@ async def test_the_collectives_interface_is_followed_through_a_flap(veth):
     assert concerns(await monitor.sweep()) == {"warn CarrierFlapping rail0"}
 
 
+async def test_a_cpus_rails_are_its_interfaces_and_each_link_is_judged(veth):
+    ip("link set lo up")
+    monitor = open_monitor(ProbeSettings(device="cpu", rail_interfaces=("lo", "rail0")))
+    assert (await monitor.sweep()).inventory.rail_nics == ("lo", "rail0")
+    set_peer("down")
+    assert concerns(await monitor.sweep()) == {"fail InterfaceDown rail0"}
+
+
 async def test_an_interface_that_does_not_exist_is_no_hardware_fault(veth):
     health = await open_monitor(ProbeSettings(device="cpu", interface="rail9")).sweep()
     assert concerns(health) == {"unknown InterfaceUnreadable rail9"}

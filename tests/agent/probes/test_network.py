@@ -319,6 +319,15 @@ async def test_rails_follow_pcie_position_and_not_names(make_node):
     assert (await monitor.sweep()).inventory.rails == rails
 
 
+async def test_a_gpu_with_no_port_keeps_its_rails_number(make_node):
+    node = make_node(gpus=3, ports=0)
+    for switch in (0, 2):
+        node.tree.add_port(f"mlx5_{switch}", switch=switch)
+    inventory = (await node.monitor().sweep()).inventory
+    assert inventory.rail_nics == ("mlx5_0", "", "mlx5_2")
+    assert [rail.gpu_index for rail in inventory.rails] == [0, 1, 2]
+
+
 @pytest.mark.parametrize(("cpus", "nics"), [((1, 0), ["ib1", "ib0"]), ((-1, -1), [])])
 async def test_with_no_switches_in_sight_rails_follow_the_cpu(make_node, tmp_path, cpus, nics):
     node, tree = make_node(gpus=2, ports=0), Sysfs(tmp_path / "vm")

@@ -36,6 +36,23 @@ def test_one_flipped_bit_in_one_rank_is_wrong_data_that_blames_no_part(ranks, na
     assert result.corrupt_parts == ()
 
 
+def on_a_rail(trial):
+    return trial.model_copy(update={"assignment": trial.assignment.model_copy(update={"rail": 0})})
+
+
+@pytest.mark.parametrize(("name", "count"), [("all_gather", 2), ("sendrecv", 3)])
+def test_a_rail_times_one_size_in_samples_and_then_each_way(ranks, name, count):
+    result = ranks.run(COLLECTIVE, on_a_rail(sweep(name, count)))
+    assert (result.ending, [one.size_bytes for one in result.timings]) == ("completed", [65536])
+    assert len(result.rail.sample_seconds) == 5
+    assert min(result.rail.receive_seconds, result.rail.latency_seconds) > 0
+
+
+def test_a_rail_checks_its_data(ranks):
+    result = ranks.run_faulty("flipped_on_arrival 0", on_a_rail(sweep("all_reduce", 2)), rank=1)
+    assert result.ending is Ending.CORRUPT
+
+
 def test_right_data_from_the_wrong_sender_is_wrong(ranks):
     assert ranks.run_faulty("parts_swapped", sweep("alltoall", 3)).ending is Ending.CORRUPT
 
