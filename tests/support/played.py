@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 
 from seatrial_aggregator.diagnosis.category import CategoryJudge
-from seatrial_aggregator.diagnosis.planner.topology import lot
+from seatrial_aggregator.diagnosis.planner.ordering import lot
 from seatrial_aggregator.evidence.readings import Launched, TrialReader
 from seatrial_aggregator.model import records
 from seatrial_aggregator.model.state import RunState

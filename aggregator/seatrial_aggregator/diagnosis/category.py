@@ -122,8 +122,28 @@ class CategoryJudge:
                 uplinks=uplinks,
             )
         if category.scale is Scale.DIAGNOSE:
-            return DiagnoseStrategy(references, nodes, rounds, uplinks)
+            swept = self._rails_were_swept()
+            return DiagnoseStrategy(references, nodes, rounds, uplinks, rails_were_swept=swept)
         return FixedScaleStrategy(references, nodes, rounds)
+
+    def _rails_were_swept(self) -> bool:
+        """Whether earlier categories of the run have loaded each NIC of these nodes on its own."""
+        earlier = (
+            one for one in self._run.categories if one.conclusion and one.category.spans_nodes
+        )
+        records = (record for state in earlier for each in state.rounds for record in each)
+        ran = {
+            (n, r.rail)
+            for r in records
+            if r.rail is not None and r.outcome is not Outcome.NOT_RUN
+            for n in r.nodes
+        }
+        return all(
+            (node.name, rail) in ran
+            for node in self._nodes
+            for rail in node.usable_rails
+            if not node.unavailable
+        )
 
     def _by_trials(self) -> Conclusion:
         references, rounds = self._references, self._state.rounds
@@ -131,7 +151,6 @@ class CategoryJudge:
         conclusion = self._strategy.conclude()
         conclusion = rules.with_wrong_data(conclusion, rounds)
         conclusion = rules.with_reboots(conclusion, self._state)
-        conclusion = rules.with_contrast_required(conclusion, references, rounds)
         conclusion = held_to_earlier_runs(conclusion, references, rounds)
         proof = Proof(references, rounds, conclusion.judgements)
         if isinstance(self._strategy, DiagnoseStrategy):

@@ -5,12 +5,13 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
 
-from seatrial_aggregator.diagnosis import planner
+from seatrial_aggregator.diagnosis import planner, stragglers
 from seatrial_aggregator.diagnosis.explain import NOBODY_BLAMED, missed_thresholds, why_bad
-from seatrial_aggregator.diagnosis.planner.topology import in_rank_order
+from seatrial_aggregator.diagnosis.planner.ordering import in_rank_order
 from seatrial_aggregator.diagnosis.planner_view import judgement_of, outcome_of, result_of, void
-from seatrial_aggregator.diagnosis.stragglers import Stragglers
 from seatrial_aggregator.evidence.references import References
+from seatrial_aggregator.evidence.speed import is_left_to_thresholds
+from seatrial_aggregator.evidence.stragglers import culprits
 from seatrial_aggregator.evidence.training import lost_time_unexplained
 from seatrial_aggregator.model import planning
 from seatrial_aggregator.model.conditions import PARTNERS
@@ -22,6 +23,7 @@ from seatrial_catalog.results.parts import Part, PartType
 from seatrial_catalog.results.remedies import Remedy
 from seatrial_catalog.results.verdict import OpenNode, Verdict, merge
 from seatrial_catalog.spec.collectives import Collective
+from seatrial_catalog.spec.workloads import BUS_BANDWIDTH
 from seatrial_common.errors import counted
 
 
@@ -32,8 +34,12 @@ class DiagnoseStrategy:
         nodes: Sequence[Node],
         rounds: Rounds,
         uplinks: Options,
+        *,
+        rails_were_swept: bool = False,
     ) -> None:
         category = references.category
+        recipe = category.gpu or category.cpu
+        is_collective = bool(recipe and recipe.workload.collective)
         self._options = replace(
             uplinks,
             repeat_count=category.repeat_count,
@@ -41,11 +47,14 @@ class DiagnoseStrategy:
             max_concurrent=category.max_concurrent,
             nodes_per_job=category.nodes_per_job or len(nodes),
             pair_advantage=Options().pair_advantage * _pairs_head_start(category, rounds),
+            # Thresholds are written for all rails together, so alone they cannot judge one.
+            parallel_rails=is_collective and not is_left_to_thresholds(BUS_BANDWIDTH, category),
+            rails_were_swept=rails_were_swept,
         )
         self._references, self._members = references, references.members
         self._nodes, self._rounds = nodes, rounds
         # An earlier pass makes no borrowed node a witness. It must run well now, like the rest.
-        self._stragglers = Stragglers([replace(node, borrowed=False) for node in nodes], rounds)
+        self._as_targets = [replace(node, borrowed=False) for node in nodes]
 
     @cached_property
     def _results(self) -> list[list[TrialResult]]:
@@ -53,7 +62,7 @@ class DiagnoseStrategy:
 
     @cached_property
     def _as_measured(self) -> planner.Case:
-        return planner.Case(self._stragglers.nodes, self._options, self._results)
+        return planner.Case(self._as_targets, self._options, self._results)
 
     @cached_property
     def _expected(self) -> list[list[planning.Assessment]]:
@@ -72,18 +81,12 @@ class DiagnoseStrategy:
     @cached_property
     def _case(self) -> planner.Case:
         """A trial that can neither clear its nodes nor accuse them is given as one to repeat."""
-        results = [
-            [
-                void(result) if self._stragglers.explain(record) else result
-                for record, result in zip(*both, strict=True)
-            ]
-            for both in zip(self._rounds, self._results, strict=True)
-        ]
+        if not self._only_lost_time:
+            return self._as_measured
+        results = [list(each) for each in self._results]
         for ref in self._only_lost_time:
             results[ref.round][ref.trial] = void(results[ref.round][ref.trial])
-        if results == self._results:
-            return self._as_measured
-        return planner.Case(self._stragglers.nodes, self._options, results)
+        return planner.Case(self._as_targets, self._options, results)
 
     @cached_property
     def judgements(self) -> tuple[tuple[Judgement, ...], ...]:
@@ -144,7 +147,7 @@ class DiagnoseStrategy:
             judgements=self.judgements,
             failed_groups=tuple(dict.fromkeys(shown or self._unexplained(bad, verdict))),
         )
-        return self._with_lost_time(self._stragglers.added_to(conclusion))
+        return self._with_lost_time(stragglers.described(conclusion, self._rounds))
 
     def _with_lost_time(self, conclusion: Conclusion) -> Conclusion:
         """Say why the nodes that kept missing their goodput did not pass."""
@@ -186,6 +189,8 @@ class DiagnoseStrategy:
     def _detail(self, node: FailedNode) -> FailedNode:
         evidence = [self._record(ref) for ref in node.evidence]
         own = [record for record in evidence if node.name in record.nodes]
+        if any(one.node == node.name for record in own for one in culprits(record)):
+            return node
         bad = [record for record in own if outcome_of(record) is not Outcome.COMPLETED]
         if bad and all(record.fell_back_to_tcp for record in bad):
             # To the planner these look like crashes, whose advice would be to check hardware.

@@ -12,7 +12,14 @@ from seatrial_aggregator.evidence.training import (
     goodput_expectation,
     speed_thresholds_met,
 )
-from seatrial_aggregator.model.planning import Assessment, Outcome, Trial, TrialResult
+from seatrial_aggregator.model.planning import (
+    Assessment,
+    Clue,
+    ClueSource,
+    Outcome,
+    Trial,
+    TrialResult,
+)
 from seatrial_aggregator.model.records import Expectation, Judgement, TrialRecord
 from seatrial_catalog.entries.category import Category
 from seatrial_catalog.results.faults import Judge
@@ -43,9 +50,27 @@ def result_of(record: TrialRecord, references: References) -> TrialResult:
         thresholds_met=met,
         unit=UNITS[metric],
     )
+    if clues := clues_in(record):
+        result = replace(result, clues=clues)
     if met is not False and culprits(record):
         return replace(result, thresholds_met=False, shortfall="had a straggler")
     return result
+
+
+def clues_in(record: TrialRecord) -> tuple[Clue, ...]:
+    """What counters, logs, and the ranks' own clocks and checks say of a trial."""
+    if not (record.training or record.failure_log or record.clues or record.counter_rises):
+        return ()
+    clues = [Clue(one.node, ClueSource.OWN_CHECK, one.component) for one in culprits(record)]
+    if log := record.failure_log:
+        clues += [Clue(log.node_name, ClueSource.OWN_CHECK, part) for part in record.corrupt_parts]
+    for name, rises in record.counter_rises.items():
+        ports = (rise.port for rise in rises if rise.significant)
+        clues += [Clue(name, ClueSource.COUNTERS, port.partition("/")[0]) for port in ports]
+    for name, findings in record.clues.items():
+        ports = (one.entity.value for one in findings if one.entity and one.entity.is_nic)
+        clues += [Clue(name, ClueSource.LOG, port.partition("/")[0]) for port in ports]
+    return tuple(dict.fromkeys(clues))
 
 
 def void(result: TrialResult) -> TrialResult:

@@ -5,35 +5,21 @@ Each takes a conclusion and gives a more careful one. None of them passes or fai
 
 from collections import Counter, defaultdict
 from collections.abc import Mapping
-from functools import cache
-from itertools import chain, starmap
-from math import inf
-from statistics import median
+from itertools import chain
 
 from seatrial_aggregator.diagnosis.explain import missed_thresholds
 from seatrial_aggregator.evidence.proof import Proof
 from seatrial_aggregator.evidence.references import References
-from seatrial_aggregator.evidence.speed import group_speed
 from seatrial_aggregator.model.conditions import Gap
 from seatrial_aggregator.model.planning import Outcome
-from seatrial_aggregator.model.records import (
-    Admitted,
-    Conclusion,
-    Judgement,
-    Member,
-    Rounds,
-    TrialRecord,
-)
-from seatrial_aggregator.model.state import CategoryState, Judged
+from seatrial_aggregator.model.records import Admitted, Conclusion, Member, Rounds
+from seatrial_aggregator.model.state import CategoryState
 from seatrial_aggregator.topology.hostlist import brief_ranges
-from seatrial_catalog.results.faults import FabricFault, Fault, Judge, Symptom, TrialRef
+from seatrial_catalog.results.faults import Symptom, TrialRef
 from seatrial_catalog.results.parts import NVLINK, PartType
 from seatrial_catalog.results.verdict import OpenCause, OpenNode, Verdict, merge
-from seatrial_catalog.spec.baseline import Likeness
 
 _PROCESSORS = (PartType.GPU, PartType.CPU)
-_LEAST_CONTRAST = 0.05
-"""Healthy trials differ by nearly this much."""
 
 
 def with_wrong_data(conclusion: Conclusion, rounds: Rounds) -> Conclusion:
@@ -70,54 +56,6 @@ def with_neighbours_required(
     failed = tuple(node for node in verdict.failed if node.name not in doubts)
     update = {"verdict": verdict.model_copy(update={"failed": failed}), "failed": True}
     return _with_doubts(conclusion.model_copy(update=update), doubts, None)
-
-
-def with_contrast_required(
-    conclusion: Conclusion, references: References, rounds: Rounds
-) -> Conclusion:
-    """Where a fleet sits at its floor, chance decides who is below it, and that names no part."""
-    verdict, judgements = conclusion.verdict, conclusion.judgements
-
-    def bad_trials(fault: Fault) -> list[Judged]:
-        cited = ((rounds[r.round][r.trial], judgements[r.round][r.trial]) for r in fault.evidence)
-        return [one for one in cited if one[1].good is False and one[0].rail is None]
-
-    @cache
-    def usual() -> dict[Likeness, float]:
-        rates = defaultdict(list)
-        for record, judged in zip(chain(*rounds), chain(*judgements), strict=False):
-            metric, rate = group_speed(record)
-            if judged.good and rate:
-                rates[references.like(record, metric)].append(rate)
-        return {like: median(found) for like, found in rates.items()}
-
-    def is_near_the_rest(record: TrialRecord, judged: Judgement) -> bool:
-        metric, rate = group_speed(record)
-        if not rate or all(one.judge is not Judge.FLOOR for one in judged.expectations):
-            return False
-        return rate > usual().get(references.like(record, metric), inf) * (1 - _LEAST_CONTRAST)
-
-    chance = [
-        fault
-        for fault in (*verdict.failed, *verdict.fabric)
-        if fault.symptom is Symptom.SLOW
-        and (bad := bad_trials(fault))
-        and all(starmap(is_near_the_rest, bad))
-        and not (isinstance(fault, FabricFault) and fault.kind == "unlocated")
-    ]
-    if not chance:
-        return conclusion
-    failed = tuple(node for node in verdict.failed if node not in chance)
-    fabric = tuple(fault for fault in verdict.fabric if fault not in chance)
-    trials = (record for fault in chance for record, _ in bad_trials(fault))
-    doubted = {name for record in trials for name in record.nodes} - {n.name for n in failed}
-    why = (
-        "it was below the hardware's floor, and the nodes that met the floor were hardly faster. "
-        "Check what they share, such as a leaf switch or a setting."
-    )
-    kept = verdict.model_copy(update={"failed": failed, "fabric": fabric})
-    conclusion = conclusion.model_copy(update={"verdict": kept, "failed": True})
-    return _with_doubts(conclusion, dict.fromkeys(sorted(doubted), why), OpenCause.BELOW_EXPECTED)
 
 
 def with_reboots(conclusion: Conclusion, state: CategoryState) -> Conclusion:

@@ -7,6 +7,7 @@ since the healthy ranks wait longest. What counts is a rank's own compute, and i
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import chain
 
 from seatrial_aggregator.evidence.stragglers import culprits
 from seatrial_aggregator.model.planning import Node
@@ -87,3 +88,32 @@ class Stragglers:
             remedy=remedy,
             evidence=evidence,
         )
+
+
+def described(conclusion: Conclusion, rounds: Sequence[Sequence[TrialRecord]]) -> Conclusion:
+    """With what each failed straggler did, and a note on those that are not failed."""
+    seen: dict[str, list[Straggler]] = defaultdict(list)
+    for record in chain.from_iterable(rounds):
+        for straggler in culprits(record):
+            seen[straggler.node].append(straggler)
+    if not seen:
+        return conclusion
+    verdict = conclusion.verdict
+    failed = tuple(_as_straggler(node, seen.pop(node.name, []), rounds) for node in verdict.failed)
+    others = [f"{name} {times[-1].message}" for name, times in seen.items()]
+    note = f"These straggled, and are not failed for it: {listed(others, most=_MOST_NOTED)}."
+    update = {"failed": failed, "notes": (*verdict.notes, *[note] * bool(others))}
+    return conclusion.model_copy(update={"verdict": verdict.model_copy(update=update)})
+
+
+def _as_straggler(
+    node: FailedNode, times: Sequence[Straggler], rounds: Sequence[Sequence[TrialRecord]]
+) -> FailedNode:
+    own = [one for one in times if one.component in node.components]
+    if not own or node.symptom is not Symptom.SLOW:
+        return node
+    trials = sum(bool(r.training) and node.name in r.nodes for r in chain.from_iterable(rounds))
+    symptom, remedy = _FAULTS[own[-1].cause]
+    seen = f"{own[-1].message}; a straggler in {len(node.evidence)} of {trials} trials."
+    update = {"symptom": symptom, "remedy": remedy, "seen": seen, "shortfall": None}
+    return node.model_copy(update=update)

@@ -116,13 +116,12 @@ class Proof:
             self._meets(good, *one) for one in conditions.missed
         ):
             return Gap.MISSED_THRESHOLD
-        shares = [
-            (record.reading(limit.of.metric) or 0) / limit.least
-            for record in good
-            for limit in self._references.limits_on(record, conditions.limits)
-        ]
+        shares = defaultdict(list)
+        for record in good:
+            for limit in self._references.limits_on(record, conditions.limits):
+                shares[record.rail].append((record.reading(limit.of.metric) or 0) / limit.least)
         if shares:
-            return Gap.BELOW_EXPECTED if median(shares) < 1 else None
+            return Gap.BELOW_EXPECTED if min(map(median, shares.values())) < 1 else None
         has_peers = any(self._references.has_peers(record, of=name) for record in good)
         return Gap.NO_HEALTHY_PEER if conditions.own_limits and not has_peers else None
 
@@ -130,7 +129,7 @@ class Proof:
         """What a retest must meet, after these bad trials."""
         limits: dict[Likeness, Limit] = {}
         for record, judgement in bad:
-            for one in judgement.expectations if record.rail is None else ():
+            for one in judgement.expectations:
                 if one.judge in _MEASURED_JUDGES and one.value and one.metric in speeds_of(record):
                     least = one.least or one.value * (1 - _PLANNERS_TOLERANCE)
                     if (measured := record.reading(one.metric) or least) < least:

@@ -59,8 +59,6 @@ class References:
 
     def limits_on(self, record: TrialRecord, limits: Iterable[Limit]) -> list[Limit]:
         """Those that were set by trials like this one."""
-        if record.rail is not None:
-            return []
         return [
             limit
             for limit in limits
@@ -161,14 +159,14 @@ class References:
         return groups
 
     def _limit(self, record: TrialRecord, metric: str) -> Expectation | None:
-        if not self._limits or self.is_healthy(record) or record.rail is not None:
+        if not self._limits or self.is_healthy(record):
             return None
         key = like, _ = self.like(record, metric), self.settings(record)
         if key not in self._held_to:
             controls = [
                 other.reading(metric) or 0
                 for other in filter(self.is_healthy, self._completed)
-                if other.rail is None and self.like(other, metric) == like
+                if self.like(other, metric) == like
             ]
             reachable = [
                 limit.least

@@ -101,7 +101,7 @@ class CategoryOutcome:
         bad = self.proof.bad[node.name]
         conditions = self.proof.conditions_after(bad, self.proof.load_on(node.name))
         if bad and node.symptom is Symptom.SLOW and all(r.rail is not None for r, _ in bad):
-            limits = self.proof.limits_from_low_trials(node.name)
+            limits = (*conditions.limits, *self.proof.limits_from_low_trials(node.name))
             conditions = conditions.model_copy(update={"limits": limits})
         # A probe's fault is the node's in a group of any size, whatever trial it happened to be in.
         if self.category.scale is Scale.DIAGNOSE and node.symptom is not Symptom.FINDING:

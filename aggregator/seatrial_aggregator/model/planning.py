@@ -26,6 +26,15 @@ class Node:
     unavailable: str = ""
     """Why the node can take no more trials. Its earlier results still count."""
 
+    @property
+    def usable_rails(self) -> Sequence[int]:
+        """Those that can be run alone. A GPU with no NIC keeps its number, and has no rail."""
+        rails = range(self.rails if self.rails > 1 else 0)
+        return [rail for rail in rails if self.nic(rail)] if "" in self.nics else rails
+
+    def nic(self, rail: int) -> str:
+        return self.nics[rail] if rail < len(self.nics) else f"rail-{rail}"
+
 
 @dataclass(frozen=True, slots=True)
 class Options:
@@ -43,6 +52,8 @@ class Options:
     """The most that a healthy pair's bus bandwidth may exceed a large group's, as a factor."""
     parallel_rails: bool = False
     """Whether a node may run a trial on each of its rails in one round."""
+    rails_were_swept: bool = False
+    """Whether every rail has just run well in other trials, so that only suspects need more."""
 
     def spares(self, domain: tuple[str, ...]) -> bool:
         return not self.saturate_uplinks or domain in self.shared_domains
@@ -74,6 +85,27 @@ class Outcome(StrEnum):
         }.get(self, Symptom.CRASHES)
 
 
+class ClueSource(StrEnum):
+    COUNTERS = "counters"
+    """The error counters of the port rose."""
+    LOG = "log"
+    OWN_CHECK = "own-check"
+    """The part's own clock, or its own check of its data."""
+
+
+@dataclass(frozen=True, slots=True)
+class Clue:
+    """Something other than its speed and outcome that says why a trial was bad."""
+
+    node: str
+    source: ClueSource
+    part: str = ""
+
+    @property
+    def is_first_hand(self) -> bool:
+        return self.source is ClueSource.OWN_CHECK
+
+
 @dataclass(frozen=True, slots=True)
 class TrialResult:
     trial: Trial
@@ -89,6 +121,7 @@ class TrialResult:
     """Where `floor_gbps` comes from."""
     shortfall: str = "missed the thresholds"
     """What messages say that it did, where `thresholds_met` is false."""
+    clues: tuple[Clue, ...] = ()
 
 
 Rounds = Sequence[Sequence[TrialResult]]

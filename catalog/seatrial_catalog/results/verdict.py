@@ -139,12 +139,12 @@ def merge(verdicts: Iterable[Verdict]) -> Verdict:
         setup_error=next((part.setup_error for part in parts if part.setup_error), None),
         notes=tuple(dict.fromkeys(note for part in parts for note in part.notes)),
         unloaded_uplinks=next(filter(None, (part.unloaded_uplinks for part in parts)), None),
-        oversubscribed=_worst_of_each_tier(tier for part in parts for tier in part.oversubscribed),
+        oversubscribed=worst_of_each_tier(tier for part in parts for tier in part.oversubscribed),
         noise=max((part.noise for part in parts if part.noise is not None), default=None),
     )
 
 
-def _worst_of_each_tier(tiers: Iterable[Oversubscription]) -> tuple[Oversubscription, ...]:
+def worst_of_each_tier(tiers: Iterable[Oversubscription]) -> tuple[Oversubscription, ...]:
     worst = {tier.level: tier for tier in sorted(tiers, key=lambda one: (one.level, one.ratio))}
     return tuple(worst.values())
 

@@ -9,10 +9,10 @@ from collections import defaultdict
 from collections.abc import Sequence
 from itertools import combinations_with_replacement, islice
 
+from seatrial_aggregator.diagnosis.engine.observations import Observation
+from seatrial_aggregator.diagnosis.planner.ordering import even_parts, lot
 from seatrial_aggregator.diagnosis.planner.pool import Pool
-from seatrial_aggregator.diagnosis.planner.readings import Reading
-from seatrial_aggregator.diagnosis.planner.roster import Roster
-from seatrial_aggregator.diagnosis.planner.topology import even_parts, lot
+from seatrial_aggregator.diagnosis.planner.round_builder import RoundBuilder
 
 _MOST_CLASSES = 1024
 """Comparing classes is quadratic."""
@@ -28,10 +28,10 @@ class CandidatePairs:
         self.nodes = [name for members in self._classes for name in members]
 
     def _classify(self, names: Sequence[str]) -> None:
-        bit_of: dict[Reading, int] = {}
+        bit_of: dict[Observation, int] = {}
         by_good_groups = defaultdict(list)
         for name in names:
-            good = (reading for reading in self._pool.large_of[name] if reading.good)
+            good = (trial for trial in self._pool.large_of[name] if trial.good)
             by_good_groups[sum(1 << bit_of.setdefault(r, len(bit_of)) for r in good)].append(name)
         if len(by_good_groups) > _MOST_CLASSES:
             self._classes = [names]
@@ -55,8 +55,8 @@ class CandidatePairs:
             return
 
         # Groups from before the failure followed racks, and would cut the classes too fine.
-        since = min(reading.round for reading in self._pool.large_of[names[0]] if reading.bad)
-        recent = sum(1 << bit for reading, bit in bit_of.items() if reading.round > since)
+        since = min(trial.round for trial in self._pool.large_of[names[0]] if trial.bad)
+        recent = sum(1 << bit for trial, bit in bit_of.items() if trial.round > since)
         merged: dict[int, list[str]] = defaultdict(list)
         for groups in dict.fromkeys(groups for both in never_met for groups in both):
             merged[groups & recent] += by_good_groups[groups]
@@ -65,12 +65,12 @@ class CandidatePairs:
     def _tried(self, one: str, other: str) -> bool:
         """Whether the pair has run well, or has failed often enough to be taken up as a path."""
         together = [r for r in self._pool.small_of[one] if other in r.nodes and r.rail is None]
-        return len(together) > 1 or any(reading.good for reading in together)
+        return len(together) > 1 or any(trial.good for trial in together)
 
-    def narrow(self, roster: Roster) -> None:
+    def narrow(self, builder: RoundBuilder) -> None:
         if 0 < len(self._pairs) <= len(self.nodes):
             for pair in self._pairs:
-                roster.add_with_partners(pair)
+                builder.add_with_partners(pair)
             return
         left: list[str] = []
         right: list[str] = []
@@ -82,6 +82,6 @@ class CandidatePairs:
             right += second
         for half in (left, right):
             if len(half) > self._pool.unit:
-                roster.add(half)
+                builder.add(half)
             elif len(half) > 1:
-                roster.add_with_partners(half)
+                builder.add_with_partners(half)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from seatrial_catalog.results.faults import FailedNode, distinct
 from seatrial_catalog.results.parts import NVLINK
-from seatrial_catalog.results.verdict import UnloadedUplinks, Verdict
+from seatrial_catalog.results.verdict import UnloadedUplinks, Verdict, worst_of_each_tier
 
 
 def merge(over_nvlink: Sequence[Verdict], over_network: Sequence[Verdict]) -> Verdict:
@@ -43,6 +43,8 @@ def merge(over_nvlink: Sequence[Verdict], over_network: Sequence[Verdict]) -> Ve
         # Several hardware classes can find the same fault of a rack that they share.
         fabric=distinct(fault for verdict in verdicts for fault in verdict.fabric),
         unloaded_uplinks=unloaded,
+        oversubscribed=worst_of_each_tier(tier for v in verdicts for tier in v.oversubscribed),
+        noise=max((v.noise for v in verdicts if v.noise), default=None),
         setup_error=next((v.setup_error for v in verdicts if v.setup_error), None),
         notes=(*notes, *dict.fromkeys(note for verdict in verdicts for note in verdict.notes)),
     )

@@ -1,24 +1,32 @@
-"""A pool is the nodes that may share a trial, with the readings that they have given."""
+"""A pool is the nodes that may share a trial, with the trials that they have run."""
 
-from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
-from itertools import groupby, takewhile
+from functools import cached_property
 
-from seatrial_aggregator.diagnosis.planner.readings import Reading
-from seatrial_aggregator.diagnosis.planner.topology import in_rank_order
+from seatrial_aggregator.diagnosis.engine.graph import Graph
+from seatrial_aggregator.diagnosis.engine.observations import Observation
+from seatrial_aggregator.diagnosis.planner.levels import FleetFacts, Levels, Medium
+from seatrial_aggregator.diagnosis.planner.ordering import in_rank_order
 from seatrial_aggregator.model.planning import Node, Options, Outcome, Rounds
-from seatrial_aggregator.topology.domains import Domain, enclosing
+from seatrial_aggregator.topology.domains import Domain
 
-MOST_VOID_TRIALS = 3
-_MOST_VOID_TRIALS_UNVOUCHED = 5
+MOST_VOID_ROUNDS = 3
+"""In a row, with no result. An agent's restart costs one or two."""
+_MOST_VOID_ROUNDS_UNVOUCHED = 5
 
 
 class Pool:
     def __init__(
-        self, nodes: Sequence[Node], readings: Sequence[Reading], options: Options, nvlink: str = ""
+        self,
+        nodes: Sequence[Node],
+        trials: Sequence[Observation],
+        options: Options,
+        facts: FleetFacts,
+        nvlink: str = "",
     ) -> None:
-        self.options = options
+        self.options, self.facts = options, facts
         self.nvlink = nvlink
         """The multi-node NVLink domain under test, or nothing where the network is."""
         self.nodes = {node.name: node for node in nodes}
@@ -26,72 +34,123 @@ class Pool:
         self.unit = min(max(2, min(options.min_group_size, len(nodes))), options.nodes_per_job)
         """The size of a small trial: a pair, unless the options rule that out."""
 
-        conclusive = [reading for reading in readings if not reading.void]
-        self.small = [reading for reading in conclusive if len(reading.nodes) <= self.unit]
-        self.large = [reading for reading in conclusive if len(reading.nodes) > self.unit]
-        self.history = self._by_node(readings)
-        self.small_of = self._by_node(self.small)
-        self.large_of = self._by_node(self.large)
-
-        self.voids = {
-            name: len(list(takewhile(lambda reading: reading.void, reversed(history))))
-            for name, history in self.history.items()
-            if history and history[-1].void
+        self.history: dict[str, list[Observation]] = {name: [] for name in self.nodes}
+        """Each node's trials, those that gave no evidence too."""
+        for trial in trials:
+            trial.is_group = len(trial.nodes) > self.unit
+            for name in trial.nodes:
+                self.history[name].append(trial)
+        racks = {name: self._rack_of(node) for name, node in self.nodes.items()}
+        self.graph = Graph(self.nodes, trials, racks=racks, has_rails=not nvlink)
+        self.large = [trial for trial in self.graph.trials if trial.is_group]
+        self.large_of: dict[str, list[Observation]] = defaultdict(list)
+        for trial in self.large:
+            for name in trial.nodes:
+                self.large_of[name].append(trial)
+        self.small_of = {
+            name: [trial for trial in own if not trial.is_group] if name in self.large_of else own
+            for name, own in self.graph.trials_of.items()
         }
-        """How many of a node's latest trials in a row gave no evidence."""
-        self.absent = {name: why for name in self.nodes if (why := self._why_absent(name))}
+
+        by_rail = all(self.graph.rails_of(name) for name in self.nodes)
+        self.is_parallel = options.parallel_rails and by_rail and not options.max_concurrent
+        """Whether a node runs all its rails at once. With few trials a round, that takes longer."""
+        self.absent = {
+            name: node.unavailable for name, node in self.nodes.items() if node.unavailable
+        }
+        """Why, for each node that can take no more trials."""
+        self.voids = self._latest_voids(self.nodes)
+        """The trials of a node's latest rounds, where none of them gave any evidence."""
+        self.absent |= {name: why for name in self.voids if (why := self._why_gone(name))}
+        self.voids = self._latest_voids(self.voids)
         self.present = [name for name in self.nodes if name not in self.absent]
-
-        self.members: dict[Domain, list[str]] = defaultdict(list)
-        for rack, neighbours in groupby(nodes, lambda node: node.domains):
-            names = [node.name for node in neighbours]
-            for domain in enclosing(rack):
-                self.members[domain] += names
-
-    def _by_node(self, readings: Iterable[Reading]) -> dict[str, list[Reading]]:
-        index: dict[str, list[Reading]] = {name: [] for name in self.nodes}
-        for reading in readings:
-            for name in reading.nodes:
-                index[name].append(reading)
-        return index
-
-    def _why_absent(self, name: str) -> str:
-        if self.nodes[name].unavailable:
-            return self.nodes[name].unavailable
-        voids = self.voids.get(name, 0)
-        if voids < MOST_VOID_TRIALS:
-            return ""
-        # Until it has had a partner that does give results, the partners may be the cause.
-        vouched = any(
-            all(self.small_of[other] for other in reading.nodes if other != name)
-            for reading in self.history[name][-voids:]
-            if len(reading.nodes) <= self.unit
-        )
-        if not vouched and voids < _MOST_VOID_TRIALS_UNVOUCHED:
-            return ""
-        if self.history[name][-1].result.outcome is Outcome.NOT_RUN:
-            return "Its last trials did not run. Check that it is idle and that it can be reached."
-        return "Its last trials reported no bandwidth. Check the workload's output."
+        for trial in self.large:
+            trial.may_need_its_size = trial.bad and not self._has_lapsed(trial)
 
     def ordered(self, names: Iterable[str]) -> tuple[str, ...]:
         return tuple(sorted(names, key=self.rank.__getitem__))
 
     def places(self, names: Iterable[str]) -> set[Domain]:
-        return {self.nodes[name].domains for name in names}
+        return {self.graph.racks[name] for name in names}
 
     def partners(self, name: str) -> set[str]:
         """The nodes that it has been given a small trial with."""
-        small = (reading for reading in self.history[name] if len(reading.nodes) <= self.unit)
-        return {other for reading in small for other in reading.nodes if other != name}
+        small = (trial.nodes for trial in self.history[name] if not trial.is_group)
+        return set[str]().union(*small) - {name}
 
-    def rails(self, names: Iterable[str]) -> int:
-        """How many rails these nodes can be tried on one by one."""
-        count = min((self.nodes[name].rails for name in names), default=0)
-        return count if count > 1 and not self.nvlink else 0
+    def rounds_of(self, name: str) -> int:
+        """In how many rounds it has been given a small trial."""
+        return len({trial.round for trial in self.history[name] if not trial.is_group})
 
-    def touching(self, names: Iterable[str]) -> list[Reading]:
-        """The small readings that any of these nodes took part in."""
-        return list(dict.fromkeys(reading for name in names for reading in self.small_of[name]))
+    def common_rails(self, names: Collection[str]) -> list[int]:
+        first, *others = map(self.graph.rails_of, names)
+        return [rail for rail in first if all(rail in own for own in others)]
+
+    @cached_property
+    def has_run(self) -> bool:
+        """Whether the workload has run to its end anywhere."""
+        return any(one.result.outcome is Outcome.COMPLETED for one in self.graph.trials)
+
+    @cached_property
+    def _has_labels(self) -> bool:
+        return any(node.domains for node in self.nodes.values())
+
+    def _rack_of(self, node: Node) -> Domain:
+        """A node with no labels that runs well with one rack alone is behind that rack's uplink."""
+        if node.domains or not self._has_labels:
+            return node.domains
+        met = {True: Counter[Domain](), False: Counter[Domain](), None: Counter[Domain]()}
+        for trial in (one for one in self.history[node.name] if not one.is_group):
+            met[trial.good].update(self.nodes[n].domains for n in trial.nodes if n != node.name)
+        is_placed = len(met[True]) == 1 and (met[False] - met[True]).total() > 1
+        return next(iter(met[True])) if is_placed else ()
+
+    def _has_lapsed(self, failure: Observation) -> bool:
+        """Whether its nodes have also run well together, in a trial that would have shown it."""
+        present = set(failure.nodes) - self.absent.keys()
+        return not present or any(
+            other.good
+            and (other.round > failure.round or other.nodes == failure.nodes)
+            and present.issubset(other.nodes)
+            and not (
+                failure.is_slow
+                and failure.loss < (other.tolerance or 0) + 2 * other.noise
+                and len(other.nodes) > 2 * len(failure.nodes)
+            )
+            for other in self.large_of[min(present)]
+        )
+
+    def _latest_voids(self, names: Iterable[str]) -> dict[str, list[Observation]]:
+        """But for those that an absent node accounts for."""
+        voids = {}
+        for name in names:
+            history, conclusive = self.history[name], self.graph.trials_of[name]
+            last = conclusive[-1].round if conclusive else -1
+            if history and history[-1].round > last:
+                latest = (trial for trial in reversed(history) if trial.round > last)
+                voids[name] = [one for one in latest if self.absent.keys().isdisjoint(one.nodes)]
+        return {name: trials for name, trials in voids.items() if trials}
+
+    def _why_gone(self, name: str) -> str:
+        voids = self.voids[name]
+        rounds = len({trial.round for trial in voids})
+        # Until it has had a partner that does give results, the partners may be the cause.
+        vouched = sum(
+            all(self.small_of[other] for other in trial.nodes if other != name)
+            for trial in voids
+            if not trial.is_group
+        )
+        enough = MOST_VOID_ROUNDS - self.is_parallel if vouched else _MOST_VOID_ROUNDS_UNVOUCHED
+        if rounds < enough or (rounds < MOST_VOID_ROUNDS and not self._stands_alone(name, voids)):
+            return ""
+        if voids[0].result.outcome is Outcome.NOT_RUN:
+            return "Its last trials did not run. Check that it is idle and that it can be reached."
+        return "Its last trials reported no bandwidth. Check the workload's output."
+
+    def _stands_alone(self, name: str, voids: Sequence[Observation]) -> bool:
+        """Whether it has changed partners, and one of them has given results without it."""
+        met = {other for trial in voids if not trial.is_group for other in trial.nodes}
+        return len(met) > 2 and not met <= self.voids.keys()
 
 
 def census(nodes: Sequence[Node], rounds: Rounds) -> dict[str, Node]:
@@ -113,21 +172,21 @@ def census(nodes: Sequence[Node], rounds: Rounds) -> dict[str, Node]:
     return {node.name: node for node in in_rank_order(known.values())}
 
 
-def pools(nodes: Mapping[str, Node], readings: Sequence[Reading], options: Options) -> list[Pool]:
+def pools(nodes: Mapping[str, Node], levels: Levels, options: Options) -> list[Pool]:
     """One pool for each zone and hardware class, after one for each NVLink domain within them."""
-    class_of = {name: (node.zone, node.hardware) for name, node in nodes.items()}
     members = defaultdict(list)
     for node in nodes.values():
         members[node.zone, node.hardware, ""].append(node)
         if node.mnnvl:
             members[node.zone, node.hardware, node.mnnvl].append(node)
-    taken = defaultdict(list)
-    for reading in readings:
-        classes = set(map(class_of.__getitem__, reading.nodes))
-        if len(classes) == 1:
-            taken[(*classes.pop(), reading.nvlink)].append(reading)
     return [
-        Pool(members[key], taken[key], options, nvlink=key[2])
+        Pool(
+            members[key],
+            levels.by_pool[key],
+            options,
+            levels.facts[Medium(key[1], over_nvlink=bool(key[2]))],
+            nvlink=key[2],
+        )
         for key in sorted(members, key=lambda key: not key[2])
         if not key[2] or len(members[key]) > 1
     ]

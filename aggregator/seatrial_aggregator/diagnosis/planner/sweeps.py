@@ -1,188 +1,239 @@
-"""Screening: every node in a small trial with a neighbour, then with a node far away."""
+"""What every run does, whatever it finds: each tier under load, and each node with a neighbour.
 
-from collections import Counter, defaultdict, deque
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
-from itertools import islice
+With all rails at once, every NIC gets a new partner in each of three sweeps, from the outermost
+tier inwards. Pairs on all rails follow, since rails alone leave out NVLink and what a node's NICs
+share. With one trial a node, the sweeps are of such pairs, and rack-sized groups follow.
+"""
 
-from seatrial_aggregator.diagnosis.planner.diagnosis import Diagnosis
-from seatrial_aggregator.diagnosis.planner.pool import Pool
-from seatrial_aggregator.diagnosis.planner.roster import LIGHT_LOAD, Roster
-from seatrial_aggregator.diagnosis.planner.topology import lot, shuffled
-from seatrial_aggregator.topology.domains import common_domain, levels_crossed
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from functools import cached_property
 
-_LOOKAHEAD = 12
+from seatrial_aggregator.diagnosis.engine.graph import Kind
+from seatrial_aggregator.diagnosis.planner.ordering import even_parts
+from seatrial_aggregator.diagnosis.planner.oversubscription import uplinks_between
+from seatrial_aggregator.diagnosis.planner.pairing import Pairing, by
+from seatrial_aggregator.diagnosis.planner.round_builder import LIGHT_LOAD, RoundBuilder
+from seatrial_aggregator.diagnosis.planner.standing import Standing
+from seatrial_catalog.results.verdict import UnloadedUplinks
+
+_NEAR = -1
+"""In place of a tier's depth: inside the racks."""
+_RAIL_SWEEPS = 3
+"""As many bad trials as it takes to blame a NIC."""
+_NEARLY_A_SWEEP = 0.3
+"""Nodes that sat a sweep out do not make the rest repeat it."""
 _TINY_POOL = 4
 _FEW_SUSPECTS = 0.14
+"""Of the nodes. More point at the fabric, which shows only under the full load."""
+_PEER_GROUP, _SMALLEST_PEER_GROUP, _FEWEST_PEER_GROUPS = 16, 8, 3
 
 
-def sweeps_wanted(pool: Pool) -> int:
-    # In a tiny pool the only healthy pair may be the last one left to try.
-    return 2 * pool.options.repeat_count + (len(pool.nodes) == _TINY_POOL)
-
-
-def screen(diagnosis: Diagnosis, roster: Roster, wanted: int) -> None:
-    """Give a small trial to each node that has had too few, or whose last trial did not run."""
-    pool = diagnosis.pool
-    done = {name: len(pool.small_of[name]) for name in roster.free(pool.present)}
-    behind = [name for name, count in done.items() if count < wanted or name in pool.voids]
-    # Two nodes that keep giving nothing would drag each other down.
-    for name in behind:
-        if pool.voids.get(name, 0) > 1:
-            roster.add_with_partners([name])
-    behind = roster.free(behind)
-    if not behind:
-        return
-    sweep = sorted(done[name] for name in behind)[(len(behind) - 1) // 2]
-    if pool.options.max_concurrent:
-        sweep = min(done[name] for name in behind)
-        level = [name for name in behind if done[name] == sweep]
-        behind = level if len(level) >= pool.unit else behind
-    if len(behind) > pool.unit:
-        by_need = sorted(
-            behind, key=lambda name: (done[name], pool.voids.get(name, 0), name in diagnosis.proven)
+class Sweeps:
+    def __init__(self, standing: Standing) -> None:
+        self._standing, self._pool, self._graph = standing, standing.pool, standing.graph
+        self.by_rail = self._pool.is_parallel and not self._pool.options.rails_were_swept
+        self._turn = max(
+            (own[-1].round + 1 for own in self._pool.history.values() if own), default=0
         )
-        behind = list(pool.ordered(by_need[: len(behind) - len(behind) % pool.unit]))
 
-    suspects = _first_suspects(diagnosis) if sweep == 1 else set()
-    for group in (far_groups if sweep % 2 else near_groups)(pool, behind, sweep):
-        suspect = next((name for name in group if name in suspects), None)
-        roster.add(group, None if suspect is None else first_rail(pool, suspect))
-    for name in roster.free(behind):
-        if not roster.add_with_partners([name], far=bool(sweep % 2)):
-            _add_with_anyone(roster, name)
+    @cached_property
+    def _tiers(self) -> list[int]:
+        """The depth of each level at which domains meet, from the outermost."""
+        children = self._graph.children
+        return sorted({len(domain) for domain in children if len(children[domain]) > 1})
 
-
-def first_rail(pool: Pool, name: str) -> int:
-    """Neighbours start on different rails, so that between them they soon cover a leaf."""
-    return pool.rank[name] % pool.rails([name])
-
-
-def _first_suspects(diagnosis: Diagnosis) -> set[str]:
-    """The nodes whose second trial is on one rail.
-
-    A faulty node fails that just as well, and is then a round nearer to being told from a NIC.
-    Many suspects point at the fabric instead, which needs the full load.
-    """
-    pool = diagnosis.pool
-    suspects = {name for name in pool.present if pool.small_of[name]} - diagnosis.proven
-    if len(suspects) > max(pool.unit, _FEW_SUSPECTS * len(pool.present)):
-        return set()
-    return {name for name in suspects if pool.rails([name]) and len(pool.present) > _TINY_POOL}
-
-
-def _add_with_anyone(roster: Roster, name: str) -> None:
-    pool = roster.pool
-    met = pool.partners(name)
-    others = (other for other in roster.free(pool.present) if other != name)
-    roster.add([name, *sorted(others, key=met.__contains__)[: pool.unit - 1]])
-
-
-def near_groups(pool: Pool, names: Sequence[str], salt: int) -> Iterator[list[str]]:
-    """Small groups that stay inside the innermost domains, as far as their sizes allow."""
-    left: list[str] = []
-    for members in _by(names, lambda name: pool.nodes[name].domains):
-        order = shuffled(members, salt) if salt else members
-        whole = len(order) - len(order) % pool.unit
-        yield from _deal(pool, order[:whole], lambda first, other: 0)
-        left += order[whole:]
-    yield from _deal(pool, left, lambda first, other: 0)
-
-
-def far_groups(pool: Pool, names: Sequence[str], salt: int) -> Iterator[list[str]]:
-    """Small groups that cross the outermost level, each domain meeting many others."""
-    options, places = pool.options, pool.places(names)
-    if len(places) == 1:
-        light = options.spares(()) or bool(options.shared_domains)
-        yield from _unlabelled_far_groups(pool, names, salt, light=light)
-        return
-    depth = len(common_domain(places)) + 1
-    leaving: list[str] = []
-    for members in _by(shuffled(names, salt), lambda name: pool.nodes[name].domains[:depth]):
-        going, staying = _lightened(pool, members, depth)
-        leaving += going
-        if options.saturate_uplinks and len(pool.places(staying)) > 1:
-            # A tenant shares a block's uplink. Its other racks can still load theirs inside it.
-            yield from far_groups(pool, staying, salt)
+    @cached_property
+    def _plan(self) -> list[int]:
+        """Without labels there is one tier all the same, which names only hint at."""
+        tiers = self._tiers or [len(self._graph.top)]
+        if self.by_rail:
+            plan = [*tiers, *tiers[: _RAIL_SWEEPS - 1 - len(tiers)], _NEAR]
+        elif len(tiers) > 1 and self._peer_groups(self._pool.nodes, fewest=_FEWEST_PEER_GROUPS):
+            plan = tiers[::-1]  # The rack-sized groups stand in for a sweep inside the racks.
         else:
-            # Whoever cannot be paired at home waits, rather than add to the load.
-            near = near_groups(pool, staying, salt)
-            yield from (g for g in near if not levels_crossed(pool.places(g)))
-    names = leaving
-    outer = _by(shuffled(names, salt), lambda name: pool.nodes[name].domains[:depth])
-    position = {
-        name: (index + lot(name, -salt)) / len(members)
-        for members in outer
-        for index, name in enumerate(members)
-    }
+            plan = [_NEAR, *tiers[::-1]]
+        # In a tiny pool the only healthy pair may be the last one left to try.
+        is_tiny = len(self._pool.nodes) == _TINY_POOL and len(plan) < _RAIL_SWEEPS
+        return plan * self._pool.options.repeat_count + [_NEAR] * is_tiny
 
-    def nearness(first: str, other: str) -> int:
-        return len(common_domain(pool.places((first, other))))
+    @cached_property
+    def _counts(self) -> dict[str, float]:
+        """How many sweeps each node that is still of interest has had."""
+        pool, counts = self._pool, dict[str, float]()
+        for name in pool.present:
+            if not self.by_rail and name not in self._standing.failed:
+                counts[name] = len(pool.small_of[name])
+            elif self.by_rail and name not in self._standing.failed:
+                on_rails = sum(trial.rail is not None for trial in pool.small_of[name])
+                counts[name] = on_rails / len(self._graph.rails_of(name))
+        return counts
 
-    groups = list(_deal(pool, sorted(position, key=position.__getitem__), nearness))
-    # A round that is cut to `max_concurrent` trials should still load one uplink in full.
-    yield from sorted(groups, key=lambda group: min(map(pool.rank.__getitem__, group)))
+    @cached_property
+    def done(self) -> int:
+        counts, unit = sorted(self._counts.values()), self._pool.unit
+        if len(counts) < unit:
+            return len(self._plan)
+        if self._pool.options.max_concurrent:
+            return int(counts[unit - 1])
+        return int(sum(counts) / (len(counts) - len(counts) % unit) + _NEARLY_A_SWEEP)
 
+    @property
+    def are_due(self) -> bool:
+        return self.done < len(self._plan)
 
-def _lightened(pool: Pool, members: Sequence[str], depth: int) -> tuple[list[str], list[str]]:
-    """Which of one domain's nodes may send across its uplink, and which must stay inside."""
-    domain = pool.nodes[members[0]].domains[:depth]
-    is_unplaced = not domain and pool.options.shared_domains
-    if not (pool.options.spares(domain) or is_unplaced):
-        return list(members), []
-    racks = _by(members, lambda name: pool.nodes[name].domains)
-    if pool.options.saturate_uplinks:
-        # Few for the whole domain, so that its racks keep their nodes to load their own uplinks.
-        racks = [list(members)]
-    return (
-        [name for rack in racks for name in rack[:LIGHT_LOAD]],
-        [name for rack in racks for name in rack[LIGHT_LOAD:]],
-    )
+    def add_next(self, builder: RoundBuilder) -> None:
+        depth = self._plan[self.done % len(self._plan)]
+        if depth == _NEAR:
+            self.add_controls(builder)
+        if not self.by_rail:
+            self._sweep_nodes(builder, depth)
+            return
+        # A bad leaf is swept too, since its trials in the rack tell it from the switches above.
+        sound = {name: self._standing.working_rails(name) for name in self._pool.present}
+        for rail in range(self._graph.most_rails):
+            names = builder.free((name for name, rails in sound.items() if rail in rails), rail)
+            self._sweep(builder, self._without_the_odd_one(names, rail), depth, rail)
 
+    def add_laggards(self, builder: RoundBuilder) -> None:
+        """Those that sat out a sweep of nodes. A NIC that did has had enough trials without it."""
+        wanted = len(self._plan)
+        behind = builder.free(n for n, count in self._counts.items() if count < wanted)
+        for name in () if self.by_rail else behind:
+            builder.add_with_partners([name], far=self._plan[-1] != _NEAR)
 
-def _unlabelled_far_groups(
-    pool: Pool, names: Sequence[str], salt: int, *, light: bool
-) -> Iterator[list[str]]:
-    """Names are the only hint of distance here, so the first half meets the second."""
-    if light and not pool.nodes[names[0]].domains:
-        return _deal(pool, [*names[1:], names[0]], lambda first, other: 0)
-    half = {name: 2 * index // len(names) for index, name in enumerate(names)}
-    turn: Counter[int] = Counter()
-    position = {}
-    for name in shuffled(names, salt):
-        turn[half[name]] += 1
-        position[name] = turn[half[name]]
-    order = sorted(position, key=position.__getitem__)
-    return _deal(pool, order, lambda first, other: salt == 1 and half[first] == half[other])
+    def add_controls(self, builder: RoundBuilder) -> None:
+        """Lone flows across each tier that was slow everywhere, to see whether load is why."""
+        pool, loaded = self._pool, set[tuple[str, ...]]()
+        for tier in (one for one in pool.facts.tiers if one.wants_controls):
+            tried = {name for trial in tier.light for name in trial.nodes}
+            for trial in (one for one in reversed(tier.loaded) if one.good):
+                if not all(name in pool.nodes and name not in tried for name in trial.nodes):
+                    continue
+                route = uplinks_between(pool.places(trial.nodes))
+                rails = pool.common_rails(trial.nodes) if tier.by_rail else [None]
+                if loaded.isdisjoint(route) and sum(builder.add(trial.nodes, r) for r in rails):
+                    loaded |= route
 
+    def wants_peer_groups(self) -> bool:
+        """They are not worth a round of their own once the fabric is known to be faulty."""
+        return not self._standing.fabric and bool(self._due_peer_groups(self._standing.trusted))
 
-def _deal(pool: Pool, order: Sequence[str], cost: Callable[[str, str], int]) -> Iterator[list[str]]:
-    """Cut `order` into small groups, looking a little ahead for cheap partners, then new ones."""
-    waiting = deque(order)
-    while len(waiting) >= pool.unit:
-        first = waiting.popleft()
-        met = pool.partners(first)
-        group = [first]
-        while len(group) < pool.unit:
-            ahead = islice(waiting, _LOOKAHEAD)
-            group.append(_cheapest(ahead, first, met, cost))
-            waiting.remove(group[-1])
-        yield group
+    def add_peer_groups(self, builder: RoundBuilder) -> None:
+        """Similar groups side by side show a loss too small to see in one large group."""
+        for group in self._due_peer_groups(builder.spare()):
+            builder.add(group)
 
+    def unloaded_uplinks(self) -> UnloadedUplinks | None:
+        """The uplinks that a limit on the run kept from carrying half of their domain at once."""
+        pool, options, members = self._pool, self._pool.options, self._graph.members
+        if pool.nvlink or not (
+            options.spares(()) or options.shared_domains or options.max_concurrent
+        ):
+            return None
+        loads = Counter(
+            (domain, trial.round, trial.rail)
+            for trial in self._graph.trials
+            if trial.crossed
+            for domain in uplinks_between(pool.places(trial.nodes))
+        )
+        peak = {key[0]: load for key, load in reversed(loads.most_common())}
+        light = []
+        for domain in sorted(filter(None, members)):
+            # With fewer nodes outside than in, no run of these nodes could load it more.
+            inside = len(members[domain])
+            most = min(inside, len(pool.nodes) - inside) / (pool.unit - 1 or 1)
+            if 2 * peak.get(domain, 0) < most + bool(most):
+                light.append(domain)
+        is_unlabelled = members.keys() == {()} and len(pool.nodes) > 2 * LIGHT_LOAD
+        if not options.saturate_uplinks and (light or is_unlabelled):
+            return UnloadedUplinks(cause="saturate-uplinks", domains=tuple(light))
+        if options.shared_domains and (light or is_unlabelled):
+            return UnloadedUplinks(cause="tenants", domains=tuple(light))
+        return UnloadedUplinks(cause="max-concurrent", domains=tuple(light)) if light else None
 
-def _cheapest(
-    candidates: Iterable[str], first: str, met: set[str], cost: Callable[[str, str], int]
-) -> str:
-    priced: list[tuple[tuple[int, bool], int, str]] = []
-    for name in candidates:
-        price = (cost(first, name), name in met)
-        if not any(price):
-            return name
-        priced.append((price, len(priced), name))
-    return min(priced)[-1]
+    def _due_peer_groups(self, spare: Sequence[str]) -> list[Sequence[str]]:
+        pool = self._pool
+        if self.by_rail:
+            return []
+        fresh = {n for n in pool.present if not any(one.is_group for one in pool.history[n])}
+        names = (n for n in spare if n in fresh and n not in self._standing.bad_leaves)
+        if len(fresh) == len(pool.present):
+            return self._peer_groups(names, fewest=_FEWEST_PEER_GROUPS)
+        # Nodes that were busy the first time are not worth a round of their own.
+        return self._peer_groups(names, fewest=0) if pool.options.max_concurrent else []
 
+    def _peer_groups(self, names: Iterable[str], *, fewest: int) -> list[Sequence[str]]:
+        pool, cells = self._pool, self._standing.cells
+        if pool.options.nodes_per_job < 2 * _PEER_GROUP or pool.unit >= _SMALLEST_PEER_GROUP:
+            return []
+        groups = [
+            group
+            for rack in by(names, lambda name: (cells.get(name), self._graph.racks[name]))
+            if len(rack) >= _SMALLEST_PEER_GROUP
+            for group in even_parts(rack, max(1, round(len(rack) / _PEER_GROUP)))
+        ]
+        return groups if len(groups) >= fewest else []
 
-def _by(names: Iterable[str], key: Callable[[str], Hashable]) -> list[list[str]]:
-    parts = defaultdict(list)
-    for name in names:
-        parts[key(name)].append(name)
-    return list(parts.values())
+    def _without_the_odd_one(self, names: list[str], rail: int) -> list[str]:
+        """A different one on each rail and in each sweep."""
+        for extra in range(len(names) % self._pool.unit):
+            del names[(rail + self._turn + extra) % len(names)]
+        return names
+
+    def _sweep_nodes(self, builder: RoundBuilder, depth: int) -> None:
+        pool, counts = self._pool, self._counts
+        names = builder.free(counts)
+        if pool.options.max_concurrent:
+            names = [name for name in names if counts[name] <= self.done]
+        proven, voids = self._standing.proven, pool.voids
+        by_need = sorted(names, key=lambda n: (counts[n], len(voids.get(n, ())), n in proven))
+        names = list(pool.ordered(by_need[: len(names) - len(names) % pool.unit]))
+        if _NEAR not in self._plan and self.done == 0:
+            # One pair of each rack stays at home, as the measure of what crossing costs.
+            for rack in by(names, self._graph.racks.__getitem__):
+                if not any(map(pool.history.__getitem__, rack)):
+                    builder.add(rack[: pool.unit])
+        self._sweep(builder, builder.free(names), depth, None)
+
+    def _sweep(self, builder: RoundBuilder, names: list[str], depth: int, rail: int | None) -> None:
+        """Whoever cannot cross that tier crosses the next one in, or stays in its rack."""
+        pool, pairing = self._pool, Pairing(self._pool, (self._turn, rail))
+        is_spared = pool.options.spares(()) or pool.options.shared_domains
+        is_unlabelled = self._graph.members.keys() == {()}
+        for tier in [] if depth == _NEAR else [each for each in self._tiers if each >= depth]:
+            # A round that is cut to `max_concurrent` trials should still load one uplink in full.
+            groups = map(pool.ordered, pairing.across(builder.free(names, rail), tier))
+            self._add_all(builder, sorted(groups, key=lambda group: pool.rank[group[0]]), rail)
+        if depth != _NEAR and not self._tiers and not (is_spared and is_unlabelled):
+            self._add_all(builder, pairing.across_halves(names), rail)
+        # Without labels, neighbours by name are the best guess at a rack.
+        in_order = not self._turn or (is_unlabelled and (depth == _NEAR or bool(is_spared)))
+        left = builder.free(names, rail)
+        left = left[1:] + left[:1] if is_unlabelled and ((rail or 0) + self._turn) % 2 else left
+        self._add_all(builder, pairing.near(left, in_order=in_order), rail)
+
+    def _add_all(
+        self, builder: RoundBuilder, groups: Iterable[Sequence[str]], rail: int | None
+    ) -> None:
+        for group in groups:
+            suspect = next(filter(self._first_suspects.__contains__, group), None)
+            if suspect and (rails := self._pool.common_rails(group)):
+                # Neighbours start on different rails, so that between them they cover a leaf.
+                builder.add(group, rails[self._pool.rank[suspect] % len(rails)])
+            else:
+                builder.add(group, rail)
+
+    @cached_property
+    def _first_suspects(self) -> set[str]:
+        """The nodes whose second trial is on one rail, where a node runs one trial a round.
+
+        A faulty node fails that just as well, and is then a round nearer to being told from a NIC.
+        """
+        pool, standing = self._pool, self._standing
+        if self.by_rail or self.done != 1 or len(pool.present) <= _TINY_POOL:
+            return set()
+        links = (f for f in standing.fabric if f.element.kind in (Kind.UPLINK, Kind.SPINE))
+        suspects = {name for name in pool.present if pool.small_of[name]} - standing.proven
+        is_few = len(suspects) <= max(pool.unit, _FEW_SUSPECTS * len(pool.present))
+        return suspects if is_few and not any(links) else set()

@@ -74,7 +74,12 @@ def check_round(nodes, options, trials):
     by_name = {node.name: node for node in nodes}
     names = [name for trial in trials for name in trial.nodes]
     assert trials
-    assert len(names) == len(set(names))
+    if options.parallel_rails:
+        uses = [(name, trial.rail) for trial in trials for name in trial.nodes]
+        assert len(uses) == len(set(uses))
+        assert all(names.count(name) == 1 for name, rail in uses if rail is None)
+    else:
+        assert len(names) == len(set(names))
     assert len(trials) <= (options.max_concurrent or len(trials))
     for trial in trials:
         members = [by_name[name] for name in trial.nodes]

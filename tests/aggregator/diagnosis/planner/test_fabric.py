@@ -31,12 +31,12 @@ def test_a_racks_uplink_is_named_and_its_nodes_are_certified_apart(racks, effect
     assert sizes == sorted([racks[1], sum(racks) - racks[1]])
 
 
-def test_between_two_racks_both_ends_are_named_in_four_rounds():
+def test_between_two_racks_both_ends_are_named_in_five_rounds():
     nodes = fleet(4, 4)
     run = diagnose(nodes, modelled(nodes, capacities={("rack-1",): 0.5}))
     assert run.fabric == [("uplink", ("rack-0",)), ("uplink", ("rack-1",))]
     assert "either end" in run.verdict.fabric[0].message
-    assert (len(run.verdict.passed), len(run.rounds)) == (8, 4)
+    assert (len(run.verdict.passed), len(run.rounds)) == (8, 5)
 
 
 @pytest.mark.parametrize(
@@ -64,7 +64,7 @@ def test_two_slow_uplinks_of_four_are_both_named():
 def test_a_slow_spine_is_one_fault_and_blames_no_rack():
     nodes = fleet(8, 8, 8, 8)
     run = diagnose(nodes, modelled(nodes, uplinks={node.domains: 0.5 for node in nodes}))
-    assert (run.fabric, len(run.verdict.passed)) == ([("unlocated", None)], 32)
+    assert (run.fabric, len(run.verdict.passed)) == ([("spine", ())], 32)
 
 
 def test_a_fleet_whose_far_trials_are_all_a_little_slower_is_healthy():

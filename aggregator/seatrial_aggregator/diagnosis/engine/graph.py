@@ -1,0 +1,226 @@
+"""The parts that a fault can be in, and the trials that go through each."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from enum import StrEnum
+from itertools import chain
+from typing import NamedTuple
+
+from seatrial_aggregator.diagnosis.engine.observations import Observation, Sign
+from seatrial_aggregator.model.planning import Node
+from seatrial_aggregator.topology.domains import Domain, common_domain, enclosing
+
+_LEAST_BAD_SHARE = 0.25
+"""Of a switch's trials. Below it a few bad nodes are always the better story, so it is skipped."""
+
+
+class Kind(StrEnum):
+    HOST = "host"
+    NIC = "nic"
+    """One rail of a node: the NIC, its cable and its GPU."""
+    GPU = "gpu"
+    """Named by the node's own clock or its own check of the data."""
+    LEAF = "leaf"
+    """One rail, throughout a domain."""
+    DOMAIN = "domain"
+    """Something that all of a domain's nodes share, such as power or a setting."""
+    UPLINK = "uplink"
+    SPINE = "spine"
+    PATH = "path"
+    BOUNDARY = "boundary"
+
+
+IN_A_NODE = frozenset({Kind.HOST, Kind.NIC, Kind.GPU})
+
+
+class When(StrEnum):
+    """Which of the trials that use a part are hurt by its fault."""
+
+    ALWAYS = "always"
+    ALL_RAILS = "all-rails"
+    IN_GROUPS = "in-groups"
+    """Only large groups, as when a NIC runs out of queue pairs."""
+    LEAVING_TOO = "leaving-too"
+    """For a spine: traffic that leaves its domain, as well as that between its children."""
+
+
+class Element(NamedTuple):
+    """A part of the graph."""
+
+    kind: Kind
+    place: tuple[str, ...]
+    """A domain's path, a path's two ends, or a node's name. A GPU's name follows its node's."""
+    rail: int | None = None
+
+    @property
+    def node(self) -> str | None:
+        return self.place[0] if self.kind in IN_A_NODE else None
+
+
+class Exposure(NamedTuple):
+    """A part that might be at fault, with every trial that such a fault would hurt."""
+
+    element: Element
+    when: When
+    trials: Sequence[Observation]
+
+
+class _End(NamedTuple):
+    """Trials that look the same from one rack use the same switches there."""
+
+    rack: Domain
+    turn: int
+    """The depth of the domain that holds all their nodes."""
+    rail: int | None
+
+
+class Graph:
+    def __init__(
+        self,
+        nodes: Mapping[str, Node],
+        trials: Iterable[Observation],
+        *,
+        racks: Mapping[str, Domain] | None = None,
+        has_rails: bool = True,
+        has_fabric: bool = True,
+    ) -> None:
+        """`racks` overrides the nodes' labels. Without rails or a fabric, those get no blame."""
+        self.nodes = nodes
+        self.racks = racks or {name: node.domains for name, node in nodes.items()}
+        self.trials = [trial for trial in trials if trial.good is not None]
+        self.odd = [one for trial in self.trials if trial.sign for one in trial.for_each_witness()]
+        """The trials that need an explanation."""
+        self.trials_of: dict[str, list[Observation]] = {name: [] for name in nodes}
+        for trial in self.trials:
+            for name in trial.nodes:
+                self.trials_of[name].append(trial)
+        self._has_rails, self._has_fabric = has_rails, has_fabric
+        self._rails = {name: node.usable_rails if has_rails else () for name, node in nodes.items()}
+        self.most_rails = max((node.rails for node in nodes.values()), default=0) * has_rails
+
+        self.members: dict[Domain, list[str]] = defaultdict(list)
+        for name, rack in self.racks.items():
+            for domain in enclosing(rack):
+                self.members[domain].append(name)
+        self.children: dict[Domain, list[Domain]] = defaultdict(list)
+        for domain in sorted(filter(None, self.members)):
+            self.children[domain[:-1]].append(domain)
+        self.top = common_domain(set(self.racks.values()))
+        self.domains = {
+            domain
+            for domain, members in self.members.items()
+            if len(members) > 1
+            and all(len(self.members[child]) < len(members) for child in self.children[domain])
+        }
+        """Those that can be told from their one node, or from their one child."""
+
+    def rails_of(self, name: str) -> Sequence[int]:
+        return self._rails[name]
+
+    def twin_of(self, domain: Domain) -> Domain | None:
+        """Where a fleet has only two domains, every trial that leaves one enters the other."""
+        halves = self.children[self.top]
+        sizes = [len(self.members[half]) for half in halves]
+        if len(halves) != 2 or sum(sizes) < len(self.nodes) or min(sizes) < 2:
+            return None
+        first, second = (self._innermost(half) for half in halves)
+        return {first: second, second: first}.get(domain)
+
+    def exposures(self) -> Iterator[Exposure]:
+        """The parts that enough odd trials went through to be worth a thought."""
+        for name in dict.fromkeys(name for trial in self.odd for name in trial.nodes):
+            yield from self._in_node(name)
+        yield from self._gpus()
+        if self._has_fabric and len(self.odd) > 1:
+            yield from self._paths()
+            yield from self._switches()
+
+    def _innermost(self, domain: Domain) -> Domain:
+        return common_domain({self.racks[name] for name in self.members[domain]})
+
+    def _in_node(self, name: str) -> Iterator[Exposure]:
+        trials = self.trials_of[name]
+        odd = [trial for trial in trials if trial.sign]
+        in_groups = sum(trial.is_group for trial in odd)
+        if in_groups == len(odd) == 1 and odd[0].sign is not Sign.WRONG_DATA:
+            return
+        host = Element(Kind.HOST, (name,))
+        yield Exposure(host, When.ALWAYS, trials)
+        if in_groups > 1:
+            size = min(len(trial.nodes) for trial in odd if trial.is_group)
+            yield Exposure(host, When.IN_GROUPS, [t for t in trials if len(t.nodes) >= size])
+        if in_groups == len(odd) or not (rails := self.rails_of(name)):
+            return
+        odd_rails = {trial.rail for trial in odd if not trial.is_group}
+        if None in odd_rails:
+            yield Exposure(host, When.ALL_RAILS, [trial for trial in trials if trial.rail is None])
+        if not any(trial.bad and not trial.is_group for trial in odd):
+            trials = [trial for trial in trials if not trial.is_group]  # A low pair sinks no group.
+        for rail in rails:
+            if None in odd_rails or rail in odd_rails:
+                used = [trial for trial in trials if trial.rail is None or trial.rail == rail]
+                yield Exposure(Element(Kind.NIC, (name,), rail), When.ALWAYS, used)
+
+    def _gpus(self) -> Iterator[Exposure]:
+        owned_up = defaultdict(list)
+        for trial in self.odd:
+            for clue in trial.witnesses:
+                owned_up[clue.node, clue.part].append(trial)
+        for place, bad in owned_up.items():
+            good = (one for one in self.trials_of[place[0]] if one.good and one.rail is None)
+            yield Exposure(Element(Kind.GPU, place), When.ALWAYS, [*bad, *good])
+
+    def _paths(self) -> Iterator[Exposure]:
+        """Two nodes that have never run well together, on all rails or on one."""
+        pairs = ((frozenset(one.nodes), one.rail) for one in self.odd if len(one.nodes) == 2)
+        for pair, rail in dict.fromkeys(pairs):
+            first, second = sorted(pair)
+            together = [t for t in self.trials_of[first] if t.rail == rail and second in t.nodes]
+            has_run_well = any(trial.good and not trial.is_group for trial in together)
+            if len(together) > 1 and not has_run_well:
+                yield Exposure(Element(Kind.PATH, (first, second)), When.ALWAYS, together)
+
+    def _switches(self) -> Iterator[Exposure]:
+        trials_at: dict[tuple[Domain, int, int | None], list[Observation]] = defaultdict(list)
+        turns: dict[frozenset[Domain], int] = {}
+        for trial in self.trials:
+            racks = frozenset(map(self.racks.__getitem__, trial.nodes))
+            if (turn := turns.get(racks)) is None:
+                turn = turns[racks] = len(common_domain(racks))
+            for rack in racks:
+                trials_at[rack, turn, trial.rail].append(trial)
+        ends: dict[tuple[Element, When], list[list[Observation]]] = defaultdict(list)
+        odd: Counter[tuple[Element, When]] = Counter()
+        for end, trials in sorted(trials_at.items(), key=lambda item: item[0][:2]):
+            count = sum(trial.sign is not None for trial in trials)
+            for key in self._used_by(_End(*end)):
+                ends[key].append(trials)
+                if count:
+                    odd[key] += count
+        for key, count in odd.items():
+            if count > 1 and count >= _LEAST_BAD_SHARE * sum(map(len, ends[key])):
+                yield Exposure(*key, list(dict.fromkeys(chain(*ends[key]))))
+
+    def _used_by(self, end: _End) -> Iterator[tuple[Element, When]]:
+        every_rail = range(self.most_rails if self.most_rails > 1 else 0)
+        rails = every_rail if end.rail is None else (end.rail,) * self._has_rails
+        for domain in filter(self.domains.__contains__, enclosing(end.rack)):
+            yield Element(Kind.DOMAIN, domain), When.ALWAYS
+            if end.rail is None and rails:
+                yield Element(Kind.DOMAIN, domain), When.ALL_RAILS
+            for rail in rails:
+                yield Element(Kind.LEAF, domain, rail), When.ALWAYS
+            leaves, turns = len(domain) > end.turn, len(domain) == end.turn < len(end.rack)
+            has_uplink = leaves and (self.twin_of(domain) or domain) >= domain
+            has_spine = (leaves or turns) and self._has_spine(domain)
+            for way in (None, *rails) if has_uplink or has_spine else ():
+                if has_uplink:
+                    yield Element(Kind.UPLINK, domain, way), When.ALWAYS
+                if has_spine and turns:
+                    yield Element(Kind.SPINE, domain, way), When.ALWAYS
+                if has_spine and domain != self.top:
+                    yield Element(Kind.SPINE, domain, way), When.LEAVING_TOO
+
+    def _has_spine(self, domain: Domain) -> bool:
+        """Between just two domains, a spine cannot be told from their uplinks."""
+        return len(self.children[domain]) > (2 if domain == self.top else 1)

@@ -1,0 +1,304 @@
+"""How a part would have to be broken to give its trials, and how likely that makes them."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from math import erf, inf, log, sqrt
+from typing import NamedTuple
+
+from seatrial_aggregator.diagnosis.engine.graph import (
+    IN_A_NODE,
+    Element,
+    Exposure,
+    Graph,
+    Kind,
+    When,
+)
+from seatrial_aggregator.diagnosis.engine.observations import Observation, Sign
+from seatrial_aggregator.model.planning import ClueSource
+
+_EXPECTED = {
+    Kind.HOST: 0.5,
+    Kind.NIC: 0.5,
+    Kind.GPU: 0.5,
+    Kind.LEAF: 0.2,
+    Kind.UPLINK: 0.2,
+    Kind.DOMAIN: 0.3,
+    Kind.SPINE: 0.1,
+    Kind.PATH: 0.05,
+    Kind.BOUNDARY: 0.05,
+}
+"""Faults of each kind in a whole fleet, however large. That is far fewer than a bring-up has, and
+is what keeps false blame as rare in a run of 10,000 nodes as in one of ten."""
+_SOME_TRIALS_ONLY = log(0.2)
+"""A host that fails only on all rails, or only in groups, is rarer than one that always does."""
+_BORROWED = log(0.0005)
+"""A launcher's word that a node is good is about as strong as the evidence that blames one."""
+_SECOND_PART = log(0.02)
+"""For each other NIC or GPU of a node with a bad one. They share a batch and a technician."""
+_SYMPTOM = log(0.3)
+"""The price of choosing, after the event, which of three or so symptoms a fault has."""
+
+
+class _Habit(NamedTuple):
+    frequency: float
+    """In what share of its trials a fault shows."""
+    prior: float = 0
+    least_share: float = 0
+    fewest: int = 1
+    """With a smaller share or number of its trials bad, it is not considered. A wide fault would
+    otherwise take the blame for a rack's several bad nodes, merely by being cheaper than they."""
+
+
+_OF_A_NODE = (_Habit(0.995), _Habit(0.5, log(0.15)), _Habit(0.15, log(0.01), fewest=2))
+_OF_A_LINK = (_Habit(0.95, 0, 0.7, 2), _Habit(0.4, log(0.1), 0.3, 10))
+"""An uplink has several links. A few flows avoid its fault, and most do if one link is bad."""
+_HABITS = {
+    **dict.fromkeys(IN_A_NODE, _OF_A_NODE),
+    Kind.UPLINK: _OF_A_LINK,
+    Kind.SPINE: _OF_A_LINK,
+    Kind.LEAF: (_Habit(0.99, 0, 0.8, 2),),
+    Kind.DOMAIN: (_Habit(0.999, 0, 0.85, 2),),
+    Kind.PATH: (_Habit(0.995, fewest=2),),
+    Kind.BOUNDARY: (_Habit(0.995),),
+}
+
+_OTHER_SYMPTOM = log(0.03)
+_OTHER_DEPTH = log(0.1)
+_UNNAMED = {ClueSource.COUNTERS: log(0.1), ClueSource.LOG: log(0.5)}
+"""For a node's part, in a trial whose clues point elsewhere. Whoever logs may be a bystander."""
+_SAME_DEPTH, _SAME_DEPTH_SIGMAS, _SAME_DEPTH_SHARE = 0.08, 4, 0.15
+"""One fault's losses differ by no more than this, or this much noise, plus this share of them."""
+_LEAST_NOISE = 0.015
+_LEAST_RAIL_LOSS = 0.03
+"""A rail that costs an all-rail trial less is not why it missed a threshold."""
+_SHOWS_AS_LOW = 0.9
+_FEWEST_ON_A_LINKS_RAIL = 4
+"""It takes a rail's own trials to tell its uplink from the rest of the domain's."""
+
+_Load = tuple[int, int | None]
+"""A round and a rail, whose trials share a link."""
+_Shape = tuple[bool, bool]
+"""Whether a trial is on all rails, and whether it is a group. Losses compare only within one."""
+
+
+@dataclass(slots=True, eq=False)
+class Hypothesis:
+    element: Element
+    when: When
+    frequency: float
+    prior: float
+    as_second: float
+    """What its prior rises by once another part of its node is held to be bad."""
+    penalty: float
+    """The likelihood of the good trials that it should have spoilt."""
+    fits: dict[Observation, float]
+    """The likelihood that it gives each odd trial that it can account for."""
+    trials: Sequence[Observation]
+
+    @property
+    def is_steady(self) -> bool:
+        return self.frequency > 1 / 2
+
+
+@dataclass(frozen=True, slots=True)
+class _Symptom:
+    sign: Sign
+    """`SLOW` stands for any slowness."""
+    depths: Mapping[_Shape, float]
+
+
+def hypotheses_about(exposure: Exposure, graph: Graph, *, prior: float = 0) -> Iterator[Hypothesis]:
+    """`prior` is a price for a part that was fitted to the results, on top of its kind's."""
+    element, when, trials = exposure
+    odd = [trial for trial in trials if trial.sign and _could_cause(element, trial)]
+    on_rail = sum(trial.rail is not None for trial in odd)
+    is_link = element.kind in (Kind.UPLINK, Kind.SPINE)
+    if not odd or (is_link and element.rail is not None and on_rail < _FEWEST_ON_A_LINKS_RAIL):
+        return
+    # A low trial is good, and yet no alibi for a rail.
+    clean = [t for t in trials if t.good and not (t.sign and element.rail is not None)]
+    if len(odd) > 1 and any(trial.rail == odd[0].rail for trial in clean):
+        odd = odd if element.kind is Kind.PATH else _once_a_path(odd, clean)
+    prior += _prior(element, when, graph)
+    as_second = max(_SECOND_PART - prior, 0) if element.kind in (Kind.NIC, Kind.GPU) else 0
+    prior += _SYMPTOM
+    clues = {trial: _clued(element, trial, graph) for trial in odd if trial.result.clues}
+    # Trials that are bad now and then all over the fleet, or on all rails, single out no part.
+    is_vague = (is_link and element.place == graph.top) or (
+        element.rail is not None and not on_rail
+    )
+    habits = _HABITS[element.kind][: 1 if is_vague else None]
+    for symptom in _symptoms(element, odd):
+        matches = {trial: _match(element, symptom, trial) + clues.get(trial, 0) for trial in odd}
+        matches = {trial: match for trial, match in matches.items() if match > -inf}
+        shows = Counter(_would_show(exposure, symptom, odd, clean, graph))
+        if symptom.sign is not Sign.SLOW:
+            shows[1] += sum(trial.is_slow for trial in odd)  # However slow, it did complete.
+        share = len(matches) / (len(matches) + sum(p * count for p, count in shows.items()))
+        for habit in habits:
+            if share >= habit.least_share and len(matches) >= habit.fewest:
+                often = habit.frequency
+                penalty = sum(count * log(1 - often * p) for p, count in shows.items())
+                # Over hundreds of trials, a percent between two steady faults would decide alone.
+                each = log(often) if habit.prior else 0
+                fits = {
+                    trial: match + each
+                    for trial, match in matches.items()
+                    # Any node of a failing group would otherwise seem to fail now and then.
+                    if not (
+                        trial.may_need_its_size and (habit.prior or (is_vague and element.node))
+                    )
+                }
+                yield Hypothesis(
+                    element,
+                    when,
+                    often,
+                    prior + habit.prior,
+                    0 if habit.prior else as_second,
+                    penalty,
+                    fits,
+                    trials,
+                )
+                if penalty > -1 and not habit.prior:
+                    break  # With nothing against a steady fault, an intermittent one adds nothing.
+
+
+def _prior(element: Element, when: When, graph: Graph) -> float:
+    kind, size = element.kind, len(graph.nodes)
+    if element.node:
+        count = size * (max(graph.most_rails, 1) if kind is not Kind.HOST else 1)
+        involved: Sequence[str] = element.place[:1]
+    elif kind is Kind.PATH:
+        count, involved = size * (size - 1) // 2, element.place
+    elif kind is Kind.BOUNDARY:
+        count, involved = 1, ()
+    else:
+        count = len(graph.domains) * (1 if element.rail is None else graph.most_rails)
+        involved = graph.members[element.place] if kind is Kind.DOMAIN else ()
+    prior = log(_EXPECTED[kind] / max(count, 1))
+    prior += _SOME_TRIALS_ONLY if when in (When.ALL_RAILS, When.IN_GROUPS) else 0
+    return prior + (_BORROWED if any(graph.nodes[name].borrowed for name in involved) else 0)
+
+
+def _could_cause(element: Element, trial: Observation) -> bool:
+    if witnesses := trial.result.clues and trial.witnesses:
+        return element.kind is Kind.GPU and any(
+            (c.node, c.part) == element.place for c in witnesses
+        )
+    if element.kind is Kind.GPU:
+        return False
+    if trial.sign is Sign.WRONG_DATA:
+        # Links check what they carry, so wrong data comes from a node.
+        return element.node is not None
+    if trial.sign is Sign.LOW:
+        return element.rail is not None
+    if not trial.stands_out:
+        return element.kind is Kind.DOMAIN or (element.kind is Kind.LEAF and trial.rail is None)
+    if element.kind is Kind.NIC and trial.rail is None and trial.is_slow and not trial.is_group:
+        return trial.loss > _LEAST_RAIL_LOSS
+    return True
+
+
+def _once_a_path(odd: Sequence[Observation], clean: Sequence[Observation]) -> list[Observation]:
+    """Where a part also runs well, failing again with the same pair may be their path."""
+    ran_well = {(trial.nodes, trial.rail) for trial in clean}
+    first = {(trial.nodes, trial.rail): trial for trial in reversed(odd)}
+    return [
+        trial
+        for trial in odd
+        if len(trial.nodes) != 2
+        or trial.result.clues
+        or trial.sign is Sign.WRONG_DATA
+        or (key := (trial.nodes, trial.rail)) in ran_well
+        or first[key] is trial
+    ]
+
+
+def _symptoms(element: Element, odd: Sequence[Observation]) -> Iterator[_Symptom]:
+    for sign in (Sign.FAILED, Sign.WRONG_DATA):
+        if any(trial.sign is sign for trial in odd):
+            yield _Symptom(sign, {})
+    losses = defaultdict(list)
+    for trial in odd:
+        if trial.is_slow:
+            losses[trial.rail is None, trial.is_group].append(trial.loss)
+    if losses:
+        ranked = {shape: sorted(found) for shape, found in losses.items()}
+        usual = {shape: found[len(found) // 2] for shape, found in ranked.items()}
+        yield _Symptom(Sign.SLOW, usual)
+        # A trial is as slow as its slowest part, so most of a node's may be another's doing.
+        mildest = {shape: found[0] for shape, found in ranked.items()}
+        if element.node and any(usual[shape] - mildest[shape] > _SAME_DEPTH for shape in usual):
+            yield _Symptom(Sign.SLOW, mildest)
+
+
+def _match(element: Element, symptom: _Symptom, trial: Observation) -> float:
+    if not (trial.is_slow and symptom.sign is Sign.SLOW):
+        if trial.sign is symptom.sign:
+            return 0
+        return -inf if trial.sign is Sign.WRONG_DATA or trial.is_slow else _OTHER_SYMPTOM
+    if trial.is_group or element.kind is Kind.GPU:
+        return 0
+    depth = symptom.depths[trial.rail is None, False]
+    width = max(_SAME_DEPTH, _SAME_DEPTH_SIGMAS * trial.noise) + _SAME_DEPTH_SHARE * abs(depth)
+    # How much a switch loses depends on its load, so any milder loss may be its doing.
+    is_alike = trial.loss - depth < width and (not element.node or depth - trial.loss < width)
+    return 0 if is_alike else _OTHER_DEPTH
+
+
+def _clued(element: Element, trial: Observation, graph: Graph) -> float:
+    """Counters and logs help to choose between a trial's nodes and NICs. They accuse nobody."""
+    if not (name := element.node) or element.kind is Kind.GPU:
+        return 0
+    nic = graph.nodes[name].nic(element.rail) if element.rail is not None else ""
+    clues = trial.result.clues
+    for_it = {
+        clue.source
+        for clue in clues
+        if clue.node == name and (not nic or trial.rail is not None or clue.part == nic)
+    }
+    return sum(_UNNAMED[source] for source in {clue.source for clue in clues} - for_it)
+
+
+def _would_show(
+    exposure: Exposure,
+    symptom: _Symptom,
+    odd: Sequence[Observation],
+    clean: Sequence[Observation],
+    graph: Graph,
+) -> Iterator[float]:
+    """For each good trial, the chance that it would have been bad while the fault was active."""
+    element = exposure.element
+    if symptom.sign is not Sign.SLOW or element.kind is Kind.GPU:
+        yield from (1 for _ in clean)
+        return
+    on_rail, in_pairs = symptom.depths.get((False, False)), symptom.depths.get((True, False))
+    relief = _relief(exposure, odd, graph) if element.kind in (Kind.UPLINK, Kind.SPINE) else {}
+    for trial in clean:
+        if element.rail is None:
+            own = on_rail if trial.rail is not None else in_pairs
+            depth = own or on_rail or in_pairs or max(symptom.depths.values())
+        elif trial.rail is not None:
+            depth = on_rail or inf
+        elif trial.is_group or relief or (in_pairs and in_pairs > 2 * (trial.tolerance or 0)):
+            depth = in_pairs or -inf
+        else:
+            # One slow rail may hold all the others back, or cost only its own share.
+            yield 0.5 if in_pairs is None else _SHOWS_AS_LOW
+            continue
+        eased = relief.get((trial.round, trial.rail), 0)
+        if trial.tolerance is None:
+            yield depth > eased or not (eased or depth == -inf)
+        else:
+            sigmas = (depth - eased - trial.tolerance) / max(trial.noise, _LEAST_NOISE)
+            yield 1 if sigmas > 4 else (1 + erf(sigmas / sqrt(2))) / 2
+
+
+def _relief(exposure: Exposure, odd: Sequence[Observation], graph: Graph) -> dict[_Load, float]:
+    """How much less a link that lacks capacity would lose, under each load that it has had."""
+    inside, loads = set(graph.members[exposure.element.place]), Counter[_Load]()
+    for trial in exposure.trials:
+        loads[trial.round, trial.rail] += 1 + inside.issuperset(trial.nodes)
+    usual = sorted(loads[trial.round, trial.rail] for trial in odd)[len(odd) // 2]
+    return {when: max(0, log(usual / load)) for when, load in loads.items()}

@@ -1,0 +1,171 @@
+"""The one rule for when to blame, applied to the likeliest set of faults."""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property, partial
+
+from seatrial_aggregator.diagnosis.engine.boundaries import Pieces
+from seatrial_aggregator.diagnosis.engine.chance import Chance
+from seatrial_aggregator.diagnosis.engine.graph import Element, Graph, Kind
+from seatrial_aggregator.diagnosis.engine.hypotheses import Hypothesis, hypotheses_about
+from seatrial_aggregator.diagnosis.engine.observations import Observation, Sign
+from seatrial_aggregator.diagnosis.engine.search import Contest, Search
+
+BLAME = 6.0
+"""400 to 1, that there is a fault, and that it is in this node. With about one fault expected in a
+fleet, a run then blames a healthy node about once in 400 runs at the very most."""
+LOCATE = 3.0
+"""20 to 1, for which part of the node or of the fabric it is. No healthy node suffers by it."""
+PURSUE = -2.0
+"""1 to 7. A fault that is likelier than this keeps its nodes from passing."""
+WATCH = -6.0
+"""One that is likelier than this is worth a trial, if the round is going to run anyway."""
+_REMEMBER = -10.0
+"""And one that is likelier than this, if something has gone wrong that nothing else explains."""
+
+_BAD_TRIALS = 3
+"""However good the odds. They assume that failures are independent, which two may well not be."""
+_BAD_TRIALS_FIRST_HAND = 2
+"""For wrong data, and for what a GPU's own clock shows. Neither is a network's bad moment."""
+_ROUNDS = 2
+"""Another job's traffic can slow a whole switch for one."""
+_ROUNDS_IN_VAIN = 6
+"""Twice what blames a node that has partners to change."""
+_LEARNING_PASSES = 2
+
+
+@dataclass(frozen=True)
+class Finding:
+    """A fault that may be there, and how well it stands."""
+
+    hypothesis: Hypothesis
+    evidence: Sequence[Observation]
+    """The odd trials that need it for an explanation."""
+    odds: float
+    """Against chance."""
+    rivals: Sequence[Hypothesis] = ()
+    """The best explanation that does without this part, if that comes close."""
+    is_sure: bool = False
+    """There is a fault. If this is a node's part, it is in that node."""
+    is_located: bool = False
+    """If there is a fault, it is in this part."""
+    is_stuck: bool = False
+    """There is a fault, and round after round has not told this node from its rivals."""
+
+    @property
+    def element(self) -> Element:
+        return self.hypothesis.element
+
+    @property
+    def is_blamed(self) -> bool:
+        return self.is_sure and self.is_located
+
+
+class Inference:
+    def __init__(self, graph: Graph, *, has_boundaries: bool = False) -> None:
+        self.graph = graph
+        self.pieces = Pieces(graph) if has_boundaries and len(graph.odd) > 1 else None
+        hypotheses = [one for each in graph.exposures() for one in hypotheses_about(each, graph)]
+        hypotheses += self.pieces.hypotheses() if self.pieces else ()
+
+        # What is chance depends on what the faults explain, and the reverse.
+        chance = Chance(graph)
+        search, explained = Search(hypotheses, chance.assumed()), None
+        for _ in range(_LEARNING_PASSES):
+            if explained != (explained := _beyond_chance(search)):
+                search = Search(hypotheses, chance.learnt(explained))
+        self._search = search
+        contests = search.refine()
+        self._node_contests = self._contests_by_node(contests)
+        chosen = [self._finding(search.chosen[part], contest) for part, contest in contests.items()]
+
+        # Where the search chose between nodes by a hair, each of them is as much in doubt.
+        for one in chosen:
+            if one.element.node and not (one.is_sure or one.is_located or one.is_stuck):
+                search.remove(one.hypothesis)
+        self.findings = [one for one in chosen if one.element in search.chosen]
+        """The faults that the trials call for."""
+        self.explained = search.explained
+        self.suspicions = self._suspicions(hypotheses)
+        """Others that are worth watching, the likeliest first."""
+
+    @cached_property
+    def failed(self) -> dict[str, list[Finding]]:
+        failed = defaultdict(list)
+        for finding in self.findings:
+            if finding.is_sure and (name := finding.element.node):
+                failed[name].append(finding)
+        return dict(failed)
+
+    def _contests_by_node(self, contests: dict[Element, Contest]) -> dict[str, Contest]:
+        """Of each node's faults together, against the best explanation that spares the node."""
+        by_node = defaultdict(list)
+        for element in contests:
+            if element.node:
+                by_node[element.node].append(element)
+        by_name = {}
+        for name, elements in by_node.items():
+            contest = contests[elements[0]]
+            if len(elements) > 1 or any(one.element.node == name for one in contest.rivals):
+                faults = [self._search.chosen[element] for element in elements]
+                contest = self._search.contest(faults, partial(_is_in, name))
+            by_name[name] = contest
+        return by_name
+
+    def _finding(self, fault: Hypothesis, contest: Contest) -> Finding:
+        evidence, name = self._search.needing(fault), fault.element.node
+        rivals = list(contest.rivals) if contest.lead < LOCATE else []
+        odds, is_stuck = contest.against_chance, False
+        if name and (whole := self._node_contests[name]).lead < BLAME:
+            rivals += [rival for rival in whole.rivals if rival not in rivals]
+            odds = min(odds, whole.lead)
+            is_stuck = whole.lead < LOCATE and len({t.round for t in evidence}) >= _ROUNDS_IN_VAIN
+        kind, _, rail = fault.element
+        # That every other rail ran well is not enough, and one bad trial of one NIC may be chance.
+        is_shown = rail is None or sum(one.rail == rail for one in evidence) > (kind is Kind.NIC)
+        return Finding(
+            fault,
+            evidence,
+            contest.against_chance,
+            rivals,
+            is_sure=odds >= BLAME and self._is_repeated(fault.element, evidence),
+            is_located=is_shown and (not contest.rivals or contest.lead >= LOCATE),
+            is_stuck=is_stuck and bool(rivals),
+        )
+
+    def _is_repeated(self, element: Element, evidence: Sequence[Observation]) -> bool:
+        if not any(trial.bad for trial in evidence):
+            return False
+        # Results that were not planned here may come as one round, and share nodes.
+        uses = Counter((name, trial.rail) for trial in evidence for name in trial.nodes)
+        if max(len({trial.round for trial in evidence}), *uses.values()) < _ROUNDS:
+            return False
+        wrong = sum(trial.sign is Sign.WRONG_DATA for trial in evidence)
+        if element.kind is Kind.GPU:
+            return len(evidence) >= _BAD_TRIALS_FIRST_HAND
+        # Failing with the same partner every time may be that partner's doing, or the path's.
+        always = set(evidence[0].nodes).intersection(*(trial.nodes for trial in evidence))
+        if element.node and len(always) > 1 and len(self.graph.nodes) > 2:
+            return False
+        return len(evidence) >= _BAD_TRIALS or wrong >= _BAD_TRIALS_FIRST_HAND
+
+    def _suspicions(self, hypotheses: Sequence[Hypothesis]) -> list[Finding]:
+        search, likeliest = self._search, dict[Element, Finding]()
+        gains = ((search.gain(one), one) for one in hypotheses if one.element not in search.chosen)
+        for odds, one in sorted(
+            (pair for pair in gains if pair[0] > _REMEMBER), key=lambda p: -p[0]
+        ):
+            if one.element not in likeliest and (evidence := search.needing(one)):
+                likeliest[one.element] = Finding(one, evidence, odds)
+        return list(likeliest.values())
+
+
+def _is_in(name: str, element: Element) -> bool:
+    return element.node == name
+
+
+def _beyond_chance(search: Search) -> set[Observation]:
+    """A link that is bad now and then is too like chance to be left out of its rate."""
+    faults = (one for one in search.chosen.values() if one.element.node or one.is_steady)
+    return {trial for fault in faults for trial in fault.fits}

@@ -1,0 +1,93 @@
+"""Tells a tier that was built with less capacity from one that is broken.
+
+Both are slow everywhere under load. Only the first carries a lone flow at full speed.
+"""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from math import exp, log
+from statistics import median
+
+from seatrial_aggregator.diagnosis.engine.observations import Observation
+from seatrial_aggregator.model.planning import Node
+from seatrial_aggregator.topology.domains import Domain, common_domain, enclosing
+from seatrial_catalog.results.verdict import Oversubscription
+
+_LIGHT_SHARE = 1 / 8
+"""Of a domain's nodes. No fabric is oversubscribed by more than 8:1."""
+_FEWEST_LOADED = 4
+_MOST_LIGHT_LOSS = 0.25
+"""What distance and noise together may cost a lone flow."""
+_CONTROLS = 2
+"""One slow one may be chance."""
+
+
+def uplinks_between(racks: Iterable[Domain]) -> set[Domain]:
+    """The domains that a trial among these racks leaves."""
+    depth = len(common_domain(racks := set(racks)))
+    return {domain for rack in racks for domain in enclosing(rack) if len(domain) > depth}
+
+
+class LoadedTier:
+    def __init__(
+        self,
+        crossing: Sequence[Observation],
+        everything: Iterable[Observation],
+        nodes: Mapping[str, Node],
+        *,
+        near: float,
+    ) -> None:
+        """`crossing` are the small trials across it. `near` is the level inside a rack."""
+        self.level, self.by_rail = crossing[0].crossed, crossing[0].rail is not None
+        self._near = near
+        sizes = Counter(domain for node in nodes.values() for domain in enclosing(node.domains))
+        routes = {
+            trial: uplinks_between(nodes[name].domains for name in trial.nodes)
+            for trial in everything
+            if trial.crossed and trial.speed
+        }
+        flows = Counter((t.round, t.rail, up) for t, route in routes.items() for up in route)
+        self.loaded: list[Observation] = []
+        self.light: list[Observation] = []
+        self._rack_loads: dict[Observation, int] = {}
+        for trial in crossing:
+            loads = {
+                uplink: sum(flows[trial.round, rail, uplink] for rail in {trial.rail, None})
+                for uplink in routes[trial]
+            }
+            is_light = all(load <= max(1, _LIGHT_SHARE * sizes[up]) for up, load in loads.items())
+            (self.light if is_light else self.loaded).append(trial)
+            self._rack_loads[trial] = max(loads.get(nodes[name].domains, 1) for name in trial.nodes)
+        if len(self.loaded) < _FEWEST_LOADED:
+            self.loaded.clear()
+
+    @property
+    def wants_controls(self) -> bool:
+        """Until it has had them, it has the benefit of the doubt, and no node passes."""
+        return not self._recovers and len(self.light) < _CONTROLS
+
+    @property
+    def is_by_design(self) -> bool:
+        return self._recovers or self.wants_controls
+
+    @property
+    def measured(self) -> Oversubscription | None:
+        ratio = round(exp(self._loss(self.loaded)), 2)
+        return Oversubscription(level=self.level, ratio=ratio) if self._recovers else None
+
+    @property
+    def caps(self) -> dict[Observation, float]:
+        """The loss that the design gives each loaded trial. A fuller rack's share is smaller."""
+        if not self.is_by_design:
+            return {}
+        loss, usual = self._loss(self.loaded), median(self._rack_loads[t] for t in self.loaded)
+        return {t: loss + max(0, log(self._rack_loads[t] / usual)) for t in self.loaded}
+
+    @property
+    def _recovers(self) -> bool:
+        most = min(self._loss(self.loaded) / 2, _MOST_LIGHT_LOSS)
+        fast = sum(self._loss([trial]) < most for trial in self.light)
+        return bool(fast) and 2 * fast >= len(self.light)
+
+    def _loss(self, trials: Iterable[Observation]) -> float:
+        return self._near - log(median(trial.speed or 0 for trial in trials))
