@@ -9,11 +9,10 @@ from pathlib import PurePosixPath
 from statistics import median
 from typing import TypeVar
 
-from seatrial_aggregator.analysis.judgement import JudgedSeries, as_trials
+from seatrial_aggregator.analysis.judgement import JudgedSeries, as_case, as_trials
 from seatrial_aggregator.analysis.report import Analysis
 from seatrial_aggregator.analysis.series import Sample
-from seatrial_aggregator.diagnosis import planner
-from seatrial_aggregator.model.planning import Assessment, Options, Outcome, TrialResult
+from seatrial_aggregator.model.planning import Assessment, Outcome, TrialResult
 from seatrial_aggregator.model.report import (
     CategoryReport,
     FailedNodeDetail,
@@ -90,7 +89,7 @@ def _findings(analysis: Analysis) -> Iterator[NodeFinding]:
 
 def _category(series: JudgedSeries, topology: Cabling | None) -> CategoryReport:
     nodes, usable = as_trials(series.samples, topology)
-    expectations = planner.Case(nodes, Options(), [[result] for _, result in usable]).expectations()
+    expectations = as_case(nodes, usable).expectations()
     trials = tuple(
         _trial(sample, result, expected)
         for (sample, result), [expected] in zip(usable, expectations, strict=True)

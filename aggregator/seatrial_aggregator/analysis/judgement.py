@@ -103,6 +103,15 @@ def as_trials(
     return nodes, usable
 
 
+def as_case(nodes: Sequence[Node], usable: Sequence[tuple[Sample, TrialResult]]) -> Case:
+    """Logs do not show what ran at the same time, so no two runs are said to have.
+
+    Nor can smaller groups be asked for: a series' runs are all that there is to pass a host on.
+    """
+    size = max([2, *(len(sample.hosts) for sample, _ in usable)])
+    return Case(nodes, Options(min_group_size=size), [[result] for _, result in usable])
+
+
 def _measured(samples: Sequence[Sample]) -> list[Run]:
     return [sample.run for sample in samples if not sample.run.shortfall]
 
@@ -113,10 +122,7 @@ def _series_verdict(samples: Sequence[Sample], topology: Cabling | None) -> Verd
     silent = _silence(without_result, {node.name for node in nodes})
     if not usable:
         return silent
-    # Logs do not show what ran at the same time, so no two runs are said to have.
-    verdict = Case(nodes, Options(), [[result] for _, result in usable]).conclude(
-        closing_trial=False
-    )
+    verdict = as_case(nodes, usable).conclude(closing_trial=False)
 
     def supporting(part: FailedNode | FabricFault) -> list[File]:
         files = (usable[ref.round][0].file for ref in part.evidence)

@@ -278,3 +278,23 @@ def test_an_error_of_a_hosts_own_counts_against_no_other(verdict_of, on_partner,
 
     verdict = verdict_of(all_pairs(odd))
     assert (names(verdict.failed), "n3" in verdict.passed) == (failed, False)
+
+
+@pytest.mark.parametrize("count", [4, 12])
+def test_very_slow_pairs_that_share_no_host_are_a_fault_of_the_fabric(verdict_of, count):
+    hosts = [f"n{number}" for number in range(12)]
+    ring = [{hosts[n], hosts[(n + 1) % 12]} for n in (*range(0, 12, 2), *range(1, 12, 2))]
+    logs = {
+        "_".join(pair): nccl_run(pair, 16 if set(pair) in ring[:count] else 100 + number % 3)
+        for number, pair in enumerate(itertools.combinations(hosts, 2))
+    }
+    verdict = verdict_of(logs)
+    assert (verdict.failed, [fault.kind for fault in verdict.fabric]) == ((), ["unlocated"])
+    assert len(verdict.fabric[0].files) == count
+
+
+def test_a_slow_host_is_named_from_groups_larger_than_pairs(verdict_of):
+    groups = list(itertools.combinations(HOSTS, 3))
+    logs = {"_".join(one): nccl_run(one, 50 if "n3" in one else 100) for one in groups}
+    verdict = verdict_of(logs)
+    assert (names(verdict.failed), len(verdict.passed), verdict.fabric) == (["n3"], 7, ())

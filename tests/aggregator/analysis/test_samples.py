@@ -97,3 +97,11 @@ def test_logs_of_several_settings_blame_nothing(name, doubted):
     assert analysis.status in (label["status"], *label["also_acceptable"])
     assert (analysis.verdict.failed, analysis.verdict.fabric) == ((), ())
     assert doubted in [node.name for node in analysis.verdict.undecided]
+
+
+def test_a_fifth_of_pairs_slow_across_all_hosts_is_a_fabric_fault():
+    name = "set-a-fifth-of-pairs-slow-all-hosts-pass.tar.gz"
+    label = json.loads((samples("field") / "expected.json").read_text())[name]
+    analysis = analyze([samples("field") / name])
+    assert (analysis.status, analysis.verdict.failed) == (label["status"], ())
+    assert analysis.verdict.fabric
