@@ -14,8 +14,10 @@ from seatrial_aggregator.report.bundle.excerpting import only_nodes
 from seatrial_aggregator.report.digest import read_report
 from seatrial_aggregator.report.exports.junit import render_junit
 from seatrial_aggregator.report.exports.spreadsheet import render_csv
+from seatrial_aggregator.report.html import node_index
 from seatrial_aggregator.report.html.page import html_page
 from seatrial_aggregator.report.html.rail_table import rail_table
+from seatrial_aggregator.report.html.standings import standings
 from seatrial_aggregator.report.text.rails import rail_lines, troubled_rows
 from seatrial_aggregator.report.text.report import report_lines
 from seatrial_catalog.results.faults import FabricFault, TrialRef
@@ -95,6 +97,16 @@ def test_a_large_fleets_good_nodes_share_a_row_for_each_rack():
     large = troubled(members(192, per_rack=16)).report()
     table = rail_table(large, large.categories[0], {})
     assert len(table.rows) == 4 + 10
+
+
+def test_a_large_page_keeps_the_bad_trials_and_all_those_of_a_failed_node(monkeypatch):
+    def listed():
+        return node_index.node_index(report(), standings(report()))[1]
+
+    ran = [trial for trials in report().categories[0].rounds for trial in trials]
+    assert len(listed()) == len(ran)
+    monkeypatch.setattr(node_index, "_MOST_TRIALS", 10)
+    assert len(listed()) == sum(not one.passed or name(2) in one.nodes for one in ran)
 
 
 def test_a_node_is_cleared_only_when_every_rail_has_run_well():

@@ -10,6 +10,9 @@ from seatrial_catalog.results.health import Inventory
 from seatrial_common.text import printable
 from seatrial_common.units import format_number
 
+_MOST_TRIALS = 50_000
+"""About 2 MB. Past it, the good single-rail trials between nodes that passed are left out."""
+
 
 class _Words(dict[str, int]):
     """Each text once. The rows hold its number."""
@@ -45,6 +48,8 @@ def node_index(report: Report, states: Mapping[str, State]) -> tuple[object, obj
         ]
         for name, state in states.items()
     ]
+    is_large = sum(category.jobs for category in report.categories) > _MOST_TRIALS
+    quiet = set(verdict.passed if is_large else ())
     trials = [
         [
             words[category.name],
@@ -58,6 +63,7 @@ def node_index(report: Report, states: Mapping[str, State]) -> tuple[object, obj
         for category in report.categories
         for round_number, own in enumerate(category.rounds, 1)
         for trial in own
+        if trial.rail is None or not trial.passed or not quiet.issuperset(trial.nodes)
     ]
     faults = [
         [
@@ -77,6 +83,7 @@ def node_index(report: Report, states: Mapping[str, State]) -> tuple[object, obj
         "states": list(LABELS.items()),
         "words": [printable(text) for text in words],
         "nodes": nodes,
+        "abridged": is_large and any(category.rail_matrix for category in report.categories),
         "faults": faults,
         "parts": parts,
     }

@@ -84,6 +84,9 @@ function openNode(node) {
     ...table("Findings", ["Status", "Finding"], node.findings),
     ...table(heading, ["Category", "Round", "With", "Result", "Measured"], shown),
     ...(trials.length ? [] : [element("p", "muted", "It ran in no trial.")]),
+    ...(index.abridged && ["passed", "apart"].includes(node.state)
+      ? [element("p", "muted", "Its good single-rail trials with nodes that passed are only in the JSON report.")]
+      : []),
     ...table("Parts", ["Part", "Model", "Serial number or id"], index.parts[node.number] ?? []),
   );
   const dialog = byId("evidence");
