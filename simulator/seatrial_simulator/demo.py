@@ -29,12 +29,12 @@ def default_scenario(nodes: int) -> Scenario:
     if nodes < _FEWEST_FOR_PAIRS:
         return Scenario.of(nodes, "slow-gpu")
     if nodes < _FEWEST_FOR_RACKS:
-        return Scenario.of(nodes, "slow-nic", "xid")
+        return Scenario.of(nodes, "slow-nics", "xid")
     per_rack = min(16, nodes // 4)
     three_tiers = nodes > 2 * _RACKS_PER_BLOCK * per_rack
     return Scenario.of(
         nodes,
-        "slow-nic",
+        "slow-nics",
         "xid",
         "slow-uplink",
         nodes_per_rack=per_rack,
