@@ -19,6 +19,7 @@ def faults_of(report):
     [
         ("slow-uplink:domain=rack-2", ("uplink", ("rack-2",), None)),
         ("thin-uplink:domain=rack-3", ("uplink", ("rack-3",), None)),
+        ("thin-uplink:domain=rack-3,rail=5", ("uplink", ("rack-3",), 5)),
         ("slow-leaf:domain=rack-1,rail=6", ("rail", ("rack-1",), 6)),
         ("bad-path:nodes=gpu-0002+gpu-0011", ("path", None, None)),
     ],
@@ -32,6 +33,15 @@ async def test_a_fabric_fault_is_named(fault, named):
 async def test_in_three_tiers_the_block_is_named_and_not_its_racks():
     scenario = fleet(18, "slow-uplink:domain=block-2", nodes_per_rack=3, racks_per_block=2)
     assert faults_of(await certify_exactly(scenario)) == [("uplink", ("block-2",), None)]
+
+
+async def test_a_blocks_spine_is_named_with_its_rail():
+    scenario = fleet(18, "slow-spine:domain=block-2,rail=3", nodes_per_rack=2, racks_per_block=3)
+    assert faults_of(await certify_exactly(scenario)) == [("spine", ("block-2",), 3)]
+
+
+async def test_collisions_and_nics_that_differ_are_no_fault():
+    assert (await certify_exactly(fleet(12, "hash-collisions", "uneven-nics"))).result == "PASSED"
 
 
 async def test_unlabelled_islands_are_found_and_certified_apart():

@@ -43,11 +43,11 @@ async def test_an_offline_node_is_left_open_and_the_rest_pass(when, monkeypatch)
 
 
 @pytest.mark.parametrize(("when", "round_"), [("", 0), (",afterRounds=1", 1)])
-async def test_a_reboot_breaks_off_one_trial(when, round_):
+async def test_a_reboot_breaks_off_its_nodes_trials_of_one_round(when, round_):
     report, cluster = await certify(fleet(6, f"reboot:node={NODE}{when}"), repeatCount=2)
-    [broken] = [trial for trial in trials(report) if trial.outcome != "completed"]
-    assert NODE in broken.nodes
-    assert broken in report.categories[0].rounds[round_]
+    broken = [trial for trial in trials(report) if trial.outcome != "completed"]
+    assert broken
+    assert broken == [one for one in report.categories[0].rounds[round_] if NODE in one.nodes]
     assert boot_of(cluster) != FIRST_BOOT
     assert not report.verdict.failed
 
