@@ -37,7 +37,8 @@ def test_the_demo_finds_its_three_faults_without_torch_nvml_or_netlink(tmp_path)
     assert len(re.findall(r"^  found .*(NIC|Xid|uplink)", done.stdout, re.MULTILINE)) == 3
     [sample] = PAGES["README"].blocks("")
     assert sample[sample.index("Can I train?") : sample.index("...")] in done.stdout
-    assert "round 1, 31 trials" in done.stderr
+    assert "round 1, 248 trials" in done.stderr
+    assert "gpu-0058 mlx5_2, mlx5_6" in done.stdout
     assert not list(scratch.iterdir())
 
 
