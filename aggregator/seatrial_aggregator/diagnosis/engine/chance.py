@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Container, Iterable, Sequence
 from math import log
 
-from seatrial_aggregator.diagnosis.engine.graph import Graph
+from seatrial_aggregator.diagnosis.engine.graph import GPUS_A_NODE, Graph
 from seatrial_aggregator.diagnosis.engine.observations import Observation, Sign
 
 _USUAL = {Sign.LOW: 0.01, Sign.SLOW: 0.002, Sign.VERY_SLOW: 0.002, Sign.FAILED: 0.002}
@@ -15,8 +15,6 @@ _RAREST = 0.001
 """No trial is more surprising than this, since real failures are not quite independent."""
 _WRONG_DATA = 1e-5
 """Not a rate, since wrong data is never chance. It makes any explanation better than none."""
-_GPUS_A_NODE = 8
-"""Where chance makes a GPU own up, it could as well have been any other in the trial."""
 _LOW_SIGMAS = 2.5
 """How far below its peers a trial is low."""
 _LEAST_LOW = 0.04
@@ -71,7 +69,8 @@ def _likelihood(trial: Observation, rate: float) -> float:
         rarer = (low_beyond(trial.noise) ** 2 - trial.loss**2) / (2 * trial.noise**2)
         likelihood += max(rarer, _CLEARLY_LOW)
     likelihood = max(likelihood, log(_RAREST))
-    return likelihood - log(len(trial.nodes) * _GPUS_A_NODE) if trial.witnesses else likelihood
+    # Where chance makes a GPU own up, it could as well have been any other in the trial.
+    return likelihood - log(len(trial.nodes) * GPUS_A_NODE) if trial.witnesses else likelihood
 
 
 _MOST_BAD = 0.04

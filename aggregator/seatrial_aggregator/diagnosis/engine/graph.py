@@ -10,6 +10,8 @@ from seatrial_aggregator.diagnosis.engine.observations import Observation, Sign
 from seatrial_aggregator.model.planning import Node
 from seatrial_aggregator.topology.domains import Domain, common_domain, enclosing
 
+GPUS_A_NODE = 8
+"""The usual number. A node's rails do not give it, since they may not be under test."""
 _LEAST_BAD_SHARE = 0.25
 """Of a switch's trials. Below it a few bad nodes are always the better story, so it is skipped."""
 
@@ -83,9 +85,13 @@ class Graph:
         racks: Mapping[str, Domain] | None = None,
         has_rails: bool = True,
         has_fabric: bool = True,
+        troubles: int = 1,
     ) -> None:
-        """`racks` overrides the nodes' labels. Without rails or a fabric, those get no blame."""
-        self.nodes = nodes
+        """`racks` overrides the nodes' labels. Without rails or a fabric, those get no blame.
+
+        `troubles` is how many separate sets of nodes keep going wrong, each with its own cause.
+        """
+        self.nodes, self.troubles = nodes, max(troubles, 1)
         self.racks = racks or {name: node.domains for name, node in nodes.items()}
         self.trials = [trial for trial in trials if trial.good is not None]
         self.odd = [one for trial in self.trials if trial.sign for one in trial.for_each_witness()]

@@ -7,6 +7,7 @@ from math import erf, inf, log, sqrt
 from typing import NamedTuple
 
 from seatrial_aggregator.diagnosis.engine.graph import (
+    GPUS_A_NODE,
     IN_A_NODE,
     Element,
     Exposure,
@@ -167,7 +168,7 @@ def hypotheses_about(exposure: Exposure, graph: Graph, *, prior: float = 0) -> I
 def _prior(element: Element, when: When, graph: Graph) -> float:
     kind, size = element.kind, len(graph.nodes)
     if element.node:
-        count = size * (max(graph.most_rails, 1) if kind is not Kind.HOST else 1)
+        count = size * {Kind.HOST: 1, Kind.GPU: GPUS_A_NODE}.get(kind, max(graph.most_rails, 1))
         involved: Sequence[str] = element.place[:1]
     elif kind is Kind.PATH:
         count, involved = size * (size - 1) // 2, element.place
@@ -176,7 +177,7 @@ def _prior(element: Element, when: When, graph: Graph) -> float:
     else:
         count = len(graph.domains) * (1 if element.rail is None else graph.most_rails)
         involved = graph.members[element.place] if kind is Kind.DOMAIN else ()
-    prior = log(_EXPECTED[kind] / max(count, 1))
+    prior = log(_EXPECTED[kind] * graph.troubles / max(count, 1))
     prior += _SOME_TRIALS_ONLY if when in (When.ALL_RAILS, When.IN_GROUPS) else 0
     return prior + (_BORROWED if any(graph.nodes[name].borrowed for name in involved) else 0)
 
