@@ -112,7 +112,9 @@ async def test_a_tenant_is_never_loaded_and_only_its_own_uplink_is_spared():
     assert loaded(cluster) == set(report.verdict.passed) == cluster.nodes.keys() - {"gpu-0001"}
     rack = {site.name for site in cluster.layout.members["rack-1"]}
     for round_ in cluster.rounds:
-        assert sum(0 < len(rack.intersection(group)) < len(group) for group in round_.groups) <= 2
+        leaving = sum(0 < len(rack.intersection(group)) < len(group) for group in round_.groups)
+        # Two flows on each of its eight leaves.
+        assert leaving <= (16 if len(round_.groups) > 16 else 2)
     assert [(one.kind, one.domains) for one in report.verdict.fabric] == [("uplink", ("rack-3",))]
     unloaded = report.verdict.unloaded_uplinks
     assert (unloaded.cause, unloaded.domains) == ("tenants", (("rack-1",),))

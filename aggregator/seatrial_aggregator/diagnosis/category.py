@@ -128,6 +128,8 @@ class CategoryJudge:
 
     def _rails_were_swept(self) -> bool:
         """Whether earlier categories of the run have loaded each NIC of these nodes on its own."""
+        if any(one.conditions.own_limits for one in self._references.retested):
+            return False  # Only this category's own trials can release what it failed.
         earlier = (
             one for one in self._run.categories if one.conclusion and one.category.spans_nodes
         )

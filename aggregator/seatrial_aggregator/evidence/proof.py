@@ -122,6 +122,8 @@ class Proof:
                 shares[record.rail].append((record.reading(limit.of.metric) or 0) / limit.least)
         if shares:
             return Gap.BELOW_EXPECTED if min(map(median, shares.values())) < 1 else None
+        if conditions.own_limits and all(one.on_one_rail for one in conditions.own_limits):
+            return Gap.NO_SINGLE_RAILS
         has_peers = any(self._references.has_peers(record, of=name) for record in good)
         return Gap.NO_HEALTHY_PEER if conditions.own_limits and not has_peers else None
 
@@ -142,6 +144,7 @@ class Proof:
                             settings=settings,
                             expected=one.value,
                             least=least,
+                            on_one_rail=record.rail is not None,
                             shared=one.judge is not Judge.PEERS,
                         )
         misses = (miss for record, _ in bad for miss in self._references.for_blame(record).missed)

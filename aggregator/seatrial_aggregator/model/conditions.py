@@ -36,6 +36,7 @@ class Gap(StrEnum):
     OTHER_SETTINGS = "other-settings"
     SMALLER_GROUP = "smaller-group"
     OVER_TCP = "over-tcp"
+    NO_SINGLE_RAILS = "no-single-rails"
     MISSED_THRESHOLD = "missed-threshold"
     BELOW_EXPECTED = "below-expected"
     NO_HEALTHY_PEER = "no-healthy-peer"
@@ -54,6 +55,7 @@ _PHRASES = {
     Gap.OTHER_SETTINGS: "ran with other NCCL settings",
     Gap.SMALLER_GROUP: "ran in groups that were too small",
     Gap.OVER_TCP: "ran over TCP, and not over its RDMA ports",
+    Gap.NO_SINGLE_RAILS: "did not run its rails one by one",
     Gap.MISSED_THRESHOLD: "still misses the threshold that it failed",
     Gap.BELOW_EXPECTED: "is still slower than expected",
     Gap.NO_HEALTHY_PEER: "had no healthy node to be compared with",
@@ -116,6 +118,7 @@ class Limit(Model):
     settings: str
     expected: float
     least: float
+    on_one_rail: bool = False
     shared: bool = False
     """Set by an earlier run, for nodes that were slow together. It blames none of them, and holds
     under any settings, since right ones would bring the speed back."""

@@ -24,7 +24,7 @@ from tests.support.simulated import certify, fleet, spec
 async def test_a_rack_alone_is_held_to_the_fleets_earlier_pass_until_that_is_reset(yard):
     await yard.start(fleet(16, nodes_per_rack=8, noise=0.003))
     await yard.operator.certify(spec())
-    await plant(yard, "slow-leaf:domain=rack-2,speed=0.85")
+    await plant(yard, *(f"slow-node:node={name},speed=0.85" for name in yard.nodes[8:]))
     # In pairs, whose floor it still meets.
     rack = spec(nodes=yard.nodes[8:], nodesPerJob=2)
     [fault] = (await yard.operator.certify(rack)).verdict.fabric

@@ -26,11 +26,11 @@ async def test_an_nvlink_fault_has_an_nvlink_cause_and_remedy():
     assert "NIC" not in fault.likely_cause
 
 
-async def test_a_second_bad_part_that_a_repair_brings_to_light_is_no_regression(yard):
+async def test_a_node_with_one_of_two_bad_parts_repaired_is_still_failing(yard):
     await yard.start(fleet(8))
     planted = await plant(yard, f"slow-nic:node={NODE},nic=1", f"slow-nic:node={NODE},nic=5")
     before = await yard.operator.certify(spec())
-    [part] = before.verdict.failed[0].parts
-    await repair(yard, [one for one in planted if f"mlx5_{one.nic}" == part.value])
+    assert before.verdict.failed[0].components == ("mlx5_1", "mlx5_5")
+    await repair(yard, planted[:1])
     comparison = compare(before, await yard.operator.certify(spec()))
     assert [node.change for node in comparison.nodes] == [Change.STILL_FAILING]

@@ -51,7 +51,9 @@ def test_dropping_the_baseline_recovers_nothing():
 def test_a_fleet_as_fast_as_before_passes_and_names_its_baseline():
     report = run(seed=1, options=held_to(run()))
     assert (report.result, report.verdict.notes) == ("PASSED", run().verdict.notes)
-    assert all(run().name in one.source for one in report.categories[0].measurements)
+    whole = [one for one in report.categories[0].measurements if not one.path]
+    assert whole
+    assert all(run().name in one.source for one in whole)
 
 
 def test_a_slow_node_is_still_blamed_alone():

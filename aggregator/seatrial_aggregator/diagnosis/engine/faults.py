@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from math import ceil
 from statistics import median
 from typing import Any
 
@@ -15,6 +16,7 @@ from seatrial_catalog.results.parts import Part
 from seatrial_catalog.results.remedies import Remedy
 from seatrial_common.errors import counted
 
+_MOST_EVIDENCE = 16
 _PHRASES = {
     Symptom.CRASHES: "crashed",
     Symptom.HANGS: "timed out",
@@ -46,7 +48,9 @@ def fabric_faults(finding: Finding, inference: Inference) -> Iterator[FabricFaul
     """Two for an uplink that cannot be told from the one at its other end."""
     kind, domain, rail = finding.element
     graph, bad = inference.graph, _telling(finding)
-    common = facts(finding.evidence) | {"shortfall": _shortfall(bad)}
+    # A spine can spoil thousands of trials, and a sample from all its rounds says as much.
+    sample = bad[:: ceil(len(bad) / _MOST_EVIDENCE)]
+    common = facts(bad) | {"evidence": refs(sample)}
     on_rail = "" if rail is None else f" on rail {rail}"
     tally, what = f"{len(bad)} of {_comparable(finding, bad)} trials", symptom(bad)
     match kind:
@@ -193,12 +197,14 @@ def _telling(finding: Finding) -> Sequence[Observation]:
     """A rail's own trials say more of it than those on all rails do."""
     rail = finding.element.rail
     own = [trial for trial in finding.evidence if rail is not None and trial.rail == rail]
-    return own or finding.evidence
+    return own if len(own) > 1 else finding.evidence
 
 
 def _comparable(finding: Finding, bad: Sequence[Observation]) -> int:
+    """With the good trials of their sort. One that another part spoilt says nothing of this one."""
     shapes = {trial.rail is None for trial in bad}
-    return sum((trial.rail is None) in shapes for trial in finding.hypothesis.trials)
+    good = (trial for trial in finding.hypothesis.trials if not trial.sign)
+    return len(bad) + sum((trial.rail is None) in shapes for trial in good)
 
 
 def _symptom(bad: Sequence[Observation]) -> Symptom:

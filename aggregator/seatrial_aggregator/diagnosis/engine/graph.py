@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from enum import StrEnum
+from functools import cached_property
 from itertools import chain
 from typing import NamedTuple
 
@@ -14,6 +15,8 @@ GPUS_A_NODE = 8
 """The usual number. A node's rails do not give it, since they may not be under test."""
 _LEAST_BAD_SHARE = 0.25
 """Of a switch's trials. Below it a few bad nodes are always the better story, so it is skipped."""
+_FEW_NODES = 2
+"""As many as may well be faulty at once, even in a small fleet."""
 
 
 class Kind(StrEnum):
@@ -217,8 +220,8 @@ class Graph:
             for rail in rails:
                 yield Element(Kind.LEAF, domain, rail), When.ALWAYS
             leaves, turns = len(domain) > end.turn, len(domain) == end.turn < len(end.rack)
-            has_uplink = leaves and (self.twin_of(domain) or domain) >= domain
-            has_spine = (leaves or turns) and self._has_spine(domain)
+            has_uplink = leaves and domain in self._with_uplinks
+            has_spine = (leaves or turns) and domain in self._with_spines
             for way in (None, *rails) if has_uplink or has_spine else ():
                 if has_uplink:
                     yield Element(Kind.UPLINK, domain, way), When.ALWAYS
@@ -227,6 +230,27 @@ class Graph:
                 if has_spine and domain != self.top:
                     yield Element(Kind.SPINE, domain, way), When.LEAVING_TOO
 
-    def _has_spine(self, domain: Domain) -> bool:
-        """Between just two domains, a spine cannot be told from their uplinks."""
-        return len(self.children[domain]) > (2 if domain == self.top else 1)
+    @cached_property
+    def _with_uplinks(self) -> set[Domain]:
+        """One of two twins stands for both. With only a lone node or two outside, it is theirs."""
+        return {
+            domain
+            for domain in self.domains
+            if (
+                twin > domain
+                if (twin := self.twin_of(domain))
+                else len(self.nodes) - len(self.members[domain]) > _FEW_NODES
+            )
+        }
+
+    @cached_property
+    def _with_spines(self) -> set[Domain]:
+        """Between just two domains, or one and a few lone nodes, a spine cannot be told apart."""
+        sizes = {
+            d: sorted(len(self.members[child]) for child in self.children[d]) for d in self.domains
+        }
+        return {
+            domain
+            for domain, own in sizes.items()
+            if (len(own) > 1 if domain != self.top else len(own) > 2 and sum(own[:-1]) > _FEW_NODES)
+        }

@@ -5,6 +5,7 @@ Both are slow everywhere under load. Only the first carries a lone flow at full 
 
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
+from functools import cached_property
 from math import exp, log
 from statistics import median
 
@@ -15,6 +16,8 @@ from seatrial_catalog.results.verdict import Oversubscription
 
 _LIGHT_SHARE = 1 / 8
 """Of a domain's nodes. No fabric is oversubscribed by more than 8:1."""
+_FULL = 0.75
+"""Of the usual load. Flows that had more room may be faster, whatever the design."""
 _FEWEST_LOADED = 4
 _MOST_LIGHT_LOSS = 0.25
 """What distance and noise together may cost a lone flow."""
@@ -47,7 +50,7 @@ class LoadedTier:
             if trial.crossed and trial.speed
         }
         flows = Counter((t.round, t.rail, up) for t, route in routes.items() for up in route)
-        self.loaded: list[Observation] = []
+        self._shared: list[Observation] = []
         self.light: list[Observation] = []
         self._rack_loads: dict[Observation, int] = {}
         for trial in crossing:
@@ -56,10 +59,11 @@ class LoadedTier:
                 for uplink in routes[trial]
             }
             is_light = all(load <= max(1, _LIGHT_SHARE * sizes[up]) for up, load in loads.items())
-            (self.light if is_light else self.loaded).append(trial)
+            (self.light if is_light else self._shared).append(trial)
             self._rack_loads[trial] = max(loads.get(nodes[name].domains, 1) for name in trial.nodes)
-        if len(self.loaded) < _FEWEST_LOADED:
-            self.loaded.clear()
+        self._usual = median([self._rack_loads[trial] for trial in self._shared] or [0])
+        full = [one for one in self._shared if self._rack_loads[one] >= _FULL * self._usual]
+        self.loaded = full if len(full) >= _FEWEST_LOADED else []
 
     @property
     def wants_controls(self) -> bool:
@@ -80,14 +84,17 @@ class LoadedTier:
         """The loss that the design gives each loaded trial. A fuller rack's share is smaller."""
         if not self.is_by_design:
             return {}
-        loss, usual = self._loss(self.loaded), median(self._rack_loads[t] for t in self.loaded)
-        return {t: loss + max(0, log(self._rack_loads[t] / usual)) for t in self.loaded}
+        loss, loads = self._loss(self.loaded), self._rack_loads
+        return {one: loss + max(0, log(loads[one] / self._usual)) for one in self._shared}
 
-    @property
+    @cached_property
     def _recovers(self) -> bool:
         most = min(self._loss(self.loaded) / 2, _MOST_LIGHT_LOSS)
+        eased = (one for one in self._shared if self._rack_loads[one] < _FULL * self._usual)
         fast = sum(self._loss([trial]) < most for trial in self.light)
-        return bool(fast) and 2 * fast >= len(self.light)
+        # Flows that had only some more room count where they were fast, and never against.
+        also = sum(self._loss([trial]) < most for trial in eased)
+        return fast + also > 0 and 2 * fast + also >= len(self.light)
 
     def _loss(self, trials: Iterable[Observation]) -> float:
         return self._near - log(median(trial.speed or 0 for trial in trials))

@@ -88,21 +88,31 @@ def _pairs(report: Report, category: CategoryReport) -> list[_Pair]:
         trial
         for trials in category.rounds
         for trial in trials
-        if trial.rail is None
-        and len(hardware.keys() & trial.nodes) == len(trial.nodes) == 2
+        if len(hardware.keys() & trial.nodes) == len(trial.nodes) == 2
         and trial.outcome is not Outcome.NOT_RUN
         and (trial.bus_gbps or trial.outcome is not Outcome.COMPLETED)
     ]
+    # Where the rails were swept, those trials cover every tier, and their figures are on one scale.
+    by_rail = 2 * sum(trial.rail is not None for trial in trials) > len(trials)
+    trials = [
+        one
+        for one in trials
+        if (one.rail is not None) == by_rail or (by_rail and one.passed is False)
+    ]
+
+    def kind(trial: TrialReport) -> object:
+        return hardware[trial.nodes[0]], trial.mnnvl, trial.rail is None
+
     speeds: dict[object, list[float]] = defaultdict(list)
     for trial in trials:
-        speeds[hardware[trial.nodes[0]], trial.mnnvl] += [trial.bus_gbps] if trial.bus_gbps else []
+        speeds[kind(trial)] += [trial.bus_gbps] if trial.bus_gbps else []
     # A threshold sets no figure. The best tenth stands in, as most pairs may be the slow ones.
     best = {like: sorted(own)[len(own) * 9 // 10] for like, own in speeds.items() if own}
 
     def share(trial: TrialReport) -> float | None:
         if trial.outcome is not Outcome.COMPLETED or not trial.bus_gbps:
             return None
-        return trial.bus_gbps / (trial.expected_gbps or best[hardware[trial.nodes[0]], trial.mnnvl])
+        return trial.bus_gbps / (trial.expected_gbps or best[kind(trial)])
 
     return [_Pair(trial, share(trial)) for trial in trials] if best else []
 
@@ -202,7 +212,8 @@ def _tiles(
         else:
             shade = shade_of(shown.share, bad=shown.trial.passed is False)
             figure = format_number(shown.trial.bus_gbps or 0)
-            result = f"{figure} GB/s, {shown.share:.0%} of expected"
+            rail = "" if shown.trial.rail is None else f" on rail {shown.trial.rail}"
+            result = f"{figure} GB/s{rail}, {shown.share:.0%} of expected"
         count = f"{bad} of {counted(len(own), 'trial')} bad"
         story = f"{labels[row]} and {labels[column]}: {result}; {count}"
         for down, across in dict.fromkeys([(row, column), (column, row)]):

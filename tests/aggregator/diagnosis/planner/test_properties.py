@@ -55,8 +55,13 @@ def test_faulty_nodes_never_pass_and_healthy_ones_never_fail(racks, random):
     nodes = fleet(*racks, 4)
     faulty = {node.name: random.choice([0.5, Outcome.FAILED]) for node in random.sample(nodes, 2)}
     run = diagnose(nodes, modelled(nodes, nodes=faulty))
-    assert run.failed.keys() == faulty.keys()
-    assert (len(run.verdict.passed), run.fabric) == (len(nodes) - 2, [])
+    assert set(run.verdict.passed) == {node.name for node in nodes} - faulty.keys()
+    [rack, *others] = {node.domains for node in nodes if node.name in faulty}
+    if others or sum(node.domains == rack for node in nodes) > 2:
+        assert (run.failed.keys(), run.fabric) == (faulty.keys(), [])
+    else:
+        # They are a whole rack, whose switches could as well be at fault.
+        assert run.failed.keys() | run.named("undecided") == faulty.keys()
 
 
 @given(st.integers(0, 60), st.sampled_from([0.5, Outcome.FAILED, Outcome.CORRUPT]), st.booleans())

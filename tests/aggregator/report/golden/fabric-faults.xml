@@ -1,27 +1,27 @@
 <?xml version="1.0" encoding="UTF-8"?>
-<testsuites name="Certification nightly" tests="19" failures="3" errors="0" time="80.000">
+<testsuites name="Certification nightly" tests="19" failures="3" errors="0" time="100.000">
   <testsuite name="verdict [simulated]" tests="1" failures="1" errors="0" skipped="0" time="0.000" timestamp="2026-03-02T09:00:00">
     <properties>
       <property name="devices" value="simulated" />
     </properties>
     <testcase classname="verdict [simulated]" name="result">
       <failure type="FAILED" message="16 nodes: 16 passed; 1 fabric fault; SIMULATED hardware">16 nodes: 16 passed; 1 fabric fault; SIMULATED hardware
-Uplink of rack-2: 8 of 8 trials that left rack-2 ran at 91.7 GB/s (peers 184), while its nodes ran well among themselves.
+Uplink of rack-2: 32 of 32 trials that left rack-2 ran at 23.0 GB/s (peers 46.0), and those inside ran well.
   Likely cause: Dead or degraded links from this domain's switches to the next level.
   Check the links and port counters of the uplink.
   seatrial certification run --nodes 'gpu-[00001-00016]'</failure>
     </testcase>
   </testsuite>
-  <testsuite name="communication/nccl-all-reduce [simulated]" tests="18" failures="2" errors="0" skipped="0" time="80.000" timestamp="2026-03-02T09:00:00">
+  <testsuite name="communication/nccl-all-reduce [simulated]" tests="18" failures="2" errors="0" skipped="0" time="100.000" timestamp="2026-03-02T09:00:00">
     <properties>
       <property name="devices" value="simulated" />
     </properties>
     <testcase classname="communication/nccl-all-reduce [simulated]" name="fabric: uplink rack-2">
-      <failure type="uplink" message="8 of 8 trials that left rack-2 ran at 91.7 GB/s (peers 184), while its nodes ran well among themselves. Check the links and port counters of the uplink.">8 of 8 trials that left rack-2 ran at 91.7 GB/s (peers 184), while its nodes ran well among themselves. Check the links and port counters of the uplink.</failure>
+      <failure type="uplink" message="32 of 32 trials that left rack-2 ran at 23.0 GB/s (peers 46.0), and those inside ran well. Check the links and port counters of the uplink.">32 of 32 trials that left rack-2 ran at 23.0 GB/s (peers 46.0), and those inside ran well. Check the links and port counters of the uplink.</failure>
     </testcase>
-    <testcase classname="communication/nccl-all-reduce [simulated]" name="group: round-2-trial-3">
-      <failure type="FailedGroup" message="busBandwidthGBps was 92.2, and its peers reach 184.3">busBandwidthGBps was 92.2, and its peers reach 184.3
-Nodes: gpu-00005, gpu-00011</failure>
+    <testcase classname="communication/nccl-all-reduce [simulated]" name="group: round-1-trial-28">
+      <failure type="FailedGroup" message="busBandwidthGBps was 23.2, and its peers reach 46.0">busBandwidthGBps was 23.2, and its peers reach 46.0
+Nodes: gpu-00007, gpu-00013</failure>
     </testcase>
     <testcase classname="communication/nccl-all-reduce [simulated]" name="gpu-00001" />
     <testcase classname="communication/nccl-all-reduce [simulated]" name="gpu-00002" />
