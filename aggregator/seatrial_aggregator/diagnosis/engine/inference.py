@@ -129,12 +129,12 @@ class Inference:
             evidence,
             contest.against_chance,
             rivals,
-            is_sure=odds >= BLAME and self._is_repeated(fault.element, evidence),
+            is_sure=odds >= BLAME and self.is_repeated(fault.element, evidence),
             is_located=is_shown and (not contest.rivals or contest.lead >= LOCATE),
             is_stuck=is_stuck and bool(rivals),
         )
 
-    def _is_repeated(self, element: Element, evidence: Sequence[Observation]) -> bool:
+    def is_repeated(self, element: Element, evidence: Sequence[Observation]) -> bool:
         if not any(trial.bad for trial in evidence):
             return False
         # Results that were not planned here may come as one round, and share nodes.
