@@ -16,17 +16,17 @@ from tests.support.simulated import blamed, certify, certify_exactly, fleet, loa
 BURN_IN = "stress/burn-in"
 NODE = "gpu-0003"
 SHORT = {"duration": "3h"}
-STINTS = 6
+INTERVALS = 6
 
 
-def good_stints(report, node):
+def good_intervals(report, node):
     return sum(t.outcome == "completed" and node in t.nodes for t in trials(report))
 
 
 async def test_a_healthy_fleet_runs_as_one_group_for_the_duration():
     report, cluster = await certify(fleet(6), BURN_IN, **SHORT)
     assert report.result is Result.PASSED
-    assert [round_.groups for round_ in cluster.rounds] == [(tuple(cluster.nodes),)] * STINTS
+    assert [round_.groups for round_ in cluster.rounds] == [(tuple(cluster.nodes),)] * INTERVALS
     assert report.verdict.certified_groups == (tuple(cluster.nodes),)
     assert "ran 3h at full load, in 6 intervals" in report.verdict.notes[0]
 
@@ -47,8 +47,8 @@ async def test_it_names_each_part_that_wears_and_carries_on_without_its_node():
     report = await certify_exactly(fleet(12, *faults), BURN_IN, **SHORT)
     assert blamed(report)["gpu-0001"] == ("mlx5_5/1",)
     assert "it began at" in next(n.message for n in report.verdict.failed if n.name == "gpu-0005")
-    assert good_stints(report, "gpu-0001") == 2
-    assert all(good_stints(report, name) >= STINTS for name in report.verdict.passed)
+    assert good_intervals(report, "gpu-0001") == 2
+    assert all(good_intervals(report, name) >= INTERVALS for name in report.verdict.passed)
     assert set(trials(report)[-1].nodes) == set(report.verdict.passed)
     rounds = report.categories[0].burn_in.rounds
     assert (rounds[0].nodes, rounds[-1].nodes) == (12, 7)
@@ -69,7 +69,7 @@ async def test_a_group_that_goes_bad_is_retested_before_a_node_is_blamed(kind):
     rounds = report.categories[0].rounds
     partners = {rounds[ref.round][ref.trial].nodes for ref in failed.evidence}
     assert len(partners) >= 3
-    assert len(rounds) <= STINTS + 3
+    assert len(rounds) <= INTERVALS + 3
 
 
 async def test_a_fault_of_large_groups_fails_the_category_and_blames_nobody():

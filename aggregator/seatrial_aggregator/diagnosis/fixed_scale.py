@@ -1,21 +1,30 @@
 """Plans and judges a category at a fixed scale: each node alone, each rack, or all together.
 
-The groups never change, so the only question is whether a bad trial repeats. One that does not is
-chance. One that does convicts a lone node. In a larger group it convicts nobody, because it cannot
-say which part is at fault: the category fails, and its nodes stay undecided until a diagnosis.
-Low goodput alone convicts nobody either. A straggler needs no diagnosis, and once it has failed
-its group runs again without it.
+The groups never change, so no trial can tell a group's nodes apart, and the engine is given each
+group as if it were one node. Where it blames a lone node, that node fails. Where it blames a larger
+group, the category fails, and its nodes stay undecided until a diagnosis. Low goodput alone fails
+no node either. A GPU that its own clock or its own check shows up needs no diagnosis, and once it
+has failed its group runs again without it. A group runs again for as long as the engine doubts it.
 """
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from statistics import median, median_high
 
+from seatrial_aggregator.diagnosis import stragglers
+from seatrial_aggregator.diagnosis.blame import (
+    FORGIVEN,
+    JudgedTrial,
+    OwnAccounts,
+    doubts,
+    in_order,
+    infer,
+)
 from seatrial_aggregator.diagnosis.explain import NOBODY_BLAMED, shortfall_of, why_bad
 from seatrial_aggregator.diagnosis.grouping import NO_PARTNER, Group, form_groups
-from seatrial_aggregator.diagnosis.planner_view import outcome_of
-from seatrial_aggregator.diagnosis.stragglers import Stragglers
+from seatrial_aggregator.diagnosis.planner_view import clues_in, outcome_of
 from seatrial_aggregator.evidence.references import References
 from seatrial_aggregator.evidence.speed import (
     as_rate,
@@ -25,7 +34,7 @@ from seatrial_aggregator.evidence.speed import (
 )
 from seatrial_aggregator.evidence.stragglers import culprits
 from seatrial_aggregator.evidence.training import goodput_expectation, lost_time_unexplained
-from seatrial_aggregator.model.planning import Node, Outcome, Trial
+from seatrial_aggregator.model.planning import Clue, ClueSource, Node, Outcome, Trial
 from seatrial_aggregator.model.records import (
     Conclusion,
     Expectation,
@@ -40,74 +49,72 @@ from seatrial_catalog.results.verdict import OpenNode, Verdict, merge
 from seatrial_catalog.spec.training import GOODPUT
 from seatrial_catalog.spec.workloads import ALG_BANDWIDTH
 
-_BAD_TO_FAIL = 3
-"""If 0.5% of healthy trials go wrong, two would blame a node in every few runs of 10,000."""
-_CORRUPT_TO_FAIL = 2
-_SPARE_TRIALS = 4
+_SPARE_TRIALS = 7
+"""One bad trial, the six good ones that clear it in the smallest fleet, and one to spare."""
 _TRIES_WITHOUT_RESULT = 3
+"""An agent's restart costs one or two."""
 
 
 @dataclass
 class _Tally:
-    good: int = 0
-    bad: list[TrialRef] = field(default_factory=list)
-    corrupt: int = 0
-    unexplained: int = 0
-    """Bad trials that only lost time, and were neither slow nor broken."""
+    good: list[JudgedTrial] = field(default_factory=list)
+    bad: list[JudgedTrial] = field(default_factory=list)
+    """But for those that a failed GPU accounts for."""
     not_run: list[str] = field(default_factory=list)
-    slow_parts: Counter[str] = field(default_factory=Counter)
+    is_blamed: bool = False
+    is_doubted: bool = False
 
     @property
-    def has_failed(self) -> bool:
-        return len(self.bad) >= _BAD_TO_FAIL or self.corrupt >= _CORRUPT_TO_FAIL
-
-    @property
-    def convicts(self) -> bool:
-        evidence = len(self.bad) - self.unexplained
-        return evidence >= _BAD_TO_FAIL or self.corrupt >= _CORRUPT_TO_FAIL
+    def has_wrong_data(self) -> bool:
+        return any(trial.has_wrong_data for trial in self.bad)
 
     def has_passed(self, repeats: int) -> bool:
         # Wrong data is never chance, however rarely it shows.
-        return not self.corrupt and len(self.bad) <= 1 and self.good >= repeats + len(self.bad)
+        if self.is_blamed or self.is_doubted or self.has_wrong_data:
+            return False
+        return len(self.bad) <= FORGIVEN and len(self.good) >= repeats + len(self.bad)
 
-    def is_settled(self, repeats: int) -> bool:
-        spent = self.good + len(self.bad) >= repeats + _SPARE_TRIALS
-        stuck = len(self.not_run) >= _TRIES_WITHOUT_RESULT
-        return self.has_failed or self.has_passed(repeats) or spent or stuck
+    def is_spent(self, repeats: int) -> bool:
+        is_stuck = len(self.not_run) >= _TRIES_WITHOUT_RESULT
+        return is_stuck or len(self.good) + len(self.bad) >= repeats + _SPARE_TRIALS
 
 
 class FixedScaleStrategy:
     def __init__(self, references: References, nodes: Sequence[Node], rounds: Rounds) -> None:
         self._references, self._category = references, references.category
-        self._stragglers = Stragglers(nodes, rounds)
-        self._nodes = {node.name: node for node in self._stragglers.nodes}
-        self._rounds = rounds
-        self._groups = form_groups(self._stragglers.nodes, self._category)
+        self._nodes, self._rounds = {node.name: node for node in nodes}, rounds
         self._peers = self._peer_readings()
         self._tallies: dict[Group, _Tally] = defaultdict(_Tally)
+        self._trials: list[JudgedTrial] = []
+        self._only_lost_time: set[JudgedTrial] = set()
+        """Bad trials that were neither slow nor broken."""
         self.judgements = tuple(
-            tuple(
-                self._count(record, TrialRef(round=r, trial=t)) for t, record in enumerate(trials)
-            )
-            for r, trials in enumerate(rounds)
+            tuple(self._judge(number, place, record) for place, record in enumerate(records))
+            for number, records in enumerate(rounds)
         )
+        self._own = OwnAccounts(self._nodes, self._trials)
+        for name in self._own.failed:
+            self._nodes[name] = replace(self._nodes[name], unavailable="one of its parts failed")
+        self._groups = form_groups(list(self._nodes.values()), self._category)
+        self._weigh_groups()
 
     def next_round(self) -> list[Trial]:
         trials: list[Trial] = []
         taken = {name for name, node in self._nodes.items() if node.unavailable}
         for group in self._groups:
-            settled = self._tallies[group].is_settled(self._category.repeat_count)
-            if not settled and taken.isdisjoint(group):
+            if not self._is_settled(group) and taken.isdisjoint(group):
                 trials.append(Trial(group))
                 taken.update(group)
         return trials[: self._category.max_concurrent or None]
 
     def conclude(self) -> Conclusion:
-        failed = [g for g, tally in self._tallies.items() if tally.has_failed]
-        if failed and not self._anything_ran():
-            return self._setup_error(self._tallies[failed[0]].bad[-1])
+        failed = [group for group, tally in self._tallies.items() if tally.is_blamed]
+        shown = [in_order(parts)[-1].ref for parts in self._own.failed.values()]
+        shown += [self._tallies[group].bad[-1].ref for group in failed]
+        if shown and not self._anything_ran():
+            return self._setup_error(shown[0])
         # A failure, or wrong data, still counts after a node's departure has regrouped the rest.
-        corrupt = [group for group, tally in self._tallies.items() if tally.corrupt]
+        corrupt = [group for group, tally in self._tallies.items() if tally.has_wrong_data]
         groups = list(dict.fromkeys([*self._groups, *failed, *corrupt]))
         grouped = {name for group in groups for name in group}
         left_out = [
@@ -115,14 +122,40 @@ class FixedScaleStrategy:
             for node in self._nodes.values()
             if node.name not in grouped and not node.borrowed
         ]
-        verdict = merge([Verdict(untested=tuple(left_out)), *map(self._verdict_on, groups)])
+        own = Verdict(failed=tuple(map(self._failed_parts, self._own.failed)))
+        rest = Verdict(
+            undecided=tuple(map(self._doubted_parts, self._own.doubted)), untested=tuple(left_out)
+        )
+        verdict = merge([own, *map(self._verdict_on, groups), rest])
         conclusion = Conclusion(
             verdict=verdict.model_copy(update={"certified_groups": self._certified(verdict)}),
             judgements=self.judgements,
-            failed_groups=tuple(self._tallies[group].bad[-1] for group in failed),
-            failed=bool(failed),
+            failed_groups=tuple(dict.fromkeys(shown)),
+            failed=bool(shown),
         )
-        return self._stragglers.added_to(conclusion)
+        return stragglers.described(conclusion, self._rounds)
+
+    def _weigh_groups(self) -> None:
+        for trial in self._trials:
+            if not self._own.explain(trial):
+                tally = self._tallies[trial.record.nodes]
+                (tally.good if trial.good else tally.bad).append(trial)
+        by_name = {str(place): tally for place, tally in enumerate(self._tallies.values())}
+        trials = (
+            trial.observed((name,))
+            for name, tally in by_name.items()
+            for trial in (*tally.good, *tally.bad)
+        )
+        inference = infer(by_name, trials)
+        for name in inference.failed:
+            by_name[name].is_blamed = True
+        for finding in doubts(inference):
+            by_name[finding.element.place[0]].is_doubted = True
+
+    def _is_settled(self, group: Group) -> bool:
+        tally, repeats = self._tallies[group], self._category.repeat_count
+        is_clear = tally.has_passed(repeats) and self._own.doubted.keys().isdisjoint(group)
+        return is_clear or tally.is_blamed or tally.is_spent(repeats)
 
     def _peer_key(self, record: TrialRecord, metric: str) -> tuple[str, int, str]:
         return self._nodes[record.nodes[0]].hardware, len(record.nodes), metric
@@ -146,11 +179,10 @@ class FixedScaleStrategy:
                 )
         return levels
 
-    def _count(self, record: TrialRecord, ref: TrialRef) -> Judgement:
-        tally = self._tallies[record.nodes]
+    def _judge(self, number: int, place: int, record: TrialRecord) -> Judgement:
         if record.outcome is Outcome.NOT_RUN:
             # The run sets aside an agent that keeps going away. The rest only need another trial.
-            tally.not_run += [] if record.lost else [record.message]
+            self._tallies[record.nodes].not_run += [] if record.lost else [record.message]
             return Judgement(good=None)
         expectations = []
         slow = {miss.component or "" for miss in record.missed if miss.metric != GOODPUT}
@@ -166,13 +198,16 @@ class FixedScaleStrategy:
                 }
         troubled = slow or culprits(record) or record.goodput_met is False
         good = record.outcome is Outcome.COMPLETED and not troubled
-        if good:
-            tally.good += 1
-        elif not self._stragglers.explain(record):
-            tally.bad.append(ref)
-            tally.unexplained += lost_time_unexplained(record) and not slow
-            tally.corrupt += record.outcome is Outcome.CORRUPT
-            tally.slow_parts.update(slow | set(record.corrupt_parts))
+        trial = JudgedTrial(number, place, record, good)
+        self._trials.append(trial)
+        if not good:
+            # A reading names a GPU, and only in a node's own trial is it clear whose.
+            named = filter(None, {*slow, *record.corrupt_parts})
+            parts = sorted(named) if len(record.nodes) == 1 else ()
+            own = (Clue(record.nodes[0], ClueSource.OWN_CHECK, part) for part in parts)
+            trial.clues = tuple(dict.fromkeys([*clues_in(record), *own]))
+            if lost_time_unexplained(record) and not slow:
+                self._only_lost_time.add(trial)
         return Judgement(good=good, expectations=tuple(expectations))
 
     def _expect(self, record: TrialRecord, metric: str) -> Expectation:
@@ -234,31 +269,50 @@ class FixedScaleStrategy:
             last_try = tally.not_run[-1] if tally.not_run else ""
             why = self._nodes[group[0]].unavailable or last_try or "its trials did not all run"
             return Verdict(untested=tuple(OpenNode(name=name, message=why) for name in group))
-        count = f"{len(tally.bad)} of {len(tally.bad) + tally.good} trials"
-        why = self._why_bad(tally.bad[-1])
-        if tally.convicts and len(group) == 1:
-            return Verdict(failed=(self._failure(group[0], tally, f"{why}, in {count}"),))
+        count = f"{len(tally.bad)} of {len(tally.bad) + len(tally.good)} trials"
+        lost_time = [trial in self._only_lost_time for trial in tally.bad]
+        if tally.is_blamed and len(group) == 1 and not any(lost_time):
+            last = outcome_of(tally.bad[-1].record)
+            symptom = Symptom.WRONG_DATA if tally.has_wrong_data else last.symptom
+            return Verdict(failed=(self._failure(group[0], tally.bad, symptom),))
         step = "testScale: diagnose" if len(group) > 1 else "a higher repeatCount"
-        advice = NOBODY_BLAMED if tally.unexplained == len(tally.bad) else f"Run again with {step}."
+        advice = NOBODY_BLAMED if all(lost_time) else f"Run again with {step}."
         subject = f"its group of {len(group)}" if len(group) > 1 else "it"
-        why = f"{subject} was bad in {count} ({why}). {advice}"
+        why = f"{subject} was bad in {count} ({self._why_bad(tally.bad[-1].ref)}). {advice}"
         return Verdict(undecided=tuple(OpenNode(name=name, message=why) for name in group))
 
-    def _failure(self, name: str, tally: _Tally, why: str) -> FailedNode:
-        ref = tally.bad[-1]
-        last = self._rounds[ref.round][ref.trial]
-        symptom = Symptom.WRONG_DATA if tally.corrupt else outcome_of(last).symptom
-        parts = sorted(part for part, times in tally.slow_parts.items() if part and times > 1)
+    def _failed_parts(self, name: str) -> FailedNode:
+        parts = self._own.failed[name]
+        wrong = [t for part, each in parts.items() for t in each if t.is_wrong_data_of(name, part)]
+        symptom = Symptom.WRONG_DATA if wrong else Symptom.SLOW
+        return self._failure(name, in_order(parts), symptom, sorted(parts))
+
+    def _doubted_parts(self, name: str) -> OpenNode:
+        bad = in_order(self._own.doubted[name])
+        why = (
+            f"it was bad in {len(bad)} of {self._trials_run[name]} trials "
+            f"({self._why_bad(bad[-1].ref)}). Run again with a higher repeatCount."
+        )
+        return OpenNode(name=name, message=why)
+
+    def _failure(
+        self, name: str, bad: Sequence[JudgedTrial], symptom: Symptom, parts: Sequence[str] = ()
+    ) -> FailedNode:
+        last = bad[-1]
         on_gpus = Remedy.CHECK_COOLING if symptom is Symptom.SLOW else Remedy.CHECK_GPU
         return FailedNode(
             name=name,
             parts=tuple(map(Part.named, parts)),
             symptom=symptom,
-            shortfall=shortfall_of(last, self.judgements[ref.round][ref.trial]),
-            seen=f"{why}.",
+            shortfall=shortfall_of(last.record, self.judgements[last.round][last.index]),
+            seen=f"{self._why_bad(last.ref)}, in {len(bad)} of {self._trials_run[name]} trials.",
             remedy=on_gpus if parts else Remedy.CHECK_NODE,
-            evidence=tuple(tally.bad),
+            evidence=tuple(trial.ref for trial in bad),
         )
+
+    @cached_property
+    def _trials_run(self) -> Counter[str]:
+        return Counter(name for trial in self._trials for name in trial.record.nodes)
 
     def _certified(self, verdict: Verdict) -> tuple[Group, ...]:
         """Where groups overlap to fill a remainder, a node is listed with the first."""

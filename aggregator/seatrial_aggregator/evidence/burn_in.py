@@ -1,10 +1,10 @@
-"""From each node's account of a completed stint to its record."""
+"""From each node's account of a completed interval to its record."""
 
 from collections.abc import Mapping
 from math import isfinite
 
 from seatrial_aggregator.model.planning import Outcome
-from seatrial_aggregator.model.records import StintRecord, TrialRecord
+from seatrial_aggregator.model.records import IntervalRecord, TrialRecord
 from seatrial_catalog.protocol.trials import NodeResult, Reading
 from seatrial_catalog.spec.training import TFLOPS
 from seatrial_catalog.spec.workloads import BUS_BANDWIDTH
@@ -20,7 +20,7 @@ def measured(record: TrialRecord, results: Mapping[str, NodeResult]) -> TrialRec
                 why = f"{name}: {metric} is missing or is not a number"
                 return record.model_copy(update={"outcome": Outcome.NOT_RUN, "message": why})
             found.append(min(own, key=lambda one: one.value))
-    stint = StintRecord(
+    stint = IntervalRecord(
         tflops=tuple(float(f"{one.value:.4g}") for one in slowest[TFLOPS]),
         gpus=tuple(one.component for one in slowest[TFLOPS]),
     )

@@ -70,7 +70,7 @@ class TrainingRecord(Model):
     interruptions: tuple[str, ...] = ()
 
 
-class StintRecord(Model):
+class IntervalRecord(Model):
     """In the order of the trial's nodes. Days of every GPU's readings would not stay small."""
 
     tflops: tuple[float, ...]
@@ -175,7 +175,7 @@ class TrialRecord(Model):
     goodput_met: bool | None = None
     """By a threshold, or else by the catalog's minimum. None where neither applies."""
     training: TrainingRecord | None = None
-    stint: StintRecord | None = None
+    stint: IntervalRecord | None = None
 
     @property
     def stragglers(self) -> tuple[Straggler, ...]:

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from statistics import median
 
-from seatrial_aggregator.diagnosis.burn_in.wear import FLAPPING, RUNNING_HOT
+from seatrial_aggregator.diagnosis.burn_in.degradation import FLAPPING, RUNNING_HOT
 from seatrial_aggregator.model.records import Judgement, Member, TrialRecord
 from seatrial_aggregator.model.report_parts import BurnInReport, BurnInRound
 from seatrial_catalog.entries.category import Category

@@ -1,7 +1,7 @@
 """The burn-in's judge, driven directly against fleets with random faults."""
 
-import itertools
 import random
+from collections import Counter
 
 import pytest
 
@@ -21,7 +21,7 @@ PORT = Part(type="NICPort", value="mlx5_0/1")
 
 
 def burn_in(count, crashes, **options):
-    """The verdict and the rounds. `crashes` says whether a group's stint does."""
+    """The verdict and the rounds. `crashes` says whether a group's interval does."""
     fields = {"categories": [{"domain": "stress", "variant": "burn-in"}], "duration": "4h"}
     [category] = resolve(CertificationSpec.model_validate(fields | options), CATALOG)
     nodes = [Node(f"n{place}", domains=(f"rack-{place // 8}",)) for place in range(count)]
@@ -44,17 +44,17 @@ def burn_in(count, crashes, **options):
             return judge.conclude().verdict, rounds
         names = [name for trial in trials for name in trial.nodes]
         assert len(names) == len(set(names))
-        rounds.append([stint(trial.nodes, crashes(trial.nodes)) for trial in trials])
+        rounds.append([interval(trial.nodes, crashes(trial.nodes)) for trial in trials])
 
 
-def stint(nodes, crashed):
+def interval(nodes, crashed):
     """`crashed` may be what the probes saw, by node."""
     findings = crashed if isinstance(crashed, dict) else {}
     outcome = Outcome.FAILED if crashed else Outcome.COMPLETED
     return TrialRecord(nodes=nodes, outcome=outcome, findings=findings)
 
 
-def stints_of(name, rounds):
+def intervals_of(name, rounds):
     return sum(name in r.nodes and r.outcome is Outcome.COMPLETED for each in rounds for r in each)
 
 
@@ -66,7 +66,7 @@ def test_exactly_the_nodes_that_always_crash_fail_and_the_rest_run_their_time(se
     verdict, rounds = burn_in(count, broken.intersection, nodesPerJob=rng.choice([2, 5, 16, 64]))
     assert {node.name for node in verdict.failed} == broken
     assert len(verdict.passed) == count - len(broken)
-    assert all(stints_of(name, rounds) >= 8 for name in verdict.passed)
+    assert all(intervals_of(name, rounds) >= 8 for name in verdict.passed)
 
 
 @pytest.mark.parametrize("seed", range(20))
@@ -76,14 +76,53 @@ def test_chance_and_an_intermittent_node_blame_no_other(seed):
     assert {node.name for node in verdict.failed} <= {"n5"}
 
 
+def crashing_in(**turns_of):
+    """Each of these nodes crashes in the given ones of its own intervals."""
+    turns = Counter()
+
+    def crashes(nodes):
+        turns.update(nodes)
+        return any(turns[name] in turns_of.get(name, ()) for name in nodes)
+
+    return crashes
+
+
+def test_a_node_that_crashes_in_every_third_interval_fails():
+    verdict, _ = burn_in(24, crashing_in(n5=range(1, 30, 3)))
+    assert ([node.name for node in verdict.failed], len(verdict.passed)) == (["n5"], 23)
+
+
 def test_a_node_that_seldom_crashes_is_set_aside_and_its_group_passes():
-    turns = itertools.count()
-    verdict, rounds = burn_in(24, lambda nodes: "n5" in nodes and next(turns) % 3 == 0)
+    verdict, rounds = burn_in(24, crashing_in(n5=(1, 2, 12)))
     assert (verdict.failed, [node.name for node in verdict.undecided]) == ((), ["n5"])
-    assert "too few to fail it" in verdict.undecided[0].message
-    assert all(stints_of(name, rounds) >= 8 for name in verdict.passed)
+    assert all(intervals_of(name, rounds) >= 8 for name in verdict.passed)
     assert verdict.certified_groups == (rounds[-1][0].nodes,)
     assert len(verdict.passed) == 23
+
+
+def test_one_bad_pair_holds_its_two_nodes_and_not_their_group():
+    verdict, _ = burn_in(24, crashing_in(n5=(2, 5, 9)))
+    assert (verdict.failed, [node.name for node in verdict.undecided]) == ((), ["n4", "n5"])
+
+
+def test_one_crash_is_chance_unless_another_group_has_a_node_that_crashes_now_and_then():
+    verdict, rounds = burn_in(32, crashing_in(n20=(2, 12, 14)), nodesPerJob=16)
+    assert (len(verdict.passed), len(rounds)) == (32, 9)
+    verdict, _ = burn_in(32, crashing_in(n5=range(1, 30, 3), n20=(2, 12, 14)), nodesPerJob=16)
+    assert {f"n{place}" for place in range(32)} - set(verdict.passed) == {"n5", "n20"}
+
+
+def test_many_nodes_that_crash_now_and_then_are_kept_out_and_their_groups_pass():
+    rng = random.Random(0)
+    broken = {f"n{place}" for place in rng.sample(range(384), 8)}
+
+    def crashes(nodes):
+        return any(rng.random() < 0.3 for name in nodes if name in broken)
+
+    verdict, _ = burn_in(384, crashes, duration="8h")
+    assert {node.name for node in verdict.failed} <= broken
+    assert broken.isdisjoint(verdict.passed)
+    assert len(verdict.passed) >= 372
 
 
 def test_crashes_that_single_link_flaps_explain_count_against_no_other_node():

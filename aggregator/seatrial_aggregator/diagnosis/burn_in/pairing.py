@@ -5,13 +5,14 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 from itertools import groupby
 from math import ceil
 
-from seatrial_aggregator.diagnosis.burn_in.casebook import Casebook
+from seatrial_aggregator.diagnosis.burn_in.group_failures import GroupFailures
 from seatrial_aggregator.diagnosis.grouping import Group
 from seatrial_aggregator.model.planning import Node
 from seatrial_aggregator.topology.domains import Domain
 from seatrial_common.names import natural_key
 
 _PARTNERS_EACH_SIDE = 64
+"""In topology order. That covers a node's rack and home, and keeps pairing linear in the fleet."""
 
 
 def pools_of(nodes: Iterable[Node]) -> list[list[Node]]:
@@ -40,30 +41,34 @@ def homes_in(pool: Sequence[Node], *, most: int, apart: Callable[[Domain], Domai
 
 
 def pairs_for(
-    seeking: Collection[str], pool: Sequence[Node], free: set[str], cases: Casebook
+    seeking: Collection[str], pool: Sequence[Node], free: set[str], failures: GroupFailures
 ) -> list[Group]:
     """A partner for each of `seeking` that can get one. Both are taken out of `free`."""
     pairs: list[Group] = []
+    records, suspects = failures.records, failures.suspects
     places = [place for place, node in enumerate(pool) if node.name in seeking]
     # The most suspect choose first, and so get the partners that can speak against them.
-    for place in sorted(places, key=lambda place: -len(cases.courses[pool[place].name].strikes)):
+    for place in sorted(places, key=lambda place: -len(records[pool[place].name].unexplained)):
         node = pool[place]
-        near = range(max(0, place - _PARTNERS_EACH_SIDE), place + _PARTNERS_EACH_SIDE + 1)
-        others = [at for at in near if at < len(pool) and at != place and pool[at].name in free]
-        if node.name not in free or not others:
+        if node.name not in free:
             continue
-        bad = (cases.record(ref).nodes for ref in cases.courses[node.name].strikes)
-        tried = {name for nodes in bad if len(nodes) == 2 for name in nodes}
-        *_, partner = min(
-            (_unfitness(node, pool[at], tried, cases), abs(at - place), at) for at in others
-        )
-        pairs.append(tuple(pool[at].name for at in sorted((place, partner))))
-        free.difference_update(pairs[-1])
+        near = range(max(0, place - _PARTNERS_EACH_SIDE), place + _PARTNERS_EACH_SIDE + 1)
+        tried = records[node.name].partners_when_bad(node.name)
+        # A bad group's nodes pair off. The nodes of a bad pair need sound partners.
+        pairs_off = not tried and bool(records[node.name].unexplained)
+        choices = [
+            (
+                other.name in tried,
+                other.name in suspects,
+                other.domains != node.domains,
+                (other.name in seeking and bool(records[other.name].unexplained)) != pairs_off,
+                abs(at - place),
+                at,
+            )
+            for at, other in zip(near, pool[near.start : near.stop], strict=False)
+            if other.name in free and at != place
+        ]
+        if choices:
+            pairs.append(tuple(pool[at].name for at in sorted((place, min(choices)[-1]))))
+            free.difference_update(pairs[-1])
     return pairs
-
-
-def _unfitness(node: Node, other: Node, tried: Collection[str], cases: Casebook) -> tuple[int, ...]:
-    """After one bad stint a group's nodes pair off. After two, a node needs a sound partner."""
-    wants_a_suspect = cases.courses[node.name].is_suspect and not tried
-    unwanted = cases.courses[other.name].is_suspect != wants_a_suspect
-    return other.name in tried, other.domains != node.domains, unwanted
