@@ -52,7 +52,7 @@ class Case:
             for over_nvlink in (True, False):
                 due = (each for each in planners if bool(each.pool.nvlink) is over_nvlink)
                 trials = trials or list(chain.from_iterable(each.next_trials() for each in due))
-        return trials[: most or None] or _verdict(planners, closing_trial=True)
+        return trials[: most or None] or _verdict(planners)
 
     def conclude(self, *, closing_trial: bool = True) -> Verdict:
         """The best verdict with no further round.
@@ -60,7 +60,7 @@ class Case:
         Without `closing_trial`, nodes pass on small trials alone. That suits results which were
         not planned here, and which may come in any order and share nodes.
         """
-        return _verdict(list(self._planners()), closing_trial=closing_trial)
+        return _verdict(list(self._planners(is_planned=closing_trial)))
 
     def expectations(self) -> list[list[Assessment]]:
         """What the planner makes of each result, in the shape of the rounds."""
@@ -69,10 +69,10 @@ class Case:
             judged[one.round].append(Assessment(one.expected, one.judge, one.good, one.least))
         return judged
 
-    def _planners(self) -> Iterator[PoolPlanner]:
+    def _planners(self, *, is_planned: bool = True) -> Iterator[PoolPlanner]:
         barred: set[str] = set()
         for pool in pools(self._everyone, self._levels, self._options):
-            planner = PoolPlanner(pool, () if pool.nvlink else barred)
+            planner = PoolPlanner(pool, () if pool.nvlink else barred, is_planned=is_planned)
             if pool.nvlink:
                 barred.update(planner.standing.failed, planner.standing.held)
             yield planner
@@ -82,10 +82,10 @@ def plan(nodes: Sequence[Node], options: Options, rounds: Rounds) -> list[Trial]
     return Case(nodes, options, rounds).plan()
 
 
-def _verdict(planners: Sequence[PoolPlanner], *, closing_trial: bool) -> Verdict:
+def _verdict(planners: Sequence[PoolPlanner]) -> Verdict:
     over_nvlink: list[Verdict] = []
     over_network: list[Verdict] = []
     for planner in planners:
         verdicts = over_nvlink if planner.pool.nvlink else over_network
-        verdicts.append(planner.verdict(closing_trial=closing_trial))
+        verdicts.append(planner.verdict())
     return merge(over_nvlink, over_network)

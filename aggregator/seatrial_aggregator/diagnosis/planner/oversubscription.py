@@ -59,6 +59,8 @@ class LoadedTier:
                 for uplink in routes[trial]
             }
             is_light = all(load <= max(1, _LIGHT_SHARE * sizes[up]) for up, load in loads.items())
+            if min(sizes[nodes[name].domains] for name in trial.nodes) == 1 and not is_light:
+                continue  # A lone node's own fault would look just like it.
             (self.light if is_light else self._shared).append(trial)
             self._rack_loads[trial] = max(loads.get(nodes[name].domains, 1) for name in trial.nodes)
         self._usual = median([self._rack_loads[trial] for trial in self._shared] or [0])

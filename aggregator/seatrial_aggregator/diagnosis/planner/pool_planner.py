@@ -28,10 +28,10 @@ _SMALL_POOL = 8
 
 
 class PoolPlanner:
-    def __init__(self, pool: Pool, barred: Collection[str] = ()) -> None:
+    def __init__(self, pool: Pool, barred: Collection[str], *, is_planned: bool) -> None:
         """`barred` nodes did not pass over NVLink, and so join no closing group."""
-        self.pool, self.standing = pool, Standing(pool)
-        self._barred = barred
+        self.pool, self.standing = pool, Standing(pool, is_planned=is_planned)
+        self._barred, self._is_planned = barred, is_planned
         self._sweeps = Sweeps(self.standing)
         self._builder = RoundBuilder(self.standing)
         self._follow_ups = FollowUps(self._builder)
@@ -81,13 +81,13 @@ class PoolPlanner:
             follow_ups.watch()
             sweeps.add_peer_groups(builder)
 
-    def verdict(self, *, closing_trial: bool) -> Verdict:
-        pool, standing = self.pool, self.standing
+    def verdict(self) -> Verdict:
+        pool, standing, closing_trial = self.pool, self.standing, self._is_planned
         setup_error = self._setup_error()
         failed = {} if setup_error else standing.failed
         did_badly = failed.keys() | standing.wrong_data.keys()
         targets = [n for n, node in pool.nodes.items() if not node.borrowed or n in did_badly]
-        doubts = self._doubts(closing_trial=closing_trial)
+        doubts = self._doubts()
         passed, undecided, untested = [], [], []
         for name in (name for name in targets if name not in failed):
             doubt = doubts.get(name)
@@ -166,14 +166,17 @@ class PoolPlanner:
             "one trial's log."
         )
 
-    def _doubts(self, *, closing_trial: bool) -> dict[str, OpenNode]:
+    def _doubts(self) -> dict[str, OpenNode]:
         """Later reasons are the more telling, and replace earlier ones."""
         pool, standing, why = self.pool, self.standing, dict[str, str]()
-        if closing_trial:
+        if self._is_planned:
             for group in self._closing.wanted:
                 why |= dict.fromkeys(group, "The run ended before its closing trial.")
             for group in self._closing.never_ran:
                 why |= dict.fromkeys(group, "Its closing group trial gave no result.")
+        if any(tier.wants_controls for tier in pool.facts.tiers):
+            unknown = "Traffic between racks was slow under load, and was not tried without it."
+            why |= dict.fromkeys(pool.nodes, unknown)
         why |= self._unproven | self._groups.doubts
         why |= dict.fromkeys(
             self._islands.unplaced,

@@ -18,7 +18,9 @@ _SWITCHES = {Kind.LEAF, Kind.DOMAIN, Kind.UPLINK, Kind.SPINE}
 
 
 class Standing:
-    def __init__(self, pool: Pool) -> None:
+    def __init__(self, pool: Pool, *, is_planned: bool) -> None:
+        """Where no trial can be asked for, only a fault that is likelier than not holds a node."""
+        self._is_planned = is_planned
         self.pool, self.graph = pool, pool.graph
         self.inference = inference = Inference(pool.graph, has_boundaries=pool.unit == 2)
         self.failed = inference.failed
@@ -122,7 +124,10 @@ class Standing:
         """Those that keep nodes from passing, and those that are only worth watching."""
         doubts = [one for one in self.inference.findings if not one.is_blamed]
         watched: list[Finding] = []
-        for one in filter(self._can_be_tried, self.inference.suspicions):
+        suspicions = self.inference.suspicions
+        for one in filter(self._can_be_tried, suspicions):
+            if not self._is_planned and one.odds <= 0:
+                break
             # With one trial a round, a node has had few, and two bad ones are a large share.
             is_twice = sum(t.bad for t in one.evidence) > 1 and not self.pool.is_parallel
             is_host = one.element.kind is Kind.HOST

@@ -107,8 +107,9 @@ class Sweeps:
         pool, loaded = self._pool, set[tuple[str, ...]]()
         for tier in (one for one in pool.facts.tiers if one.wants_controls):
             tried = {name for trial in tier.light for name in trial.nodes}
-            for trial in (one for one in reversed(tier.loaded) if one.good):
-                if not all(name in pool.nodes and name not in tried for name in trial.nodes):
+            good = (one for one in reversed(tier.loaded) if one.good)
+            for trial in sorted(good, key=lambda one: not tried.isdisjoint(one.nodes)):
+                if not all(name in pool.nodes for name in trial.nodes):
                     continue
                 route = uplinks_between(pool.places(trial.nodes))
                 rails = pool.common_rails(trial.nodes) if tier.by_rail else [None]

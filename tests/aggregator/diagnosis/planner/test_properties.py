@@ -16,6 +16,7 @@ OPTIONS = st.fixed_dictionaries(
         "max_concurrent": st.sampled_from([0, 0, 0, 2]),
         "nodes_per_job": st.sampled_from([1024, 1024, 1, 2, 7]),
         "saturate_uplinks": st.booleans(),
+        "parallel_rails": st.booleans(),
     }
 )
 PLACES = [(), ("a",), ("b",), ("a", "1"), ("a", "2"), ("b", "1")]
@@ -46,7 +47,8 @@ def test_a_run_ends_with_every_node_accounted_for_whatever_comes_back(nodes, opt
 
 @given(NODES, OPTIONS)
 def test_a_healthy_fleet_of_any_shape_has_no_fault(nodes, options):
-    verdict = diagnose(nodes, modelled(nodes), **options).verdict
+    cluster = each(lambda trial: 100.0) if options["parallel_rails"] else modelled(nodes)
+    verdict = diagnose(nodes, cluster, **options).verdict
     assert not any([verdict.failed, verdict.fabric, verdict.undecided, verdict.setup_error])
 
 
