@@ -80,8 +80,11 @@ _MOST_VERY_SLOW = 0.008
 _EXCESSES = (2, 5, 12)
 """How many times those limits a faulty fabric might reach."""
 _PRIOR = log(0.1)
+"""As rare as a faulty spine."""
 _FEWEST_BAD = 3
+"""As many as it takes to blame a part."""
 _FEWEST_TO_COLLIDE = 4
+"""Flows between racks in one round. Fewer seldom hash to the same link."""
 
 
 def beyond_chance(trials: Sequence[Observation]) -> tuple[float, list[Observation]]:

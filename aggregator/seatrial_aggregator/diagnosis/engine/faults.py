@@ -17,6 +17,7 @@ from seatrial_catalog.results.remedies import Remedy
 from seatrial_common.errors import counted
 
 _MOST_EVIDENCE = 16
+"""A rack's worth."""
 _PHRASES = {
     Symptom.CRASHES: "crashed",
     Symptom.HANGS: "timed out",

@@ -65,15 +65,19 @@ _HABITS = {
 }
 
 _OTHER_SYMPTOM = log(0.03)
+"""A slow part seldom crashes a trial, though more often than chance does."""
 _OTHER_DEPTH = log(0.1)
+"""A loss unlike its others is likelier some other part's."""
 _UNNAMED = {ClueSource.COUNTERS: log(0.1), ClueSource.LOG: log(0.5)}
 """For a node's part, in a trial whose clues point elsewhere. Whoever logs may be a bystander."""
 _SAME_DEPTH, _SAME_DEPTH_SIGMAS, _SAME_DEPTH_SHARE = 0.08, 4, 0.15
 """One fault's losses differ by no more than this, or this much noise, plus this share of them."""
 _LEAST_NOISE = 0.015
+"""What published repeat runs show, for a fleet with too few trials to tell."""
 _LEAST_RAIL_LOSS = 0.03
 """A rail that costs an all-rail trial less is not why it missed a threshold."""
 _SHOWS_AS_LOW = 0.9
+"""Noise hides a rail that costs only its share about one time in ten."""
 _FEWEST_ON_A_LINKS_RAIL = 4
 """It takes a rail's own trials to tell its uplink from the rest of the domain's."""
 

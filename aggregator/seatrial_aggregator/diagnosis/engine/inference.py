@@ -33,6 +33,7 @@ _ROUNDS = 2
 _ROUNDS_IN_VAIN = 6
 """Twice what blames a node that has partners to change."""
 _LEARNING_PASSES = 2
+"""The first search explains too much in a noisy fleet, and the second corrects that."""
 
 
 @dataclass(frozen=True)

@@ -17,6 +17,7 @@ from seatrial_aggregator.diagnosis.engine.observations import Observation
 _MOST_PASSES = 4
 """Of swapping faults for better ones. Two are nearly always enough."""
 _CLEARLY_BETTER = 1.0
+"""More than a steady fault has over an intermittent one."""
 _SIBLINGS = (Kind.NIC, Kind.GPU)
 _ROUNDING = 1e-6
 

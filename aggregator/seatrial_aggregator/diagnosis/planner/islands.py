@@ -10,6 +10,7 @@ from seatrial_aggregator.diagnosis.planner.round_builder import RoundBuilder
 from seatrial_aggregator.diagnosis.planner.standing import Standing
 
 _TOO_MANY_FOR_CHANCE = 0.15
+"""Of pairs. Several times what chance and collisions spoil together."""
 _MOST_ROUNDS = 16
 """Pieces merge in pairs at worst, so this is enough for 65,536."""
 

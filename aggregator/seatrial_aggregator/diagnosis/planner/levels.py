@@ -43,7 +43,9 @@ _UPPER_SHARE = 0.35
 """More than read high by chance."""
 _MAD_TO_SIGMA = 1.4826
 _FEWEST_FOR_NOISE = 8
+"""With fewer, the estimate is often out by half."""
 _FEWEST_PEERS = 3
+"""Of two that differ, neither is the odd one."""
 
 
 class Medium(NamedTuple):

@@ -19,6 +19,7 @@ _LIGHT_SHARE = 1 / 8
 _FULL = 0.75
 """Of the usual load. Flows that had more room may be faster, whatever the design."""
 _FEWEST_LOADED = 4
+"""Fewer slow flows are likelier one node's doing than a whole tier's."""
 _MOST_LIGHT_LOSS = 0.25
 """What distance and noise together may cost a lone flow."""
 _CONTROLS = 2

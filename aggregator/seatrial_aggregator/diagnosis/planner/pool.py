@@ -15,6 +15,7 @@ from seatrial_aggregator.topology.domains import Domain
 MOST_VOID_ROUNDS = 3
 """In a row, with no result. An agent's restart costs one or two."""
 _MOST_VOID_ROUNDS_UNVOUCHED = 5
+"""Where its partners gave nothing either, and may have been the cause."""
 
 
 class Pool:

@@ -9,12 +9,15 @@ from seatrial_aggregator.diagnosis.engine.graph import Kind
 from seatrial_aggregator.diagnosis.engine.inference import Finding
 from seatrial_aggregator.diagnosis.engine.observations import Observation
 from seatrial_aggregator.diagnosis.planner.closing import Closing, largest_good_groups
+from seatrial_aggregator.diagnosis.planner.coverage import Coverage
 from seatrial_aggregator.diagnosis.planner.follow_ups import FollowUps
 from seatrial_aggregator.diagnosis.planner.groups import GroupSearches
 from seatrial_aggregator.diagnosis.planner.islands import IslandSearch
 from seatrial_aggregator.diagnosis.planner.pool import Pool
+from seatrial_aggregator.diagnosis.planner.retests import Retests
 from seatrial_aggregator.diagnosis.planner.round_builder import RoundBuilder
 from seatrial_aggregator.diagnosis.planner.standing import Standing
+from seatrial_aggregator.diagnosis.planner.surveys import Surveys
 from seatrial_aggregator.diagnosis.planner.sweeps import Sweeps
 from seatrial_aggregator.model.planning import Trial
 from seatrial_aggregator.topology.domains import common_domain
@@ -34,7 +37,8 @@ class PoolPlanner:
         self._barred, self._is_planned = barred, is_planned
         self._sweeps = Sweeps(self.standing)
         self._builder = RoundBuilder(self.standing)
-        self._follow_ups = FollowUps(self._builder)
+        self._retests = Retests(self._builder)
+        self._coverage, self._follow_ups = Coverage(self._retests), FollowUps(self._retests)
 
     def next_trials(self) -> list[Trial]:
         pool, builder, sweeps, follow_ups = self.pool, self._builder, self._sweeps, self._follow_ups
@@ -46,38 +50,40 @@ class PoolPlanner:
             return builder.trials
         if sweeps.are_due:
             if not sweeps.by_rail:
-                follow_ups.after_voids()
+                self._coverage.after_voids()
             sweeps.add_next(builder)
-            follow_ups.finish()
+            self._retests.finish()
         if not builder.trials:
             self._settle()
         if not builder.trials:
             for group in self._closing.wanted:
                 builder.add(group)
-            follow_ups.pair_off_failed() if builder.trials else self._groups.add_trials(
-                builder, can_wait=True
-            )
+            if builder.trials:
+                follow_ups.pair_off_failed()
+            else:
+                self._groups.add_trials(builder, can_wait=True)
         return builder.trials
 
     def _settle(self) -> None:
         """In the order in which they get their pick of the nodes."""
         builder, sweeps, follow_ups = self._builder, self._sweeps, self._follow_ups
-        follow_ups.after_voids()
+        surveys = Surveys(self._retests)
+        self._coverage.after_voids()
         self._islands.add_trials(builder)
         sweeps.add_controls(builder)
         follow_ups.settle_doubts()
         follow_ups.compare_failed()
-        follow_ups.prove_the_rest(every_rail=sweeps.by_rail)
+        self._coverage.prove_the_rest(every_rail=sweeps.by_rail)
         sweeps.add_laggards(builder)
-        follow_ups.weigh_scatter()
+        surveys.weigh_scatter()
         follow_ups.after_a_failed_group()
         if self._groups.suggest_bad_routes:
-            follow_ups.sweep_again()
+            surveys.sweep_again()
         self._groups.add_trials(builder, can_wait=False)
-        follow_ups.finish()
+        self._retests.finish()
         if builder.trials or sweeps.wants_peer_groups():
             self._groups.add_trials(builder, can_wait=True)
-            follow_ups.rerun_slow_routes()
+            surveys.rerun_slow_routes()
             follow_ups.watch()
             sweeps.add_peer_groups(builder)
 
@@ -139,10 +145,10 @@ class PoolPlanner:
         """Why, for each node that lacks a good trial which it needs."""
         unproven, every_rail = {}, self._sweeps.by_rail
         for name in self.pool.nodes:
-            if rails := self._follow_ups.unproven_rails(name, every_rail=every_rail):
+            if rails := self._coverage.unproven_rails(name, every_rail=every_rail):
                 nics = listed(map(self.pool.nodes[name].nic, rails))
                 unproven[name] = f"It has had no good trial on {nics}. Run it again."
-            elif self._follow_ups.lacks_all_rails(name):
+            elif self._coverage.lacks_all_rails(name):
                 unproven[name] = "It has had no good trial on all its rails together. Run it again."
         return unproven
 

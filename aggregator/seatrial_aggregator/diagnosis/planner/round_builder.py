@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict, deque
 from collections.abc import Collection, Hashable, Iterable, Iterator, Sequence
 from functools import cached_property
-from itertools import islice
+from itertools import islice, product
 
 from seatrial_aggregator.diagnosis.planner.ordering import lot
 from seatrial_aggregator.diagnosis.planner.oversubscription import uplinks_between
@@ -94,15 +94,10 @@ class RoundBuilder:
             return []
         racks = self.pool.places(names)
         # With no tenant to spare, the racks' limit is limit enough for the levels above.
-        crossed = uplinks_between(racks) & (
-            options.shared_domains if options.saturate_uplinks else racks
-        )
-        rails = range(max(self.pool.graph.most_rails, 1)) if rail is None else [rail]
-        return [
-            (domain, each if self.pool.is_parallel else 0)
-            for domain in crossed
-            for each in rails[: None if self.pool.is_parallel else 1]
-        ]
+        spared = options.shared_domains if options.saturate_uplinks else racks
+        every_rail = range(self.pool.graph.most_rails)
+        rails = [0] if not self.pool.is_parallel else every_rail if rail is None else [rail]
+        return list(product(uplinks_between(racks) & spared, rails))
 
     def _waiting(self, like: str, domain: Domain) -> Iterator[str]:
         queue = self._queues[self.standing.cells.get(like), domain]

@@ -24,9 +24,13 @@ _RAIL_SWEEPS = 3
 _NEARLY_A_SWEEP = 0.3
 """Nodes that sat a sweep out do not make the rest repeat it."""
 _TINY_POOL = 4
+"""With two faulty nodes, it has one healthy pair among three ways to pair off."""
 _FEW_SUSPECTS = 0.14
 """Of the nodes. More point at the fabric, which shows only under the full load."""
-_PEER_GROUP, _SMALLEST_PEER_GROUP, _FEWEST_PEER_GROUPS = 16, 8, 3
+_PEER_GROUP, _SMALLEST_PEER_GROUP = 16, 8
+"""A usual rack, and the least in which faults of large groups begin to show."""
+_FEWEST_PEER_GROUPS = 3
+"""Of two that differ, neither is the odd one."""
 
 
 class Sweeps:

@@ -1,0 +1,69 @@
+"""The good trials that every node needs before it can pass, where the sweeps did not give them."""
+
+from collections import Counter
+from functools import cached_property
+
+from seatrial_aggregator.diagnosis.planner.retests import Retests
+
+
+class Coverage:
+    def __init__(self, retests: Retests) -> None:
+        self._retests, self._builder = retests, retests.builder
+        self._standing, self._pool = self._builder.standing, self._builder.pool
+        self._graph = self._pool.graph
+
+    def after_voids(self) -> None:
+        """Two nodes that keep giving nothing would drag each other down, so each gets a partner."""
+        pool = self._pool
+        in_groups = []
+        for name in self._builder.free(pool.voids):
+            if pool.voids[name][0].is_group:
+                in_groups.append(name)
+            else:
+                self._retests.add(name, self._retests.avoiding_faults(name) or [None])
+        for rail in range(self._graph.most_rails) if pool.is_parallel else [None]:
+            self._retests.add_among(in_groups, rail)
+
+    def prove_the_rest(self, *, every_rail: bool) -> None:
+        """Each node needs a good trial on all its rails, and with `every_rail` one on each."""
+        pool, standing, whole = self._pool, self._standing, []
+        for name in self._builder.free(pool.present):
+            if name in standing.down or not self._retests.is_allowed(name):
+                continue
+            if rails := self.unproven_rails(name, every_rail=every_rail):
+                self._retests.add(name, rails)
+            elif self.lacks_all_rails(name):
+                whole.append(name)
+        has_failed = {n for n in whole if any(t.bad and t.rail is None for t in pool.small_of[n])}
+        for name in filter(has_failed.__contains__, whole):
+            self._retests.add(name, [None])
+        self._retests.add_among(whole, None)
+        for name in self._builder.free(whole):
+            self._retests.add(name, [None])
+
+    def unproven_rails(self, name: str, *, every_rail: bool) -> list[int]:
+        sound = self._standing.sound_rails(name)
+        if not every_rail:
+            is_behind_leaf = name in self._standing.bad_leaves and name not in self._standing.failed
+            return (
+                self._retests.next_of(name, sound)
+                if is_behind_leaf and name not in self._standing.proven
+                else []
+            )
+        good = {one.rail for one in self._pool.small_of[name] if one.good and not one.is_capped}
+        return [
+            rail for rail in sound if rail not in good and self._rail_sizes[rail] >= self._pool.unit
+        ]
+
+    def lacks_all_rails(self, name: str) -> bool:
+        pool, standing = self._pool, self._standing
+        if name in standing.failed or name in standing.bad_leaves:
+            return False
+        whole = [trial for trial in pool.small_of[name] if trial.rail is None]
+        good = [trial for trial in whole if trial.good]
+        in_group = any(trial.good for trial in pool.large_of.get(name, ()))
+        return not (any(not trial.is_capped for trial in good) or (good and in_group))
+
+    @cached_property
+    def _rail_sizes(self) -> Counter[int]:
+        return Counter(r for name in self._pool.present for r in self._standing.sound_rails(name))

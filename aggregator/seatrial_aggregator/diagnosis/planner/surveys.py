@@ -1,0 +1,148 @@
+"""Sweeps of one domain, for a doubt about its leaf, uplink or spine, or about many routes."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from itertools import cycle, islice
+
+from seatrial_aggregator.diagnosis.engine.graph import Kind
+from seatrial_aggregator.diagnosis.engine.inference import LOCATE, PURSUE, Finding
+from seatrial_aggregator.diagnosis.planner.ordering import shuffled
+from seatrial_aggregator.diagnosis.planner.pairing import Pairing
+from seatrial_aggregator.diagnosis.planner.retests import MOST_BAD_ROUNDS, Retests
+from seatrial_aggregator.topology.domains import common_domain
+
+_MOST_SWEEPS_FOR_SCATTER = 8
+"""Enough to tell 8% of bad routes from 4% among 64 nodes."""
+_MOST_RERUNS = 6
+"""Of pairs that were slow across racks. If routes are at fault, most of them are slow again."""
+
+
+class Surveys:
+    def __init__(self, retests: Retests) -> None:
+        self._retests, self._builder = retests, retests.builder
+        self._standing, self._pool = self._builder.standing, self._builder.pool
+        self._graph = self._pool.graph
+
+    def survey(self, doubt: Finding) -> None:
+        """Sweep the domain of a leaf, an uplink or a spine: inside it, or across the part."""
+        pool, standing = self._pool, self._standing
+        kind, domain, _ = doubt.element
+        rivals = [rival.element for rival in doubt.rivals]
+        names = [name for name in self._graph.members[domain] if name not in standing.failed]
+        scan = (
+            0 if pool.is_parallel or kind in (Kind.UPLINK, Kind.SPINE) else self._graph.most_rails
+        )
+        bad_rounds = len({trial.round for trial in doubt.hypothesis.fits})
+        is_spent = (
+            bad_rounds >= MOST_BAD_ROUNDS + scan + self._retests.extra_rounds
+            and not pool.options.max_concurrent
+        )
+        if is_spent or not (names := list(filter(self._retests.is_allowed, names))):
+            return
+        is_inside = kind in (Kind.LEAF, Kind.DOMAIN)
+        proven = [name for name in names if name in standing.proven]
+        if not is_inside and 2 * len(proven) > len(names):
+            names = proven  # The rest have troubles of their own, which this would hide.
+        if any(one.kind not in (Kind.UPLINK, Kind.SPINE, Kind.BOUNDARY) for one in rivals):
+            near = Counter(t.round for n in names for t in pool.small_of[n] if not t.crossed)
+            # A rival inside the rack takes trials of both sorts to rule out.
+            is_inside = not near[self._retests.turn] or (
+                is_inside and any(o.rail is not None for o in (doubt.element, *rivals))
+            )
+        if is_inside:
+            wider = [one.place for one in rivals if one.kind in (Kind.LEAF, Kind.DOMAIN)]
+            around = self._graph.members[common_domain([domain, *wider])]
+            self._survey_inside(doubt, [n for n in around if n not in standing.failed])
+            return
+        # A spine that is as likely as its domain's uplink differs only in what stays inside.
+        is_spine = kind is Kind.SPINE or any(
+            o.kind is Kind.SPINE and o.place == domain for o in rivals
+        )
+        for rail in self._rails_to_survey(doubt):
+            free = self._builder.free(names, rail)
+            if is_spine:
+                groups = Pairing(pool, (self._retests.turn, rail)).across(free, len(domain))
+            else:
+                groups = self._leaving(domain, free, rail)
+            for group in groups:
+                self._builder.add(group, rail)
+
+    def weigh_scatter(self) -> None:
+        """More sweeps, while bad trials may or may not be more common than chance allows."""
+        if PURSUE < self._standing.scatter_odds < LOCATE:
+            self.rerun_slow_routes()
+            self.sweep_again()
+
+    def sweep_again(self) -> None:
+        pool, spare = self._pool, self._builder.spare()
+        if (
+            not spare
+            or pool.rounds_of(spare[len(spare) // 2])
+            >= _MOST_SWEEPS_FOR_SCATTER + self._retests.extra_rounds
+        ):
+            return
+        for rail in range(self._graph.most_rails) if pool.is_parallel else [None]:
+            for group in Pairing(pool, (self._retests.turn, rail)).across(
+                spare, len(self._graph.top)
+            ):
+                self._builder.add(group, rail)
+            self._retests.add_among(spare, rail)
+
+    def rerun_slow_routes(self) -> None:
+        """A collision does not come back when the pair runs again. A bad route does."""
+        explained, trusted = self._standing.inference.explained, set(self._standing.trusted)
+        slow = [
+            trial
+            for trial in self._graph.odd
+            if trial.bad and trial.is_slow and trial.crossed and not trial.is_group
+            if trial not in explained and trusted.issuperset(trial.nodes)
+        ]
+        for trial in slow[:_MOST_RERUNS]:
+            runs = self._pool.small_of[trial.nodes[0]]
+            if sum((one.nodes, one.rail) == (trial.nodes, trial.rail) for one in runs) == 1:
+                self._builder.add(trial.nodes, trial.rail)
+
+    def _rails_to_survey(self, doubt: Finding) -> Sequence[int | None]:
+        on_rails = any(trial.rail is not None for trial in doubt.hypothesis.fits)
+        has_rail_rival = any(rival.element.rail is not None for rival in doubt.rivals)
+        if self._pool.is_parallel and (
+            on_rails or has_rail_rival or doubt.element.rail is not None
+        ):
+            return range(self._graph.most_rails)
+        return [doubt.element.rail]
+
+    def _survey_inside(self, doubt: Finding, names: Sequence[str]) -> None:
+        pool, builder = self._pool, self._builder
+        elements = (doubt.element, *(rival.element for rival in doubt.rivals))
+        suspects = [one.rail for one in elements if one.rail is not None]
+        if pool.is_parallel or not suspects:
+            for rail in self._rails_to_survey(doubt):
+                self._retests.add_among(names, rail)
+        else:
+            # One rail a pair: first the one that has been bad, then the least tried.
+            bad = [trial.rail for trial in doubt.hypothesis.fits if trial.rail in suspects][:1]
+            tried = Counter(t.rail for name in names for t in pool.small_of[name])
+            order = sorted(range(self._graph.most_rails), key=tried.__getitem__)
+            rails = [*bad * (doubt.element.rail is not None) * 2, *order]
+            groups = Pairing(pool, self._retests.turn).near(builder.free(names))
+            for group, rail in zip(groups, cycle(rails)):
+                builder.add(group, rail)
+        for name in builder.free(names) if len(names) < 2 * pool.unit else ():
+            self._retests.add(name, self._rails_to_survey(doubt))
+
+    def _leaving(
+        self, domain: tuple[str, ...], inside: Sequence[str], rail: int | None
+    ) -> Iterator[list[str]]:
+        """Partners from as many other domains as there are, the nearest first."""
+        pool, standing, members = self._pool, self._standing, set(self._graph.members[domain])
+        others = (n for n in standing.trusted if n not in members and n not in standing.bad_leaves)
+        outside = shuffled(self._builder.free(others, rail), (domain, self._retests.turn))
+        around = {label for name in inside[:1] for label in standing.cells.get(name, ())} - {domain}
+        outside.sort(
+            key=lambda n: (
+                set(standing.cells.get(n, ())) != around,
+                -len(common_domain([domain, self._graph.racks[n]])),
+            )
+        )
+        partners = iter(outside)
+        return ([name, *islice(partners, pool.unit - 1)] for name in inside)
