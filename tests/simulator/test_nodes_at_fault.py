@@ -49,9 +49,14 @@ async def test_repeats_catch_a_node_that_is_slow_only_at_times():
 
 
 async def test_chance_failures_blame_nobody():
-    report = await certify_exactly(fleet(16, chance_failures=0.08), repeatCount=2)
+    report = await certify_exactly(fleet(16, chance_failures=0.02))
     assert any(trial.passed is False for trial in trials(report))
     assert report.result == "PASSED"
+
+
+async def test_more_failures_than_chance_allows_are_the_networks_and_no_nodes():
+    report, _ = await certify(fleet(16, chance_failures=0.12))
+    assert (report.failed_nodes, [one.kind for one in report.verdict.fabric]) == ((), ["unlocated"])
 
 
 async def test_a_slow_nic_on_roce_is_named():
