@@ -29,7 +29,7 @@ async def test_healthy_hardware_of_every_kind_passes_every_kind_of_work():
 
 async def test_a_large_alltoall_passes_at_half_of_what_a_pair_reads():
     report, _ = await certify(fleet(12), "communication/nccl-alltoall")
-    pairs, *_, whole = report.categories[0].measurements
+    pairs, *_, whole = (one for one in report.categories[0].measurements if not one.path)
     assert (report.result, whole.nodes_per_trial) == ("PASSED", 12)
     assert whole.median < 0.55 * pairs.median
 

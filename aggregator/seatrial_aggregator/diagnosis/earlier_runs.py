@@ -75,7 +75,9 @@ def held_to_earlier_runs(
         if (like := one.level.of) in passed and not is_left_to_thresholds(like.metric, category)
     ]
     slower = sorted((one for one in cohorts if one.slow), key=lambda one: -one.now.samples)
-    failing = [one for one in slower[:1] if one.now.samples >= _FEWEST_TO_FAIL]
+    # A small fleet runs few trials of any one size, so those of all sizes count.
+    trials = {ref for one in slower for ref in one.values}
+    failing = slower[:1] if len(trials) >= _FEWEST_TO_FAIL else []
     parts = [
         _doubts(one, references, rounds, set(conclusion.verdict.passed), fails=one in failing)
         for one in slower
