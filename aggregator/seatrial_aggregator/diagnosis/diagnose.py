@@ -50,6 +50,7 @@ class DiagnoseStrategy:
             # Thresholds are written for all rails together, so alone they cannot judge one.
             parallel_rails=is_collective and not is_left_to_thresholds(BUS_BANDWIDTH, category),
             rails_were_swept=rails_were_swept,
+            measures_slow_nodes=True,
         )
         self._references, self._members = references, references.members
         self._nodes, self._rounds = nodes, rounds

@@ -54,6 +54,9 @@ class Options:
     """Whether a node may run a trial on each of its rails in one round."""
     rails_were_swept: bool = False
     """Whether every rail has just run well in other trials, so that only suspects need more."""
+    measures_slow_nodes: bool = False
+    """Whether a node that its rails have shown to be slow still runs once on all of them. Reports
+    and metrics give that figure."""
 
     def spares(self, domain: tuple[str, ...]) -> bool:
         return not self.saturate_uplinks or domain in self.shared_domains

@@ -121,7 +121,7 @@ async def test_a_sweep_goes_through_the_fleet_within_the_budget(yard):
     for name in yard.nodes:
         await yard.until_reason(name, "passed policy-sweep-")
     rounds = yard.simulation.cluster.rounds
-    assert max(sum(map(len, one.groups)) for one in rounds) == 4
+    assert max(len(set().union(*one.groups)) for one in rounds) == 4
     assert len(await yard.runs()) == 1 + 3
 
 

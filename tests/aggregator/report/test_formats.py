@@ -103,7 +103,11 @@ def test_a_workload_run_offers_to_cordon_only_what_a_probe_saw():
 def test_a_missed_threshold_is_in_every_format_with_its_expression_and_value(scale, slow):
     report = play(
         members(8),
-        ailing=lambda trial: 0.5 if trial.rail is None and set(slow) & set(trial.nodes) else 1,
+        ailing=(
+            slow_nics(dict.fromkeys(slow, 1))
+            if len(slow) == 1
+            else lambda trial: 0.5 if trial.rail is None else 1
+        ),
         thresholds={"busBandwidthGBps": "value >= 150"},
         testScale=scale,
     ).report()

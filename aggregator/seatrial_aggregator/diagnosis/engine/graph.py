@@ -200,8 +200,11 @@ class Graph:
                 trials_at[rack, turn, trial.rail].append(trial)
         ends: dict[tuple[Element, When], list[list[Observation]]] = defaultdict(list)
         odd: Counter[tuple[Element, When]] = Counter()
-        for end, trials in sorted(trials_at.items(), key=lambda item: item[0][:2]):
-            count = sum(trial.sign is not None for trial in trials)
+        counts = {end: len([t for t in trials if t.sign]) for end, trials in trials_at.items()}
+        # No switch has a larger share of bad trials than the worst of its ends.
+        worst = (n for end, n in counts.items() if n >= _LEAST_BAD_SHARE * len(trials_at[end]))
+        for end in sorted(counts, key=lambda end: end[:2]) if any(worst) else ():
+            count, trials = counts[end], trials_at[end]
             for key in self._used_by(_End(*end)):
                 ends[key].append(trials)
                 if count:

@@ -76,6 +76,8 @@ _LEAST_NOISE = 0.015
 """What published repeat runs show, for a fleet with too few trials to tell."""
 _LEAST_RAIL_LOSS = 0.03
 """A rail that costs an all-rail trial less is not why it missed a threshold."""
+_CLEARLY_SLOW = 1.5
+"""Times the tolerance. Real noise has long tails, which end about there."""
 _SHOWS_AS_LOW = 0.9
 """Noise hides a rail that costs only its share about one time in ten."""
 _FEWEST_ON_A_LINKS_RAIL = 4
@@ -150,10 +152,8 @@ def hypotheses_about(exposure: Exposure, graph: Graph, *, prior: float = 0) -> I
                 fits = {
                     trial: match + each
                     for trial, match in matches.items()
-                    # Any node of a failing group would otherwise seem to fail now and then.
-                    if not (
-                        trial.may_need_its_size and (habit.prior or (is_vague and element.node))
-                    )
+                    if not (trial.may_need_its_size and is_vague and element.node)
+                    and (not habit.prior or _could_come_and_go(trial))
                 }
                 yield Hypothesis(
                     element,
@@ -167,6 +167,15 @@ def hypotheses_about(exposure: Exposure, graph: Graph, *, prior: float = 0) -> I
                 )
                 if penalty > -1 and not habit.prior:
                     break  # With nothing against a steady fault, an intermittent one adds nothing.
+
+
+def _could_come_and_go(trial: Observation) -> bool:
+    """Whether a bad trial counts towards a fault that shows only now and then.
+
+    Every node of a failing group would seem to have one, and so would the noisiest healthy node.
+    """
+    is_narrow = trial.is_slow and trial.loss < _CLEARLY_SLOW * (trial.tolerance or -inf)
+    return not (trial.may_need_its_size or (is_narrow and trial.bad and not trial.is_group))
 
 
 def _prior(element: Element, when: When, graph: Graph) -> float:

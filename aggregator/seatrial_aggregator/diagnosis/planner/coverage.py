@@ -3,6 +3,7 @@
 from collections import Counter
 from functools import cached_property
 
+from seatrial_aggregator.diagnosis.engine.observations import Sign
 from seatrial_aggregator.diagnosis.planner.retests import Retests
 
 
@@ -34,6 +35,8 @@ class Coverage:
                 self._retests.add(name, rails)
             elif self.lacks_all_rails(name):
                 whole.append(name)
+            elif self._lacks_a_figure(name):
+                self._retests.add(name, [None])
         has_failed = {n for n in whole if any(t.bad and t.rail is None for t in pool.small_of[n])}
         for name in filter(has_failed.__contains__, whole):
             self._retests.add(name, [None])
@@ -61,8 +64,16 @@ class Coverage:
             return False
         whole = [trial for trial in pool.small_of[name] if trial.rail is None]
         good = [trial for trial in whole if trial.good]
+        if self._pool.is_parallel and [trial.sign for trial in whole] == [Sign.FAILED]:
+            return False  # The closing trial would repeat a crash, though it might hide a dip.
         in_group = any(trial.good for trial in pool.large_of.get(name, ()))
         return not (any(not trial.is_capped for trial in good) or (good and in_group))
+
+    def _lacks_a_figure(self, name: str) -> bool:
+        findings = self._standing.failed.get(name, ())
+        is_slow = findings and all(trial.is_slow for one in findings for trial in one.evidence)
+        has_one = any(trial.rail is None for trial in self._pool.history[name])
+        return bool(self._pool.options.measures_slow_nodes and is_slow and not has_one)
 
     @cached_property
     def _rail_sizes(self) -> Counter[int]:

@@ -17,8 +17,8 @@ from typing import NamedTuple
 from seatrial_aggregator.diagnosis.engine.chance import low_beyond
 from seatrial_aggregator.diagnosis.engine.observations import Observation, Sign
 from seatrial_aggregator.diagnosis.planner.oversubscription import LoadedTier
-from seatrial_aggregator.model.planning import Node, Options, Outcome, Rounds, TrialResult
-from seatrial_aggregator.topology.domains import Domain, levels_crossed
+from seatrial_aggregator.model.planning import Node, Options, Outcome, Rounds, Trial
+from seatrial_aggregator.topology.domains import levels_crossed
 from seatrial_catalog.results.faults import Judge
 
 _LEAST_LOSS = 0.105
@@ -55,6 +55,12 @@ class Medium(NamedTuple):
     over_nvlink: bool
 
 
+class _Setting(NamedTuple):
+    crossed: int
+    pool: tuple[str, str, str] | None
+    medium: Medium
+
+
 @dataclass
 class FleetFacts:
     """What the trials of one medium show of the fleet as a whole."""
@@ -82,42 +88,52 @@ class _Level:
 class Levels:
     def __init__(self, nodes: Mapping[str, Node], options: Options, rounds: Rounds) -> None:
         self._nodes, self._options = nodes, options
-        self._crossed: dict[frozenset[Domain], int] = {}
-        self.trials = [
-            self._observe(number, index, result)
-            for number, results in enumerate(rounds)
-            for index, result in enumerate(results)
-        ]
+        # Many thousands of trials share each way of sitting in the fleet, so it is worked out once.
+        places: dict[tuple[object, ...], int] = {}
+        self._place_of = {
+            name: places.setdefault(
+                (node.domains, node.zone, node.hardware, node.mnnvl), len(places)
+            )
+            for name, node in nodes.items()
+        }
+        self._settings: dict[tuple[bool, tuple[int, ...]], _Setting] = {}
+        self.trials: list[Observation] = []
         self.by_pool: dict[tuple[str, str, str], list[Observation]] = defaultdict(list)
         """By zone, hardware and the NVLink domain that carried them."""
         measured: dict[Medium, list[Observation]] = defaultdict(list)
-        kinds = {name: (node.zone, node.hardware, node.mnnvl) for name, node in nodes.items()}
-        for trial in self.trials:
-            met = {kinds[name] for name in trial.nodes}
-            zone, hardware, nvlink = min(met, default=("", "", ""))
-            if len(met) > 1 or trial.rail is not None or trial.result.trial.mnnvl is False:
-                nvlink = ""
-            if len(met) == 1 or len({kind[:2] for kind in met}) == 1:
-                self.by_pool[zone, hardware, nvlink].append(trial)
-            else:
-                hardware = "+".join(sorted({kind[1] for kind in met}))
-            if trial.speed:
-                measured[Medium(hardware, bool(nvlink))].append(trial)
-            elif trial.result.outcome not in (Outcome.COMPLETED, Outcome.NOT_RUN):
-                trial.settle(good=False)
-            elif trial.result.outcome is Outcome.COMPLETED and trial.result.bus_gbps is None:
-                # A workload that reports no speed at all can still meet its own thresholds.
-                _apply_thresholds(trial)
+        for number, results in enumerate(rounds):
+            for index, result in enumerate(results):
+                asked, speed = result.trial, result.bus_gbps
+                crossed, pool, medium = self._setting(asked)
+                trial = Observation(number, index, result, asked.nodes, asked.rail, crossed)
+                self.trials.append(trial)
+                if pool:
+                    self.by_pool[pool].append(trial)
+                if result.outcome is not Outcome.COMPLETED:
+                    if result.outcome is not Outcome.NOT_RUN:
+                        trial.settle(good=False)
+                elif speed is None:
+                    # A workload that reports no speed at all can still meet its own thresholds.
+                    _apply_thresholds(trial)
+                elif asked.nodes and 0 < speed < inf:
+                    trial.speed = speed
+                    measured[medium].append(trial)
         self.facts = defaultdict(FleetFacts, {k: self._judge_all(v) for k, v in measured.items()})
 
-    def _observe(self, number: int, index: int, result: TrialResult) -> Observation:
-        trial, speed = result.trial, result.bus_gbps
-        racks = frozenset([self._nodes[name].domains for name in trial.nodes])
-        if (crossed := self._crossed.get(racks)) is None:
-            crossed = self._crossed[racks] = levels_crossed(racks)
-        is_measured = result.outcome is Outcome.COMPLETED and racks and speed and 0 < speed < inf
-        speed = speed if is_measured else None
-        return Observation(number, index, result, trial.nodes, trial.rail, crossed, speed=speed)
+    def _setting(self, trial: Trial) -> _Setting:
+        may_use_nvlink = trial.rail is None and trial.mnnvl is not False
+        key = may_use_nvlink, tuple(map(self._place_of.__getitem__, trial.nodes))
+        if not (setting := self._settings.get(key)):
+            members = [self._nodes[name] for name in trial.nodes]
+            kinds = {(node.zone, node.hardware) for node in members}
+            nvlinks = {node.mnnvl for node in members}
+            nvlink = nvlinks.pop() if may_use_nvlink and len(nvlinks) == 1 else ""
+            setting = self._settings[key] = _Setting(
+                levels_crossed({node.domains for node in members}),
+                (*min(kinds), nvlink) if len(kinds) == 1 else None,
+                Medium("+".join(sorted({hardware for _, hardware in kinds})), bool(nvlink)),
+            )
+        return setting
 
     def _judge_all(self, trials: Sequence[Observation]) -> FleetFacts:
         facts, levels = FleetFacts(), list[tuple[Sequence[Observation], _Level]]()
@@ -264,7 +280,8 @@ def _healthy_level(trials: Sequence[Observation]) -> _Level:
     """The centre and spread of the cluster that holds the best tenth of the trials."""
     values = sorted([log(trial.speed or 0) for trial in trials])
     # Among a handful of nodes, the one best result may be the only healthy one.
-    witnesses = min(len(values), len({(name, one.rail) for one in trials for name in one.nodes}))
+    sources = {one.nodes[0] for one in trials} | {one.nodes[-1] for one in trials}
+    witnesses = min(len(values), len(sources) * len({one.rail for one in trials}))
     outliers = max(1, witnesses // 10) if witnesses >= _FEWEST_FOR_NOISE else 0
     centre, noise, width = values[-1 - outliers], 0.0, _CLUSTER_WIDTH
     for _ in range(6):

@@ -76,7 +76,7 @@ class Pool:
 
     def partners(self, name: str) -> set[str]:
         """The nodes that it has been given a small trial with."""
-        small = (trial.nodes for trial in self.history[name] if not trial.is_group)
+        small = [trial.nodes for trial in self.history[name] if not trial.is_group]
         return set[str]().union(*small) - {name}
 
     def rounds_of(self, name: str) -> int:

@@ -1,7 +1,7 @@
 """What every run does, whatever it finds: each tier under load, and each node with a neighbour.
 
-With all rails at once, every NIC gets a new partner in each of three sweeps, from the outermost
-tier inwards. Pairs on all rails follow, since rails alone leave out NVLink and what a node's NICs
+With all rails at once, every NIC gets a new partner in each sweep, from the outermost tier to the
+rack itself. Pairs on all rails follow, since rails alone leave out NVLink and what a node's NICs
 share. With one trial a node, the sweeps are of such pairs, and rack-sized groups follow.
 """
 
@@ -52,13 +52,15 @@ class Sweeps:
         """Without labels there is one tier all the same, which names only hint at."""
         tiers = self._tiers or [len(self._graph.top)]
         if self.by_rail:
-            plan = [*tiers, *tiers[: _RAIL_SWEEPS - 1 - len(tiers)], _NEAR]
+            # With one tier, a third sweep has nothing to confirm unless something was bad.
+            is_short = len(tiers) + 1 < _RAIL_SWEEPS and any(one.bad for one in self._graph.odd)
+            plan = [*tiers, _NEAR, *tiers * is_short]
         elif len(tiers) > 1 and self._peer_groups(self._pool.nodes, fewest=_FEWEST_PEER_GROUPS):
             plan = tiers[::-1]  # The rack-sized groups stand in for a sweep inside the racks.
         else:
             plan = [_NEAR, *tiers[::-1]]
         # In a tiny pool the only healthy pair may be the last one left to try.
-        is_tiny = len(self._pool.nodes) == _TINY_POOL and len(plan) < _RAIL_SWEEPS
+        is_tiny = len(self._pool.nodes) == _TINY_POOL and not self.by_rail
         return plan * self._pool.options.repeat_count + [_NEAR] * is_tiny
 
     @cached_property

@@ -6,7 +6,7 @@
     </properties>
     <testcase classname="verdict [simulated]" name="result">
       <failure type="FAILED" message="16 nodes: 16 passed; 1 fabric fault; SIMULATED hardware">16 nodes: 16 passed; 1 fabric fault; SIMULATED hardware
-Uplink of rack-2: 32 of 32 trials that left rack-2 ran at 23.0 GB/s (peers 46.0), and those inside ran well.
+Uplink of rack-2: 32 of 32 trials that left rack-2 ran at 23.0 GB/s (peers 45.9), and those inside ran well.
   Likely cause: Dead or degraded links from this domain's switches to the next level.
   Check the links and port counters of the uplink.
   seatrial certification run --nodes 'gpu-[00001-00016]'</failure>
@@ -17,11 +17,11 @@ Uplink of rack-2: 32 of 32 trials that left rack-2 ran at 23.0 GB/s (peers 46.0)
       <property name="devices" value="simulated" />
     </properties>
     <testcase classname="communication/nccl-all-reduce [simulated]" name="fabric: uplink rack-2">
-      <failure type="uplink" message="32 of 32 trials that left rack-2 ran at 23.0 GB/s (peers 46.0), and those inside ran well. Check the links and port counters of the uplink.">32 of 32 trials that left rack-2 ran at 23.0 GB/s (peers 46.0), and those inside ran well. Check the links and port counters of the uplink.</failure>
+      <failure type="uplink" message="32 of 32 trials that left rack-2 ran at 23.0 GB/s (peers 45.9), and those inside ran well. Check the links and port counters of the uplink.">32 of 32 trials that left rack-2 ran at 23.0 GB/s (peers 45.9), and those inside ran well. Check the links and port counters of the uplink.</failure>
     </testcase>
-    <testcase classname="communication/nccl-all-reduce [simulated]" name="group: round-1-trial-28">
-      <failure type="FailedGroup" message="busBandwidthGBps was 23.2, and its peers reach 46.0">busBandwidthGBps was 23.2, and its peers reach 46.0
-Nodes: gpu-00007, gpu-00013</failure>
+    <testcase classname="communication/nccl-all-reduce [simulated]" name="group: round-2-trial-29">
+      <failure type="FailedGroup" message="busBandwidthGBps was 22.8, and its peers reach 45.9">busBandwidthGBps was 22.8, and its peers reach 45.9
+Nodes: gpu-00006, gpu-00014</failure>
     </testcase>
     <testcase classname="communication/nccl-all-reduce [simulated]" name="gpu-00001" />
     <testcase classname="communication/nccl-all-reduce [simulated]" name="gpu-00002" />

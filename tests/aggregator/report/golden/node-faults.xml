@@ -6,7 +6,8 @@
     </properties>
     <testcase classname="verdict [simulated]" name="result">
       <failure type="FAILED" message="12 nodes: 9 passed, 3 failed; SIMULATED hardware">12 nodes: 9 passed, 3 failed; SIMULATED hardware
-2 nodes: gpu-[00003,00010]: mlx5_2 ran at 22.8 GB/s (peers 45.8) in 3 of 3 trials with healthy partners.
+2 nodes: gpu-[00003,00010]: mlx5_2 ran at 22.9 GB/s (peers 46.0) in 3 of 3 trials with healthy partners. Last trial: busBandwidthGBps was 92.6, which misses "value &gt;= 150".
+  busBandwidthGBps was 92.6, which misses "value &gt;= 150"
   Likely cause: A degraded cable, transceiver or PCIe link on this NIC.
   Check the cable and transceiver.
   kubectl cordon gpu-00003 gpu-00010
@@ -26,16 +27,18 @@ gpu-00006: Xid48 on GPU 0000:28:00.0: Xid 48: double-bit ECC error. Reset the GP
     <properties>
       <property name="devices" value="simulated" />
     </properties>
-    <testcase classname="communication/nccl-all-reduce [simulated]" name="group: round-3-trial-2">
-      <failure type="FailedGroup" message="busBandwidthGBps was 22.8, and its peers reach 45.8">busBandwidthGBps was 22.8, and its peers reach 45.8
-Nodes: gpu-00001, gpu-00003</failure>
+    <testcase classname="communication/nccl-all-reduce [simulated]" name="group: round-4-trial-0">
+      <failure type="FailedGroup" message="busBandwidthGBps was 92.6, which misses &quot;value &gt;= 150&quot;">busBandwidthGBps was 92.6, which misses "value &gt;= 150"
+Nodes: gpu-00002, gpu-00003
+busBandwidthGBps was 92.6, which misses "value &gt;= 150"</failure>
     </testcase>
-    <testcase classname="communication/nccl-all-reduce [simulated]" name="group: round-2-trial-8">
-      <failure type="FailedGroup" message="busBandwidthGBps was 23.0, and its peers reach 45.8">busBandwidthGBps was 23.0, and its peers reach 45.8
-Nodes: gpu-00009, gpu-00010</failure>
+    <testcase classname="communication/nccl-all-reduce [simulated]" name="group: round-3-trial-4">
+      <failure type="FailedGroup" message="busBandwidthGBps was 92.7, which misses &quot;value &gt;= 150&quot;">busBandwidthGBps was 92.7, which misses "value &gt;= 150"
+Nodes: gpu-00010, gpu-00012
+busBandwidthGBps was 92.7, which misses "value &gt;= 150"</failure>
     </testcase>
     <testcase classname="communication/nccl-all-reduce [simulated]" name="gpu-00003">
-      <failure type="ThresholdViolation" message="mlx5_2 ran at 22.8 GB/s (peers 45.8) in 3 of 3 trials with healthy partners. Check the cable and transceiver, then run: seatrial certification run --threshold 'busBandwidthGBps=value &gt;= 150' --nodes gpu-00003">mlx5_2 ran at 22.8 GB/s (peers 45.8) in 3 of 3 trials with healthy partners. Check the cable and transceiver, then run: seatrial certification run --threshold 'busBandwidthGBps=value &gt;= 150' --nodes gpu-00003
+      <failure type="ThresholdViolation" message="mlx5_2 ran at 22.9 GB/s (peers 46.0) in 3 of 3 trials with healthy partners. Last trial: busBandwidthGBps was 92.6, which misses &quot;value &gt;= 150&quot;. Check the cable and transceiver, then run: seatrial certification run --threshold 'busBandwidthGBps=value &gt;= 150' --nodes gpu-00003">mlx5_2 ran at 22.9 GB/s (peers 46.0) in 3 of 3 trials with healthy partners. Last trial: busBandwidthGBps was 92.6, which misses "value &gt;= 150". Check the cable and transceiver, then run: seatrial certification run --threshold 'busBandwidthGBps=value &gt;= 150' --nodes gpu-00003
 Parts: mlx5_2</failure>
     </testcase>
     <testcase classname="communication/nccl-all-reduce [simulated]" name="gpu-00006">
@@ -43,7 +46,7 @@ Parts: mlx5_2</failure>
 Parts: GPU 0000:28:00.0</failure>
     </testcase>
     <testcase classname="communication/nccl-all-reduce [simulated]" name="gpu-00010">
-      <failure type="ThresholdViolation" message="mlx5_1 ran at 23.0 GB/s (peers 46.0) in 3 of 3 trials with healthy partners. Check the cable and transceiver, then run: seatrial certification run --threshold 'busBandwidthGBps=value &gt;= 150' --nodes gpu-00010">mlx5_1 ran at 23.0 GB/s (peers 46.0) in 3 of 3 trials with healthy partners. Check the cable and transceiver, then run: seatrial certification run --threshold 'busBandwidthGBps=value &gt;= 150' --nodes gpu-00010
+      <failure type="ThresholdViolation" message="mlx5_1 ran at 22.9 GB/s (peers 46.0) in 3 of 3 trials with healthy partners. Last trial: busBandwidthGBps was 92.7, which misses &quot;value &gt;= 150&quot;. Check the cable and transceiver, then run: seatrial certification run --threshold 'busBandwidthGBps=value &gt;= 150' --nodes gpu-00010">mlx5_1 ran at 22.9 GB/s (peers 46.0) in 3 of 3 trials with healthy partners. Last trial: busBandwidthGBps was 92.7, which misses "value &gt;= 150". Check the cable and transceiver, then run: seatrial certification run --threshold 'busBandwidthGBps=value &gt;= 150' --nodes gpu-00010
 Parts: mlx5_1</failure>
     </testcase>
     <testcase classname="communication/nccl-all-reduce [simulated]" name="gpu-00001" />
