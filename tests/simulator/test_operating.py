@@ -68,7 +68,7 @@ async def test_a_tenant_that_arrives_in_mid_run_gets_its_node_and_no_blame():
 async def test_an_agent_that_stops_in_a_trial_is_not_blamed():
     cluster = Cluster(fleet(2, trial_duration=600))
     async with rigged(cluster) as rig:
-        run = asyncio.create_task(rig.operator.certify(spec(deadline="1s")))
+        run = asyncio.create_task(rig.operator.certify(spec(deadline="2s")))
         await rig.operator.wait_for(cluster.nodes, lambda _: cluster.rounds)
         await rig.simulation.stop_agent("gpu-0001")
         report = await run

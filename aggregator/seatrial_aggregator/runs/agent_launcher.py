@@ -127,6 +127,10 @@ class AgentLauncher:
     async def _await_results(self) -> None:
         if self._active_trials:
             await asyncio.wait([active_trial.result for _, active_trial in self._active_trials])
+        # An agent that stopped, or whose lease ended, took its waiting processes with it.
+        for agent, active_trial in self._active_trials:
+            if active_trial.result.result().ending is Ending.LOST:
+                self._with_workers.discard(agent)
 
     def _dispatch(self, orders: Sequence[Order]) -> dict[int, "_Group"]:
         """One message to each agent. Returns the trials that started, by their index."""

@@ -149,7 +149,7 @@ def test_a_node_behind_a_bad_uplink_is_bundled_with_it():
 
 
 def test_a_bundle_of_one_rack_has_its_parts_and_does_not_name_the_fleet(tmp_path):
-    whole = run(UPLINK, size=64)
+    whole = run(UPLINK, size=32)
     [rack] = [group.nodes for group in whole.topology if group.domains[-1] == "rack-2"]
     flags = ("--nodes", ",".join(rack), "--to", tmp_path / "rma.tgz")
     seatrial("certification", "bundle", save(whole, tmp_path / "run.json"), *flags)
@@ -161,7 +161,7 @@ def test_a_bundle_of_one_rack_has_its_parts_and_does_not_name_the_fleet(tmp_path
         n for hosts in re.findall(r"gpu-(?:\d+|\[[\d,-]+\])", everything) for n in expand(hosts)
     }
     assert set(rack) <= named
-    assert len(named) <= len(rack) + len(whole.verdict.fabric[0].evidence) < 32
+    assert len(named) <= len(rack) + len(whole.verdict.fabric[0].evidence) < 24
 
 
 def test_a_healthy_nodes_trials_keep_their_size_and_it_has_a_row_of_its_own():

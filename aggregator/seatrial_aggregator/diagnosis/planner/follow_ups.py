@@ -13,7 +13,7 @@ from seatrial_aggregator.diagnosis.engine.inference import LOCATE, WATCH, Findin
 from seatrial_aggregator.diagnosis.planner.retests import Retests
 from seatrial_aggregator.diagnosis.planner.surveys import Surveys
 
-_WORTH_A_SCAN = 1.0
+_WORTH_A_SCAN = 4.0
 """The odds of a bad rail at which trying each in turn beats repeating the all-rail trial."""
 
 

@@ -128,19 +128,19 @@ class Standing:
         for one in filter(self._can_be_tried, suspicions):
             if not self._is_planned and one.odds <= 0:
                 break
-            # With one trial a round, a node has had few, and two bad ones are a large share.
-            is_twice = sum(t.bad for t in one.evidence) > 1 and not self.pool.is_parallel
-            is_host = one.element.kind is Kind.HOST
-            (
-                doubts
-                if one.odds > PURSUE or (is_twice and is_host and one.odds > WATCH)
-                else watched
-            ).append(one)
+            (doubts if one.odds > PURSUE or self._is_bad_twice(one) else watched).append(one)
         if self.scatter_odds > 0:
             doubts = [one for one in doubts if one.element.kind is not Kind.PATH]
         return sorted(
             doubts, key=lambda one: (one.element.kind not in _SWITCHES, -one.odds)
         ), watched
+
+    def _is_bad_twice(self, finding: Finding) -> bool:
+        """With one trial a round, a node has had few, and two bad ones are a large share."""
+        bad = [t for t in finding.evidence if t.bad and len(t.nodes) <= _LARGEST_RETESTED_GROUP]
+        is_often = finding.odds > WATCH and finding.hypothesis.frequency >= 1 / 2
+        is_host = finding.element.kind is Kind.HOST
+        return is_host and is_often and len(bad) > 1 and not self.pool.is_parallel
 
     def _can_be_tried(self, finding: Finding) -> bool:
         """In small trials. The rest are for the search of a failed group."""
