@@ -31,6 +31,8 @@ _EXPECTED = {
 }
 """Faults of each kind in a whole fleet, however large. That is far fewer than a bring-up has, and
 is what keeps false blame as rare in a run of 10,000 nodes as in one of ten."""
+_FEWEST_PATHS = 28
+"""Those of eight nodes. A path is no likelier to be bad for being one of only three."""
 _SOME_TRIALS_ONLY = log(0.2)
 """A host that fails only on all rails, or only in groups, is rarer than one that always does."""
 _BORROWED = log(0.0005)
@@ -184,7 +186,7 @@ def _prior(element: Element, when: When, graph: Graph) -> float:
         count = size * {Kind.HOST: 1, Kind.GPU: GPUS_A_NODE}.get(kind, max(graph.most_rails, 1))
         involved: Sequence[str] = element.place[:1]
     elif kind is Kind.PATH:
-        count, involved = size * (size - 1) // 2, element.place
+        count, involved = max(size * (size - 1) // 2, _FEWEST_PATHS), element.place
     elif kind is Kind.BOUNDARY:
         count, involved = 1, ()
     else:

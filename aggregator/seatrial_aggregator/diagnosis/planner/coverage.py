@@ -6,6 +6,9 @@ from functools import cached_property
 from seatrial_aggregator.diagnosis.engine.observations import Sign
 from seatrial_aggregator.diagnosis.planner.retests import Retests
 
+_TRIO = 3
+"""Any two of its pairs share a node, which could slow both. So it runs all three."""
+
 
 class Coverage:
     def __init__(self, retests: Retests) -> None:
@@ -64,6 +67,8 @@ class Coverage:
             return False
         whole = [trial for trial in pool.small_of[name] if trial.rail is None]
         good = [trial for trial in whole if trial.good]
+        if len(pool.nodes) == _TRIO and not standing.failed and len(whole) < _TRIO - 1:
+            return len(pool.present) == _TRIO and pool.unit == 2
         if self._pool.is_parallel and [trial.sign for trial in whole] == [Sign.FAILED]:
             return False  # The closing trial would repeat a crash, though it might hide a dip.
         in_group = any(trial.good for trial in pool.large_of.get(name, ()))

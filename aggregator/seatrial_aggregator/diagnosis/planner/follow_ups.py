@@ -100,11 +100,12 @@ class FollowUps:
         nics = [one.rail for one in (element, *rivals) if one.rail is not None]
         known = {one.element.rail for one in self._standing.failed.get(name, ()) if one.is_blamed}
         known.update(self._standing.bad_leaves.get(name, ()))
-        sound = [rail for rail in self._graph.rails_of(name) if rail not in known]
+        # Behind a slow leaf, a NIC that is slower still can only be tried through it.
+        sound = [r for r in self._graph.rails_of(name) if r not in known or r == element.rail]
         if not bad_rails and (not nics or doubt.odds < _WORTH_A_SCAN):
             return self._retests.avoiding_faults(name) or [None]
         if self._pool.is_parallel:
-            return sound
+            return [element.rail] if element.rail in known else sound
         if element.rail in bad_rails and all(one.kind is Kind.NIC for one in rivals):
             return [element.rail]
         if untried := [rail for rail in nics if rail not in bad_rails]:

@@ -22,6 +22,9 @@ _FEWEST_LOADED = 4
 """Fewer slow flows are likelier one node's doing than a whole tier's."""
 _MOST_LIGHT_LOSS = 0.25
 """What distance and noise together may cost a lone flow."""
+_BEST_OF, _AS_FAST = 6, 0.9
+"""Of three domains with one faulty, a third of the flows avoid it. Those within a tenth of the best
+sixth are taken as sound."""
 _CONTROLS = 2
 """One slow one may be chance."""
 
@@ -71,7 +74,7 @@ class LoadedTier:
     @property
     def wants_controls(self) -> bool:
         """Until it has had them, it has the benefit of the doubt, and no node passes."""
-        return not self._recovers and len(self.light) < _CONTROLS
+        return not self._recovers and len({one.nodes for one in self.light}) < _CONTROLS
 
     @property
     def is_by_design(self) -> bool:
@@ -79,7 +82,7 @@ class LoadedTier:
 
     @property
     def measured(self) -> Oversubscription | None:
-        ratio = round(exp(self._loss(self.loaded)), 2)
+        ratio = round(exp(self._loss(self._sound)), 2)
         return Oversubscription(level=self.level, ratio=ratio) if self._recovers else None
 
     @property
@@ -87,17 +90,26 @@ class LoadedTier:
         """The loss that the design gives each loaded trial. A fuller rack's share is smaller."""
         if not self.is_by_design:
             return {}
-        loss, loads = self._loss(self.loaded), self._rack_loads
-        return {one: loss + max(0, log(loads[one] / self._usual)) for one in self._shared}
+        loss, loads = self._loss(self._sound), self._rack_loads
+        usual = median(loads[one] for one in self._sound)
+        return {one: loss + max(0, log(loads[one] / usual)) for one in self._shared}
+
+    @cached_property
+    def _sound(self) -> list[Observation]:
+        """The loaded flows that show the design. Most may cross a part that is faulty besides."""
+        speeds = sorted(trial.speed or 0 for trial in self.loaded)
+        best = speeds[-1 - len(speeds) // _BEST_OF]
+        return [trial for trial in self.loaded if (trial.speed or 0) >= _AS_FAST * best]
 
     @cached_property
     def _recovers(self) -> bool:
-        most = min(self._loss(self.loaded) / 2, _MOST_LIGHT_LOSS)
+        most = min(self._loss(self._sound) / 2, _MOST_LIGHT_LOSS)
         eased = (one for one in self._shared if self._rack_loads[one] < _FULL * self._usual)
         fast = sum(self._loss([trial]) < most for trial in self.light)
         # Flows that had only some more room count where they were fast, and never against.
         also = sum(self._loss([trial]) < most for trial in eased)
-        return fast + also > 0 and 2 * fast + also >= len(self.light)
+        # And the slow ones may have met a faulty part.
+        return fast + also > 0 and 4 * fast + also >= len(self.light)
 
     def _loss(self, trials: Iterable[Observation]) -> float:
         return self._near - log(median(trial.speed or 0 for trial in trials))

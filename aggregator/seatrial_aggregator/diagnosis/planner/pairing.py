@@ -13,10 +13,15 @@ _LOOKAHEAD = 12
 
 class Pairing:
     def __init__(
-        self, pool: Pool, salt: object, cells: Mapping[str, Hashable] | None = None
+        self,
+        pool: Pool,
+        turn: int,
+        rail: int | None = None,
+        cells: Mapping[str, Hashable] | None = None,
     ) -> None:
-        """The same `salt` gives the same groups. Nodes of different `cells` are never joined."""
-        self._pool, self._salt, self._cells = pool, salt, cells or {}
+        """The same turn and rail give the same groups. Different `cells` are never joined."""
+        self._pool, self._rail, self._cells = pool, rail, cells or {}
+        self._salt = turn, rail
         self._racks = pool.graph.racks
 
     def near(self, names: Sequence[str], *, in_order: bool = False) -> Iterator[list[str]]:
@@ -67,7 +72,7 @@ class Pairing:
         """Take its partners from the queue: new ones if there are any near the front."""
         wanted = self._pool.unit - 1
         if len(waiting) > wanted:
-            met = self._pool.partners(first)
+            met = self._pool.partners(first, on_rail=self._rail)
             new = (name for name in islice(waiting, _LOOKAHEAD) if name not in met)
             for name in reversed(list(islice(new, wanted))):
                 waiting.remove(name)

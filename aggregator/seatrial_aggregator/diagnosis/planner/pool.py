@@ -74,10 +74,12 @@ class Pool:
     def places(self, names: Iterable[str]) -> set[Domain]:
         return {self.graph.racks[name] for name in names}
 
-    def partners(self, name: str) -> set[str]:
+    def partners(self, name: str, *, on_rail: int | None = None) -> set[str]:
         """The nodes that it has been given a small trial with."""
-        small = [trial.nodes for trial in self.history[name] if not trial.is_group]
-        return set[str]().union(*small) - {name}
+        trials = self.history[name]
+        if on_rail is not None:
+            trials = [trial for trial in trials if trial.rail == on_rail]
+        return set[str]().union(*[one.nodes for one in trials if not one.is_group]) - {name}
 
     def rounds_of(self, name: str) -> int:
         """In how many rounds it has been given a small trial."""

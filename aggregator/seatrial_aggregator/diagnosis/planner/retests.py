@@ -37,7 +37,7 @@ class Retests:
 
     def add_among(self, names: Iterable[str], rail: int | None) -> None:
         free = self.builder.free(names, rail)
-        for group in Pairing(self._pool, (self.turn, rail), self._standing.cells).near(free):
+        for group in Pairing(self._pool, self.turn, rail, self._standing.cells).near(free):
             self.builder.add(group, rail)
 
     def is_allowed(self, name: str) -> bool:
@@ -77,7 +77,7 @@ class Retests:
             t for t in self._graph.trials if t.rail is not None and trusted.issuperset(t.nodes)
         )
         peers = len(list(islice(sound, _RAIL_PEERS)))
-        groups = Pairing(self._pool, self.turn, self._standing.cells).near(builder.spare())
+        groups = Pairing(self._pool, self.turn, cells=self._standing.cells).near(builder.spare())
         for group, rail in zip(islice(groups, _RAIL_PEERS - peers), cycle(rails)):
             builder.add(group, rail)
 

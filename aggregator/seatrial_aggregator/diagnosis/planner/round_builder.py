@@ -73,7 +73,7 @@ class RoundBuilder:
         for domain in [()] if far else enclosing(rack):
             found = islice(self._waiting(first, domain), _CANDIDATES + wanted)
             candidates.update(
-                dict.fromkeys(n for n in found if n not in names and self._suits(n, rails))
+                dict.fromkeys(n for n in found if n not in names and self._suits(n, first, rails))
             )
             if len(candidates.keys() - met) >= wanted or (
                 pool.is_parallel and len(candidates) >= wanted
@@ -82,10 +82,13 @@ class RoundBuilder:
         ranked = sorted(candidates, key=lambda n: (far and pool.graph.racks[n] == rack, n in met))
         return sum(self.add([*names, *ranked[:wanted]], rail) for rail in rails) > 0
 
-    def _suits(self, partner: str, rails: Sequence[int | None]) -> bool:
+    def _suits(self, partner: str, name: str, rails: Sequence[int | None]) -> bool:
+        """Whether it has those rails, and brings no bad leaf into the trial."""
+        leaves = self.standing.bad_leaves
         if rails[0] is None:
-            return partner not in self.standing.bad_leaves
-        return set(self.standing.sound_rails(partner)).issuperset(rails)
+            return partner not in leaves
+        usable = set(self.standing.sound_rails(partner)).union(leaves.get(name, ()))
+        return usable.issuperset(rails)
 
     def _shared_uplinks(self, names: Collection[str], rail: int | None) -> list[tuple[Domain, int]]:
         """Those that a trial of these nodes crosses, and that must stay lightly loaded."""

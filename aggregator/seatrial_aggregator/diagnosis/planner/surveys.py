@@ -61,7 +61,7 @@ class Surveys:
         for rail in self._rails_to_survey(doubt):
             free = self._builder.free(names, rail)
             if is_spine:
-                groups = Pairing(pool, (self._retests.turn, rail)).across(free, len(domain))
+                groups = Pairing(pool, self._retests.turn, rail).across(free, len(domain))
             else:
                 groups = self._leaving(domain, free, rail)
             for group in groups:
@@ -82,7 +82,7 @@ class Surveys:
         ):
             return
         for rail in range(self._graph.most_rails) if pool.is_parallel else [None]:
-            for group in Pairing(pool, (self._retests.turn, rail)).across(
+            for group in Pairing(pool, self._retests.turn, rail).across(
                 spare, len(self._graph.top)
             ):
                 self._builder.add(group, rail)

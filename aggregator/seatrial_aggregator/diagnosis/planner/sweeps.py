@@ -205,14 +205,15 @@ class Sweeps:
 
     def _sweep(self, builder: RoundBuilder, names: list[str], depth: int, rail: int | None) -> None:
         """Whoever cannot cross that tier crosses the next one in, or stays in its rack."""
-        pool, pairing = self._pool, Pairing(self._pool, (self._turn, rail))
+        pool, pairing = self._pool, Pairing(self._pool, self._turn, rail)
         is_spared = pool.options.spares(()) or pool.options.shared_domains
         is_unlabelled = self._graph.members.keys() == {()}
         for tier in [] if depth == _NEAR else [each for each in self._tiers if each >= depth]:
             # A round that is cut to `max_concurrent` trials should still load one uplink in full.
             groups = map(pool.ordered, pairing.across(builder.free(names, rail), tier))
             self._add_all(builder, sorted(groups, key=lambda group: pool.rank[group[0]]), rail)
-        if depth != _NEAR and not self._tiers and not (is_spared and is_unlabelled):
+        has_halves = not self._tiers and len(pool.nodes) > _TINY_POOL
+        if depth != _NEAR and has_halves and not (is_spared and is_unlabelled):
             self._add_all(builder, pairing.across_halves(names), rail)
         # Without labels, neighbours by name are the best guess at a rack.
         in_order = not self._turn or (is_unlabelled and (depth == _NEAR or bool(is_spared)))

@@ -138,6 +138,41 @@ def test_a_fabric_built_with_half_the_capacity_is_measured_and_still_shows_a_slo
     assert [tier.ratio for tier in run.verdict.oversubscribed] == [pytest.approx(2, abs=0.1)] * 2
 
 
+@pytest.mark.parametrize("domain", [RACK, BLOCK])
+def test_an_uplink_that_is_slower_than_its_tier_was_built_is_named(domain):
+    def on_rail(members, _):
+        return 0.25 if len(set(inside(domain, members))) == 2 else 1
+
+    run = run_on(blocks(), on_rail, capacity=2)
+    assert (located(run), run.failed) == ([("uplink", domain, None)], {})
+    assert all(tier.ratio == pytest.approx(2, abs=0.1) for tier in run.verdict.oversubscribed)
+
+
+@pytest.mark.parametrize("effect", [0.3, Outcome.FAILED])
+def test_a_worse_nic_behind_a_slow_leaf_is_named_with_it(effect):
+    def on_rail(members, rail):
+        own = nics({("n17", 1): effect})(members, rail)
+        return 0.7 if own == 1 and rail == 1 and any(inside(RACK, members)) else own
+
+    run = run_on(blocks(), on_rail)
+    assert (located(run), run.failed) == ([("rail", RACK, 1)], {"n17": ("rail-1",)})
+
+
+@pytest.mark.parametrize("other", ["n1", "n2", "n3"])
+@pytest.mark.parametrize("rail", range(2))
+def test_two_slow_nics_among_four_nodes_are_not_taken_for_their_leaf(other, rail):
+    run = run_on(fleet(4, rails=RAILS), nics({("n0", rail): 0.5, (other, rail): 0.5}))
+    assert (run.failed.keys(), run.fabric) == ({"n0", other}, [])
+
+
+@pytest.mark.parametrize("slow", ["n0", "n1", "n2"])
+def test_one_of_three_nodes_that_is_slow_only_on_all_rails_does_not_set_the_level(slow):
+    def answer(trial):
+        return FULL if trial.rail is not None else FULL * RAILS / (1 + (slow in trial.nodes))
+
+    assert diagnose(fleet(3, rails=RAILS), each(answer), parallel_rails=True).failed == {slow: ()}
+
+
 def test_a_slow_tier_is_not_taken_for_the_design_before_it_has_been_tried_unloaded():
     nodes = fleet(4, 4, 4, rails=RAILS)
     run = run_on(nodes, lambda members, _: 0.5 if members[0].domains != members[-1].domains else 1)
