@@ -137,7 +137,11 @@ class Levels:
 
     def _judge_all(self, trials: Sequence[Observation]) -> FleetFacts:
         facts, levels = FleetFacts(), list[tuple[Sequence[Observation], _Level]]()
-        for alike in _split(trials, lambda trial: trial.rail is None):
+        kinds = _split(trials, lambda trial: trial.rail is None)
+        for alike in sorted(kinds, key=lambda same: same[0].rail is not None):
+            if alike[0].rail is not None and (level := _level_of_the_sound(alike, levels)):
+                levels.append((alike, level))
+                continue
             by_size = sorted(
                 _split(alike, lambda one: len(one.nodes)), key=lambda s: len(s[0].nodes)
             )
@@ -268,6 +272,27 @@ def _group_levels(
             )
             levels.append((repeats, stricter(by_peers) or stricter(by_repeats) or bound))
     return levels
+
+
+def _level_of_the_sound(
+    on_rails: Sequence[Observation], all_rails: Sequence[tuple[Sequence[Observation], _Level]]
+) -> _Level | None:
+    """Where single rails were run mostly on suspects, who must not set their own standard."""
+    first = min(trial.round for trial in on_rails)
+    if all(trial.round > first for cohort, _ in all_rails for trial in cohort[:1]):
+        return None  # They were swept, before there were any suspects.
+    sound = {
+        name
+        for cohort, level in all_rails
+        for trial in cohort
+        if log(trial.speed or 0) > level.centre - _LEAST_LOSS
+        for name in trial.nodes
+    }
+    peers = [trial for trial in on_rails if sound.issuperset(trial.nodes)]
+    if not peers or 2 * len(peers) > len(on_rails):
+        return None
+    own, overall = _healthy_level(peers), _healthy_level(on_rails)
+    return replace(own, noise=0) if own.centre > overall.centre + _LEAST_CONTRAST else None
 
 
 def _are_peers(groups: Sequence[Observation]) -> bool:

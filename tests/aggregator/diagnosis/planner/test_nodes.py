@@ -77,6 +77,14 @@ def test_slow_nodes_are_found_when_most_pairs_are_slow():
     assert (run.failed.keys(), run.fabric) == (slow.keys(), [])
 
 
+def test_many_slow_nodes_do_not_set_the_level_of_the_single_rails_that_only_they_run():
+    nodes = fleet(*[16] * 12, rails=8)
+    slow = {node.name: 0.6 for node in Random(1).sample(nodes, 30)}
+    run = diagnose(nodes, modelled(nodes, nodes=slow))
+    assert (run.failed, run.fabric) == (dict.fromkeys(slow, ()), [])
+    assert len(run.rounds) <= 7
+
+
 def test_a_dead_nic_is_named_after_retests_and_its_peer_is_not():
     nodes = fleet(8, 8, rails=8, nics=tuple(f"mlx5_{rail}" for rail in range(8)))
     run = diagnose(nodes, modelled(nodes, nics={("n5", 1): Outcome.FAILED}))
