@@ -7,7 +7,7 @@ from functools import cached_property, partial
 
 from seatrial_aggregator.diagnosis.engine.boundaries import Pieces
 from seatrial_aggregator.diagnosis.engine.chance import Chance
-from seatrial_aggregator.diagnosis.engine.graph import Element, Graph, Kind
+from seatrial_aggregator.diagnosis.engine.graph import Element, Graph, Kind, When
 from seatrial_aggregator.diagnosis.engine.hypotheses import Hypothesis, hypotheses_about
 from seatrial_aggregator.diagnosis.engine.observations import Observation, Sign
 from seatrial_aggregator.diagnosis.engine.search import Contest, Search
@@ -28,6 +28,8 @@ _BAD_TRIALS = 3
 """However good the odds. They assume that failures are independent, which two may well not be."""
 _BAD_TRIALS_FIRST_HAND = 2
 """For wrong data, and for what a GPU's own clock shows. Neither is a network's bad moment."""
+_FAR_LARGER = 4
+"""Times the nodes. Two halvings of a search lie within it."""
 _ROUNDS = 2
 """Another job's traffic can slow a whole switch for one."""
 _ROUNDS_IN_VAIN = 6
@@ -123,14 +125,15 @@ class Inference:
             odds = min(odds, whole.lead)
             is_stuck = whole.lead < LOCATE and len({t.round for t in evidence}) >= _ROUNDS_IN_VAIN
         kind, _, rail = fault.element
-        # That every other rail ran well is not enough, and one bad trial of one NIC may be chance.
-        is_shown = rail is None or sum(one.rail == rail for one in evidence) > (kind is Kind.NIC)
+        # That every other rail ran well is not enough: a host that is bad at times can do that.
+        wanted = _BAD_TRIALS if kind is Kind.NIC and not _has_wrong_data(evidence) else 1
+        is_shown = rail is None or sum(one.rail == rail for one in evidence) >= wanted
         return Finding(
             fault,
             evidence,
             contest.against_chance,
             rivals,
-            is_sure=odds >= BLAME and self.is_repeated(fault.element, evidence),
+            is_sure=odds >= BLAME and self.is_repeated(fault.element, _pointed(fault, evidence)),
             is_located=is_shown and (not contest.rivals or contest.lead >= LOCATE),
             is_stuck=is_stuck and bool(rivals),
         )
@@ -170,3 +173,15 @@ def _beyond_chance(search: Search) -> set[Observation]:
     """A link that is bad now and then is too like chance to be left out of its rate."""
     faults = (one for one in search.chosen.values() if one.element.node or one.is_steady)
     return {trial for fault in faults for trial in fault.fits}
+
+
+def _has_wrong_data(evidence: Sequence[Observation]) -> bool:
+    return sum(trial.sign is Sign.WRONG_DATA for trial in evidence) >= _BAD_TRIALS_FIRST_HAND
+
+
+def _pointed(fault: Hypothesis, evidence: Sequence[Observation]) -> Sequence[Observation]:
+    """The trials that say who it was. A far larger group would have held any other culprit too."""
+    if fault.when is not When.IN_GROUPS and fault.element.kind is not Kind.PATH:
+        return evidence
+    smallest = min((len(trial.nodes) for trial in evidence), default=0)
+    return [trial for trial in evidence if len(trial.nodes) <= _FAR_LARGER * smallest]

@@ -13,6 +13,8 @@ from seatrial_aggregator.diagnosis.planner.pool import Pool
 
 _LARGEST_RETESTED_GROUP = 32
 """Where a larger one fails now and then, too many of its nodes could be the cause to try each."""
+_TRIALS_AFTER_A_DIP, _WORTH_A_ROUND = 5, -3.5
+"""A lone dip is followed up where it is rare enough not to cost every healthy run a round."""
 _SWITCHES = {Kind.LEAF, Kind.DOMAIN, Kind.UPLINK, Kind.SPINE}
 """Doubts about these go first, since their trials need many nodes."""
 
@@ -128,19 +130,23 @@ class Standing:
         for one in filter(self._can_be_tried, suspicions):
             if not self._is_planned and one.odds <= 0:
                 break
-            (doubts if one.odds > PURSUE or self._is_bad_twice(one) else watched).append(one)
+            (doubts if one.odds > PURSUE or self._may_come_and_go(one) else watched).append(one)
         if self.scatter_odds > 0:
             doubts = [one for one in doubts if one.element.kind is not Kind.PATH]
         return sorted(
             doubts, key=lambda one: (one.element.kind not in _SWITCHES, -one.odds)
         ), watched
 
-    def _is_bad_twice(self, finding: Finding) -> bool:
-        """With one trial a round, a node has had few, and two bad ones are a large share."""
+    def _may_come_and_go(self, finding: Finding) -> bool:
+        """With one trial a round, a node has had few, and even one bad one is a large share."""
+        hypothesis = finding.hypothesis
+        if self.pool.is_parallel or finding.element.kind is not Kind.HOST:
+            return False
         bad = [t for t in finding.evidence if t.bad and len(t.nodes) <= _LARGEST_RETESTED_GROUP]
-        is_often = finding.odds > WATCH and finding.hypothesis.frequency >= 1 / 2
-        is_host = finding.element.kind is Kind.HOST
-        return is_host and is_often and len(bad) > 1 and not self.pool.is_parallel
+        if len(bad) > 1:
+            return finding.odds > WATCH and hypothesis.frequency >= 1 / 2
+        is_new = len(hypothesis.trials) < _TRIALS_AFTER_A_DIP and finding.odds > _WORTH_A_ROUND
+        return is_new and any(trial.is_slow for trial in bad)
 
     def _can_be_tried(self, finding: Finding) -> bool:
         """In small trials. The rest are for the search of a failed group."""
