@@ -23,7 +23,9 @@ class Pieces:
 
     def __init__(self, graph: Graph) -> None:
         self._graph = graph
-        good = (trial.nodes for trial in graph.trials if trial.good)
+        # A few trials on single rails may all cross the boundary, and be each other's only peers.
+        are_swept = 2 * sum(trial.rail is not None for trial in graph.trials) > len(graph.trials)
+        good = (t.nodes for t in graph.trials if t.good and (are_swept or t.rail is None))
         self.members = sorted(_connected(graph.nodes, good), key=len, reverse=True)
         self.of = {name: piece for piece, names in enumerate(self.members) for name in names}
         self.failures = self.failures_in(graph.odd)

@@ -84,6 +84,4 @@ class IslandSearch:
         inside = [t.bad for t in sample if pieces.of[t.nodes[0]] == pieces.of[t.nodes[-1]]]
         if sum(inside) > max(PAIRS_APART, _TOO_MANY_FOR_CHANCE * len(inside)):
             return False
-        return max(outward) >= PAIRS_APART - 1 or sum(outward) > 2 * _TOO_MANY_FOR_CHANCE * len(
-            sample
-        )
+        return max(outward) >= PAIRS_APART - 1 or standing.scatter_odds > 0

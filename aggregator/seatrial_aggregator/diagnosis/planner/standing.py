@@ -144,7 +144,8 @@ class Standing:
             return False
         bad = [t for t in finding.evidence if t.bad and len(t.nodes) <= _LARGEST_RETESTED_GROUP]
         if len(bad) > 1:
-            return finding.odds > WATCH and hypothesis.frequency >= 1 / 2
+            are_alike = len({trial.is_slow for trial in bad}) == 1
+            return are_alike and finding.odds > WATCH and hypothesis.frequency >= 1 / 2
         is_new = len(hypothesis.trials) < _TRIALS_AFTER_A_DIP and finding.odds > _WORTH_A_ROUND
         return is_new and any(trial.is_slow for trial in bad)
 
