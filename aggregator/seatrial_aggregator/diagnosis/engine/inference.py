@@ -125,8 +125,8 @@ class Inference:
             odds = min(odds, whole.lead)
             is_stuck = whole.lead < LOCATE and len({t.round for t in evidence}) >= _ROUNDS_IN_VAIN
         kind, _, rail = fault.element
-        # That every other rail ran well is not enough: a host that is bad at times can do that.
-        wanted = _BAD_TRIALS if kind is Kind.NIC and not _has_wrong_data(evidence) else 1
+        # That every other rail ran well is not enough, and one bad trial of one NIC may be chance.
+        wanted = 2 if kind is Kind.NIC else 1
         is_shown = rail is None or sum(one.rail == rail for one in evidence) >= wanted
         return Finding(
             fault,
@@ -175,12 +175,10 @@ def _beyond_chance(search: Search) -> set[Observation]:
     return {trial for fault in faults for trial in fault.fits}
 
 
-def _has_wrong_data(evidence: Sequence[Observation]) -> bool:
-    return sum(trial.sign is Sign.WRONG_DATA for trial in evidence) >= _BAD_TRIALS_FIRST_HAND
-
-
 def _pointed(fault: Hypothesis, evidence: Sequence[Observation]) -> Sequence[Observation]:
     """The trials that say who it was. A far larger group would have held any other culprit too."""
+    if fault.element.node:
+        evidence = [trial for trial in evidence if not trial.is_narrowly_slow]
     if fault.when is not When.IN_GROUPS and fault.element.kind is not Kind.PATH:
         return evidence
     smallest = min((len(trial.nodes) for trial in evidence), default=0)

@@ -64,6 +64,12 @@ class Observation:
         return self.sign is not None and self.result.outcome is Outcome.COMPLETED
 
     @property
+    def is_narrowly_slow(self) -> bool:
+        """Below what its peers allow by less than their noise."""
+        is_by_peers = self.bad and self.judge is Judge.PEERS and not self.is_group
+        return is_by_peers and self.loss - (self.tolerance or 0) < self.noise
+
+    @property
     def witnesses(self) -> list[Clue]:
         """The parts that owned up to spoiling it."""
         return [clue for clue in self.result.clues if clue.is_first_hand]

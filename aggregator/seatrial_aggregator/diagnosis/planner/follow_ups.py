@@ -46,12 +46,7 @@ class FollowUps:
         """Second looks that are not worth a round of their own."""
         for finding in self._standing.watched:
             name, last = finding.element.node, finding.evidence[-1]
-            if (
-                name
-                and last.bad
-                and (everything or finding.odds > WATCH)
-                and self._retests.is_allowed(name)
-            ):
+            if name and (everything or finding.odds > WATCH) and self._retests.is_allowed(name):
                 self._builder.add_with_partners([name], [last.rail])
 
     def after_a_failed_group(self) -> None:
