@@ -10,13 +10,14 @@ from seatrial_aggregator.model.planning import Trial
 from seatrial_aggregator.model.progress import Progress, RoundProgress
 from seatrial_aggregator.model.records import Judgement
 from seatrial_aggregator.model.state import CategoryState, RunState
+from seatrial_aggregator.topology.domains import levels_crossed
 from seatrial_catalog.spec.certification import Scale
 from seatrial_common.errors import counted
 
 _HEALTHY_ROUNDS = 3
 """A near partner, a far one, and the closing trial."""
-_HEALTHY_ROUNDS_BY_RAIL = 5
-"""A sweep of the rails in each of three tiers, all-rail pairs, and the closing trial."""
+_ROUNDS_AFTER_THE_TIERS = 3
+"""With all rails at once: a sweep inside the racks, all-rail pairs, and the closing trial."""
 _ROUNDS_FOR_SUSPECTS = 3
 
 
@@ -36,7 +37,10 @@ def progress_of(
     nodes = len({name for trial in trials for name in trial.nodes})
     if state.rounds:
         pace = fmean(max((r.seconds for r in records), default=0) for records in state.rounds)
-        seconds = pace * _rounds_left(state, trials, targets=len(targets), suspects=suspects)
+        tiers = max(levels_crossed({one.domains for one in run.members.values()}), 1)
+        seconds = pace * _rounds_left(
+            state, trials, targets=len(targets), suspects=suspects, tiers=tiers
+        )
     else:
         recipe = state.category.recipe(run.members[trials[0].nodes[0]].device)
         assert recipe
@@ -56,7 +60,7 @@ def progress_of(
 
 
 def _rounds_left(
-    state: CategoryState, trials: Sequence[Trial], *, targets: int, suspects: int
+    state: CategoryState, trials: Sequence[Trial], *, targets: int, suspects: int, tiers: int
 ) -> int:
     """With the one that is starting. A guess: what the planner asks for depends on the results."""
     category = state.category
@@ -64,6 +68,6 @@ def _rounds_left(
     size = 2 if diagnosing else len(trials[0].nodes)
     waves = ceil(targets / size / category.max_concurrent) if category.max_concurrent else 1
     by_rail = any(record.rail is not None for record in state.rounds[0])
-    healthy = _HEALTHY_ROUNDS_BY_RAIL if by_rail else _HEALTHY_ROUNDS
+    healthy = tiers + _ROUNDS_AFTER_THE_TIERS if by_rail else _HEALTHY_ROUNDS
     planned = waves * category.repeat_count * (healthy if diagnosing else 1)
     return max(planned - len(state.rounds), _ROUNDS_FOR_SUSPECTS if diagnosing and suspects else 1)

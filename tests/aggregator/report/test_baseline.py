@@ -19,7 +19,7 @@ from tests.aggregator.report.runs import (
     save,
 )
 
-SLOWER = "slow-fleet:speed=0.85"
+SLOWER = "slow-fleet:speed=0.88"
 
 
 def held_to(report, **options):

@@ -120,7 +120,7 @@ def test_an_uplink_short_of_capacity_does_not_recover_under_a_light_load():
 
 
 def test_a_fleet_that_passes_more_slowly_has_regressed():
-    before, after = run(), run("slow-fleet:speed=0.85")
+    before, after = run(), run("slow-fleet:speed=0.88")
     comparison = compare(before, after)
     assert (after.result, comparison.result, comparison.nodes) == ("PASSED", "REGRESSED", ())
     pairs = next(one for one in comparison.measurements if one.of.nodes_per_trial == 2)
