@@ -136,8 +136,9 @@ class Manager:
             self._active[name][0].cancel()
 
     def is_queue_full(self) -> bool:
-        unfinished = sum(summary is None for summary in self._summaries.values())
-        return unfinished - sum(bool(run.admitted) for run in self.running()) >= MAX_QUEUED
+        # By name, since a run that is ending has its summary while it is still listed as running.
+        unfinished = {name for name, summary in self._summaries.items() if summary is None}
+        return len(unfinished - {run.name for run in self.running() if run.admitted}) >= MAX_QUEUED
 
     def knows(self, name: str) -> bool:
         return name in self._summaries or name in self.pruned

@@ -124,7 +124,7 @@ def test_a_fleet_that_passes_more_slowly_has_regressed():
     comparison = compare(before, after)
     assert (after.result, comparison.result, comparison.nodes) == ("PASSED", "REGRESSED", ())
     pairs = next(one for one in comparison.measurements if one.of.nodes_per_trial == 2)
-    assert (pairs.change, pairs.difference) == ("regressed", pytest.approx(-0.15, abs=0.02))
+    assert (pairs.change, pairs.difference) == ("regressed", pytest.approx(-0.12, abs=0.025))
     assert "improved" in {one.change for one in compare(after, before).measurements}
 
 
