@@ -67,6 +67,8 @@ class Coverage:
             return False
         whole = [trial for trial in pool.small_of[name] if trial.rail is None]
         good = [trial for trial in whole if trial.good]
+        if pool.is_parallel and len(whole) < pool.options.repeat_count:
+            return True
         if len(pool.nodes) == _TRIO and not standing.failed and len(whole) < _TRIO - 1:
             return len(pool.present) == _TRIO and pool.unit == 2
         if self._pool.is_parallel and [trial.sign for trial in whole] == [Sign.FAILED]:

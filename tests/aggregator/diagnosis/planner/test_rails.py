@@ -86,6 +86,11 @@ def test_a_healthy_fleet_loads_every_tier_on_every_rail_and_passes_in_five_round
     assert {result.trial.rail for result in run.rounds[3]} == {None}
 
 
+def test_repeat_count_repeats_the_pairs_on_all_rails_too():
+    run = run_on(fleet(6, rails=RAILS), options={"repeat_count": 2})
+    assert [len(trial.nodes) for trial in run.trials if trial.rail is None] == [2] * 6 + [6] * 2
+
+
 def test_every_bad_nic_of_every_node_is_named_in_one_run():
     bad = {("n1", 0): 0.8, ("n1", 3): Outcome.FAILED, ("n2", 0): 0.5, ("n30", 2): Outcome.TIMEOUT}
     run = run_on(blocks(), nics(bad))
