@@ -14,7 +14,7 @@ from seatrial_aggregator.diagnosis.engine.search import Contest, Search
 
 BLAME = 6.0
 """400 to 1, that there is a fault, and that it is in this node. With about one fault expected in a
-fleet, a run then blames a healthy node about once in 400 runs at the very most."""
+fleet, about one run in 400 then blames a healthy node, if the rate of chance was learnt well."""
 LOCATE = 3.0
 """20 to 1, for which part of the node or of the fabric it is. No healthy node suffers by it."""
 PURSUE = -2.0
