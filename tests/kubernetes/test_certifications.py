@@ -77,7 +77,7 @@ def test_a_suite_runs_as_its_categories(site):
 
 
 def test_a_saved_report_is_a_baseline_and_runs_are_compared_by_name(site, plant, tmp_path):
-    rack = (*RUN, "-l", "seatrial.dev/rack=rack-1", "--repeat-count", "2", "--wait", "-o", "json")
+    rack = (*RUN, "-l", "seatrial.dev/rack=rack-1", "--wait", "-o", "json")
     saved = json.loads(site.call(*rack, "--name", "then").stdout)
     # Simulated results are refused as a baseline.
     (tmp_path / "then.json").write_text(json.dumps(saved | {"devices": ["gpu"]}))

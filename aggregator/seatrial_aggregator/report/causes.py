@@ -24,7 +24,7 @@ _OF_GPU = {
     Symptom.FINDING: "The GPU itself, or its links: the node reports the fault.",
 }
 _OF_NIC = {
-    Symptom.SLOW: "A degraded cable, transceiver or PCIe link on this NIC.",
+    Symptom.SLOW: "A degraded cable, transceiver or PCIe link.",
     Symptom.CRASHES: "A link that drops under load, or NIC firmware that hangs.",
     Symptom.WRONG_DATA: "A NIC or PCIe link that corrupts data.",
     Symptom.FINDING: "The NIC, its cable or transceiver, or the switch port at the other end.",

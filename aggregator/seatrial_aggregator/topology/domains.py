@@ -1,6 +1,6 @@
 """Domains, such as blocks and racks, as paths in a tree."""
 
-from collections.abc import Collection, Set
+from collections.abc import Collection, Iterable, Set
 
 Domain = tuple[str, ...]
 """A domain by its path from the outermost level. The empty path is the whole fleet."""
@@ -20,3 +20,9 @@ def levels_crossed(paths: Set[Domain]) -> int:
 def enclosing(domain: Domain) -> list[Domain]:
     """The domain and those that hold it, out to the whole fleet."""
     return [domain[:depth] for depth in range(len(domain), -1, -1)]
+
+
+def uplinks_between(racks: Iterable[Domain]) -> set[Domain]:
+    """The domains that a trial among these racks leaves."""
+    depth = len(common_domain(racks := set(racks)))
+    return {domain for rack in racks for domain in enclosing(rack) if len(domain) > depth}

@@ -116,7 +116,7 @@ class GroupFailures:
     def _is_confirmed(self, finding: Finding, inference: Inference) -> bool:
         # A group's bad interval adds to the odds. It is no repeat: any of its nodes could claim it.
         own = list(_in_small_trials(finding))
-        if not (self._intervals.anything_ran and inference.is_repeated(finding.element, own)):
+        if not (self._intervals.anything_ran and inference.is_repeated(finding.hypothesis, own)):
             return False
         # With partners beyond its rack alone, it would also be bad across a faulty uplink.
         racks = ({self._nodes[name].domains for name in trial.nodes} for trial in own)

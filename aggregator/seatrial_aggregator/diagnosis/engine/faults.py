@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from functools import partial
 from math import ceil
 from statistics import median
 from typing import Any
@@ -51,59 +52,34 @@ def fabric_faults(finding: Finding, inference: Inference) -> Iterator[FabricFaul
     graph, bad = inference.graph, _telling(finding)
     # A spine can spoil thousands of trials, and a sample from all its rounds says as much.
     sample = bad[:: ceil(len(bad) / _MOST_EVIDENCE)]
-    common = facts(bad) | {"evidence": refs(sample)}
+    fault = partial(FabricFault, rail=rail, **facts(bad) | {"evidence": refs(sample)})
     on_rail = "" if rail is None else f" on rail {rail}"
     tally, what = f"{len(bad)} of {_comparable(finding, bad)} trials", symptom(bad)
     match kind:
         case Kind.LEAF:
             seen = f"In {place(domain)}, {tally}{on_rail} {what}, and the other rails ran well."
-            yield FabricFault(
-                kind="rail",
-                domains=domain,
-                rail=rail,
-                seen=seen,
-                remedy=Remedy.CHECK_LEAF,
-                **common,
-            )
+            yield fault(kind="rail", domains=domain, seen=seen, remedy=Remedy.CHECK_LEAF)
         case Kind.UPLINK:
             twin = graph.twin_of(domain)
             for end, other in [(domain, twin), (twin, domain)] if twin else [(domain, ())]:
                 seen = f"{tally} that left {place(end)}{on_rail} {what}, and those inside ran well."
                 seen += f" They also crossed {place(other)}: it may be either end." if other else ""
-                yield FabricFault(
-                    kind="uplink",
-                    domains=end,
-                    rail=rail,
-                    seen=seen,
-                    remedy=Remedy.CHECK_UPLINK,
-                    **common,
-                )
+                yield fault(kind="uplink", domains=end, seen=seen, remedy=Remedy.CHECK_UPLINK)
         case Kind.SPINE:
             parts = counted(len(graph.children[domain]), "domain")
             seen = f"{tally} between the {parts} of {place(domain)}{on_rail} {what}."
-            yield FabricFault(
-                kind="spine",
-                domains=domain,
-                rail=rail,
-                seen=seen,
-                remedy=Remedy.CHECK_SPINE,
-                **common,
-            )
+            yield fault(kind="spine", domains=domain, seen=seen, remedy=Remedy.CHECK_SPINE)
         case Kind.PATH:
             ends = tuple(name for name in graph.nodes if name in domain)
             seen = f"{tally} that held both {what}, and each ran well with other nodes."
-            yield FabricFault(
-                kind="path", nodes=ends, seen=seen, remedy=Remedy.CHECK_ROUTE, **common
-            )
+            yield fault(kind="path", nodes=ends, seen=seen, remedy=Remedy.CHECK_ROUTE)
         case Kind.BOUNDARY:
             sides = sides_of(inference)
             seen = (
                 f"The nodes fall into {len(sides)} islands that each run well inside. All "
                 f"{len(bad)} trials between them were bad; most {what}."
             )
-            yield FabricFault(
-                kind="boundary", sides=sides, seen=seen, remedy=Remedy.CHECK_BOUNDARY, **common
-            )
+            yield fault(kind="boundary", sides=sides, seen=seen, remedy=Remedy.CHECK_BOUNDARY)
         case _:
             seen = (
                 f"Trials throughout {place(domain)} {what}, whichever nodes took part, so it is "

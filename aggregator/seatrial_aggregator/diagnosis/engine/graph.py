@@ -17,6 +17,8 @@ _LEAST_BAD_SHARE = 0.25
 """Of a switch's trials. Below it a few bad nodes are always the better story, so it is skipped."""
 _FEW_NODES = 2
 """As many as may well be faulty at once, even in a small fleet."""
+_Sort = tuple[bool, bool, bool]
+"""Whether a trial is on all rails, whether it is capped, and whether it is odd."""
 
 
 class Kind(StrEnum):
@@ -68,6 +70,8 @@ class Exposure(NamedTuple):
     element: Element
     when: When
     trials: Sequence[Observation]
+    alike: Sequence[int] = ()
+    """The node's other rails that these same trials, and no others, went through."""
 
 
 class _End(NamedTuple):
@@ -165,10 +169,14 @@ class Graph:
             yield Exposure(host, When.ALL_RAILS, [trial for trial in trials if trial.rail is None])
         if not any(trial.bad and not trial.is_group for trial in odd):
             trials = [trial for trial in trials if not trial.is_group]  # A low pair sinks no group.
-        for rail in rails:
-            if None in odd_rails or rail in odd_rails:
-                used = [trial for trial in trials if trial.rail is None or trial.rail == rail]
-                yield Exposure(Element(Kind.NIC, (name,), rail), When.ALWAYS, used)
+        suspects = [rail for rail in rails if None in odd_rails or rail in odd_rails]
+        tried = {trial.rail for trial in trials}
+        has_clues = any(trial.result.clues for trial in odd)
+        alike = [] if has_clues else [rail for rail in suspects if rail not in tried]
+        for rail in (rail for rail in suspects if rail not in alike[1:]):
+            used = [trial for trial in trials if trial.rail is None or trial.rail == rail]
+            nic = Element(Kind.NIC, (name,), rail)
+            yield Exposure(nic, When.ALWAYS, used, alike[1:] if rail in alike else ())
 
     def _gpus(self) -> Iterator[Exposure]:
         owned_up = defaultdict(list)
@@ -198,19 +206,18 @@ class Graph:
                 turn = turns[racks] = len(common_domain(racks))
             for rack in racks:
                 trials_at[rack, turn, trial.rail].append(trial)
-        ends: dict[tuple[Element, When], list[list[Observation]]] = defaultdict(list)
-        odd: Counter[tuple[Element, When]] = Counter()
-        counts = {end: len([t for t in trials if t.sign]) for end, trials in trials_at.items()}
+        tallies = {end: _tally(trials) for end, trials in trials_at.items()}
         # No switch has a larger share of bad trials than the worst of its ends.
-        worst = (n for end, n in counts.items() if n >= _LEAST_BAD_SHARE * len(trials_at[end]))
-        for end in sorted(counts, key=lambda end: end[:2]) if any(worst) else ():
-            count, trials = counts[end], trials_at[end]
+        if not any(_odd_in_a_common_sort(tally) for tally in tallies.values()):
+            return
+        ends: dict[tuple[Element, When], list[list[Observation]]] = defaultdict(list)
+        totals: dict[tuple[Element, When], Counter[_Sort]] = defaultdict(Counter)
+        for end in sorted(trials_at, key=lambda end: end[:2]):
             for key in self._used_by(_End(*end)):
-                ends[key].append(trials)
-                if count:
-                    odd[key] += count
-        for key, count in odd.items():
-            if count > 1 and count >= _LEAST_BAD_SHARE * sum(map(len, ends[key])):
+                ends[key].append(trials_at[end])
+                totals[key].update(tallies[end])
+        for key, tally in totals.items():
+            if _odd_in_a_common_sort(tally) > 1:
                 yield Exposure(*key, list(dict.fromkeys(chain(*ends[key]))))
 
     def _used_by(self, end: _End) -> Iterator[tuple[Element, When]]:
@@ -257,3 +264,20 @@ class Graph:
             for domain, own in sizes.items()
             if (len(own) > 1 if domain != self.top else len(own) > 2 and sum(own[:-1]) > _FEW_NODES)
         }
+
+
+def _tally(trials: Iterable[Observation]) -> Counter[_Sort]:
+    return Counter((t.rail is None, t.is_capped, t.sign is not None) for t in trials)
+
+
+def _odd_in_a_common_sort(tally: Counter[_Sort]) -> int:
+    """How many trials were odd, among the sorts of trial that often were.
+
+    A fault may hide in one sort. A slow rail costs an all-rail trial only its share, and the load
+    of an oversubscribed tier hides whatever is milder than that.
+    """
+    return sum(
+        count
+        for (all_rails, capped, is_odd), count in tally.items()
+        if is_odd and count >= _LEAST_BAD_SHARE * (count + tally[all_rails, capped, False])
+    )

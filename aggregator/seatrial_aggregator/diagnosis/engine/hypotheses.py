@@ -3,9 +3,10 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from math import erf, inf, log, sqrt
+from math import erf, exp, inf, log, sqrt
 from typing import NamedTuple
 
+from seatrial_aggregator.diagnosis.engine.chance import low_beyond
 from seatrial_aggregator.diagnosis.engine.graph import (
     GPUS_A_NODE,
     IN_A_NODE,
@@ -68,6 +69,7 @@ _HABITS = {
 
 _OTHER_SYMPTOM = log(0.03)
 """A slow part seldom crashes a trial, though more often than chance does."""
+_MANY_TRIALS = exp(-_OTHER_SYMPTOM)
 _OTHER_DEPTH = log(0.1)
 """A loss unlike its others is likelier some other part's."""
 _UNNAMED = {ClueSource.COUNTERS: log(0.1), ClueSource.LOG: log(0.5)}
@@ -82,6 +84,8 @@ _CLEARLY_SLOW = 1.5
 """Times the tolerance. Real noise has long tails, which end about there."""
 _SHOWS_AS_LOW = 0.9
 """Noise hides a rail that costs only its share about one time in ten."""
+_LIGHT = 1 / 8
+"""Of a link's greatest load."""
 _FEWEST_ON_A_LINKS_RAIL = 4
 """It takes a rail's own trials to tell its uplink from the rest of the domain's."""
 
@@ -89,6 +93,7 @@ _Load = tuple[int, int | None]
 """A round and a rail, whose trials share a link."""
 _Shape = tuple[bool, bool]
 """Whether a trial is on all rails, and whether it is a group. Losses compare only within one."""
+_ON_RAIL, _IN_PAIRS = (False, False), (True, False)
 
 
 @dataclass(slots=True, eq=False)
@@ -115,11 +120,14 @@ class _Symptom:
     sign: Sign
     """`SLOW` stands for any slowness."""
     depths: Mapping[_Shape, float]
+    is_rail_only: bool = False
+    """It shows on its rail alone, and costs trials on all rails too little to tell."""
 
 
 def hypotheses_about(exposure: Exposure, graph: Graph, *, prior: float = 0) -> Iterator[Hypothesis]:
     """`prior` is a price for a part that was fitted to the results, on top of its kind's."""
-    element, when, trials = exposure
+    element, when, trials, alike = exposure
+    elements = [element, *(element._replace(rail=rail) for rail in alike)]
     odd = [trial for trial in trials if trial.sign and _could_cause(element, trial)]
     on_rail = sum(trial.rail is not None for trial in odd)
     is_link = element.kind in (Kind.UPLINK, Kind.SPINE)
@@ -140,7 +148,12 @@ def hypotheses_about(exposure: Exposure, graph: Graph, *, prior: float = 0) -> I
     habits = _HABITS[element.kind][: 1 if is_vague else None]
     for symptom in _symptoms(element, odd):
         matches = {trial: _match(element, symptom, trial) + clues.get(trial, 0) for trial in odd}
-        matches = {trial: match for trial, match in matches.items() if match > -inf}
+        matches = {
+            trial: match
+            for trial, match in matches.items()
+            # Among very many trials of a part, a few crash by chance whatever else is wrong.
+            if match > -inf and (len(clean) < _MANY_TRIALS or _is_its_own(symptom, trial))
+        }
         shows = Counter(_would_show(exposure, symptom, odd, clean, graph))
         if symptom.sign is not Sign.SLOW:
             shows[1] += sum(trial.is_slow for trial in odd)  # However slow, it did complete.
@@ -157,16 +170,11 @@ def hypotheses_about(exposure: Exposure, graph: Graph, *, prior: float = 0) -> I
                     if not (trial.may_need_its_size and is_vague and element.node)
                     and (not habit.prior or _could_come_and_go(trial))
                 }
-                yield Hypothesis(
-                    element,
-                    when,
-                    often,
-                    prior + habit.prior,
-                    0 if habit.prior else as_second,
-                    penalty,
-                    fits,
-                    trials,
-                )
+                rise = 0 if habit.prior else as_second
+                for one in elements:
+                    yield Hypothesis(
+                        one, when, often, prior + habit.prior, rise, penalty, fits, trials
+                    )
                 if penalty > -1 and not habit.prior:
                     break  # With nothing against a steady fault, an intermittent one adds nothing.
 
@@ -247,14 +255,20 @@ def _symptoms(element: Element, odd: Sequence[Observation]) -> Iterator[_Symptom
         mildest = {shape: found[0] for shape, found in ranked.items()}
         if element.node and any(usual[shape] - mildest[shape] > _SAME_DEPTH for shape in usual):
             yield _Symptom(Sign.SLOW, mildest)
+        if element.kind is Kind.LEAF and len(losses.get(_ON_RAIL, ())) > 1:
+            yield _Symptom(Sign.SLOW, {_ON_RAIL: usual[_ON_RAIL]}, is_rail_only=True)
+
+
+def _is_its_own(symptom: _Symptom, trial: Observation) -> bool:
+    return trial.is_slow if symptom.sign is Sign.SLOW else trial.sign is symptom.sign
 
 
 def _match(element: Element, symptom: _Symptom, trial: Observation) -> float:
-    if not (trial.is_slow and symptom.sign is Sign.SLOW):
-        if trial.sign is symptom.sign:
-            return 0
+    if symptom.is_rail_only and trial.rail is None:
+        return -inf
+    if not _is_its_own(symptom, trial):
         return -inf if trial.sign is Sign.WRONG_DATA or trial.is_slow else _OTHER_SYMPTOM
-    if trial.is_group or element.kind is Kind.GPU:
+    if not trial.is_slow or trial.is_group or element.kind is Kind.GPU:
         return 0
     depth = symptom.depths[trial.rail is None, False]
     width = max(_SAME_DEPTH, _SAME_DEPTH_SIGMAS * trial.noise) + _SAME_DEPTH_SHARE * abs(depth)
@@ -289,7 +303,7 @@ def _would_show(
     if symptom.sign is not Sign.SLOW or element.kind is Kind.GPU:
         yield from (1 for _ in clean)
         return
-    on_rail, in_pairs = symptom.depths.get((False, False)), symptom.depths.get((True, False))
+    on_rail, in_pairs = symptom.depths.get(_ON_RAIL), symptom.depths.get(_IN_PAIRS)
     relief = _relief(exposure, odd, graph) if element.kind in (Kind.UPLINK, Kind.SPINE) else {}
     for trial in clean:
         if element.rail is None:
@@ -301,7 +315,8 @@ def _would_show(
             depth = in_pairs or -inf
         else:
             # One slow rail may hold all the others back, or cost only its own share.
-            yield 0.5 if in_pairs is None else _SHOWS_AS_LOW
+            is_lost = symptom.is_rail_only and _is_lost_in_noise(on_rail or 0, trial, graph)
+            yield 0 if is_lost else 0.5 if in_pairs is None else _SHOWS_AS_LOW
             continue
         eased = relief.get((trial.round, trial.rail), 0)
         if trial.tolerance is None:
@@ -311,10 +326,18 @@ def _would_show(
             yield 1 if sigmas > 4 else (1 + erf(sigmas / sqrt(2))) / 2
 
 
+def _is_lost_in_noise(on_rail: float, trial: Observation, graph: Graph) -> bool:
+    """Whether a rail that slow may cost an all-rail trial too little to show."""
+    share = (1 - exp(-on_rail)) / graph.most_rails
+    return share < low_beyond(trial.noise)
+
+
 def _relief(exposure: Exposure, odd: Sequence[Observation], graph: Graph) -> dict[_Load, float]:
     """How much less a link that lacks capacity would lose, under each load that it has had."""
     inside, loads = set(graph.members[exposure.element.place]), Counter[_Load]()
     for trial in exposure.trials:
         loads[trial.round, trial.rail] += 1 + inside.issuperset(trial.nodes)
     usual = sorted(loads[trial.round, trial.rail] for trial in odd)[len(odd) // 2]
+    if usual < _LIGHT * max(loads.values()):
+        return dict.fromkeys(loads, 0)  # It is slow under a light load, so capacity is not why.
     return {when: max(0, log(usual / load)) for when, load in loads.items()}

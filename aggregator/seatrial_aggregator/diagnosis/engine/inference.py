@@ -28,6 +28,8 @@ _BAD_TRIALS = 3
 """However good the odds. They assume that failures are independent, which two may well not be."""
 _BAD_TRIALS_FIRST_HAND = 2
 """For wrong data, and for what a GPU's own clock shows. Neither is a network's bad moment."""
+ALIBIS = 5
+"""Good trials that speak for a node. One that is bad half the time has them 1 time in 32."""
 _FAR_LARGER = 4
 """Times the nodes. Two halvings of a search lie within it."""
 _ROUNDS = 2
@@ -133,13 +135,24 @@ class Inference:
             evidence,
             contest.against_chance,
             rivals,
-            is_sure=odds >= BLAME and self.is_repeated(fault.element, _pointed(fault, evidence)),
+            is_sure=odds >= BLAME and self.is_repeated(fault, evidence),
             is_located=is_shown and (not contest.rivals or contest.lead >= LOCATE),
             is_stuck=is_stuck and bool(rivals),
         )
 
-    def is_repeated(self, element: Element, evidence: Sequence[Observation]) -> bool:
+    def lacking_alibis(self, path: Element) -> list[str]:
+        """The ends of a path that may as well be faulty now and then themselves."""
+        return [
+            name
+            for name in path.place
+            if sum(bool(trial.good) for trial in self.graph.trials_of[name]) < ALIBIS
+        ]
+
+    def is_repeated(self, fault: Hypothesis, evidence: Sequence[Observation]) -> bool:
+        element, evidence = fault.element, _pointed(fault, evidence)
         if not any(trial.bad for trial in evidence):
+            return False
+        if element.kind is Kind.PATH and self.lacking_alibis(element):
             return False
         # Results that were not planned here may come as one round, and share nodes.
         uses = Counter((name, trial.rail) for trial in evidence for name in trial.nodes)

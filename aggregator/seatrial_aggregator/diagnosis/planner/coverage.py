@@ -6,8 +6,8 @@ from functools import cached_property
 from seatrial_aggregator.diagnosis.engine.observations import Sign
 from seatrial_aggregator.diagnosis.planner.retests import Retests
 
-_TRIO = 3
-"""Any two of its pairs share a node, which could slow both. So it runs all three."""
+_FEW_NODES = range(3, 5)
+"""One all-rail pair each makes too few trials to be peers, or to be held to an earlier run."""
 
 
 class Coverage:
@@ -67,11 +67,9 @@ class Coverage:
             return False
         whole = [trial for trial in pool.small_of[name] if trial.rail is None]
         good = [trial for trial in whole if trial.good]
-        if pool.is_parallel and len(whole) < pool.options.repeat_count:
+        if len(whole) < self._all_rail_trials:
             return True
-        if len(pool.nodes) == _TRIO and not standing.failed and len(whole) < _TRIO - 1:
-            return len(pool.present) == _TRIO and pool.unit == 2
-        if self._pool.is_parallel and [trial.sign for trial in whole] == [Sign.FAILED]:
+        if pool.is_parallel and [trial.sign for trial in whole] == [Sign.FAILED]:
             return False  # The closing trial would repeat a crash, though it might hide a dip.
         in_group = any(trial.good for trial in pool.large_of.get(name, ()))
         return not (any(not trial.is_capped for trial in good) or (good and in_group))
@@ -81,6 +79,16 @@ class Coverage:
         is_slow = findings and all(trial.is_slow for one in findings for trial in one.evidence)
         has_one = any(trial.rail is None for trial in self._pool.history[name])
         return bool(self._pool.options.measures_slow_nodes and is_slow and not has_one)
+
+    @cached_property
+    def _all_rail_trials(self) -> int:
+        """How many each node needs. With one trial a round, the sweeps have given the repeats."""
+        pool = self._pool
+        is_few = len(pool.present) == len(pool.nodes) in _FEW_NODES and pool.unit == 2
+        return max(
+            pool.options.repeat_count if pool.is_parallel else 0,
+            2 if is_few and not self._standing.failed else 0,
+        )
 
     @cached_property
     def _rail_sizes(self) -> Counter[int]:

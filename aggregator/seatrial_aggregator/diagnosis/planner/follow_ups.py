@@ -5,7 +5,7 @@ that just needs more evidence, it is one more of the kind that showed it. Partne
 beyond suspicion, so that a bad result can be nobody else's.
 """
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 
 from seatrial_aggregator.diagnosis.engine.graph import Element, Kind, When
@@ -87,7 +87,18 @@ class FollowUps:
         # A node that runs well at times is retested the way that it last failed.
         far = name in self._standing.proven and all(trial.crossed for trial in bad)
         far = far and not first.rivals and not self._pool.facts.tiers and not self._pool.is_parallel
-        self._retests.add(name, self._rails_to_retest(first, rivals), far=far)
+        rails = self._rails_to_retest(first, rivals)
+        self._retests.add(name, rails, far=far)
+        if first.element.rail is not None and first.element.rail in rails:
+            self._try_its_leaf(name, first.element.rail)
+
+    def _try_its_leaf(self, name: str, rail: int) -> None:
+        """A NIC's own trials cannot tell it from its leaf. Those of a neighbour do."""
+        neighbours = self._graph.members[self._graph.racks[name]]
+        trials = (trial for other in neighbours for trial in self._pool.small_of[other])
+        if not any(trial.rail == rail and name not in trial.nodes for trial in trials):
+            for other in [n for n in self._builder.spare() if n in neighbours][:1]:
+                self._builder.add_with_partners([other], [rail])
 
     def _rails_to_retest(self, doubt: Finding, rivals: Sequence[Element]) -> Sequence[int | None]:
         element, name = doubt.element, doubt.element.place[0]
@@ -101,7 +112,11 @@ class FollowUps:
             return self._retests.avoiding_faults(name) or [None]
         if self._pool.is_parallel:
             return [element.rail] if element.rail in known else sound
-        if element.rail in bad_rails and all(one.kind is Kind.NIC for one in rivals):
+        alone = Counter(one.rail for one in self._pool.small_of[name] if one.rail is not None)
+        is_unconfirmed = element.rail is not None and alone[element.rail] == 1 < len(alone)
+        if element.rail in bad_rails and (
+            is_unconfirmed or all(one.kind is Kind.NIC for one in rivals)
+        ):
             return [element.rail]
         if untried := [rail for rail in nics if rail not in bad_rails]:
             return self._retests.next_of(
@@ -117,8 +132,13 @@ class FollowUps:
         ends = doubt.element.place
         if all(map(self._retests.is_allowed, ends)):
             was_just_tried = self._pool.small_of[ends[0]][-1:] == list(doubt.hypothesis.fits)[-1:]
-            if was_just_tried and any(rival.element.node in ends for rival in doubt.rivals):
-                for name in ends:
+            has_rival = was_just_tried and any(one.element.node in ends for one in doubt.rivals)
+            if (
+                apart := ends
+                if has_rival
+                else self._standing.inference.lacking_alibis(doubt.element)
+            ):
+                for name in apart:
                     self._retests.add(name, [None])
             else:
                 self._builder.add_with_partners(ends, [next(iter(doubt.hypothesis.fits)).rail])

@@ -11,7 +11,7 @@ from statistics import median
 
 from seatrial_aggregator.diagnosis.engine.observations import Observation
 from seatrial_aggregator.model.planning import Node
-from seatrial_aggregator.topology.domains import Domain, common_domain, enclosing
+from seatrial_aggregator.topology.domains import Domain, enclosing, uplinks_between
 from seatrial_catalog.results.verdict import Oversubscription
 
 _LIGHT_SHARE = 1 / 8
@@ -29,10 +29,9 @@ _CONTROLS = 2
 """One slow one may be chance."""
 
 
-def uplinks_between(racks: Iterable[Domain]) -> set[Domain]:
-    """The domains that a trial among these racks leaves."""
-    depth = len(common_domain(racks := set(racks)))
-    return {domain for rack in racks for domain in enclosing(rack) if len(domain) > depth}
+def light_load(nodes: int) -> float:
+    """How many flows a domain's uplink carries at full speed, however it was built."""
+    return max(1, _LIGHT_SHARE * nodes)
 
 
 class LoadedTier:
@@ -53,6 +52,8 @@ class LoadedTier:
             for trial in everything
             if trial.crossed and trial.speed
         }
+        self._ways = {trial: _outermost(routes[trial]) for trial in crossing}
+        """The uplinks of this tier that each trial crosses."""
         flows = Counter((t.round, t.rail, up) for t, route in routes.items() for up in route)
         self._shared: list[Observation] = []
         self.light: list[Observation] = []
@@ -62,7 +63,7 @@ class LoadedTier:
                 uplink: sum(flows[trial.round, rail, uplink] for rail in {trial.rail, None})
                 for uplink in routes[trial]
             }
-            is_light = all(load <= max(1, _LIGHT_SHARE * sizes[up]) for up, load in loads.items())
+            is_light = all(load <= light_load(sizes[up]) for up, load in loads.items())
             if min(sizes[nodes[name].domains] for name in trial.nodes) == 1 and not is_light:
                 continue  # A lone node's own fault would look just like it.
             (self.light if is_light else self._shared).append(trial)
@@ -74,7 +75,17 @@ class LoadedTier:
     @property
     def wants_controls(self) -> bool:
         """Until it has had them, it has the benefit of the doubt, and no node passes."""
-        return not self._recovers and len({one.nodes for one in self.light}) < _CONTROLS
+        has_too_few = len({one.nodes for one in self.light}) < _CONTROLS
+        return not self._recovers and (has_too_few or any(map(self.is_new_way, self.loaded)))
+
+    def is_new_way(self, trial: Observation) -> bool:
+        """Whether it avoids an uplink that all the controls so far have crossed."""
+        way = self._ways[trial]
+        return not (self._in_every_control <= way or way in self._fast_ways)
+
+    @cached_property
+    def _in_every_control(self) -> set[Domain]:
+        return set.intersection(*[set(self._ways[one]) for one in self.light] or [set()])
 
     @property
     def is_by_design(self) -> bool:
@@ -102,14 +113,37 @@ class LoadedTier:
         return [trial for trial in self.loaded if (trial.speed or 0) >= _AS_FAST * best]
 
     @cached_property
+    def _most_light_loss(self) -> float:
+        return min(self._loss(self._sound) / 2, _MOST_LIGHT_LOSS)
+
+    @cached_property
+    def _fast_ways(self) -> set[frozenset[Domain]]:
+        """Load does not slow these, so a lone flow on one shows nothing."""
+        return self._mostly_fast(self.loaded, fewest=1)
+
+    @cached_property
     def _recovers(self) -> bool:
-        most = min(self._loss(self._sound) / 2, _MOST_LIGHT_LOSS)
+        light = [one for one in self.light if self._ways[one] not in self._fast_ways]
+        # The slow ones may have met a faulty uplink, and then a way that avoids it tells.
+        if self._mostly_fast(light, fewest=_CONTROLS):
+            return True
         eased = (one for one in self._shared if self._rack_loads[one] < _FULL * self._usual)
-        fast = sum(self._loss([trial]) < most for trial in self.light)
+        fast = sum(map(self._is_fast, light))
         # Flows that had only some more room count where they were fast, and never against.
-        also = sum(self._loss([trial]) < most for trial in eased)
-        # And the slow ones may have met a faulty part.
-        return fast + also > 0 and 4 * fast + also >= len(self.light)
+        also = sum(map(self._is_fast, eased))
+        return fast + also > 0 and 4 * fast + also >= len(light)
+
+    def _mostly_fast(self, flows: Iterable[Observation], *, fewest: int) -> set[frozenset[Domain]]:
+        tally = Counter((self._ways[one], self._is_fast(one)) for one in flows)
+        return {way for way, _ in tally if tally[way, True] >= max(tally[way, False] + 1, fewest)}
+
+    def _is_fast(self, trial: Observation) -> bool:
+        return self._loss([trial]) < self._most_light_loss
 
     def _loss(self, trials: Iterable[Observation]) -> float:
         return self._near - log(median(trial.speed or 0 for trial in trials))
+
+
+def _outermost(route: set[Domain]) -> frozenset[Domain]:
+    depth = min(map(len, route))
+    return frozenset(uplink for uplink in route if len(uplink) == depth)

@@ -71,6 +71,7 @@ class PoolPlanner:
         self._coverage.after_voids()
         self._islands.add_trials(builder)
         sweeps.add_controls(builder)
+        surveys.send_lone_flows()
         follow_ups.settle_doubts()
         follow_ups.compare_failed()
         self._coverage.prove_the_rest(every_rail=sweeps.by_rail)

@@ -6,10 +6,10 @@ from functools import cached_property
 from itertools import islice, product
 
 from seatrial_aggregator.diagnosis.planner.ordering import lot
-from seatrial_aggregator.diagnosis.planner.oversubscription import uplinks_between
+from seatrial_aggregator.diagnosis.planner.oversubscription import light_load
 from seatrial_aggregator.diagnosis.planner.standing import Standing
 from seatrial_aggregator.model.planning import Trial
-from seatrial_aggregator.topology.domains import Domain, enclosing
+from seatrial_aggregator.topology.domains import Domain, enclosing, uplinks_between
 
 LIGHT_LOAD = 2
 """How many nodes of a domain may send across its uplink when saturating it is not allowed."""
@@ -26,6 +26,8 @@ class RoundBuilder:
         self._on_rail: dict[int, set[str]] = defaultdict(set)
         self._used = set(self._taken)
         self._crossings: Counter[tuple[Domain, int]] = Counter()
+        self._kept_light: set[Domain] = set()
+        """The uplinks that a lone flow crosses."""
 
     def free(self, names: Iterable[str], rail: int | None = None) -> list[str]:
         """Those that can take a trial on that rail, or on all of them."""
@@ -45,7 +47,7 @@ class RoundBuilder:
         if rail is not None and not all(rail in pool.graph.rails_of(name) for name in names):
             return False
         if shared := self._shared_uplinks(names, rail):
-            if any(self._crossings[each] >= LIGHT_LOAD for each in shared):
+            if any(self._crossings[each] + 1 > self._most_flows(each[0]) for each in shared):
                 return False
             self._crossings.update(shared)
         self._used.update(names)
@@ -57,6 +59,14 @@ class RoundBuilder:
         bypass = not pool.nvlink and len(nvlinks) == 1 and nvlinks != {""}
         self.trials.append(Trial(pool.ordered(names), rail, False if bypass else None))
         return True
+
+    def add_lone_flow(self, names: Collection[str], rails: Iterable[int | None]) -> None:
+        """Across uplinks that no other lone flow crosses, and that then stay lightly loaded."""
+        route = uplinks_between(self.pool.places(names))
+        if self._kept_light.isdisjoint(route):
+            self._kept_light |= route
+            if not sum(self.add(names, rail) for rail in rails):
+                self._kept_light -= route
 
     def add_with_partners(
         self, names: Sequence[str], rails: Sequence[int | None] = (None,), *, far: bool = False
@@ -93,14 +103,22 @@ class RoundBuilder:
     def _shared_uplinks(self, names: Collection[str], rail: int | None) -> list[tuple[Domain, int]]:
         """Those that a trial of these nodes crosses, and that must stay lightly loaded."""
         options = self.pool.options
-        if options.saturate_uplinks and not options.shared_domains:
+        if options.saturate_uplinks and not (options.shared_domains or self._kept_light):
             return []
         racks = self.pool.places(names)
         # With no tenant to spare, the racks' limit is limit enough for the levels above.
-        spared = options.shared_domains if options.saturate_uplinks else racks
+        spared = self._kept_light.union(
+            options.shared_domains if options.saturate_uplinks else racks
+        )
         every_rail = range(self.pool.graph.most_rails)
         rails = [0] if not self.pool.is_parallel else every_rail if rail is None else [rail]
         return list(product(uplinks_between(racks) & spared, rails))
+
+    def _most_flows(self, uplink: Domain) -> float:
+        if uplink not in self._kept_light:
+            return LIGHT_LOAD
+        most = light_load(len(self.pool.graph.members[uplink]))
+        return min(most, LIGHT_LOAD) if self.pool.options.spares(uplink) else most
 
     def _waiting(self, like: str, domain: Domain) -> Iterator[str]:
         queue = self._queues[self.standing.cells.get(like), domain]

@@ -7,7 +7,13 @@ from functools import cached_property
 from seatrial_aggregator.diagnosis.engine.chance import beyond_chance
 from seatrial_aggregator.diagnosis.engine.faults import place, sides_of, symptom
 from seatrial_aggregator.diagnosis.engine.graph import Element, Kind, When
-from seatrial_aggregator.diagnosis.engine.inference import LOCATE, PURSUE, WATCH, Finding, Inference
+from seatrial_aggregator.diagnosis.engine.inference import (
+    ALIBIS,
+    LOCATE,
+    PURSUE,
+    Finding,
+    Inference,
+)
 from seatrial_aggregator.diagnosis.engine.observations import Observation, Sign
 from seatrial_aggregator.diagnosis.planner.pool import Pool
 
@@ -143,9 +149,17 @@ class Standing:
         if self.pool.is_parallel or finding.element.kind is not Kind.HOST:
             return False
         bad = [t for t in finding.evidence if t.bad and len(t.nodes) <= _LARGEST_RETESTED_GROUP]
-        if len(bad) > 1:
-            are_alike = len({trial.is_slow for trial in bad}) == 1
-            return are_alike and finding.odds > WATCH and hypothesis.frequency >= 1 / 2
+        if bad and self.scatter_odds <= 0:
+            # Those with the same partner count too, since it may be either node or their path.
+            alike = [
+                trial
+                for trial in hypothesis.trials
+                if trial.bad and trial.is_slow == bad[-1].is_slow
+                if trial in bad or trial.nodes == bad[-1].nodes
+            ]
+            if len(alike) > 1:
+                since = [one for one in hypothesis.trials if one.round > alike[-1].round]
+                return len(since) < ALIBIS
         is_new = len(hypothesis.trials) < _TRIALS_AFTER_A_DIP and finding.odds > _WORTH_A_ROUND
         return is_new and any(trial.is_slow for trial in bad)
 

@@ -7,7 +7,7 @@ from itertools import cycle, islice
 from seatrial_aggregator.diagnosis.engine.graph import Kind
 from seatrial_aggregator.diagnosis.engine.inference import LOCATE, PURSUE, Finding
 from seatrial_aggregator.diagnosis.planner.ordering import shuffled
-from seatrial_aggregator.diagnosis.planner.pairing import Pairing
+from seatrial_aggregator.diagnosis.planner.pairing import Pairing, by
 from seatrial_aggregator.diagnosis.planner.retests import MOST_BAD_ROUNDS, Retests
 from seatrial_aggregator.topology.domains import common_domain
 
@@ -15,6 +15,8 @@ _MOST_SWEEPS_FOR_SCATTER = 8
 """Enough to tell 8% of bad routes from 4% among 64 nodes."""
 _MOST_RERUNS = 6
 """Of pairs that were slow across racks. If routes are at fault, most of them are slow again."""
+_MOST_LONE_ROUNDS = 4
+"""A block of four racks has two lone flows a round, and a spine is named for a handful."""
 
 
 class Surveys:
@@ -58,6 +60,9 @@ class Surveys:
         is_spine = kind is Kind.SPINE or any(
             o.kind is Kind.SPINE and o.place == domain for o in rivals
         )
+        light = {trial for tier in pool.facts.tiers for trial in tier.light}
+        if 2 * len(light.intersection(doubt.hypothesis.fits)) > len(doubt.hypothesis.fits):
+            names = self._one_a_rack(names)  # The load of an oversubscribed tier would hide it.
         for rail in self._rails_to_survey(doubt):
             free = self._builder.free(names, rail)
             if is_spine:
@@ -66,6 +71,28 @@ class Surveys:
                 groups = self._leaving(domain, free, rail)
             for group in groups:
                 self._builder.add(group, rail)
+
+    def send_lone_flows(self) -> None:
+        """Across an oversubscribed tier, after a trial that had it to itself was slow."""
+        pool, findings = self._pool, self._standing.inference.findings
+        explained = {trial for one in findings if one.is_blamed for trial in one.hypothesis.fits}
+        slow = [
+            trial
+            for trial in (self._graph.odd if pool.facts.tiers else ())
+            if trial.bad and trial.is_slow and trial.crossed and not trial.is_capped
+            if trial not in explained
+        ]
+        if len({trial.round for trial in slow}) < 2 and not any(one.is_group for one in slow):
+            return
+        rounds = {tier.level: len({one.round for one in tier.light}) for tier in pool.facts.tiers}
+        if rounds[level := min(rounds, key=rounds.__getitem__)] < _MOST_LONE_ROUNDS:
+            names = self._one_a_rack(
+                self._builder.free(self._standing.proven - self._standing.failed.keys())
+            )
+            depth = max(map(len, pool.places(pool.nodes))) - level
+            for group in Pairing(pool, self._retests.turn).across(names, depth):
+                rails = pool.common_rails(group) if pool.is_parallel else [None]
+                self._builder.add_lone_flow(group, rails)
 
     def weigh_scatter(self) -> None:
         """More sweeps, while bad trials may or may not be more common than chance allows."""
@@ -101,6 +128,10 @@ class Surveys:
             runs = self._pool.small_of[trial.nodes[0]]
             if sum((one.nodes, one.rail) == (trial.nodes, trial.rail) for one in runs) == 1:
                 self._builder.add(trial.nodes, trial.rail)
+
+    def _one_a_rack(self, names: Sequence[str]) -> list[str]:
+        mixed = shuffled(names, self._retests.turn)
+        return [rack[0] for rack in by(mixed, self._graph.racks.__getitem__)]
 
     def _rails_to_survey(self, doubt: Finding) -> Sequence[int | None]:
         on_rails = any(trial.rail is not None for trial in doubt.hypothesis.fits)

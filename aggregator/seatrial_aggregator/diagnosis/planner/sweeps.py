@@ -11,10 +11,10 @@ from functools import cached_property
 
 from seatrial_aggregator.diagnosis.engine.graph import Kind
 from seatrial_aggregator.diagnosis.planner.ordering import even_parts
-from seatrial_aggregator.diagnosis.planner.oversubscription import uplinks_between
 from seatrial_aggregator.diagnosis.planner.pairing import Pairing, by
 from seatrial_aggregator.diagnosis.planner.round_builder import LIGHT_LOAD, RoundBuilder
 from seatrial_aggregator.diagnosis.planner.standing import Standing
+from seatrial_aggregator.topology.domains import uplinks_between
 from seatrial_catalog.results.verdict import UnloadedUplinks
 
 _NEAR = -1
@@ -110,17 +110,16 @@ class Sweeps:
 
     def add_controls(self, builder: RoundBuilder) -> None:
         """Lone flows across each tier that was slow everywhere, to see whether load is why."""
-        pool, loaded = self._pool, set[tuple[str, ...]]()
+        pool = self._pool
         for tier in (one for one in pool.facts.tiers if one.wants_controls):
             tried = {name for trial in tier.light for name in trial.nodes}
             good = (one for one in reversed(tier.loaded) if one.good)
-            for trial in sorted(good, key=lambda one: not tried.isdisjoint(one.nodes)):
-                if not all(name in pool.nodes for name in trial.nodes):
-                    continue
-                route = uplinks_between(pool.places(trial.nodes))
-                rails = pool.common_rails(trial.nodes) if tier.by_rail else [None]
-                if loaded.isdisjoint(route) and sum(builder.add(trial.nodes, r) for r in rails):
-                    loaded |= route
+            for trial in sorted(
+                good, key=lambda one: (not tier.is_new_way(one), not tried.isdisjoint(one.nodes))
+            ):
+                if all(name in pool.nodes for name in trial.nodes):
+                    rails = pool.common_rails(trial.nodes) if tier.by_rail else [None]
+                    builder.add_lone_flow(trial.nodes, rails)
 
     def wants_peer_groups(self) -> bool:
         """They are not worth a round of their own once the fabric is known to be faulty."""

@@ -1,4 +1,5 @@
 from dataclasses import replace
+from random import Random
 
 import pytest
 
@@ -265,3 +266,26 @@ def test_a_healthy_node_between_a_faulty_mate_and_a_slow_uplink_is_not_blamed(ma
     assert list(run.failed) == failed
     assert "n1" in run.named("undecided")
     assert run.verdict.result is Result.FAILED
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_a_slow_leaf_that_noise_hides_on_all_rails_is_not_taken_for_one_of_its_nics(seed):
+    nodes, dips = fleet(16, 16, 16, 16, rails=8), iter([0.7])
+
+    def answer(trial):
+        if trial.rail is None:
+            dip = next(dips, 1) if "n0" in trial.nodes else 1
+            return 400 * dip * random.gauss(1, 0.05)
+        is_behind = any(int(name[1:]) < 16 for name in trial.nodes)
+        return 20.0 if is_behind and trial.rail == 0 else 50.0
+
+    random = Random(seed)
+    run = diagnose(nodes, each(answer))
+    assert (run.failed, run.fabric) == ({}, [("rail", ("rack-0",))])
+
+
+def test_a_node_that_is_slow_now_and_then_is_not_taken_for_a_path():
+    slow = iter([False, True, True, True, False] + [True, False] * 20)
+    nodes = fleet(*[16] * 8)
+    run = diagnose(nodes, each(lambda t: 200.0 if "n5" in t.nodes and next(slow) else 400.0))
+    assert (run.failed, run.fabric) == ({"n5": ()}, [])

@@ -153,6 +153,27 @@ def test_an_uplink_that_is_slower_than_its_tier_was_built_is_named(domain):
     assert all(tier.ratio == pytest.approx(2, abs=0.1) for tier in run.verdict.oversubscribed)
 
 
+@pytest.mark.parametrize(
+    ("fault", "is_hit"),
+    [
+        (
+            ("spine", BLOCK, None),
+            lambda m: len({n.domains for n in m if n.domains[:1] == BLOCK}) > 1,
+        ),
+        (("uplink", BLOCK, None), lambda m: len(set(inside(BLOCK, m))) == 2),
+    ],
+)
+def test_a_part_that_only_lone_flows_show_to_be_slow_is_named(fault, is_hit):
+    run = run_on(blocks(racks=4, size=16), lambda m, _: 0.7 if is_hit(m) else 1, capacity=8)
+    assert (located(run), run.failed) == ([fault], {})
+
+
+@pytest.mark.parametrize("count", [3, 4])
+def test_a_few_nodes_run_enough_all_rail_pairs_to_be_held_to_an_earlier_run(count):
+    run = run_on(fleet(count, rails=RAILS))
+    assert sum(len(trial.nodes) == 2 and trial.rail is None for trial in run.trials) >= 3
+
+
 @pytest.mark.parametrize("effect", [0.3, Outcome.FAILED])
 def test_a_worse_nic_behind_a_slow_leaf_is_named_with_it(effect):
     def on_rail(members, rail):
