@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from math import ceil
 from statistics import median
 
 import torch
@@ -24,6 +25,8 @@ _MOST_WARMUPS = 5
 """As in nccl-tests. More would take longer than the samples."""
 _SMALL_ITERATIONS = 4
 """In each sample of the latency, so that waiting for the device is a small part of it."""
+_ONE_WAY_SHARE = 1 / 4
+"""Of the message. The directions judge nothing, and only have to show which is the slower."""
 
 
 @dataclass(frozen=True)
@@ -51,10 +54,12 @@ def measure(
         operation()
     iterations = iterations_per_sample(sweep)
     samples = tuple(time_each(operation, iterations, device) for _ in range(SAMPLES))
-    message = max(send, receive, key=len)
+    whole = max(send, receive, key=len)
+    message = whole[: ceil(len(whole) * _ONE_WAY_SHARE)]
+    one_way = _receive_seconds(message, iterations, device) * len(whole) / len(message)
     return Measured(
         SizeTiming(operation.size_bytes, median(samples)),
-        RailTimes(samples, _receive_seconds(message, iterations, device), latency),
+        RailTimes(samples, one_way, latency),
         wrong,
     )
 

@@ -96,7 +96,7 @@ class Sweeps:
             self._sweep_nodes(builder, depth)
             return
         # A bad leaf is swept too, since its trials in the rack tell it from the switches above.
-        sound = {name: self._standing.working_rails(name) for name in self._pool.present}
+        sound = {name: self._rails_to_sweep(name) for name in self._pool.present}
         for rail in range(self._graph.most_rails):
             names = builder.free((name for name, rails in sound.items() if rail in rails), rail)
             self._sweep(builder, self._without_the_odd_one(names, rail), depth, rail)
@@ -157,6 +157,13 @@ class Sweeps:
         if options.shared_domains and (light or is_unlabelled):
             return UnloadedUplinks(cause="tenants", domains=tuple(light))
         return UnloadedUplinks(cause="max-concurrent", domains=tuple(light)) if light else None
+
+    def _rails_to_sweep(self, name: str) -> Sequence[int]:
+        """After two sweeps, a node with several bad NICs may look like one that comes and goes."""
+        findings = self._standing.failed.get(name, ())
+        if any(one.element.kind is Kind.HOST and not one.hypothesis.is_steady for one in findings):
+            return self._graph.rails_of(name)
+        return self._standing.working_rails(name)
 
     def _due_peer_groups(self, spare: Sequence[str]) -> list[Sequence[str]]:
         pool = self._pool
