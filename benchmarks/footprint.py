@@ -30,7 +30,7 @@ from tests.support.command import SEATRIAL
 from tests.support.nvml import FakeNvml
 from tests.support.sysfs import Sysfs
 
-MAX_MIB, MAX_CORE_PERCENT, MAX_SWEEP_SECONDS = 100, 0.5, 1.0
+MAX_MIB, MAX_CORE_PERCENT, MAX_SWEEP_SECONDS = 64, 0.5, 1.0
 SWEEPS = 10
 STORM_LINES, STORM_SECONDS = 500_000, 5
 STORM_LINE = "4,{0},{0},-;NVRM: Xid (PCI:0000:18:00): 13, pid={0}, name=python3, Out Of Range\n"

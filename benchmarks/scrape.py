@@ -17,7 +17,6 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from seatrial_agent.probes.monitor import Monitor
-from seatrial_agent.probes.settings import ProbeSettings
 from seatrial_aggregator.agents.remote_agent import Introduction
 from seatrial_aggregator.events.quarantine_budget import QuarantineBudget
 from seatrial_aggregator.fleet.fleet import Fleet
@@ -42,6 +41,7 @@ from seatrial_catalog.spec.certification import CertificationSpec
 from seatrial_common.endpoint import Endpoint
 from seatrial_proto.v1 import agent_pb2 as pb
 from seatrial_simulator.cluster import Cluster
+from seatrial_simulator.node import SIMULATED_PROBES
 from seatrial_simulator.scenario import Scenario
 
 MAX_SECONDS = 2
@@ -55,7 +55,7 @@ RULES = {
 
 async def connect(fleet: Fleet, count: int) -> None:
     [node] = Cluster(Scenario.of(1)).nodes.values()
-    health = await Monitor(ProbeSettings(device="simulated"), node.readers()).sweep()
+    health = await Monitor(SIMULATED_PROBES, node.readers()).sweep()
     report = health.model_dump_json(exclude={"facts"})
     for number in range(count):
         about = Introduction(node=f"gpu-{number:05}", device="simulated", address="127.0.0.1")

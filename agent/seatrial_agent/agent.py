@@ -215,7 +215,7 @@ class Agent:
             self._link.send(pb.ConnectRequest(workers_released=answer))
 
     async def _probe(self, probe: pb.Probe) -> None:
-        health = await (self._probes.clear() if probe.clear else self._probes.sweep())
+        health = await (self._probes.clear() if probe.clear else self._probes.confirmed_sweep())
         self._record(health, by_operator=probe.clear)
         self._publish(health, request=probe.request)
 

@@ -133,7 +133,7 @@ async def serving(settings: Settings) -> AsyncIterator[Endpoint]:
         )
         history = HistoryRecorder(journal, fleet, manager, settings.retention)
         coordinator = FaultCoordinator(
-            fleet, settings.state, stored_coordinator, share=settings.hold_share
+            fleet, settings.state, stored_coordinator, catalog, share=settings.hold_share
         )
         upkeep, policy = [history.run_forever, coordinator.run_forever], None
         if policy_file:

@@ -12,7 +12,6 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from seatrial_agent.probes.monitor import Monitor
-from seatrial_agent.probes.settings import ProbeSettings
 from seatrial_agent.session.connection import ConnectionConfig
 from seatrial_agent.session.link import Link
 from seatrial_catalog.protocol.trials import Assignment, NodeResult, TrialId
@@ -20,7 +19,7 @@ from seatrial_catalog.protocol.wire import PROTOCOL, from_message, health_messag
 from seatrial_proto.v1 import agent_pb2 as pb
 from seatrial_simulator.cluster import Cluster
 from seatrial_simulator.fabric import SimulatedTrial
-from seatrial_simulator.node import SimulatedNode
+from seatrial_simulator.node import SIMULATED_PROBES, SimulatedNode
 
 _READY_SECONDS = 300
 """As a real agent says by default."""
@@ -92,7 +91,7 @@ class Crowd:
 
     async def probe(self, dial: Callable[[str], ConnectionConfig]) -> None:
         for name, node in self._cluster.nodes.items():
-            health = await Monitor(ProbeSettings(device="simulated"), node.readers()).sweep()
+            health = await Monitor(SIMULATED_PROBES, node.readers()).sweep()
             report = health.model_dump_json(exclude_none=True)
             self.members.append(Member(node, report, dial(name), self))
 

@@ -17,6 +17,8 @@ from seatrial_common.errors import InputError, suggest
 
 _SEND_FAILED = 3
 _STRATEGIES = ("EXECUTE_REMEDIATION", "STORE_ONLY")
+_TRUE = ("1", "t", "true")
+"""As Go reads a boolean."""
 
 
 class Preflight:
@@ -27,18 +29,18 @@ class Preflight:
             raise InputError(f"PROCESSING_STRATEGY: {strategy!r} is not supported. {advice}")
         node = flags.node_name(_required(environment, "NODE_NAME"), flag="NODE_NAME")
         self._mapper = Mapper(node=node, device=device, store_only=strategy == "STORE_ONLY")
-        self._connector = Connector(_destination(environment))
+        self._destination = _destination(environment)
 
     def conclude(self, health: NodeHealth) -> int:
         """The exit status. What could not be measured keeps the pod from starting, too."""
-        store_only = self._mapper.store_only
-        try:
-            asyncio.run(report_preflight(self._connector, self._mapper, health))
-        except DeliveryError as error:
-            tell(f"error: cannot tell NVSentinel: {error}")
-            return PASSED if store_only else _SEND_FAILED
         passed = overall(health.findings) in (Status.PASS, Status.WARN)
-        return PASSED if passed or store_only else FAILED
+        may_start = passed or self._mapper.store_only
+        try:
+            asyncio.run(report_preflight(Connector(self._destination), self._mapper, health))
+        except (DeliveryError, InputError) as error:
+            tell(f"{'warning' if may_start else 'error'}: cannot tell NVSentinel: {error}")
+            return PASSED if may_start else _SEND_FAILED
+        return PASSED if may_start else FAILED
 
 
 def _destination(environment: Mapping[str, str]) -> Destination:
@@ -46,10 +48,15 @@ def _destination(environment: Mapping[str, str]) -> Destination:
         return Path(value) if (value := environment.get(name)) else None
 
     if target := environment.get("HEALTH_PUBLISH_TARGET"):
+        insecure = environment.get("HEALTH_PUBLISH_INSECURE", "").strip().lower() in _TRUE
         return Destination(
             address=Endpoint.parse(target, flag="HEALTH_PUBLISH_TARGET"),
             token_file=Path(_required(environment, "HEALTH_PUBLISH_TOKEN_PATH")),
-            ca_file=Path(_required(environment, "HEALTH_PUBLISH_TLS_CA_FILE")),
+            ca_file=None
+            if insecure
+            else Path(_required(environment, "HEALTH_PUBLISH_TLS_CA_FILE")),
+            server_name=environment.get("HEALTH_PUBLISH_TLS_SERVER_NAME") or None,
+            insecure=insecure,
         )
     socket = _required(environment, "PLATFORM_CONNECTOR_SOCKET")
     return Destination(

@@ -545,6 +545,19 @@ spec:
                 description: A duration such as 90s, 15m or 1h30m, or a whole number of seconds.
                 pattern: ^ *([0-9]+(\.[0-9]+)? *|([0-9]+(\.[0-9]+)? *(ms|s|m|h|d) *)+)$
                 x-kubernetes-int-or-string: true
+              waitForAgents:
+                description: A duration such as 90s, 15m or 1h30m, or a whole number of seconds.
+                pattern: ^ *([0-9]+(\.[0-9]+)? *|([0-9]+(\.[0-9]+)? *(ms|s|m|h|d) *)+)$
+                x-kubernetes-int-or-string: true
+              waitForPartners:
+                description: A duration such as 90s, 15m or 1h30m, or a whole number of seconds.
+                pattern: ^ *([0-9]+(\.[0-9]+)? *|([0-9]+(\.[0-9]+)? *(ms|s|m|h|d) *)+)$
+                x-kubernetes-int-or-string: true
+              withoutPartner:
+                enum:
+                - Untested
+                - Loopback
+                type: string
               maxNodes:
                 minimum: 1
                 type: integer

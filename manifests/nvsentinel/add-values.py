@@ -25,7 +25,8 @@ def with_lists_of(current: Any, added: Any, place: str) -> Any:
     if not isinstance(current, list):
         raise ValueError(
             f"it has no list at {place[1:]}, so NVSentinel's defaults for it would be lost. Enable "
-            "that part of NVSentinel first, and get its values with --all."
+            "that part of NVSentinel first, and get its values with --all. If it is enabled, the "
+            "release is too old: validation needs NVSentinel 1.35 or later."
         )
     return [item for item in current if name(item) not in map(name, added)] + added
 

@@ -16,5 +16,9 @@ fault-quarantine:
             expression: >-
               !('k8saas.nvidia.com/ManagedByNVSentinel' in node.metadata.labels) ||
               node.metadata.labels['k8saas.nvidia.com/ManagedByNVSentinel'] != 'false'
+          - kind: Node
+            expression: >-
+              !('nvsentinel.dgxc.nvidia.com/managed' in node.metadata.labels) ||
+              node.metadata.labels['nvsentinel.dgxc.nvidia.com/managed'] != 'false'
       cordon:
         shouldCordon: true

@@ -1,7 +1,11 @@
 # Helm values for NVSentinel: keep a new or repaired node cordoned until it passes a certification,
 # whichever monitor quarantined it. Use add-values.py, which keeps NVSentinel's own tests.
+# It needs NVSentinel 1.35 or later.
 global:
   lifecycleManager:
+    enabled: true
+  # A node is validated only after a full drain.
+  nodeDrainer:
     enabled: true
 lifecycle-manager:
   config:
@@ -39,6 +43,10 @@ lifecycle-manager:
           target:
             nodeNames: ["{{(index .Nodes 0).NodeName}}"]
           deadline: 1h
+          # The node has often just booted, and a busy or new fleet has no partner to lend it.
+          waitForAgents: 20m
+          waitForPartners: 10m
+          withoutPartner: Loopback
           categories:
             - {domain: diagnostics, variant: node-health}
             - {domain: compute, variant: gemm}

@@ -3,7 +3,7 @@
 from collections.abc import Collection
 
 from seatrial_aggregator.model.report import Report
-from seatrial_catalog.readers.kmsg import xid_event
+from seatrial_catalog.readers.xids import xid_event
 from seatrial_catalog.results.faults import FabricFault, FailedNode
 from seatrial_catalog.results.findings import Status
 from seatrial_catalog.results.verdict import OpenCause

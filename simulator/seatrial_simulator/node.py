@@ -13,9 +13,13 @@ from seatrial_agent.probes.host import HostFacts, PciGpu
 from seatrial_agent.probes.kernel.records import KernelBatch, KernelRecord
 from seatrial_agent.probes.network.facts import Gid, Netdev, NetworkFacts, PcieLink, Port
 from seatrial_agent.probes.readers import Readers
+from seatrial_agent.probes.settings import ProbeSettings
 from seatrial_simulator.faults import FaultKind, PlantedFault
 from seatrial_simulator.hardware import gpu_address
 from seatrial_simulator.layout import Site
+
+SIMULATED_PROBES = ProbeSettings(device="simulated", settle_seconds=0)
+"""Simulated links train in no time."""
 
 _SAMPLES_IN_A_TRIAL = 8
 _JOINED = 3
@@ -112,6 +116,9 @@ class Ports:
     async def recount(self, ports: Sequence[Port]) -> Sequence[Port]:
         wanted = {port.device for port in ports}
         return [self._port(nic) for nic in self._present() if self._sound[nic].device in wanted]
+
+    async def links_have_changed(self, ports: Sequence[Port]) -> bool:
+        return [port.state for port in ports] != [one.state for one in await self.recount(ports)]
 
     def _present(self) -> list[int]:
         missing = {fault.nic for fault in self._node.having(FaultKind.PORT_MISSING)}

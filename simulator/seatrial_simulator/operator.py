@@ -8,7 +8,7 @@ from contextlib import asynccontextmanager
 import grpc
 
 from seatrial_agent.session.connection import ConnectionConfig
-from seatrial_aggregator.model.listings import NodeList, NodeSummary
+from seatrial_aggregator.model.listings import FleetStatus, NodeList, NodeSummary
 from seatrial_aggregator.model.progress import Progress
 from seatrial_aggregator.model.report import Report
 from seatrial_common.errors import InputError
@@ -32,6 +32,11 @@ class Operator:
             pb.ListNodesRequest(), metadata=self._connection.metadata()
         )
         return {node.name: node for node in NodeList.model_validate_json(answer.json).nodes}
+
+    async def status(self) -> FleetStatus:
+        request, metadata = pb.GetStatusRequest(), self._connection.metadata()
+        answer = await self._stub.GetStatus(request, metadata=metadata)
+        return FleetStatus.model_validate_json(answer.json)
 
     async def wait_for(
         self,

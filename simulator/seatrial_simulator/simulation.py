@@ -7,12 +7,12 @@ from contextlib import asynccontextmanager
 from seatrial_agent.agent import Agent, Identity
 from seatrial_agent.events.settings import EventSettings
 from seatrial_agent.probes.monitor import Monitor
-from seatrial_agent.probes.settings import ProbeSettings
 from seatrial_agent.session.connection import ConnectionConfig
 from seatrial_common.clock import SYSTEM_CLOCK, Clock
 from seatrial_simulator.cluster import Cluster
 from seatrial_simulator.executor import SimulatedExecutor, Stage
 from seatrial_simulator.faults import FaultKind, PlantedFault
+from seatrial_simulator.node import SIMULATED_PROBES
 from seatrial_simulator.scenario import Scenario
 
 Events = Callable[[str], EventSettings]
@@ -37,8 +37,7 @@ class Simulation:
         self._clock = clock
         self._stage = Stage(cluster)
         self._monitors = {
-            name: Monitor(ProbeSettings(device="simulated"), node.readers())
-            for name, node in cluster.nodes.items()
+            name: Monitor(SIMULATED_PROBES, node.readers()) for name, node in cluster.nodes.items()
         }
         self._agents: dict[str, tuple[Agent, asyncio.Event, asyncio.Task[None]]] = {}
         self._outages: set[asyncio.Task[None]] = set()
@@ -92,7 +91,7 @@ class Simulation:
             await self.stop_agent(name)
         node = self.cluster.nodes[name]
         node.reboot()
-        self._monitors[name] = Monitor(ProbeSettings(device="simulated"), node.readers())
+        self._monitors[name] = Monitor(SIMULATED_PROBES, node.readers())
         self._start_unless_offline(name)
 
     @asynccontextmanager

@@ -97,3 +97,31 @@ def test_every_published_tree_reads_as_expected(tmp_path):
             name: (port["state"], port["phys_state"], port["rate_gbps"])
             for name, port in expected["ports"].items()
         }
+
+
+@pytest.mark.parametrize(
+    ("tree", "status", "code", "ports"),
+    [
+        ("healthy", "pass", None, []),
+        ("admin-down", "fail", "PortDown", [1]),
+        ("link-down", "fail", "PortDown", [1]),
+        ("no-gid", "fail", "RoceGidMissing", [3]),
+        ("no-gid-3-of-4", "fail", "RoceGidMissing", [1, 2, 3]),
+        ("mtu-1500", "warn", "RoceMtu", [2]),
+        ("vlan-mtu-1500", "warn", "RoceMtu", [3]),
+    ],
+)
+def test_each_soft_roce_tree_names_what_was_planted(tmp_path, tree, status, code, ports):
+    with tarfile.open(samples("soft-roce") / f"sysfs-{tree}.tar.gz") as tar:
+        tar.extractall(tmp_path, filter="data")
+    arguments = ["--sysfs", str(tmp_path / "sys"), "--expect-ports", "4x10", "--device", "cpu"]
+    result = json.loads(CliRunner().invoke(app, ["check", *arguments, "-o", "json"]).stdout)
+    found = [one for one in result["findings"] if one["status"] != "pass"]
+    assert result["status"] == status
+    assert [(one["code"], one["entity"]["value"]) for one in found] == [
+        (code, f"mlx5_{port}/1") for port in ports
+    ]
+    assert all(("cable" in one["message"]) == (tree == "link-down") for one in found)
+    assert all(
+        "link_downed" in p["counters"] for p in result["facts"]["network"]["ports"] if p["active"]
+    )

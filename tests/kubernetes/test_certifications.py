@@ -107,3 +107,32 @@ def test_results_that_a_quota_refuses_say_so_and_are_stored_once_there_is_room(s
     lift()
     assert site.verdict("cramped")["passed"] == RACKS["rack-1"]
     assert "Delayed" in site.events("cramped")
+
+
+def test_a_report_outlives_its_resource(site):
+    site.certify("gone")
+    run = site.ended("gone")["run"]
+    before = site.call("certification", "report", "gone", "-o", "json").stdout
+    site.plane.kubectl("delete", "certification", "gone")
+    for name in ("gone", run):
+        assert site.call("certification", "report", name, "-o", "json").stdout == before
+    assert site.call("certification", "report", "never-was").returncode == 2
+
+
+def test_outside_the_trusted_namespaces_a_threshold_changes_no_readiness(site, plant):
+    def held_against_it():
+        nodes = json.loads(site.call("nodes", "-o", "json").stdout)["nodes"]
+        (own,) = (node["certifications"] for node in nodes if node["name"] == FIRST_RACK[0])
+        return [one["certification"] for one in own if one["status"] == "failed"]
+
+    site.plane.kubectl("create", "namespace", "team-b")
+    plant(f"slow-gpu:node={FIRST_RACK[0]}")
+    gemm = {"categories": [{"domain": "compute", "variant": "gemm"}]}
+    site.certify("mine", namespace="team-b", thresholds={"avgTFLOPsPerGPU": "value > 1"}, **gemm)
+    assert site.ended("mine", "team-b")["failedNodes"] == 1
+    site.certify("plain", namespace="team-b", **gemm)
+    plain = site.ended("plain", "team-b")["run"]
+    assert wait_for(held_against_it, "the failure to be published") == [plain]
+    history = site.call("nodes", "show", FIRST_RACK[0], "-o", "json").stdout
+    assert site.status("mine", "team-b")["run"] not in history
+    site.call("nodes", "clear", FIRST_RACK[0])

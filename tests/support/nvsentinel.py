@@ -108,6 +108,10 @@ class Receiver:
         """How many calls to apply, and then fail."""
         self.stalled = False
         """Accept events, but keep them queued: a restart loses them."""
+        self.drops = 0
+        """How many calls to accept and then lose, as when the datastore is down."""
+        self.has_rule = True
+        """Without it, a fault sets its condition and quarantines nothing."""
         self._tls, self._server = tls, None
         self._keys_seen, self._queue = set(), []
         self._conditions, self._quarantine = defaultdict(dict), defaultdict(set)
@@ -131,6 +135,8 @@ class Receiver:
         if self._tls:
             credentials = grpc.ssl_server_credentials([self._tls])
             self.port = self._server.add_secure_port(f"127.0.0.1:{self.port}", credentials)
+        elif not self.path:
+            self.port = self._server.add_insecure_port("127.0.0.1:0")
         else:
             self._server.add_insecure_port(f"unix:{self.path}")
         self._server.start()
@@ -188,7 +194,9 @@ class Receiver:
             self._changed.notify_all()
             if code := self._refusal(call):
                 context.abort(code, "refused")
-            if not (self._tls and keys[0] in self._keys_seen):
+            if self.drops:
+                self.drops -= 1
+            elif not (self._tls and keys[0] in self._keys_seen):
                 self._keys_seen.update(keys)
                 self._queue += sorted(events, key=lambda event: event.nanoseconds)
             self._drain()
@@ -249,7 +257,7 @@ class Receiver:
                 and (not parts or part in parts)
                 and (not event.codes or code in event.codes)
             }
-        else:
+        elif self.has_rule:
             keys |= {(owner, code, part) for code in event.codes or [""] for part in parts or [""]}
         if bool(keys) != was:
             self.on_quarantine(event.node, bool(keys))

@@ -20,6 +20,7 @@ class ProbedNode:
 
     def monitor(self, **settings):
         defaults = {"state_dir": self.state, "sysfs": self.tree.root, "kmsg": self.kmsg}
+        defaults |= {"settle_seconds": 0}
         return open_monitor(ProbeSettings(**defaults | settings))
 
     def record(self, text, *, priority=4):

@@ -57,8 +57,7 @@ class Connector:
                 # A batch is never rebuilt with the same timestamps, so only a resend repeats it.
                 key = hashlib.sha256(events.SerializeToString(deterministic=True)).hexdigest()
                 metadata += (("idempotency-key", f"seatrial-{key}"),)
-                credentials = grpc.ssl_channel_credentials(self._roots())
-                channel = grpc.aio.secure_channel(str(address), credentials, _OPTIONS)
+                channel = self._central_channel()
             async with channel:
                 await PlatformConnectorStub(channel).HealthEventOccurredV1(
                     events,
@@ -70,6 +69,15 @@ class Connector:
         except grpc.aio.AioRpcError as error:
             said = f"{address}: {error.code().name}: {(error.details() or '')[:300].rstrip('.')}."
             raise DeliveryError(f"{said} {_ADVICE.get(error.code(), '')}".strip()) from None
+
+    def _central_channel(self) -> grpc.aio.Channel:
+        address, name = str(self._to.address), self._to.server_name
+        if self._to.insecure:
+            return grpc.aio.insecure_channel(address, _OPTIONS)
+        options = [*_OPTIONS, *([("grpc.ssl_target_name_override", name)] if name else [])]
+        return grpc.aio.secure_channel(
+            address, grpc.ssl_channel_credentials(self._roots()), options
+        )
 
     def _token(self) -> tuple[tuple[str, str], ...]:
         return bearer(self._to.token_file, expected=_TOKEN)

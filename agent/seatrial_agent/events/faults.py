@@ -4,7 +4,8 @@ from collections.abc import Iterator
 from datetime import datetime
 
 from seatrial_agent.probes.source import ProbeOutcome
-from seatrial_catalog.results.events import NO_PART_AT_FAULT, Check, NodeFault
+from seatrial_catalog.results.events import Check, NodeFault
+from seatrial_catalog.results.finding_codes import LINKS, NO_PART_AT_FAULT
 from seatrial_catalog.results.findings import Finding, NodeAction, Status
 from seatrial_catalog.results.health import Inventory
 
@@ -22,6 +23,7 @@ _REMEDIES = {
     "RowRemapsExhausted": NodeAction.REPLACE,
     "RetiredPagesExhausted": NodeAction.REPLACE,
 }
+_XIDS = ("Xid", "SXid")
 _HIDING = NO_PART_AT_FAULT - {"WrongGpuModel"} | {
     "GpuHung",
     "GpuLost",
@@ -88,6 +90,18 @@ def is_clean(outcome: ProbeOutcome) -> bool:
     return outcome.could_read and not any(
         finding.status is Status.FAIL or _hides(finding) for finding in outcome.findings
     )
+
+
+def is_settling(outcome: ProbeOutcome) -> bool:
+    """Whether a link may yet turn out to be faulty."""
+    return any(one.status is Status.UNKNOWN and one.code in LINKS for one in outcome.findings)
+
+
+def is_xid(fault: NodeFault) -> bool:
+    """Whether NVSentinel's syslog monitor reports it too, or all the findings behind it."""
+    if fault.check is Check.CERTIFICATION:
+        return bool(fault.codes) and all(code.startswith(_XIDS) for code in fault.codes or ())
+    return fault.check is Check.KERNEL_LOG and fault.code.startswith((*_XIDS, "GpuLost"))
 
 
 def _hides(finding: Finding) -> bool:

@@ -42,8 +42,9 @@ class Mapper:
     def fault(self, entry: LedgerEntry, *, boot_id: str | None) -> pb.HealthEvent:
         event = self._about(entry, _CHECKS[entry.check], acts=not self.store_only)
         event.isFatal, event.message = True, _FAULT
-        # Asking again for the remedy of a fault that outlived a reboot would loop for ever.
-        remedy = entry.remedy if entry.boot_id == boot_id else NodeAction.NONE
+        # NVSentinel carries out a remedy for each event that asks for one.
+        is_spent = entry.remedy_asked or entry.boot_id != boot_id
+        remedy = NodeAction.NONE if is_spent else entry.remedy
         event.recommendedAction = self._action(remedy, has_uuid="gpuUuid" in entry.metadata)
         if event.recommendedAction == pb.COMPONENT_RESET:
             event.entitiesImpacted.append(_uuid(entry))
@@ -74,6 +75,10 @@ class Mapper:
             events = [self._event(_PREFLIGHT, acts=not self.store_only)]
             events[0].isHealthy, events[0].message = True, _HEALTHY
         return events
+
+    def asks_for_remedy(self, entry: LedgerEntry) -> bool:
+        has_uuid = "gpuUuid" in entry.metadata
+        return self._action(entry.remedy, has_uuid=has_uuid) != pb.CONTACT_SUPPORT
 
     def _action(self, remedy: NodeAction, *, has_uuid: bool) -> pb.RecommendedAction.ValueType:
         if remedy is NodeAction.GPU_RESET and Action.RESET_GPU in self.actions and has_uuid:

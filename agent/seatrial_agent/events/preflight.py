@@ -10,6 +10,7 @@ from seatrial_catalog.results.findings import Status
 from seatrial_catalog.results.health import NodeHealth
 
 _PAUSES_SECONDS = (0.5, 1.5)
+_PASS_SECONDS = 3
 
 
 async def report_preflight(connector: Connector, mapper: Mapper, health: NodeHealth) -> None:
@@ -28,6 +29,12 @@ async def report_preflight(connector: Connector, mapper: Mapper, health: NodeHea
             NodeFault(check=Check.GPU, code="NothingMeasured", message=nothing, found_at=now)
         ]
     events = batch(mapper.preflight(refusals), now)
+    # A pod that passed is not kept waiting for news that nobody needs.
+    if not refusals:
+        try:
+            return await asyncio.wait_for(connector.send(events), _PASS_SECONDS)
+        except TimeoutError:
+            raise DeliveryError("its connector did not answer.") from None
     for pause in _PAUSES_SECONDS:
         try:
             return await connector.send(events)

@@ -3,11 +3,15 @@
 It sends state, not a queue of changes, so an outage of any length costs one batch. In a batch,
 faults come before clears, and one with a clear restates every open fault: NVSentinel may have lost
 any of them, and must never see the node without a fault while it has one.
+
+NVSentinel also drops events that it has accepted, as when its datastore is down or it has no rule
+for them yet. So the whole state is restated on a timer, less often the longer it has stood.
 """
 
 import logging
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
+from math import inf
 
 from seatrial_agent.events.connector import Connector, DeliveryError
 from seatrial_agent.events.ledger import Ledger, LedgerEntry
@@ -22,6 +26,12 @@ log = logging.getLogger(__name__)
 _WATCH_SECONDS = 1.0
 _LONGEST_PAUSE = 15.0
 _FAULTS_IN_A_CONDITION = 6
+_SOONEST_RESTATEMENT = 60
+_LATEST_WITH_A_FAULT = 600
+_LATEST_WITHOUT = 6 * 3600
+"""10,000 healthy nodes then store two events a second."""
+_TIME_FOR_A_REMEDY = 900
+"""A restated fault calls for a person, which would turn a reset's partial drain into a full one."""
 
 
 @dataclass(frozen=True)
@@ -49,6 +59,7 @@ class Publisher:
         self._all_cleared: set[Check] = set()
         self._unconfirmed: tuple[object, pb.HealthEvents] | None = None
         self._retry_at = 0.0
+        self._restate_at = inf
         self._back_off = BackOff(first=1, longest=_LONGEST_PAUSE)
         self._problem = LastProblem()
 
@@ -64,9 +75,10 @@ class Publisher:
         """Send what is due. Returns the seconds until it should be called again."""
         if (incarnation := self._connector.incarnation()) != self._incarnation:
             self._incarnation, self._must_restate, self._retry_at = incarnation, True, 0
+        self._must_restate |= self._clock.monotonic() >= self._restate_at
         plan = self._plan()
         if plan.is_empty:
-            self._must_restate = False
+            self._must_restate &= not self._ledger.may_clear
             self._problem.clear()
             return _WATCH_SECONDS
         is_resend = self._unconfirmed is not None and self._unconfirmed[0] == plan.content
@@ -76,9 +88,9 @@ class Publisher:
         self._ledger.mark(plan.faults + plan.clears, delivered=False)
         if not self._mapper.store_only:
             self._ledger.mark(plan.faults, acted_on=True)
-        sequence, clean = self._ledger.sequence, self._ledger.clean
+        before = self._ledger.sequence, self._ledger.clean, self._ledger.may_clear
         await save()
-        if (sequence, clean) != (self._ledger.sequence, self._ledger.clean):
+        if before != (self._ledger.sequence, self._ledger.clean, self._ledger.may_clear):
             return 0
         try:
             await self._connector.send(self._events(plan))
@@ -89,6 +101,8 @@ class Publisher:
     def _plan(self) -> _Plan:
         restates, clean, entries = self._must_restate, self._ledger.clean, self._ledger.entries
         self._all_cleared &= clean
+        if not self._ledger.may_clear:
+            return _Plan((), (), (), restates)
         all_clears = clean if restates else clean - self._all_cleared
         store_only = self._mapper.store_only
         covered = set() if store_only else all_clears
@@ -115,6 +129,18 @@ class Publisher:
             self._unconfirmed = plan.content, batch(events, self._clock.now())
         return self._unconfirmed[1]
 
+    def _seconds_until_restating(self) -> float:
+        now, entries = self._clock.now(), self._ledger.entries
+        sent = [entry for entry in entries if entry.state != "held" and entry.delivered]
+        ages = {entry.key: (now - entry.changed_at).total_seconds() for entry in sent}
+        latest = _LATEST_WITH_A_FAULT if self._ledger.is_out else _LATEST_WITHOUT
+        remedies = (
+            _TIME_FOR_A_REMEDY - max(ages[entry.key], 0)
+            for entry in sent
+            if entry.state == "open" and self._mapper.asks_for_remedy(entry)
+        )
+        return max(min([*ages.values(), latest]), _SOONEST_RESTATEMENT, *remedies)
+
     def _failed(self, why: str) -> float:
         if self._problem.is_new(why):
             log.warning("Cannot publish to NVSentinel: %s Retrying.", why)
@@ -123,6 +149,9 @@ class Publisher:
 
     def _succeeded(self, plan: _Plan) -> float:
         self._ledger.mark(plan.faults + plan.clears, delivered=True)
+        if not self._mapper.store_only:
+            self._ledger.mark(plan.faults, remedy_asked=True)
+        self._restate_at = self._clock.monotonic() + self._seconds_until_restating()
         self._all_cleared.update(plan.all_clears)
         self._must_restate = self._back_off.failures > 0 and not plan.restates
         if self._back_off.failures:

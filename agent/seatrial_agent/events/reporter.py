@@ -40,8 +40,8 @@ class Reporter:
         self._settings, self._send, self._clock = settings, send, clock
         self._file = LedgerFile(settings.state_dir)
         stored = self._file.load()
-        self.ledger = Ledger(stored, node=node, device=device)
-        self.fleet_is_full = stored.fleet_is_full
+        self.ledger = Ledger(stored, node=node, device=device, xids=settings.xids)
+        self.may_publish_alone = stored.may_publish_alone
         self._publisher = _publisher(settings, self.ledger, node, device, clock)
         self._news = asyncio.Event()
         self._probed = asyncio.Event()
@@ -56,8 +56,9 @@ class Reporter:
 
     @property
     def is_answered(self) -> bool:
-        """Whether the aggregator has counted the faults as they now stand."""
-        return self._reported is not None and self._answered == self._serial
+        """Whether the aggregator has decided on the faults as they now stand."""
+        is_counted = self._reported is not None and self._answered == self._serial
+        return is_counted and not self.ledger.undecided
 
     @property
     def is_delivered(self) -> bool:
@@ -75,11 +76,10 @@ class Reporter:
         self._settle()
 
     def on_orders(self, orders: pb.FaultOrders) -> None:
-        now, self.fleet_is_full = self._clock.now(), orders.fleet_is_full
+        now, self.may_publish_alone = self._clock.now(), orders.may_publish_alone
         self._answered = orders.serial
-        # Leave that was given for an earlier report may since have gone to another node.
-        if orders.may_publish and self.is_answered:
-            self.ledger.open_held(now)
+        self.ledger.take_decisions(withhold=set(orders.withhold), of_fabric=orders.of_fabric)
+        self.ledger.open(set(orders.publish), now)
         try:
             self.ledger.take_verdicts(Verdicts.model_validate_json(orders.verdicts_json), now)
         except ValidationError:
@@ -105,7 +105,7 @@ class Reporter:
         stored = StoredLedger(
             sequence=self.ledger.sequence,
             entries=self.ledger.entries,
-            fleet_is_full=self.fleet_is_full,
+            may_publish_alone=self.may_publish_alone,
             trouble=self.trouble,
         )
         return await self._file.save(stored)
@@ -117,9 +117,9 @@ class Reporter:
     def _settle(self) -> None:
         if not self._probed.is_set():
             return
-        is_alone = self._connected is False and not self.fleet_is_full
-        if is_alone and any(map(self._may_publish_alone, self.ledger.standing)):
-            self.ledger.open_held(self._clock.now())
+        if self._connected is False and self.may_publish_alone:
+            own = filter(self._is_published_alone, self.ledger.undecided)
+            self.ledger.open([entry.sequence for entry in own], self._clock.now())
         for entry in self.ledger.entries:
             if entry.sequence > self._logged:
                 log.info("%s: %s", entry.state, entry.summary)
@@ -127,7 +127,7 @@ class Reporter:
         self._report()
         self._news.set()
 
-    def _may_publish_alone(self, entry: LedgerEntry) -> bool:
+    def _is_published_alone(self, entry: LedgerEntry) -> bool:
         alone = self._settings.alone
         return alone is Alone.EVERYTHING or (
             alone is Alone.KERNEL_LOG and entry.check is Check.KERNEL_LOG

@@ -16,7 +16,7 @@ class Action(StrEnum):
 
 
 class Alone(StrEnum):
-    """What is published while no aggregator counts the fleet's faults."""
+    """What a node that has the aggregator's leave publishes while there is no aggregator."""
 
     NOTHING = "nothing"
     KERNEL_LOG = "kernel-log"
@@ -30,6 +30,10 @@ class Destination:
     address: Path | Endpoint
     token_file: Path | None = None
     ca_file: Path | None = None
+    server_name: str | None = None
+    """In the central connector's certificate, if that is not its address."""
+    insecure: bool = False
+    """NVSentinel's development mode, in which the central connector has no TLS."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -40,5 +44,7 @@ class EventSettings:
     store_only: bool = False
     actions: frozenset[Action] = frozenset()
     alone: Alone = Alone.KERNEL_LOG
+    xids: bool = True
+    """False where NVSentinel reads them itself."""
     simulated: bool = False
     """Whether faults of simulated hardware may be published."""

@@ -18,6 +18,7 @@ from seatrial_agent.probes.network.judge import FabricView, NetworkJudge
 from seatrial_agent.probes.network.selection import map_rails
 from seatrial_agent.probes.part import NODE
 from seatrial_agent.probes.settings import ProbeSettings
+from seatrial_agent.probes.settling import Settling
 from seatrial_agent.probes.source import Census
 from seatrial_catalog.hardware.profiles.links import pcie_rate
 from seatrial_catalog.results.events import Check
@@ -40,6 +41,7 @@ class Assessor:
             NetworkJudge(memory),
         )
         self._tenants = Tenants()
+        self.settling = Settling(memory, settings.settle_seconds)
 
     def expectation(self, gpu: GpuFacts | None, host: HostFacts) -> ExpectedHardware:
         readings = gpu.gpus if gpu else ()
@@ -77,15 +79,23 @@ class Assessor:
         facts: dict[str, JsonValue] = {}
         fabric = busy = None
         if gpu:
-            of_gpus += self._gpus.judge(gpu, host, expected, in_trial=in_trial, now=now)
+            is_starting = self.settling.is_starting(now, of_gpus=True)
+            of_gpus += self._gpus.judge(
+                gpu, host, expected, in_trial=in_trial, is_starting=is_starting, now=now
+            )
+            of_gpus = self.settling.judged(of_gpus, now, of_gpus=True)
             busy = self._tenants.busy(gpu.gpus, in_trial=in_trial, kept=kept)
             if gpu.driver:
                 facts["gpu"] = gpu.model_dump(mode="json", exclude_none=True)
         if network:
+            self._network.note_starts(network, now)
+            if self.settling.is_starting(now, of_gpus=False):
+                self._network.skip_rises(network)
             fabric = self._network.judge_fabric(network, host, expected, now)
             of_network += fabric.findings
             for name, link in self._interfaces(network).items():
                 of_network += self._network.judge_interface(name, link, network, now)
+            of_network = self.settling.judged(of_network, now, of_gpus=False)
             facts["network"] = _network_facts(network, fabric.selection.members)
             if (
                 gpu
@@ -198,7 +208,7 @@ def _fabric_port(port: Port) -> FabricPort:
 
 
 def _network_facts(network: NetworkFacts, members: Sequence[Port]) -> JsonValue:
-    facts = network.model_dump(mode="json", exclude_none=True, exclude={"ports"})
+    facts = network.model_dump(mode="json", exclude_none=True, exclude={"ports", "is_copy"})
     facts["ports"] = [
         port.model_dump(mode="json", exclude_none=True, exclude={"pci_path"})
         | {"name": port.name, "active": port.active, "inFabric": port in members}

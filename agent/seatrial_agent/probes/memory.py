@@ -7,6 +7,7 @@ from typing import Literal
 
 from pydantic import ConfigDict, Field, ValidationError
 
+from seatrial_catalog.results.findings import Finding
 from seatrial_catalog.results.health import Fabric, Gpu
 from seatrial_common.errors import InputError
 from seatrial_common.model import Model
@@ -15,6 +16,8 @@ from seatrial_common.state_directory import refuse_if_newer
 WINDOW_SECONDS = 3600
 """How long a counter's rise is held against a part."""
 _BUCKET_SECONDS = 300
+_MOST_CARDS = 256
+"""Virtual functions come and go with pods."""
 
 log = logging.getLogger(__name__)
 
@@ -59,6 +62,18 @@ class LatchedRecord(Model):
     condition: str
     sequence: int
     text: str
+    lines: int = 1
+
+
+class LinkTrouble(_Mutable):
+    """A link's finding, from its first bad reading until the link has been good for a while."""
+
+    finding: Finding
+    since: float
+    """When it last turned bad or good."""
+    readings: int = 1
+    is_bad: bool = True
+    is_confirmed: bool = False
 
 
 class KernelMemory(_Mutable):
@@ -66,7 +81,7 @@ class KernelMemory(_Mutable):
     """The sequence number of the last record judged."""
     records: list[LatchedRecord] = []
     awaiting_reset: dict[str, int] = {}
-    """The cursor when NVML last showed that the GPU at this address needs a reset."""
+    """The cursor when the GPU at this address last needed a reset, or was seen to get one."""
 
 
 class Memory(_Mutable):
@@ -80,7 +95,14 @@ class Memory(_Mutable):
     """The last that worked. One that then goes away is taken for an upgrade."""
     paused_at: float | None = None
     gpus_started_at: float = 0
-    """When a reset or an upgrade was last seen. Like every time here, it counts from the boot."""
+    """When they were last reset, or their driver loaded. Every time here counts from the boot."""
+    ports_started_at: float = 0
+    cards_started_at: dict[str, float] = {}
+    """By PCI address, when the kernel log shows that a NIC was loaded or reset."""
+    ports_are_gone: bool = False
+    links: list[LinkTrouble] = []
+    places: dict[str, str] = {}
+    """Where each of `ports` sits, in words, since one that is gone no longer says."""
     fabric: Fabric | None = None
     ports: dict[str, float] = {}
     """The fabric ports seen active, and at what rate, which tells a failed one from a spare."""
@@ -93,10 +115,16 @@ class Memory(_Mutable):
         self.most_parts[kind] = max(self.most_parts.get(kind, 0), parts)
         return self.most_parts[kind]
 
+    def note_card_start(self, address: str, at: float) -> None:
+        self.cards_started_at.pop(address, None)
+        recent = list(self.cards_started_at.items())[-_MOST_CARDS:]
+        self.cards_started_at = dict(recent) | {address: at}
+
     def release(self) -> None:
         """Forget every fault and part, but not how far the log and the counters were read."""
         self.gpus, self.hangs, self.fabric, self.ports = {}, {}, None, {}
         self.most_parts, self.counters.rises = {}, {}
+        self.links = [link for link in self.links if link.is_bad]
         self.kernel.records, self.kernel.awaiting_reset = [], {}
 
 

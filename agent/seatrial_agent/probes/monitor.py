@@ -12,9 +12,11 @@ from seatrial_agent.probes.gpu.conditions import Surroundings
 from seatrial_agent.probes.gpu.facts import GpuFacts, GpuReading, NvmlError
 from seatrial_agent.probes.gpu.judge import surroundings
 from seatrial_agent.probes.gpu.maintenance import MaintenanceSign, Pause
+from seatrial_agent.probes.gpu.resets import ResetWatch
 from seatrial_agent.probes.guard import guarded
 from seatrial_agent.probes.hardware import real_readers
 from seatrial_agent.probes.host import HostFacts
+from seatrial_agent.probes.kernel.devices import devices_of
 from seatrial_agent.probes.kernel.latch import KernelLatch
 from seatrial_agent.probes.load import GpuSampler, TrialParts, TrialWatch
 from seatrial_agent.probes.memory import MemoryFile
@@ -33,6 +35,12 @@ __all__ = ["Monitor", "ProbeSettings", "Readers", "open_monitor"]
 T = TypeVar("T")
 
 _PAUSED_SWEEP_SECONDS = 5.0
+_LINK_POLL_SECONDS = 4.0
+"""With the readings that confirm it, a port that stays down then fails in about 20 s."""
+_RESET_POLL_SECONDS = 1.0
+"""While a GPU has a fault. A reset may take only a few."""
+_LONGEST_CONFIRMATION_SECONDS = 70
+"""The slowest link takes 60, and the aggregator waits 120 for its answer."""
 _BATCHES_PER_SWEEP = 200
 _LOG_CPU_SHARE = 0.05
 _LEAST_LOG_PAUSE_SECONDS = 0.02
@@ -56,17 +64,19 @@ class Monitor:
         self._assessor = Assessor(settings, self._file.memory)
         self._latch = KernelLatch(self._file.memory)
         self._pause = Pause(self._file.memory)
+        self._resets = ResetWatch()
         self._paused: str | None = None
         self._first_module: str | None = None
         self.library_is_stale = False
         self._by_check: dict[Check, list[Finding]] = {}
         self._sweeping = asyncio.Lock()
         self._news = asyncio.Event()
-        self._kernel_fault = asyncio.Event()
+        self._sweep_now = asyncio.Event()
         self._swept: NodeHealth | None = None
         self._gpu: GpuFacts | None = None
         self._host = HostFacts()
         self._ports: Sequence[Port] = ()
+        self._links: Sequence[Port] = ()
         self._census: dict[Check, Census] = {}
         self._log_behind = False
         self._log_readable = True
@@ -100,6 +110,14 @@ class Monitor:
         async with self._sweeping:
             return await self._sweep()
 
+    async def confirmed_sweep(self) -> NodeHealth:
+        health, settling = await self.sweep(), self._assessor.settling
+        give_up = self._clock.monotonic() + _LONGEST_CONFIRMATION_SECONDS
+        while (now := self._clock.monotonic()) < give_up and settling.is_confirming(now):
+            await self._clock.sleep(min(settling.next_reading(now), _LINK_POLL_SECONDS))
+            health = await self.sweep()
+        return health
+
     async def clear(self) -> NodeHealth:
         async with self._sweeping:
             # What the log already holds is from before the repair, so it is read first.
@@ -111,6 +129,7 @@ class Monitor:
     async def changes(self) -> AsyncIterator[NodeHealth]:
         health = await self.sweep()
         watchers = [asyncio.create_task(self._sweep_forever())]
+        watchers.append(asyncio.create_task(self._watch_links_and_resets()))
         if self._readers.kernel:
             watchers.append(asyncio.create_task(self._follow_log(self._readers.kernel)))
         for watcher in watchers:
@@ -159,7 +178,7 @@ class Monitor:
 
     async def _sweep(self) -> NodeHealth:
         readers, in_trial, kept = self._readers, self._in_trial(), self._kept_gpus()
-        broken: list[Finding] = []
+        read_at, broken = self._clock.monotonic(), list[Finding]()
         (gpu, sign), network, host = await asyncio.gather(
             self._read_gpus(broken),
             self._timed("network", readers.network.read if readers.network else None, broken),
@@ -170,7 +189,10 @@ class Monitor:
         if readers.kernel:
             self.last_runs["kernel-log"] = ProbeRun(self._log_readable, time.monotonic() - began)
         self._host = host or self._host
+        self._latch.note_devices(devices_of(self._host.gpus, network.ports if network else ()))
         self._notice_stale_library(gpu)
+        self._resets.note(sign, self._latch.cursor, self._clock.monotonic())
+        before = self._gpu.gpus if self._gpu else ()
         self._paused = self._pause.decide(sign, gpu, self._clock.monotonic())
         if self._paused:
             gpu = None
@@ -180,16 +202,16 @@ class Monitor:
             self._census[Check.GPU] = self._assessor.count_gpus(self._gpu)
         if network:
             self._ports = [port for port in network.ports if port.kind and port.cabled]
+            self._links = [port for port in network.ports if port.kind]
             self._census[Check.NETWORK] = self._assessor.count_ports(network)
-        for address in self._latch.notice_resets(gpu.gpus if gpu else ()):
-            self._file.memory.counters.forget(address)
+        self._notice_resets(before, gpu.gpus if gpu else ())
         health, self._by_check = self._assessor.assess(
             gpu,
             network,
             self._host,
             in_trial=in_trial or self._in_trial(),
             kept=kept | self._kept_gpus(),
-            now=self._clock.monotonic(),
+            now=read_at,
         )
         if self._paused:
             health = _while_paused(health, self._swept, self._paused)
@@ -207,6 +229,12 @@ class Monitor:
             return None, sign
         facts = await self._timed("gpu", reader.read, broken)
         return facts, sign or (await signs.read(again=True) if signs else None)
+
+    def _notice_resets(self, before: Sequence[GpuReading], after: Sequence[GpuReading]) -> None:
+        self._latch.await_good_reading(self._resets.finished(before, after))
+        for address in self._latch.notice_resets(after):
+            self._file.memory.counters.forget(address)
+            self._file.memory.gpus_started_at = self._clock.monotonic()
 
     def _notice_stale_library(self, gpu: GpuFacts | None) -> None:
         """A container keeps the libraries that it started with."""
@@ -255,8 +283,7 @@ class Monitor:
     def _surroundings(self, gpu: GpuReading) -> Surroundings:
         expected = self._assessor.expectation(self._gpu, self._host)
         count = len(self._gpu.gpus) if self._gpu else 0
-        running = self._clock.monotonic() - self._file.memory.gpus_started_at
-        return surroundings(gpu, self._host, expected, count=count, now=running)
+        return surroundings(gpu, self._host, expected, count=count)
 
     async def _recount(self, ports: Sequence[Port], parts: TrialParts) -> Sequence[Port]:
         reader, interfaces = self._readers.network, self._readers.interfaces
@@ -266,11 +293,27 @@ class Monitor:
 
     async def _sweep_forever(self) -> None:
         while True:
-            rest = min(self._interval, _PAUSED_SWEEP_SECONDS if self._paused else inf)
+            due = self._assessor.settling.next_reading(self._clock.monotonic())
+            rest = min(self._interval, _PAUSED_SWEEP_SECONDS if self._paused else inf, due)
             # A reset or a reboot may soon follow an Xid, and take away what NVML shows of it.
-            await self._clock.wait(self._kernel_fault, rest)
-            self._kernel_fault.clear()
+            await self._clock.wait(self._sweep_now, rest)
+            self._sweep_now.clear()
             await self.sweep()
+
+    async def _watch_links_and_resets(self) -> None:
+        """Both can come and go between sweeps, and are far cheaper to look for than a sweep is."""
+        network, signs = self._readers.network, self._readers.maintenance
+        while network or signs:
+            faults = (one for one in self._health().findings if one.status is Status.FAIL)
+            awaits_reset = self._paused or any(f.entity and f.entity.type == "GPU" for f in faults)
+            await self._clock.sleep(_RESET_POLL_SECONDS if awaits_reset else _LINK_POLL_SECONDS)
+            if network and self._links and await network.links_have_changed(self._links):
+                self._sweep_now.set()
+            if signs and awaits_reset:
+                sign = await signs.read(again=True)
+                self._resets.note(sign, self._latch.cursor, self._clock.monotonic())
+                if sign and not self._paused:
+                    self._sweep_now.set()
 
     def _read_log(self) -> bool:
         """Judge one batch. Returns whether more is waiting."""
@@ -281,7 +324,7 @@ class Monitor:
         known = self._latch.faults if batch.records else None
         if self._latch.take(batch, self._clock.monotonic()):
             if known is not None and self._latch.faults - known:
-                self._kernel_fault.set()
+                self._sweep_now.set()
             self._file.save()
             self._news.set()
         return batch.more

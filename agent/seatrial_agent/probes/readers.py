@@ -24,6 +24,9 @@ class NetworkReader(Protocol):
     async def recount(self, ports: Sequence[Port]) -> Sequence[Port]:
         """The same ports with their counters as of now. Quick: every trial waits for it."""
 
+    async def links_have_changed(self, ports: Sequence[Port]) -> bool:
+        """Whether any of these has left the state that it has here. Cheap: it is polled."""
+
 
 class KernelReader(Protocol):
     def read(self) -> KernelBatch:

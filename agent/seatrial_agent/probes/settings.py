@@ -6,6 +6,9 @@ from pathlib import Path
 from seatrial_catalog.results.health import Device
 
 PROBES = ("gpu", "kernel-log", "network", "host")
+SETTLE_SECONDS = 600.0
+"""The NVLinks of a rack of GB200s, and a subnet manager's first sweep of a large fabric, take
+several minutes."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -27,5 +30,7 @@ class ProbeSettings:
     """Whether this process was given only some of the node's GPUs, so that none is missed."""
     interval_seconds: float = 60.0
     """Between sweeps. Starting NVML is most of what an idle agent costs."""
+    settle_seconds: float = SETTLE_SECONDS
+    """How long links may train after a boot, a driver load or a reset. At 0 one reading decides."""
     gpu_deadline_seconds: float = 20.0
     """How long NVML may take. Without persistence mode it must first start every GPU."""

@@ -57,6 +57,9 @@ class HealthSource(Protocol):
     async def sweep(self) -> NodeHealth:
         """Probe the node now. A probe that breaks or hangs gives a finding, never an error."""
 
+    async def confirmed_sweep(self) -> NodeHealth:
+        """The same, after the further readings that a link which has just turned needs."""
+
     def changes(self) -> AsyncIterator[NodeHealth]:
         """Watch the node until cancelled: yield its health at once, then whenever it changes."""
 

@@ -46,6 +46,10 @@ _NO_RACKS = (
     "Nodes with no known rack ran together, as if in one. Label them with seatrial.dev/rack, or "
     "set topologyKeys."
 )
+_ADVISORY = (
+    "This run has options of its own and is outside the trusted namespaces, so it changes no "
+    "node's readiness."
+)
 _MOST_QUOTED = 3
 
 
@@ -90,7 +94,9 @@ class CategoryJudge:
         # A borrowed node answers for a fault that shows while it is here, and for no gap.
         findings = {n: f if n in targets else _faults(f) for n, f in self._findings.items()}
         probes = probe_verdict(findings, otherwise_passed=trials.passed)
-        verdict = merge([probes, Verdict(untested=tuple(barred), notes=self._notes()), trials])
+        leaves = self._admitted.dead_leaves
+        left_out = Verdict(untested=tuple(barred), fabric=leaves, notes=self._notes())
+        verdict = merge([probes, left_out, trials])
         outcomes = {record.outcome for records in self._state.rounds for record in records}
         if targets & self._setup_errors.keys() and outcomes <= {Outcome.NOT_RUN}:
             verdict = self._with_one_setup_error(verdict)
@@ -186,6 +192,7 @@ class CategoryJudge:
             not self._members[record.nodes[0]].domains for record in ran
         )
         notes = self._category.notes + tuple(imex_notes(self._category, self._members.values()))
+        notes += (_ADVISORY,) * self._run.submitted.is_advisory
         return notes + (_SHARED_CORES,) * shared + (_NO_RACKS,) * rackless
 
     def _bar_unfit(self, probed: FindingsByNode) -> None:

@@ -1,59 +1,110 @@
-"""The hold: no more than a share of the fleet is ever published as failed.
+"""The hold, which keeps one cause from quarantining much of the fleet. It does no I/O.
 
-When that many nodes fail, the cause is more likely a threshold, a driver or a switch than the
-nodes, and draining them would do more harm than the fault. It does no I/O.
+When many nodes fail in the same way at about the same time, the cause is more likely a threshold,
+a driver or a switch than the nodes, and draining them would do more harm than the fault. Faults of
+another cause, or of another hour, are not held for it.
 """
 
 import math
-from collections.abc import Iterable
-from dataclasses import dataclass, field
+from bisect import bisect_left, bisect_right, insort
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Mapping
 from fractions import Fraction
+from hashlib import blake2b
+from heapq import nsmallest
+from typing import NamedTuple
+
+from seatrial_catalog.results.events import FaultKey
 
 DEFAULT_SHARE = 0.2
+WINDOW_SECONDS = 3600
+"""A rollout reaches a fleet in about this long."""
+VERDICT = "verdict"
+"""The one cause of all failed checks that no finding lies behind."""
+
+_SHARES_IN_A_WINDOW = 2
+"""Of all causes together. At the default share, that stays under NVSentinel's breaker."""
 
 
-@dataclass
+class Claim(NamedTuple):
+    """A fault's claim to be published. Times are POSIX seconds."""
+
+    cause: str
+    found_at: float
+    published_at: float | None = None
+
+
 class QuarantineBudget:
-    share: float = DEFAULT_SHARE
-    fleet_size: int = 0
-    failing: set[str] = field(default_factory=set)
-    """With a fault that its agent has reported, or that a verdict is about to give it."""
-    admitted: set[str] = field(default_factory=set)
-    """May publish, for as long as it has any fault."""
-    waiting: set[str] = field(default_factory=set)
+    def __init__(self, share: float = DEFAULT_SHARE, fleet_size: int = 0) -> None:
+        self._share, self.fleet_size = Fraction(str(share)), fleet_size
+        self.failing: dict[str, Mapping[FaultKey, Claim]] = {}
+        """With a fault that its agent has reported, or that a verdict is about to give it."""
+        self.waiting: set[str] = set()
+        """With a fault that was refused, and none that was not."""
+        self.out_since: dict[str, float] = {}
+        self._admitted: dict[str, set[FaultKey]] = {}
+        self._found_at: dict[str, list[float]] = defaultdict(list)
+        """By cause, once for each node, in order."""
 
     @property
     def limit(self) -> int:
         """However small the fleet, one bad node is no epidemic."""
-        return max(1, math.floor(Fraction(str(self.share)) * self.fleet_size))
+        return max(1, math.floor(self._share * self.fleet_size))
 
-    @property
-    def is_full(self) -> bool:
-        """Whether one more node that failed would be held."""
-        return self.limit <= len(self.failing) and self.limit < self.fleet_size
-
-    def note(self, node: str, *, reported: bool, published: bool, has_verdict: bool) -> None:
-        if reported or has_verdict:
-            self.failing.add(node)
-        else:
-            self.failing.discard(node)
-        if published:
-            self.admitted.add(node)
-        elif not reported:
-            self.admitted.discard(node)
-        if reported and node not in self.admitted:
-            self.waiting.add(node)
-        else:
+    def note(self, node: str, claims: Mapping[FaultKey, Claim]) -> None:
+        """All of the node's faults."""
+        for cause, at in _by_cause(self.failing.pop(node, {}).values()).items():
+            del self._found_at[cause][bisect_left(self._found_at[cause], at)]
+        for cause, at in _by_cause(claims.values()).items():
+            insort(self._found_at[cause], at)
+        published = {key: one.published_at for key, one in claims.items() if one.published_at}
+        admitted = self._admitted.pop(node, set()).intersection(claims).union(published)
+        since = self.out_since.pop(node, math.inf)
+        if claims:
+            self.failing[node] = claims
+        if admitted:
+            self._admitted[node], self.out_since[node] = admitted, min([since, *published.values()])
+        if admitted or not claims:
             self.waiting.discard(node)
 
-    def drop(self, nodes: Iterable[str]) -> None:
-        for node in nodes:
-            self.note(node, reported=False, published=False, has_verdict=False)
+    def admits(self, node: str, key: FaultKey, now: float) -> bool:
+        """Once it has, it does for as long as the fault stands."""
+        if key in self._admitted.get(node, ()) or self._has_room(
+            node, self.failing[node][key], now
+        ):
+            self._admitted.setdefault(node, set()).add(key)
+            self.out_since.setdefault(node, now)
+            self.waiting.discard(node)
+            return True
+        if node not in self.out_since:
+            self.waiting.add(node)
+        return False
 
-    def admit(self) -> set[str]:
-        """All that wait, or none: there is no fair way to choose some of an epidemic."""
-        if len(self.failing) > self.limit:
-            return set()
-        admitted, self.waiting = self.waiting, set()
-        self.admitted |= admitted
-        return admitted
+    def allowances(self, nodes: Collection[str], now: float) -> set[str]:
+        """Those that may publish while nobody counts: as many as there is room for, and always
+        the same, since one that is cut off keeps its leave.
+        """
+        if self._share == 1:
+            return set(nodes)
+        free = (node for node in nodes if node not in self.out_since)
+        room = self.limit - self._lately_out(now)
+        return set(nsmallest(room, free, key=lambda node: blake2b(node.encode()).digest()))
+
+    def _has_room(self, node: str, claim: Claim, now: float) -> bool:
+        times, at = self._found_at[claim.cause], claim.found_at
+        alike = bisect_right(times, at + WINDOW_SECONDS) - bisect_left(times, at - WINDOW_SECONDS)
+        if self._share == 1 or (node in self.out_since and claim.cause != VERDICT):
+            return True
+        if alike > self.limit or node in self.out_since:
+            return alike <= self.limit
+        # A threshold that is too strict may fail a few more nodes in each day's run.
+        if claim.cause == VERDICT and len(self.out_since) > max(self.fleet_size / 2, self.limit):
+            return False
+        return self._lately_out(now) < _SHARES_IN_A_WINDOW * self.limit
+
+    def _lately_out(self, now: float) -> int:
+        return sum(now - since < WINDOW_SECONDS for since in self.out_since.values())
+
+
+def _by_cause(claims: Iterable[Claim]) -> dict[str, float]:
+    return {one.cause: one.found_at for one in sorted(claims, key=lambda one: one.found_at)}

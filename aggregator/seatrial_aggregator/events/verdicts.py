@@ -10,7 +10,8 @@ from datetime import datetime
 from pydantic import ValidationError
 
 from seatrial_aggregator.model.check_results import CheckResult
-from seatrial_catalog.results.events import NO_PART_AT_FAULT, Check, Event, NodeFault, Verdicts
+from seatrial_catalog.results.events import Check, Event, NodeFault, Verdicts
+from seatrial_catalog.results.finding_codes import NO_PART_AT_FAULT
 
 _MOST_FORGOTTEN = 64
 
@@ -57,6 +58,7 @@ def _result(events: Sequence[Event]) -> CheckResult | None:
         "certification": last.metadata.get("certification", ""),
         "at": last.found_at,
         "reason": last.metadata.get("reason"),
+        "codes": last.codes,
         "components": [event.entity.name for event in events if event.entity],
         "parts": [event.entity for event in events if event.entity],
     }
@@ -75,6 +77,7 @@ def _faults(result: CheckResult) -> Iterator[NodeFault]:
             entity=entity,
             message=result.message,
             metadata={name: value for name, value in about.items() if value},
+            codes=result.codes or None,
             found_at=result.at,
         )
 

@@ -11,6 +11,7 @@ from seatrial_aggregator.agents.remote_agent import AgentGoneError, Introduction
 from seatrial_aggregator.fleet.health.allocatable import compare_with_allocatable
 from seatrial_aggregator.fleet.health.peers import compare_with_peers
 from seatrial_aggregator.fleet.health.rules import HealthRules
+from seatrial_aggregator.fleet.leaves import LeafWatch
 from seatrial_aggregator.fleet.observations import News, Observation, observe
 from seatrial_aggregator.fleet.outcomes import outcomes_of
 from seatrial_aggregator.fleet.readiness import ReadinessSnapshot
@@ -21,6 +22,7 @@ from seatrial_aggregator.fleet.state import FleetState
 from seatrial_aggregator.journal import Journal, JournalError
 from seatrial_aggregator.model.fingerprint import Fingerprint
 from seatrial_aggregator.model.state import RunState
+from seatrial_aggregator.topology.domains import Domain
 from seatrial_aggregator.topology.labels import Topology
 from seatrial_catalog.results.events import Event
 from seatrial_catalog.results.findings import Finding
@@ -74,7 +76,8 @@ class Fleet:
         self._revision = 0
         self.devices_revision = 0
         """Rises whenever a node offers pods other devices, which may change findings."""
-        self.registry.on_change.append(self._observe)
+        self.leaves = LeafWatch(self.registry, state, self._rack_of, clock)
+        self.registry.on_change += [self._observe, self.leaves.observe]
         self._observed = {record.about.node: record.observed for record in records}
         self._joined_labels: dict[str, tuple[_Labels, _Labels, _Labels]] = {}
         self._compared: tuple[object, dict[str, list[Finding]]] = None, {}
@@ -130,6 +133,7 @@ class Fleet:
         while True:
             await self.clock.sleep(self._tick)
             self.registry.expire()
+            self.leaves.review()
             self.state.expire_passes(self.clock.now())
             try:
                 await self.save()
@@ -179,7 +183,8 @@ class Fleet:
                 for name in labels
             }
 
-        return await asyncio.to_thread(judge)
+        found = await asyncio.to_thread(judge)
+        return {name: self.leaves.excusing(name, own) for name, own in found.items()}
 
     async def record(self, run: RunState, at: datetime) -> None:
         """Take a finished run's verdicts into the state."""
@@ -247,6 +252,9 @@ class Fleet:
             self.state.note_change(name, news.changes[0])
         for listener in self.on_news:
             listener(name, news)
+
+    def _rack_of(self, name: str) -> Domain:
+        return self.topology.domains(name, self.labels_of(name))
 
     def _without_partner(self) -> set[str]:
         """A node that has never reported may be of any hardware, and so is everyone's partner."""

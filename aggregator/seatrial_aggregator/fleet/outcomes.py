@@ -67,7 +67,9 @@ class CategoryOutcome:
         self._passed = set(self._verdict.passed)
         borrowed = {name for name, member in run.members.items() if member.borrowed}
         self._sound = self._passed | (borrowed - self.nodes.keys())
-        self.found = list(map(self._opened, self._verdict.fabric))
+        # The probes opened those, and will close them.
+        by_trials = (one for one in self._verdict.fabric if one not in run.admitted.dead_leaves)
+        self.found = list(map(self._opened, by_trials))
         is_whole = state.category.spans_nodes and not state.conclusion.is_cut_short
         self.closes = {one.id for one in faults if is_whole and self._shows_gone(one)}
         self.references = list(self._new_references())

@@ -77,6 +77,8 @@ def _against(
         return Readiness("not-ready", ReadinessCode.PROBE_FAULT, fault.label, fault.message)
     if failure := checked.get("failed"):
         summary = f"failed {failure.category} in {failure.certification}"
+        if failure.codes and not failure.certification:
+            summary = f"it had {listed(failure.codes)}, and needs a pass of {failure.category}"
         return Readiness("not-ready", ReadinessCode.FAILED, summary)
     if behind:
         summary = f"it is behind a fabric fault: {behind.fault.title} ({behind.id})"

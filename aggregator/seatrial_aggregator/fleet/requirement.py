@@ -8,11 +8,10 @@ from seatrial_aggregator.model.check_results import CheckResult
 from seatrial_aggregator.model.conditions import Gap, load_of
 from seatrial_catalog.entries.category import Category
 from seatrial_catalog.entries.library import Entry, suites_in
-from seatrial_catalog.entries.resolve import resolve
+from seatrial_catalog.entries.resolve import resolve, resolve_named
 from seatrial_catalog.results.health import Device
 from seatrial_catalog.spec.certification import (
     RETEST_CATEGORY,
-    CategorySpec,
     CertificationSpec,
     Scale,
 )
@@ -44,14 +43,10 @@ class RequiredChecks:
             if name not in suites and name not in catalog:
                 hint = suggest(name, [*suites, *catalog])
                 raise InputError(f"--require: {name!r:.80} is no suite or category. {hint}")
-            domain, _, variant = name.partition("/")
-            one = CategorySpec(domain=domain, variant=variant)
-            spec = (
-                CertificationSpec(suite=name)
-                if name in suites
-                else CertificationSpec(categories=(one,))
-            )
-            categories += resolve(spec, catalog)
+            if name in suites:
+                categories += resolve(CertificationSpec(suite=name), catalog)
+            else:
+                categories.append(resolve_named(name, catalog))
         return cls(tuple(names), tuple(categories))
 
     def needs(

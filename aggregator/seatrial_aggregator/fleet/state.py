@@ -125,6 +125,28 @@ class FleetState:
         """One that the journal has lost, and the node's agent has kept."""
         self._set(name, check_results.updated(self.results_of(name), failure))
 
+    def owe_a_pass(self, name: str, failure: CheckResult, conditions: RetestConditions) -> None:
+        """For a probe's fault that only load shows. A failure of that check gains its codes."""
+        old = next((one for one in self.results_of(name) if one.check == failure.check), None)
+        if not old or old.status != "failed":
+            self._record_bad(name, failure, conditions)
+        elif new := [code for code in failure.codes or () if code not in (old.codes or ())]:
+            both = old.model_copy(update={"codes": (*(old.codes or ()), *new)})
+            self._set(name, check_results.updated(self.results_of(name), both))
+
+    def note_dead_leaves(self, dead: Sequence[OpenFabricFault]) -> None:
+        """All that there are now. One that a run has also found stays open until a run passes."""
+        if not dead and not any(one.is_down for one in self.fabric_faults):
+            return
+        new, faults = {_place_of(one): one for one in dead}, []
+        for old in self.fabric_faults:
+            is_down = new.pop(_place_of(old), None) is not None
+            if is_down or old.conditions or not old.is_down:
+                faults.append(old.model_copy(update={"is_down": is_down}))
+        for fault in new.values():
+            self._lapse_behind(fault)
+        self._share(fabric_faults=(*faults, *new.values())[-MOST_FABRIC_FAULTS:])
+
     def note_change(self, name: str, change: Lapse) -> None:
         self._set(name, check_results.after_change(self.results_of(name), change))
 
@@ -260,7 +282,9 @@ class FleetState:
         faults = [
             old
             for old in self.fabric_faults
-            if old.id not in closed or any(old.fault.is_same_as(new.fault) for new in found)
+            if old.id not in closed
+            or old.is_down
+            or any(old.fault.is_same_as(new.fault) for new in found)
         ]
         for new in found:
             same = next(
@@ -270,10 +294,13 @@ class FleetState:
                 faults.append(new)
             else:
                 faults[same] = faults[same].seen_again(new)
-            for name in new.site.nodes if new.blocked else ():
-                held = self.results_of(name)
-                self._set(name, check_results.after_change(held, new.lapse, only_across_nodes=True))
+            self._lapse_behind(new)
         self._share(fabric_faults=tuple(faults[-MOST_FABRIC_FAULTS:]))
+
+    def _lapse_behind(self, fault: OpenFabricFault) -> None:
+        for name in fault.site.nodes if fault.blocked else ():
+            held = self.results_of(name)
+            self._set(name, check_results.after_change(held, fault.lapse, only_across_nodes=True))
 
     def _record_references(self, measured: Iterable[FleetReference]) -> None:
         """A slower pass seldom replaces one, so a fleet cannot slide down by small steps."""
@@ -311,6 +338,10 @@ class FleetState:
 
 def stored(part: Model) -> str:
     return part.model_dump_json(exclude_none=True)
+
+
+def _place_of(open_: OpenFabricFault) -> object:
+    return open_.fault.kind, open_.fault.domains or (), open_.fault.rail
 
 
 def _is_better(new: Level, old: Level) -> bool:

@@ -17,13 +17,15 @@ from seatrial_aggregator.kube.client import chunks, names
 from seatrial_aggregator.kube.client.api import Api, ApiError, Json
 from seatrial_aggregator.kube.client.informer import Informer
 from seatrial_aggregator.model.listings import CategoryList, NodeList, PublishedFleet
+from seatrial_aggregator.runs.manager import Manager
 from seatrial_common.errors import InputError
 from seatrial_common.retrying import LastProblem
 
 log = logging.getLogger(__name__)
 
-_VERBS = {"clear", "clear-fabric", "reset-references", "show"}
+_VERBS = {"clear", "clear-fabric", "reset-references", "show", "report"}
 _TICK_SECONDS = 1
+_LONGEST_ANSWER = 1_000_000
 _SHARE_OF_TIME = 0.05
 """A large fleet is always changing, and publishing it must not crowd out the rest."""
 
@@ -33,6 +35,7 @@ class ClientRequests:
         self,
         api: Api,
         fleet: Fleet,
+        manager: Manager,
         history: HistoryRecorder,
         catalog: CategoryList,
         *,
@@ -40,6 +43,7 @@ class ClientRequests:
     ) -> None:
         self._api = api
         self._fleet = fleet
+        self._manager = manager
         self._history = history
         self._catalog = catalog
         self._config_maps = names.core(namespace, "configmaps")
@@ -87,10 +91,10 @@ class ClientRequests:
             elif "reset-references" in asked:
                 dropped = await self._fleet.reset_references(asked["reset-references"] or None)
                 reply = {"answer": str(dropped)}
+            elif "report" in asked:
+                reply = _packed(await self._manager.report_of_deleted(asked["report"]))
             else:
-                # Packed, since a long history may not fit in a ConfigMap as text.
-                packed = chunks.compress((await self._history.detail(asked["show"])).json_text())
-                reply = {"packed": b64encode(packed).decode()}
+                reply = _packed((await self._history.detail(asked["show"])).json_text())
         except (InputError, JournalError) as error:
             reply = {"error": str(error)}
         path = f"{self._config_maps}/{request['metadata']['name']}"
@@ -137,6 +141,14 @@ class ClientRequests:
             for surplus in self._published[len(parts) :]:
                 await self._api.delete(f"{self._config_maps}/{surplus['metadata']['name']}")
             self._published = parts
+
+
+def _packed(document: str) -> Json:
+    """A long one may not fit in a ConfigMap as text."""
+    packed = b64encode(chunks.compress(document)).decode()
+    if len(packed) > _LONGEST_ANSWER:
+        raise InputError("the answer is too large for a ConfigMap.")
+    return {"packed": packed}
 
 
 def _unanswered(item: Json) -> Json | None:

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import time
+from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
@@ -96,8 +97,16 @@ class Controller:
     """
 
     def __init__(
-        self, api: Api, manager: Manager, kind: Kind = "Certification", *, namespace: str
+        self,
+        api: Api,
+        manager: Manager,
+        kind: Kind = "Certification",
+        *,
+        namespace: str,
+        trusted: Collection[str] = (),
     ) -> None:
+        """In `namespace` and those `trusted`, any Certification may change a node's readiness."""
+        self._trusted = {namespace, *trusted}
         self._kind = kind
         self._api = api
         self._manager = manager
@@ -227,8 +236,13 @@ class Controller:
             )
             if self._manager.jobs and await self._needs_jobs(wanted):
                 await self._manager.jobs.require_rights(origin)
+            can_sway = isinstance(wanted, Certification) and wanted.spec.can_sway_verdicts
             submitted = await self._manager.start(
-                wanted, name=resource.run, title=resource.name, origin=origin
+                wanted,
+                name=resource.run,
+                title=resource.name,
+                origin=origin,
+                is_advisory=can_sway and resource.namespace not in self._trusted,
             )
         except QueueFullError:
             await self._keep_queued(resource)

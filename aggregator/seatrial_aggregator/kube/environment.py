@@ -45,6 +45,7 @@ class InCluster:
     scheduler: KubernetesScheduler
     placeholders: Placeholders
     publishes_readiness: bool = False
+    trusted: Sequence[str] = ()
 
     @property
     def tls_names(self) -> tuple[str, ...]:
@@ -66,10 +67,12 @@ class InCluster:
     def duties(
         self, fleet: Fleet, manager: Manager, history: HistoryRecorder
     ) -> list[Coroutine[Any, Any, None]]:
-        controller = Controller(self.api, manager, namespace=self.namespace)
+        controller = Controller(self.api, manager, namespace=self.namespace, trusted=self.trusted)
         workload_runs = Controller(self.api, manager, "WorkloadRun", namespace=self.namespace)
         catalog = CategoryList.of(manager.catalog.values(), summarise_suites(manager.catalog))
-        clients = ClientRequests(self.api, fleet, history, catalog, namespace=self.namespace)
+        clients = ClientRequests(
+            self.api, fleet, manager, history, catalog, namespace=self.namespace
+        )
         return [
             controller.informer.follow(),
             controller.reconcile_forever(),
@@ -95,7 +98,12 @@ class InCluster:
 
 @asynccontextmanager
 async def in_cluster(
-    *, namespace: str, pod: str, placeholder_image: str, publishes_readiness: bool = False
+    *,
+    namespace: str,
+    pod: str,
+    placeholder_image: str,
+    publishes_readiness: bool = False,
+    trusted: Sequence[str] = (),
 ) -> AsyncIterator[InCluster]:
     """Begins once this aggregator holds the Lease and knows every node and tenant."""
     if not (credentials := load_credentials()):
@@ -111,7 +119,7 @@ async def in_cluster(
         ):
             for informer in scheduler.informers:
                 await informer.synced.wait()
-            yield InCluster(api, namespace, scheduler, placeholders, publishes_readiness)
+            yield InCluster(api, namespace, scheduler, placeholders, publishes_readiness, trusted)
 
 
 async def _insist(attempt: Callable[[], Awaitable[T]]) -> T:

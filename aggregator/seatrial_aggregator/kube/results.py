@@ -48,7 +48,7 @@ def in_progress(run: RunState, progress: Progress | None) -> Json:
                     strict=True,
                 )
             )
-            for category, status in zip(run.submitted.categories, statuses, strict=True)
+            for category, status in zip(run.planned, statuses, strict=True)
         ],
         "conditions": _conditions("InProgress", "Running", "", run.submitted.at),
     }

@@ -178,7 +178,7 @@ def of_hold(hold: QuarantineBudget) -> str:
     gauges = (
         ("failing_nodes", "Nodes with a fault, published or not.", len(hold.failing)),
         ("held_nodes", "Nodes whose faults are held back.", len(hold.waiting)),
-        ("limit_nodes", "The most failing nodes at which faults are published.", hold.limit),
+        ("limit_nodes", "The most nodes that one cause may quarantine in an hour.", hold.limit),
     )
     return "".join(gauge(f"events_{name}", meaning, "", [((), n)]) for name, meaning, n in gauges)
 

@@ -41,11 +41,14 @@ class OpenFabricFault(Model):
     certification: str
     at: datetime
     retest: str
+    is_down: bool = False
+    """Whether its nodes' ports are down. Their probes show that, with no run."""
 
     @property
     def blocked(self) -> tuple[str, ...]:
         """The nodes that can run well in no group. Other faults lie between sound nodes."""
-        return (*self.site.nodes, *self.others) if self.fault.kind == "rail" else ()
+        is_leaf = self.fault.kind == "rail" or self.is_down
+        return (*self.site.nodes, *self.others) if is_leaf else ()
 
     @property
     def lapse(self) -> Lapse:

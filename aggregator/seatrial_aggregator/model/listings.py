@@ -44,6 +44,8 @@ class RunSummary(Model):
     total_nodes: int
     passed: int | None = None
     failed: int | None = None
+    resource: str | None = None
+    """The namespace and name of its Certification, which may have been deleted since."""
 
 
 class RunList(Document):

@@ -14,7 +14,7 @@ from seatrial_aggregator.model.planning import Outcome, Trial
 from seatrial_catalog.entries.category import Category
 from seatrial_catalog.protocol.trials import FailureLog, Reading, SizeTiming
 from seatrial_catalog.readers.goodput.model import Goodput
-from seatrial_catalog.results.faults import Judge, TrialRef
+from seatrial_catalog.results.faults import FabricFault, Judge, TrialRef
 from seatrial_catalog.results.findings import Finding
 from seatrial_catalog.results.health import CounterRise, Device, Inventory
 from seatrial_catalog.results.verdict import OpenCause, Verdict
@@ -245,6 +245,11 @@ class Submitted(Model):
     beyond_cap: tuple[str, ...] = ()
     topology_keys: tuple[str, ...] | None = None
     wait_for_idle: float | None = None
+    wait_for_agents: float | None = None
+    wait_for_partners: float | None = None
+    fallbacks: tuple[Category, ...] | None = None
+    is_advisory: bool = False
+    """Its author may not change readiness, and could have swayed its verdicts."""
     title: str | None = None
     """The name of the Kubernetes resource that the run belongs to, if it does."""
     origin: Origin | None = None
@@ -264,6 +269,8 @@ class Admitted(Model):
     findings: FindingsByNode = {}
     """All but the passes."""
     excluded: dict[str, str] = {}
+    dead_leaves: tuple[FabricFault, ...] = ()
+    """Those for which targets were excluded."""
     fabric_has_tenants: bool = False
     tenant_racks: tuple[tuple[str, ...], ...] = ()
     """The innermost domain of each tenant's node. Empty if any has no known place."""

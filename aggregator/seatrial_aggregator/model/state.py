@@ -6,6 +6,7 @@ from datetime import datetime
 from functools import cached_property
 
 from seatrial_aggregator.model import records
+from seatrial_aggregator.model.fallback import with_fallback
 from seatrial_aggregator.model.model_size import with_room_for_model
 from seatrial_aggregator.model.nvlink import with_imex
 from seatrial_aggregator.model.planning import Trial
@@ -97,7 +98,14 @@ class RunState:
     @property
     def binding(self) -> tuple[CategoryState, ...]:
         """The categories whose verdicts bear on the fleet's state. A user's program has no say."""
-        return () if self.submitted.is_workload_run else self.categories
+        has_no_say = self.submitted.is_workload_run or self.submitted.is_advisory
+        return () if has_no_say else self.categories
+
+    @property
+    def planned(self) -> tuple[Category, ...]:
+        """All its categories, with those that have begun as they really run."""
+        begun = (one.category for one in self.categories)
+        return (*begun, *self.submitted.categories[len(self.categories) :])
 
     @property
     def current(self) -> CategoryState | None:
@@ -106,7 +114,8 @@ class RunState:
 
     @property
     def next_category(self) -> Category:
-        return self.submitted.categories[len(self.categories)]
+        asked, fit = self.planned[len(self.categories)], self.members.keys() - self.unfit
+        return with_fallback(asked, self.submitted.fallbacks, [self.members[n] for n in fit])
 
     def after(self, step: records.Step) -> "RunState":
         match step:

@@ -26,6 +26,9 @@ _HOURS = re.compile(r"([01]?\d|2[0-3]):([0-5]\d) ?- ?([01]?\d|2[0-3]|24(?=:00)):
 _NOT_FOR_A_POLICY = {
     "maxNodes": "budget.maxNodes bounds the policy's runs",
     "waitForIdle": "the policy starts a run only on nodes that are idle",
+    "waitForAgents": "the policy starts a run only on nodes whose agents are connected",
+    "waitForPartners": "the policy tries again when partners are free",
+    "withoutPartner": "the policy tries again when partners are free",
 }
 
 

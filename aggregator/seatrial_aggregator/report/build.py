@@ -23,7 +23,7 @@ def build_report(run: RunState, *, ended_at: datetime | None) -> Report:
         else categories.unfinished(category, state, waiting)
         for category, state in zip_longest(submitted.categories, run.categories)
     )
-    verdict = _with_every_part(_for_one_certificate(submitted.categories, parts))
+    verdict = _with_every_part(_for_one_certificate(run.planned, parts))
     verdict = verdict.model_copy(update={"notes": (*verdict.notes, *_notes_on_options(run))})
     probed = [run.admitted.findings] if run.admitted else []
     findings = join_findings([*probed, *(state.findings for state in run.categories)])
@@ -60,31 +60,30 @@ def build_report(run: RunState, *, ended_at: datetime | None) -> Report:
 def _not_released(run: RunState, verdict: Verdict) -> tuple[str, ...]:
     owed = {n for one in run.categories if one.conclusion for n in one.conclusion.not_released}
     for check in run.admitted.open_checks if run.admitted else ():
-        if check.status == "failed" and not any(
-            map(check.is_retested_by, run.submitted.categories)
-        ):
+        if check.status == "failed" and not any(map(check.is_retested_by, run.planned)):
             owed.update(check.nodes)
     return tuple(filter(owed.__contains__, verdict.passed))
 
 
 def summarise_run(run: RunState, report: Report | None = None) -> RunSummary:
     """`report` is the run's final one, once it has ended."""
+    origin = None if run.submitted.is_workload_run else run.submitted.origin
     return RunSummary(
         name=run.name,
         result=report.result if report else Result.RUNNING,
         started_at=run.submitted.at,
         ended_at=report and report.ended_at,
-        categories=tuple(category.name for category in run.submitted.categories),
+        categories=tuple(category.name for category in run.planned),
         total_nodes=len(run.all_targets),
         passed=report and len(report.verdict.passed),
         failed=report and len(report.verdict.failed),
+        resource=f"{origin.namespace}/{origin.name}" if origin else None,
     )
 
 
 def _notes_on_options(run: RunState) -> tuple[str, ...]:
     """Only once a category has begun is it known whether its trials are Jobs."""
-    begun = [state.category for state in run.categories]
-    return notes_on([*begun, *run.submitted.categories[len(begun) :]])
+    return notes_on(run.planned)
 
 
 def _for_one_certificate(

@@ -2,8 +2,6 @@
 
 import asyncio
 from collections import Counter
-from collections.abc import Callable
-from datetime import timedelta
 
 from seatrial_aggregator.agents.remote_agent import AgentGoneError
 from seatrial_aggregator.fleet.fleet import PROBE_TIMEOUT, Fleet
@@ -12,35 +10,12 @@ from seatrial_aggregator.model.state import join_findings
 from seatrial_aggregator.runs.borrowing import borrow, member_of
 from seatrial_aggregator.topology.domains import Domain
 from seatrial_aggregator.topology.labels import Topology
+from seatrial_catalog.results.faults import distinct
 from seatrial_catalog.results.findings import Finding, Status
 from seatrial_catalog.results.health import NodeHealth
-from seatrial_common.errors import counted
 
-_IDLE_POLL_SECONDS = 0.5
 _PROBES_AT_ONCE = 1000
 """Reports that all arrive together wait in gRPC's buffers, and that memory is never returned."""
-
-
-async def await_idle(run: Submitted, fleet: Fleet, announce: Callable[[str], None]) -> None:
-    """Wait for busy nodes, as long as the spec allows, holding each as it falls idle."""
-    give_up, last = run.at + timedelta(seconds=run.wait_for_idle or 0), None
-    while fleet.clock.now() < give_up and (busy := set(filter(fleet.why_busy, run.targets))):
-        if (progress := _waiting_for(busy, fleet)) != last:
-            announce(last := progress)
-        # A placeholder would hold GPUs for a user's workload outside its namespace's quota.
-        if not run.is_workload_run:
-            idle = (fleet.registry.agents.keys() & run.targets) - busy
-            await fleet.scheduler.hold(run.name, idle, run.deadline)
-        await fleet.clock.sleep(_IDLE_POLL_SECONDS)
-
-
-def _waiting_for(busy: set[str], fleet: Fleet) -> str:
-    counts = {
-        "tenants to leave": sum(bool(fleet.tenant_on(name)) for name in busy),
-        "maintenance to end on": sum(bool(fleet.scheduler.maintenance_on(name)) for name in busy),
-    }
-    waits = (f"for {what} {counted(count, 'node')}" for what, count in counts.items() if count)
-    return f"waiting {', and '.join(waits)}"
 
 
 async def admit(run: Submitted, fleet: Fleet) -> Admitted:
@@ -48,13 +23,21 @@ async def admit(run: Submitted, fleet: Fleet) -> Admitted:
     probed = await _probe_all(fleet, run.targets)
     excluded = {n: why for n, why in zip(run.targets, probed, strict=True) if isinstance(why, str)}
     agents, topology = fleet.registry.agents, fleet.topology.with_keys(run.topology_keys)
+    fleet.leaves.review()
     findings = dict(await fleet.findings(name for name in run.targets if name not in excluded))
+    dead_leaves = []
     members, most_gpus = [], _most_gpus(fleet)
     for name, health in zip(run.targets, probed, strict=True):
         if isinstance(health, str):
             continue
         if name not in findings or name not in agents:
             excluded[name] = "its agent disconnected"
+            continue
+        is_faulty = any(finding.status is Status.FAIL for finding in findings[name])
+        if not is_faulty and (leaves := fleet.leaves.suspects_of(name)):
+            excluded[name] = f"it is behind a fabric fault: {leaves[0].title}"
+            dead_leaves += leaves
+            del findings[name]
             continue
         member = member_of(agents[name], health, topology, fleet)
         members.append(member.model_copy(update={"probed": bool(findings[name])}))
@@ -73,6 +56,7 @@ async def admit(run: Submitted, fleet: Fleet) -> Admitted:
         members=_noting_shared_cores(members, fleet),
         findings=join_findings([findings]),
         excluded=excluded,
+        dead_leaves=distinct(dead_leaves),
         fabric_has_tenants=bool(shared),
         tenant_racks=() if () in shared else tuple(sorted(shared)),
         shared_racks=_shared_racks(fleet, topology, members),

@@ -25,7 +25,7 @@ async def borrow(run: Submitted, fleet: Fleet, targets: list[Member]) -> list[Me
     if not (wants := {kind: want for kind, want in wants.items() if want.count or want.racks}):
         return []
     idle = defaultdict(list)
-    for peer in await _idle(run, fleet):
+    for peer in await idle_peers(run, fleet):
         idle[peer.kind].append(peer)
     borrowed = [peer for kind, want in wants.items() for peer in want.choose(idle[kind])]
     if run.max_nodes:
@@ -94,7 +94,7 @@ class _Want:
         return {domain for target in self._targets for domain in enclosing(target.domains)}
 
 
-async def _idle(run: Submitted, fleet: Fleet) -> list[Member]:
+async def idle_peers(run: Submitted, fleet: Fleet) -> list[Member]:
     """The free nodes outside the run whose probes pass, and that are no suspects."""
     outsiders = fleet.registry.agents.keys() - {
         *run.targets,

@@ -14,11 +14,12 @@ from seatrial_aggregator.model.nvlink import lacks_imex
 from seatrial_aggregator.model.planning import Trial
 from seatrial_aggregator.model.progress import Progress
 from seatrial_aggregator.model.state import RunState
-from seatrial_aggregator.runs.admission import admit, await_idle
+from seatrial_aggregator.runs.admission import admit
 from seatrial_aggregator.runs.agent_launcher import AgentLauncher
 from seatrial_aggregator.runs.launcher import Jobs, JobsLauncher, Launcher, Order
 from seatrial_aggregator.runs.platform_settings import PlatformSettings
 from seatrial_aggregator.runs.run_log import log_step
+from seatrial_aggregator.runs.waiting import await_agents, await_idle, await_partners
 from seatrial_catalog.hardware.platforms.library import Platforms, load_platforms
 from seatrial_catalog.hardware.profiles.library import Profiles
 from seatrial_catalog.protocol.trials import Ending, TrialId
@@ -143,7 +144,8 @@ class Driver:
             await self._fleet.registry.await_return(self.state.members)
         else:
             self.announce("probing the nodes")
-            await await_idle(self.state.submitted, self._fleet, self.announce)
+            for wait in (await_agents, await_idle, await_partners):
+                await wait(self.state.submitted, self._fleet, self.announce)
             await self._record(await admit(self.state.submitted, self._fleet))
         while self.state.current or len(self.state.categories) < len(
             self.state.submitted.categories
@@ -178,11 +180,13 @@ class Driver:
         assert self.state.admitted
         assert self.state.current
         known, new = (self.state.admitted.findings, self.state.current.findings), {}
+        self._fleet.leaves.review()
         for name in self.state.members:
             # An unpinned run holds no node, so one may be deleted and forgotten meanwhile.
             agent = self._fleet.registry.agents.get(name)
-            health = agent.health if agent else None
-            faults = tuple(f for f in health.findings if f.status is Status.FAIL) if health else ()
+            found = agent.health.findings if agent and agent.health else ()
+            own = self._fleet.leaves.excusing(name, found)
+            faults = tuple(finding for finding in own if finding.status is Status.FAIL)
             if faults and not any(f.status is Status.FAIL for k in known for f in k.get(name, ())):
                 new[name] = faults
         if new:

@@ -85,6 +85,7 @@ class Manager:
         name: str | None = None,
         title: str | None = None,
         origin: Origin | None = None,
+        is_advisory: bool = False,
     ) -> Submitted:
         """A Kubernetes resource gives a `name` that is unique, and its own as the `title`."""
         spec, now = certification.spec, self._fleet.clock.now()
@@ -115,6 +116,10 @@ class Manager:
             beyond_cap=targets[spec.max_nodes :] if spec.max_nodes else (),
             topology_keys=spec.topology_keys,
             wait_for_idle=spec.wait_for_idle,
+            wait_for_agents=plan.wait_for_agents,
+            wait_for_partners=plan.wait_for_partners,
+            fallbacks=plan.fallbacks,
+            is_advisory=is_advisory,
             title=title,
             origin=origin,
         )
@@ -179,6 +184,14 @@ class Manager:
         if report is None:
             raise UnknownNameError(f"{name} has no report yet.")
         return report
+
+    async def report_of_deleted(self, resource: str) -> str:
+        """Of a Certification's last run, by its namespace and its own name or its run's."""
+        name = resource.partition("/")[2]
+        for run in reversed(self.summaries()):
+            if run.resource == resource or (run.resource and run.name == name):
+                return await self.report(run.name)
+        raise UnknownNameError("the aggregator has no run of that name either.")
 
     def summaries(self) -> list[RunSummary]:
         running = {name: summarise_run(driver.state) for name, (driver, _) in self._active.items()}

@@ -15,6 +15,7 @@ from seatrial_catalog.entries.schedule import deadline_of
 from seatrial_catalog.entries.unused_options import notes_on, with_unused_options
 from seatrial_catalog.spec.burn_in import BurnIn
 from seatrial_catalog.spec.certification import (
+    CategorySpec,
     Certification,
     CertificationSpec,
     Options,
@@ -54,6 +55,11 @@ _PARAMETERS: dict[str, dict[type, str]] = {
     "max_restarts": {Training: "max_restarts"},
     "save_interval": {Training: "save_interval"},
 }
+_ALONE = (
+    "communication/nccl-loopback",
+    "communication/nccl-loopback-nvswitch",
+    "diagnostics/node-health",
+)
 
 
 class Rendered(Document):
@@ -62,9 +68,13 @@ class Rendered(Document):
     target: Target
     deadline: float
     wait_for_idle: float | None
+    wait_for_agents: float | None = None
+    wait_for_partners: float | None = None
     max_nodes: int | None
     topology_keys: tuple[str, ...] | None
     categories: tuple[Category, ...]
+    fallbacks: tuple[Category, ...] | None = None
+    """What a node with no partner runs in place of a category across nodes, the best first."""
     notes: tuple[str, ...] = ()
 
 
@@ -76,11 +86,23 @@ def render(certification: Certification, catalog: Mapping[str, Entry]) -> Render
         target=spec.target,
         deadline=deadline_of(spec, categories),
         wait_for_idle=spec.wait_for_idle,
+        wait_for_agents=spec.wait_for_agents,
+        wait_for_partners=spec.wait_for_partners,
         max_nodes=spec.max_nodes,
         topology_keys=spec.topology_keys,
         categories=tuple(categories),
+        fallbacks=tuple(resolve_named(name, catalog) for name in _ALONE)
+        if spec.without_partner == "Loopback"
+        else None,
         notes=notes_on(categories),
     )
+
+
+def resolve_named(name: str, catalog: Mapping[str, Entry]) -> Category:
+    """With no options."""
+    domain, _, variant = name.partition("/")
+    spec = CertificationSpec(categories=(CategorySpec(domain=domain, variant=variant),))
+    return resolve(spec, catalog)[0]
 
 
 def resolve(spec: CertificationSpec, catalog: Mapping[str, Entry]) -> list[Category]:

@@ -11,8 +11,8 @@ from pydantic import ValidationError
 
 from seatrial_catalog.readers.dcgm_document import DcgmDocument, DcgmResult, Problem, Test
 from seatrial_catalog.readers.json_text import json_objects, misshapen
-from seatrial_catalog.readers.kmsg import xid_event
 from seatrial_catalog.readers.lines import excerpt, load_table, plain
+from seatrial_catalog.readers.xids import xid_event
 from seatrial_catalog.results.findings import Finding, Status, overall
 from seatrial_catalog.results.parts import Part
 from seatrial_common.errors import listed

@@ -47,6 +47,10 @@ class PortLink(Model):
         return self.active or self.physical_state in ("LinkUp", "LinkErrorRecovery")
 
     @property
+    def is_disabled(self) -> bool:
+        return self.physical_state == "Disabled"
+
+    @property
     def working_gbps(self) -> float:
         return (self.rate_gbps or 0) if self.active else 0
 
@@ -122,14 +126,24 @@ def of_usual_model(ports: Sequence[L], like: Sequence[L]) -> list[L]:
 
 
 def judge_count(
-    kind: Fabric | None, selection: Selection[L], expected: ExpectedPorts | None
+    kind: Fabric | None,
+    selection: Selection[L],
+    expected: ExpectedPorts | None,
+    *,
+    empty_places: Sequence[str] = (),
 ) -> Iterator[Finding]:
     found, doubtful = len(selection.members), selection.doubtful
-    if expected and found < expected.count:
-        names = listed((port.name for port in doubtful), most=8)
-        rest = f"The rest are among {names}." if doubtful else "No port is left to be the rest."
-        message = f"Found {found} of the {expected} Gb/s {FABRIC_NAMES[kind]} ports expected."
-        yield Finding(status=Status.FAIL, code="TooFewPorts", message=f"{message} {rest}")
+    if expected and (short := expected.count - found) > 0:
+        ports = f"{short} of {expected.count} {FABRIC_NAMES[kind]} ports at {expected.gbps:g} Gb/s"
+        message = f"{ports} {'is' if short == 1 else 'are'} missing"
+        if len(empty_places) == short:
+            message += f": {listed(empty_places, most=8)}."
+        elif doubtful:
+            message += f", among {listed((port.name for port in doubtful), most=8)}."
+        else:
+            message += "."
+        message += "" if doubtful else " Look for the card in lspci and the kernel log."
+        yield Finding(status=Status.FAIL, code="TooFewPorts", message=message)
     advice = "" if expected else " Give --expect-ports to have it judged."
     for port in doubtful:
         state = f"runs at {port.rate_gbps:g} Gb/s" if port.working_gbps else "is not active"
@@ -144,8 +158,7 @@ def judge_link(port: PortLink, gbps: float, *, rate_is_a_guess: bool = False) ->
         message = f"Its link is up, but its state is {port.state}. Check the subnet manager."
         yield port.finding(Status.FAIL, "PortNotActive", message)
     elif not port.active:
-        states = f"{port.state}, {port.physical_state}"
-        message = f"It is not active ({states}). Check the cable, transceiver and switch port."
+        message = f"It is not active ({port.state}, {port.physical_state}). {_advice(port)}"
         yield port.finding(Status.FAIL, "PortDown", message)
     elif port.rate_gbps is None and port.kind != "efa":
         message = "It is active, but its rate could not be read."
@@ -157,6 +170,14 @@ def judge_link(port: PortLink, gbps: float, *, rate_is_a_guess: bool = False) ->
         if rate_is_a_guess:
             message += " If it is cabled so on purpose, give --expect-ports."
         yield port.finding(Status.FAIL, "PortSlow", message)
+
+
+def _advice(port: PortLink) -> str:
+    if not port.is_disabled:
+        return "Check the cable, transceiver and switch port."
+    if port.kind == "roce":
+        return "Its interface is disabled. Bring it up with ip link."
+    return "It is disabled. Enable it with mlxlink or ibportstate, and see that it has its module."
 
 
 def all_active(members: Sequence[PortLink], expected: ExpectedPorts | None) -> Finding:

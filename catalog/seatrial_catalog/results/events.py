@@ -11,11 +11,6 @@ from seatrial_catalog.results.health import Device
 from seatrial_catalog.results.parts import Part
 from seatrial_common.model import Document, Model
 
-NO_PART_AT_FAULT = frozenset(
-    {"DriverNotLoaded", "DriverMismatch", "WrongGpuModel", "PortNotActive"}
-)
-"""Findings that fail a node for its set-up, or for the subnet manager's. They are never events."""
-
 
 class Check(StrEnum):
     """What found a fault, and so what must pass to release it."""
@@ -38,6 +33,8 @@ class NodeFault(Model):
     message: str
     metadata: dict[str, str] = {}
     remedy: NodeAction = NodeAction.NONE
+    codes: tuple[str, ...] | None = None
+    """For a verdict, those of the findings behind it."""
     found_at: AwareDatetime
     """For a verdict, by the aggregator's clock, as are the passes that it is compared with."""
 

@@ -41,6 +41,11 @@ GUARDS = frozenset(
     "thresholds baseline".split()
 )
 """Leaving one of these out loads more nodes or drops a check, so none may be left empty."""
+_HARMLESS = frozenset(
+    "target categories suite deadline wait_for_idle wait_for_agents wait_for_partners "
+    "without_partner max_nodes test_scale nodes_per_job max_concurrent repeat_count "
+    "saturate_uplinks".split()
+)
 _SERVERS_METADATA = (
     "creationTimestamp finalizers generation managedFields resourceVersion uid".split()
 )
@@ -170,9 +175,23 @@ class CertificationSpec(Options):
     """For the whole run, time spent waiting for nodes included."""
     wait_for_idle: Seconds | None = None
     """How long to wait for tenants to leave. By default a busy node is skipped."""
+    wait_for_agents: Seconds | None = None
+    """How long to wait for the targets' agents to connect, and for their links to train."""
+    wait_for_partners: Seconds | None = None
+    """How long a lone target waits for a node that has passed to fall idle."""
+    without_partner: Literal["Untested", "Loopback"] | None = None
+    """Loopback has a lone target run what one node can, in place of a category across nodes."""
     max_nodes: int | None = Field(default=None, ge=1)
     topology_keys: tuple[str, ...] | None = None
     baseline: Baseline | None = None
+
+    @property
+    def can_sway_verdicts(self) -> bool:
+        """Whether it sets anything with which its author could fail or pass a node at will."""
+        own = self.model_fields_set.union(
+            *(one.options.model_fields_set for one in self.categories)
+        )
+        return not own <= _HARMLESS
 
     @model_validator(mode="after")
     def _says_what_to_run(self) -> Self:

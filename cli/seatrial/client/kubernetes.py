@@ -84,7 +84,17 @@ class KubeClient:
 
     def report(self, name: str) -> str:
         async def report(api: Api) -> str:
-            return await published.report(api, await self._resource(api, name))
+            try:
+                resource = await self._resource(api, name)
+            except InputError as unknown:
+                # NVSentinel deletes the Certification of each attempt to validate a node.
+                with suppress(InputError, ApiError):
+                    if self._kind == "Certification":
+                        return _unpacked(
+                            await self._ask(api, "report", f"{self._namespace}/{name}")
+                        )
+                raise unknown from None
+            return await published.report(api, resource)
 
         return self._run(report)
 
@@ -112,13 +122,12 @@ class KubeClient:
     def node(self, name: str) -> str:
         async def node(api: Api) -> str:
             try:
-                packed = (await self._ask(api, "show", name))["packed"]
+                return _unpacked(await self._ask(api, "show", name))
             except ApiError as error:
                 if error.status != HTTPStatus.FORBIDDEN:
                     raise
                 why = f"asking for it takes the right to create ConfigMaps in {self._home}."
                 return without_history(await published.fleet(api, self._home), name, why)
-            return gzip.decompress(b64decode(packed)).decode()
 
         return self._run(node)
 
@@ -238,6 +247,10 @@ class KubeClient:
         except ApiError as error:
             no_such_kind = error.status == HTTPStatus.NOT_FOUND and "page not found" in str(error)
             raise InputError(published.NOT_INSTALLED if no_such_kind else f"{error}") from None
+
+
+def _unpacked(reply: Json) -> str:
+    return gzip.decompress(b64decode(reply["packed"])).decode()
 
 
 def _progress(status: Json) -> Progress:

@@ -54,6 +54,7 @@ def agent(
     probe_interval: Annotated[
         str, typer.Option(metavar="DURATION", help="Between sweeps of the probes.")
     ] = "1m",
+    settle_time: probes.SettleTimeOption = None,
     exit_for_driver: Annotated[
         bool,
         typer.Option(
@@ -67,6 +68,7 @@ def agent(
     store_only: events.StoreOnly = False,
     allow_action: events.Actions = None,
     publish_alone: events.PublishAlone = Alone.KERNEL_LOG,
+    publish_xids: events.PublishXids = True,
     metrics: Annotated[
         str | None, typer.Option(metavar="HOST:PORT", help="Serve /metrics, /healthz and /readyz.")
     ] = None,
@@ -111,6 +113,7 @@ def agent(
         store_only=store_only,
         actions=events.actions(allow_action),
         alone=publish_alone,
+        xids=publish_xids,
     )
     if not publishing.destination and (store_only or publishing.actions):
         flag = "--store-only" if store_only else "--allow-action"
@@ -129,6 +132,7 @@ def agent(
                 rail_interfaces=rails,
                 disabled=frozenset(disable or ()),
                 interval_seconds=interval,
+                settle_seconds=probes.settle_seconds(settle_time),
             )
         )
         executor = ProcessExecutor(

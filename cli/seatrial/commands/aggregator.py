@@ -67,7 +67,7 @@ def aggregator(
     hold_above: Annotated[
         str,
         typer.Option(
-            metavar="PERCENT", help="Publish no new fault while more of the fleet has faults."
+            metavar="PERCENT", help="The most of the fleet that one cause may quarantine at once."
         ),
     ] = "20%",
     rendezvous_ports: Annotated[
@@ -85,6 +85,14 @@ def aggregator(
     publish_readiness: Annotated[
         bool, typer.Option("--publish-readiness", help="As a condition and a label of each Node.")
     ] = False,
+    trusted_namespace: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="NAME",
+            help="Where a run with its own thresholds or settings may change readiness. "
+            "Repeatable. Default: default.",
+        ),
+    ] = None,
     require: Annotated[
         list[str] | None,
         typer.Option(
@@ -142,7 +150,7 @@ def aggregator(
         state=state,
         metrics=None if metrics is None else Endpoint.parse(metrics, flag="--metrics"),
         secure=wants_tls or not (insecure or (address.is_loopback and not kubernetes)),
-        environment=_in_cluster(publish_readiness) if kubernetes else None,
+        environment=_in_cluster(publish_readiness, trusted_namespace) if kubernetes else None,
         tls_names=tuple(tls_name or ()),
         own_key_and_certificate=(tls_key, tls_cert) if tls_key and tls_cert else None,
         catalog_dirs=tuple(catalog or ()),
@@ -217,7 +225,7 @@ def _age(given: str, *, flag: str) -> timedelta:
 
 
 def _in_cluster(
-    publishes_readiness: bool,
+    publishes_readiness: bool, trusted: list[str] | None
 ) -> "Callable[[], AbstractAsyncContextManager[Environment]]":
     from seatrial_aggregator.kube.environment import in_cluster
 
@@ -232,6 +240,7 @@ def _in_cluster(
         pod=required("SEATRIAL_POD_NAME"),
         placeholder_image=required("SEATRIAL_PLACEHOLDER_IMAGE"),
         publishes_readiness=publishes_readiness,
+        trusted=flags.items(trusted or ["default"]),
     )
 
 

@@ -115,6 +115,7 @@ def run(
         str | None, typer.Option(metavar="DURATION", help="For a trial.")
     ] = None,
     wait_for_idle: run_options.WaitForIdle = None,
+    wait_for_agents: run_options.WaitForAgents = None,
     deadline: run_options.Deadline = None,
     option: Annotated[
         list[str] | None,
@@ -154,6 +155,7 @@ def run(
             "maxNodes": max_nodes,
             "timeoutPerJob": timeout_per_job,
             "waitForIdle": wait_for_idle,
+            "waitForAgents": wait_for_agents,
             "deadline": deadline,
             "duration": duration,
         },

@@ -29,6 +29,7 @@ def check(
     interface: options.InterfaceOption = None,
     disable: options.DisableOption = None,
     kmsg: options.KmsgOption = Path("/dev/kmsg"),
+    settle_time: options.SettleTimeOption = None,
     preflight: Annotated[
         bool,
         typer.Option(
@@ -51,6 +52,7 @@ def check(
 
     from seatrial_agent.probes.monitor import open_monitor
     from seatrial_agent.probes.settings import ProbeSettings
+    from seatrial_agent.probes.sysfs import is_live
     from seatrial_aggregator.report.text.check import check_lines
     from seatrial_catalog.results.findings import overall
 
@@ -64,6 +66,7 @@ def check(
         interface=interface,
         disabled=frozenset(disable or ()),
         some_gpus=preflight,
+        settle_seconds=options.settle_seconds(settle_time, is_a_copy=not is_live(sysfs)),
     )
     contract = None
     if preflight:
@@ -72,7 +75,7 @@ def check(
         contract = Preflight(os.environ, settings.device)
     skipped = _skipped(settings)
     monitor = open_monitor(replace(settings, disabled=settings.disabled.union(skipped)))
-    health = asyncio.run(monitor.sweep())
+    health = asyncio.run(monitor.confirmed_sweep())
     status, gaps = overall(health.findings), _gaps(health, skipped)
     if output is Format.JSON:
         document = {"schemaVersion": 1, "status": status, "device": settings.device}

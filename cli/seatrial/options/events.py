@@ -38,6 +38,9 @@ Actions = Annotated[
 PublishAlone = Annotated[
     Alone, typer.Option(help="Which new faults to publish while there is no aggregator.")
 ]
+PublishXids = Annotated[
+    bool, typer.Option(help="Turn this off where NVSentinel's syslog monitor reads Xids itself.")
+]
 
 
 def destination(

@@ -6,6 +6,8 @@ from typing import Annotated
 
 import typer
 
+from seatrial.options import flags
+
 
 class DeviceChoice(StrEnum):
     GPU = "gpu"
@@ -49,3 +51,19 @@ DisableOption = Annotated[
         help="Turn a probe off: gpu, kernel-log, network or host. Repeatable.",
     ),
 ]
+SettleTimeOption = Annotated[
+    str | None,
+    typer.Option(
+        metavar="DURATION",
+        help="How long links may train after a boot, a driver load or a reset. 10m by default.",
+    ),
+]
+
+
+def settle_seconds(given: str | None, *, is_a_copy: bool = False) -> float:
+    """A copy of a sysfs tree never changes, and this host's boot says nothing of it."""
+    from seatrial_agent.probes.settings import SETTLE_SECONDS
+
+    if given is None:
+        return 0 if is_a_copy else SETTLE_SECONDS
+    return flags.seconds(given, flag="--settle-time", least=0)

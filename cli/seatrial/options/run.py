@@ -16,6 +16,9 @@ Selector = Annotated[
 ]
 RepeatCount = Annotated[int | None, typer.Option(metavar="N", help="Passes needed.")]
 WaitForIdle = Annotated[str | None, typer.Option(metavar="DURATION", help="For tenants to leave.")]
+WaitForAgents = Annotated[
+    str | None, typer.Option(metavar="DURATION", help="For agents to connect and links to train.")
+]
 Deadline = Annotated[str | None, typer.Option(metavar="DURATION", help="For the run.")]
 
 if TYPE_CHECKING:

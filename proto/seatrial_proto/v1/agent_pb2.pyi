@@ -346,28 +346,40 @@ class FaultOrders(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     SERIAL_FIELD_NUMBER: _builtins.int
-    MAY_PUBLISH_FIELD_NUMBER: _builtins.int
-    FLEET_IS_FULL_FIELD_NUMBER: _builtins.int
+    PUBLISH_FIELD_NUMBER: _builtins.int
+    WITHHOLD_FIELD_NUMBER: _builtins.int
+    OF_FABRIC_FIELD_NUMBER: _builtins.int
+    MAY_PUBLISH_ALONE_FIELD_NUMBER: _builtins.int
     VERDICTS_JSON_FIELD_NUMBER: _builtins.int
     serial: _builtins.int
     """The last FaultReport that was counted."""
-    may_publish: _builtins.bool
-    """The faults in that report may be published."""
-    fleet_is_full: _builtins.bool
-    """As much of the fleet has failed as may, so an agent that is cut off must not publish alone."""
+    may_publish_alone: _builtins.bool
+    """The node is one of the few that may publish a first fault while there is no aggregator."""
     verdicts_json: _builtins.str
     """What the node has failed and passed, and when an operator cleared it, as a JSON object."""
+    @_builtins.property
+    def publish(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
+        """Of the held faults in that report, by sequence: those to publish, those that stay held, and
+        those of the latter that a switch has caused. Any other is still being decided.
+        """
+
+    @_builtins.property
+    def withhold(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]: ...
+    @_builtins.property
+    def of_fabric(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]: ...
     def __init__(
         self,
         *,
         serial: _builtins.int = ...,
-        may_publish: _builtins.bool = ...,
-        fleet_is_full: _builtins.bool = ...,
+        publish: _abc.Iterable[_builtins.int] | None = ...,
+        withhold: _abc.Iterable[_builtins.int] | None = ...,
+        of_fabric: _abc.Iterable[_builtins.int] | None = ...,
+        may_publish_alone: _builtins.bool = ...,
         verdicts_json: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["fleet_is_full", b"fleet_is_full", "may_publish", b"may_publish", "serial", b"serial", "verdicts_json", b"verdicts_json"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["may_publish_alone", b"may_publish_alone", "of_fabric", b"of_fabric", "publish", b"publish", "serial", b"serial", "verdicts_json", b"verdicts_json", "withhold", b"withhold"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -19,6 +19,7 @@ from seatrial_simulator.cluster import Cluster
 from seatrial_simulator.executor import SimulatedExecutor, Stage
 from seatrial_simulator.faults import PlantedFault
 from seatrial_simulator.operator import operating
+from tests.agent.events.machine import Machine
 from tests.support.clock import FAST, ControlledClock
 from tests.support.simulated import fleet, spec
 
@@ -30,8 +31,9 @@ class Site:
         self.address = Endpoint("127.0.0.1", 0)
         self.clock = ControlledClock(speed=FAST)
 
-    async def open(self, count, *, share=0.2, **events):
-        self.cluster = Cluster(fleet(count))
+    async def open(self, count, *, share=0.2, settle=0, **events):
+        self.cluster, self.settle = Cluster(fleet(count)), settle
+        self.machines = {n: Machine(node, self.clock) for n, node in self.cluster.nodes.items()}
         self.names, self._stage = list(self.cluster.nodes), Stage(self.cluster)
         self._rounds = asyncio.create_task(self._stage.run_rounds())
         self.share, self.events = share, events
@@ -87,12 +89,13 @@ class Site:
 
     def start(self, name, *, readers=None, **events):
         node, state = self.cluster.nodes[name], self.folder / name
+        machine = self.machines[name]
         defaults = {"destination": Destination(address=self.receiver.path), "simulated": True}
-        probes = ProbeSettings(device="simulated", state_dir=state)
+        probes = ProbeSettings(device="simulated", state_dir=state, settle_seconds=self.settle)
         self.agents[name] = agent = Agent(
             Identity(node=name, device="simulated", labels=node.site.labels, address="127.0.0.1"),
             ConnectionConfig(self.address),
-            probes=Monitor(probes, readers or node.readers()),
+            probes=Monitor(probes, readers or machine.readers(), machine),
             executor=SimulatedExecutor(node, self._stage, trial_seconds=0),
             events=EventSettings(state_dir=state, **defaults | self.events | events),
             clock=self.clock,
@@ -111,19 +114,20 @@ class Site:
         await self.kill(name)
         self.start(name, **options)
 
-    async def reboot(self, name):
-        await self.kill(name)
-        self.cluster.nodes[name].reboot()
+    async def reboot(self, name, training=()):
+        if name in self.agents:
+            await self.kill(name)
+        self.machines[name].reboot(training)
         self.start(name)
 
     async def plant(self, text):
         fault = self.cluster.plant(PlantedFault.parse(text))
-        await self._sweep(fault)
+        await self.sweep(fault.node)
         return fault
 
     async def repair(self, fault):
         self.cluster.repair(fault)
-        await self._sweep(fault)
+        await self.sweep(fault.node)
 
     async def certify(self, *categories, **options):
         return await self.operator.certify(spec(*categories, **options))
@@ -139,7 +143,32 @@ class Site:
             reporter = self.agents[name].reporter
             await self.until(lambda r=reporter: r.is_answered and r.is_delivered)
 
-    async def _sweep(self, fault):
-        if agent := self.agents.get(fault.node):
+    async def sweep(self, *names):
+        for agent in filter(None, map(self.agents.get, names)):
             await agent.probes.sweep()
             await asyncio.sleep(0)
+
+    async def reset(self, name, gpu):
+        self.machines[name].resetting = gpu
+        await self.sweep(name)
+        self.clock.advance(3)
+        await self.sweep(name)
+        self.machines[name].resetting = None
+        await self.sweep(name)
+
+    async def overheat(self, name, gpu):
+        """For as long as a tenant's job lasts."""
+        self.machines[name].hot = gpu
+        await self.sweep(name)
+        await self.until(lambda: self.states(name).get("GpuThermalSlowdown") in ("held", "open"))
+        self.machines[name].hot = None
+        await self.sweep(name)
+
+    async def in_time(self, holds, *, step=60, most=3600):
+        """Move the clock on until it holds."""
+        for _ in range(most // step):
+            if holds():
+                return
+            self.clock.advance(step)
+            await asyncio.sleep(0.02)
+        await self.until(holds, 20)

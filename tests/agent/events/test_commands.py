@@ -11,7 +11,7 @@ from typer.testing import CliRunner
 from seatrial.main import app
 from tests.support.cluster import Services, wait_for
 from tests.support.command import SEATRIAL, seatrial
-from tests.support.nvsentinel import STORE_ONLY
+from tests.support.nvsentinel import STORE_ONLY, Receiver
 from tests.support.probed_node import ProbedNode, xid
 from tests.support.sysfs import gpu_address, write
 
@@ -114,9 +114,21 @@ def test_preflight_stops_the_pod_and_leaves_no_fault_to_strand(node, receiver, p
     assert not receiver.quarantined()
 
 
-def test_preflight_has_nvsentinels_codes_for_its_own_failures(receiver, preflight, monkeypatch):
+def test_preflight_can_reach_a_central_connector_that_has_no_tls(preflight, tmp_path):
+    (tmp_path / "token").write_text("secret")
+    with Receiver(token="secret") as central:
+        target = {"TARGET": f"127.0.0.1:{central.port}", "TOKEN_PATH": str(tmp_path / "token")}
+        variables = {f"HEALTH_PUBLISH_{k}": v for k, v in (target | {"INSECURE": "true"}).items()}
+        assert (preflight(**variables), len(central.events)) == (0, 1)
+
+
+def test_without_its_connector_preflight_stops_only_a_pod_that_failed(
+    node, receiver, preflight, monkeypatch
+):
     monkeypatch.setattr("seatrial_agent.events.preflight._PAUSES_SECONDS", [0])
     receiver.stop()
+    assert preflight() == 0
+    node.nvml.set(2, ecc_uncorrected=1)
     assert preflight() == 3
     done = seatrial("check", "--preflight", env=os.environ | {"NODE_NAME": ""})
     assert (done.returncode, "NODE_NAME" in done.stderr) == (2, True)

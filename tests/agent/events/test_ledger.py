@@ -11,7 +11,6 @@ from seatrial_agent.events.mapping import Mapper
 from seatrial_agent.events.store import LedgerFile, ledger_path, read_ledger
 from seatrial_agent.probes.source import ProbeOutcome
 from seatrial_aggregator.diagnosis.category import probe_verdict
-from seatrial_aggregator.events.quarantine_budget import QuarantineBudget
 from seatrial_aggregator.events.verdicts import forgotten, verdicts_of
 from seatrial_aggregator.model.check_results import CheckResult
 from seatrial_catalog.results.events import Check
@@ -172,16 +171,3 @@ def test_a_ledger_that_cannot_be_written_is_written_later(tmp_path):
     (tmp_path / "events.tmp").rmdir()
     assert asyncio.run(file.save(stored))
     assert read_ledger(ledger_path(tmp_path)) == stored
-
-
-@given(st.integers(1, 30), st.lists(st.tuples(st.integers(0, 29), st.booleans()), max_size=200))
-def test_the_hold_never_admits_more_than_its_share_nor_holds_within_it(size, changes):
-    hold, failing = QuarantineBudget(fleet_size=size), set()
-    for number, fails in changes:
-        node = str(number % size)
-        failing = failing | {node} if fails else failing - {node}
-        hold.note(node, reported=fails, published=False, has_verdict=False)
-        hold.admit()
-        assert len(hold.admitted) <= max(1, size // 5)
-        assert hold.admitted | hold.waiting == failing
-        assert not hold.waiting or len(failing) > max(1, size // 5)

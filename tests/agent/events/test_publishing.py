@@ -136,7 +136,7 @@ async def test_what_a_connector_had_only_queued_is_sent_again_when_it_restarts(s
 async def test_a_fault_clears_when_its_probe_is_turned_off_or_its_ledger_is_lost(site, receiver):
     off, lost = await site.open(2, share=1)
     await site.plant(f"port-down:node={off},nic=1")
-    fault = await site.plant(f"port-down:node={lost},nic=1")
+    fault = await site.plant(f"port-down:node={lost},nic=2")
     await site.until(lambda: receiver.quarantined() == {off, lost})
 
     await site.restart(off, readers=replace(site.cluster.nodes[off].readers(), network=None))
@@ -323,7 +323,7 @@ async def test_the_hold_outlasts_the_aggregator_and_a_node_that_is_off(site, rec
     await site.plant(f"xid:node={first},xid=79")
     await site.until(receiver.quarantined)
     await site.kill(first)
-    await site.until(lambda: site.agents[second].reporter.fleet_is_full)
+    await site.until(lambda: not site.agents[second].reporter.may_publish_alone)
     await site.stop_aggregator()
     await site.until(lambda: not site.agents[second].is_connected)
     await site.plant(f"xid:node={second},xid=79")
@@ -341,6 +341,9 @@ async def test_the_hold_outlasts_the_aggregator_and_a_node_that_is_off(site, rec
 
 async def test_with_no_aggregator_only_the_kernel_log_is_published_by_default(site, receiver):
     xid, port, bold, shy = await site.open(4, share=1)
+    await site.until(lambda: all(one.reporter.may_publish_alone for one in site.agents.values()))
+    for agent in site.agents.values():
+        await agent.reporter.save()
     await site.stop_aggregator()
     await site.restart(bold, alone=Alone.EVERYTHING)
     await site.restart(shy, alone=Alone.NOTHING)
@@ -355,3 +358,15 @@ async def test_with_no_aggregator_only_the_kernel_log_is_published_by_default(si
 
     await site.start_aggregator()
     await site.until(lambda: len(receiver.quarantined()) == 4)
+
+
+async def test_with_no_aggregator_the_share_still_holds(site, receiver):
+    names = await site.open(10)
+    reporters = [agent.reporter for agent in site.agents.values()]
+    await site.until(lambda: sum(one.may_publish_alone for one in reporters) == 2)
+    await site.stop_aggregator()
+    await site.until(lambda: not any(agent.is_connected for agent in site.agents.values()))
+    for name in names:
+        await site.plant(f"xid:node={name},xid=79")
+    await site.until(lambda: all(map(site.states, names)) and len(receiver.quarantined()) >= 2)
+    assert [site.states(name)["Xid79"] for name in names].count("open") == 2

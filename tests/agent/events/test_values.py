@@ -1,5 +1,6 @@
 """The Helm values for NVSentinel, against our own events, specs and commands."""
 
+import asyncio
 import re
 import subprocess
 import sys
@@ -8,12 +9,13 @@ from importlib.metadata import version
 import pytest
 import yaml
 
+from seatrial_aggregator.kube.job_objects.launch import JOB_LABEL
 from seatrial_catalog.spec.cel import Expression
 from tests.support.control_plane import MANIFESTS
 from tests.support.simulated import ALL_REDUCE
 
 VALUES = MANIFESTS / "nvsentinel"
-OPT_OUT = "k8saas.nvidia.com/ManagedByNVSentinel"
+OPT_OUTS = ("k8saas.nvidia.com/ManagedByNVSentinel", "nvsentinel.dgxc.nvidia.com/managed")
 
 
 def values(name):
@@ -27,6 +29,53 @@ def matches(ruleset, event, labels=()):
     return all(rule.holds(given) for rule in rules)
 
 
+def validation_of(node):
+    config = values("validation")["lifecycle-manager"]["config"]
+    (retest,) = values("validation")["fault-quarantine"]["validation"]["ruleSets"]
+    provider = config["providers"][config["tests"][retest["tests"][0]]["provider"]]
+    template = config["templates"][provider["templateFile"]]
+    resource = yaml.safe_load(re.sub(r"\{\{.*?\}\}", node, template))
+    assert resource["apiVersion"] == f"{provider['apiGroup']}/{provider['version']}"
+    return resource["spec"]
+
+
+async def test_in_a_new_fleet_validation_waits_for_the_node_and_proves_what_one_node_can(site):
+    node, *_ = await site.open(3, settle=600)
+    await site.kill(node)
+    run = asyncio.create_task(site.operator.certify(validation_of(node)))
+    await site.clock.sleep(10)
+    await site.reboot(node, training={2: 240})
+    await site.connected()
+    await site.in_time(run.done, step=30, most=600)
+    report = run.result()
+    assert (report.result, report.categories[-1].variant) == ("PASSED", "nccl-loopback")
+    assert (await site.operator.nodes())[node].needs == (ALL_REDUCE,)
+
+
+@pytest.mark.parametrize(
+    ("tenants_leave", "ran"), [(True, "nccl-all-reduce"), (False, "nccl-loopback")]
+)
+async def test_in_a_busy_fleet_validation_waits_a_while_for_a_partner(site, tenants_leave, ran):
+    node, *peers = await site.open(4)
+    await site.certify(ALL_REDUCE, nodes=peers)
+    tenants = [await site.plant(f"tenant:node={peer}") for peer in peers]
+    while not all(one.busy for name, one in (await site.operator.nodes()).items() if name != node):
+        await site.clock.sleep(1)
+    run = asyncio.create_task(site.operator.certify(validation_of(node)))
+    await site.clock.sleep(10)
+    assert not run.done()
+    for tenant in tenants if tenants_leave else ():
+        await site.repair(tenant)
+    await site.in_time(run.done, most=720)
+    assert (run.result().result, run.result().categories[-1].variant) == ("PASSED", ran)
+
+
+def test_the_network_policy_admits_a_jobs_pods_to_each_other():
+    policy = values("jobs-policy")["spec"]
+    ours = {"matchExpressions": [{"key": JOB_LABEL, "operator": "Exists"}]}
+    assert (policy["podSelector"], policy["ingress"]) == (ours, [{"from": [{"podSelector": ours}]}])
+
+
 async def test_the_rulesets_match_our_faults_and_the_validation_test_certifies(site, receiver):
     node, *peers = await site.open(4)
     await site.certify(ALL_REDUCE, nodes=peers)
@@ -35,20 +84,16 @@ async def test_the_rulesets_match_our_faults_and_the_validation_test_certifies(s
     (fault,) = (event for event in receiver.events if event.fatal)
     (cordon,) = values("quarantine")["fault-quarantine"]["ruleSets"]
     assert matches(cordon, fault)
-    assert not matches(cordon, fault, {OPT_OUT: "false"})
+    assert not any(matches(cordon, fault, {label: "false"}) for label in OPT_OUTS)
+    assert matches(cordon, fault, dict.fromkeys(OPT_OUTS, "true"))
     assert not matches(cordon, receiver.events[0])
 
     (retest,) = values("validation")["fault-quarantine"]["validation"]["ruleSets"]
     assert matches(retest, fault)
-    config = values("validation")["lifecycle-manager"]["config"]
-    provider = config["providers"][config["tests"][retest["tests"][0]]["provider"]]
-    template = config["templates"][provider["templateFile"]]
-    resource = yaml.safe_load(re.sub(r"\{\{.*?\}\}", node, template))
-    assert resource["apiVersion"] == f"{provider['apiGroup']}/{provider['version']}"
-    assert (await site.operator.certify(resource["spec"])).result == "FAILED"
+    assert (await site.operator.certify(validation_of(node))).result == "FAILED"
     await site.reboot(node)
     await site.connected()
-    report = await site.operator.certify(resource["spec"])
+    report = await site.operator.certify(validation_of(node))
     assert (report.result, report.verdict.passed) == ("PASSED", (node,))
     await site.until(lambda: not receiver.quarantined())
 

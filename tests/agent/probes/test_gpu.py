@@ -24,7 +24,7 @@ A_DAY = 86_400
 
 def gpus_only(*, uptime=A_DAY, host=None):
     return Monitor(
-        ProbeSettings(),
+        ProbeSettings(settle_seconds=0 if uptime == A_DAY else 600),
         Readers(gpu=NvmlReader(20), host=host),
         ControlledClock(speed=0, start=uptime),
     )
@@ -140,7 +140,7 @@ async def test_the_only_gpu_of_a_vm_needs_no_nvlink(make_node):
 
 async def test_a_fabric_still_starting_after_a_boot_is_not_yet_a_fault(node):
     node.nvml.set(3, fabric_state=2)
-    assert concerns(await gpus_only(uptime=90).sweep()) == {f"unknown NvlinkFabricStarting {GPU3}"}
+    assert concerns(await gpus_only(uptime=90).sweep()) == {f"unknown NvlinkFabricStuck {GPU3}"}
 
 
 async def test_a_multi_node_clique_names_the_nvlink_domain(node):
@@ -291,7 +291,7 @@ async def test_nvswitches_need_their_fabric_manager_where_it_can_be_seen(node, t
     assert sees_host_processes(proc)
     assert concerns(await monitor.sweep()) == {"fail FabricManagerDown"}
     booting = gpus_only(uptime=60, host=SysfsHost(node.tree.root, proc=proc))
-    assert concerns(await booting.sweep()) == {"unknown NvlinkFabricStarting"}
+    assert concerns(await booting.sweep()) == {"unknown FabricManagerDown"}
     write(proc, {"812/comm": "nv-fabricmanage"})
     assert concerns(await monitor.sweep()) == set()
 

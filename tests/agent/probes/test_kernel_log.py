@@ -167,3 +167,30 @@ async def test_a_storm_is_read_in_bounded_pieces_and_buries_no_fault(node):
 async def test_a_log_that_never_ends_is_unknown_and_does_not_hold_up_a_sweep(node):
     node.kmsg.write_bytes(b"6,1,1,-;noise\n" * 600_000)
     assert concerns(await log_only(node).sweep()) == {"unknown KernelLogBehind"}
+
+
+FATAL = "PCIe Bus Error: severity=Uncorrected (Fatal), type=Data Link Layer, (Receiver ID)"
+
+
+@pytest.mark.parametrize(
+    ("port", "expected"),
+    [
+        ("0000:42:00.0", f"fail PcieFatalError {gpu_address(3)}"),
+        ("0000:42:04.0", "fail PcieFatalError 0001:04:00.0"),
+        ("0000:40:01.0", "fail PcieFatalError 0000:40:01.0"),
+        ("0000:e0:01.0", "warn PcieFatalError 0000:e0:01.0"),
+    ],
+)
+async def test_a_pcie_ports_error_is_put_on_the_gpu_or_nic_behind_it(node, port, expected):
+    node.log(f"pcieport {port}: {FATAL}")
+    assert concerns(await node.monitor(disabled=frozenset({"gpu"})).sweep()) == {expected}
+
+
+async def test_a_wedged_nic_fails_and_stays_failed_when_the_agent_restarts(node):
+    card = node.tree.card("mlx5_2").name
+    for _ in range(4):
+        node.log(f"mlx5_core {card} ib2: TX timeout detected")
+    for _ in range(2):
+        health = await node.monitor(disabled=frozenset({"gpu"})).sweep()
+        assert concerns(health) == {f"fail NicTransmitTimeout {card}"}
+        node.kmsg.write_text("")

@@ -178,7 +178,7 @@ async def test_each_rails_trial_gets_what_its_own_gpu_and_port_showed(make_node)
 
 def simulated_monitor(hardware="h100-ib", clock=SYSTEM_CLOCK):
     node = next(iter(Cluster(fleet(2, hardware=hardware)).nodes.values()))
-    return node, Monitor(ProbeSettings(device="simulated"), node.readers(), clock)
+    return node, Monitor(ProbeSettings(device="simulated", settle_seconds=0), node.readers(), clock)
 
 
 async def test_an_efa_rail_counts_the_devices_that_its_gpu_stripes_over():

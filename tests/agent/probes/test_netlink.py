@@ -46,7 +46,7 @@ def veth():
 
 
 async def test_the_collectives_interface_is_followed_through_a_flap(veth):
-    monitor = open_monitor(ProbeSettings(device="cpu", interface="rail0"))
+    monitor = open_monitor(ProbeSettings(device="cpu", interface="rail0", settle_seconds=0))
     health = await monitor.sweep()
     assert [finding.code for finding in health.findings] == ["InterfaceUp"]
     assert health.facts["network"]["interface"]["mtu"] == 9000
@@ -58,7 +58,9 @@ async def test_the_collectives_interface_is_followed_through_a_flap(veth):
 
 async def test_a_cpus_rails_are_its_interfaces_and_each_link_is_judged(veth):
     ip("link set lo up")
-    monitor = open_monitor(ProbeSettings(device="cpu", rail_interfaces=("lo", "rail0")))
+    monitor = open_monitor(
+        ProbeSettings(device="cpu", rail_interfaces=("lo", "rail0"), settle_seconds=0)
+    )
     assert (await monitor.sweep()).inventory.rail_nics == ("lo", "rail0")
     set_peer("down")
     assert concerns(await monitor.sweep()) == {"fail InterfaceDown rail0"}
@@ -72,7 +74,7 @@ async def test_an_interface_that_does_not_exist_is_no_hardware_fault(veth):
 async def test_a_live_roce_port_takes_its_interfaces_state_from_netlink(veth, tmp_path):
     tree = Sysfs.server(tmp_path / "sys", gpus=0, ports=1, kind="roce")
     reader = SysfsNetwork(tree.root, live=True, interface=None)
-    monitor = Monitor(ProbeSettings(), Readers(network=reader))
+    monitor = Monitor(ProbeSettings(settle_seconds=0), Readers(network=reader))
     assert concerns(await monitor.sweep()) == set()
     ip("link set rail0 mtu 1500")
     set_peer("down")

@@ -16,7 +16,7 @@ from seatrial_agent.probes.settings import ProbeSettings
 from seatrial_catalog.results.findings import Status, overall
 from tests.support.clock import ControlledClock
 from tests.support.probed_node import concerns
-from tests.support.sysfs import DOWN, INIT, Sysfs, write
+from tests.support.sysfs import DOWN, INIT, Sysfs, gpu_address, write
 
 
 @pytest.fixture
@@ -27,7 +27,9 @@ def server(tmp_path):
 def watch(tree, expect=None, **options):
     off = frozenset({"gpu", "kernel-log"})
     return open_monitor(
-        ProbeSettings(sysfs=tree.root, expect_ports=expect, disabled=off, **options)
+        ProbeSettings(
+            sysfs=tree.root, expect_ports=expect, disabled=off, settle_seconds=0, **options
+        )
     )
 
 
@@ -299,7 +301,7 @@ async def test_efa_is_judged_by_its_counters_since_its_state_never_changes(serve
         network=SysfsNetwork(tree.root, live=False, interface=None),
         host=SysfsHost(tree.root, proc=None),
     )
-    monitor = Monitor(ProbeSettings(), readers, clock)
+    monitor = Monitor(ProbeSettings(settle_seconds=0), readers, clock)
     await monitor.sweep()
     clock.advance(30)
     write(tree.device("rdmap0s0"), {"hw_counters/keep_alive_rcvd": 31})
@@ -367,3 +369,32 @@ def test_garbage_in_a_ports_files_breaks_nothing_and_hides_no_other_port(one_por
     write(tree.port("mlx5_0"), files)
     found = asyncio.run(judged(tree, "2x400"))
     assert "fail PortDown mlx5_1/1" in found
+
+
+async def test_a_gpus_own_nic_that_is_down_fails_with_no_expectation_and_a_spare_does_not(server):
+    tree = server()
+    tree.add_port("mlx5_8", switch=5, **DOWN)
+    tree.set_port("mlx5_3", **DOWN)
+    assert await judged(tree) == {"fail PortDown mlx5_3/1", "warn PortInDoubt mlx5_8/1"}
+
+
+async def test_a_server_that_is_half_cabled_has_no_port_at_fault(server):
+    tree = server()
+    for port in range(0, 8, 2):
+        tree.set_port(f"mlx5_{port}", **DOWN)
+    assert {one.split()[0] for one in await judged(tree)} == {"warn"}
+
+
+async def test_a_missing_port_is_named_by_the_gpu_that_it_was_beside(server):
+    tree = server()
+    tree.remove("mlx5_3")
+    (finding,) = (await watch(tree, "8x400").sweep()).findings
+    assert (finding.code, gpu_address(3) in finding.message) == ("TooFewPorts", True)
+
+
+async def test_counters_that_cannot_be_read_are_admitted(server):
+    tree = server()
+    shutil.rmtree(tree.port("mlx5_3") / "counters")
+    readers = Readers(network=SysfsNetwork(tree.root, live=True, interface=None))
+    health = await Monitor(ProbeSettings(), readers).sweep()
+    assert concerns(health) == {"warn PortCountersUnread"}

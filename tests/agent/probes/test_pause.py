@@ -1,4 +1,5 @@
 import asyncio
+from contextlib import aclosing
 from dataclasses import replace
 
 import pytest
@@ -77,8 +78,9 @@ async def test_nvml_is_left_alone_during_a_reset_and_the_gpus_get_time_after_it(
 
     host.finish()
     host.node.nvml.set(3, fabric_state=2, nvlink_recoveries=4)
-    assert await host.concerns() == {f"unknown NvlinkFabricStarting {gpu_address(3)}"}
-    host.clock.advance(601)
+    for seconds in (300, 301):
+        assert await host.concerns() == {f"unknown NvlinkFabricStuck {gpu_address(3)}"}
+        host.clock.advance(seconds)
     assert await host.concerns() == {f"fail NvlinkFabricStuck {gpu_address(3)}"}
 
 
@@ -136,3 +138,59 @@ async def test_a_watcher_hears_when_a_pause_ends(host):
     host.clock.advance(5)
     assert (await asyncio.wait_for(anext(changes), 45)).busy is None
     await changes.aclose()
+
+
+@pytest.mark.parametrize(
+    ("target", "seconds", "has_tenant", "released"),
+    [
+        (None, 4, False, {2, 3}),
+        ("3", 4, False, {3}),
+        ("0000" + gpu_address(3).upper(), 4, False, {3}),
+        ("uuid", 4, False, {3}),
+        ("3", 0, False, set()),
+        ("3", 4, True, set()),
+    ],
+)
+async def test_a_reset_that_is_seen_and_a_good_reading_release_the_xid_that_asked_for_it(
+    host, target, seconds, has_tenant, released
+):
+    if has_tenant:
+        host.node.nvml.set(3, pid=1)
+    for line in (xid(119, 2), xid(119, 3), xid(79, 3)):
+        host.node.log(line)
+    uuid = (await host.monitor.sweep()).inventory.gpus[3].uuid
+    named = ["-i", uuid if target == "uuid" else target] if target else []
+    host.run("nvidia-smi", "--gpu-reset", *named)
+    await host.concerns()
+    host.clock.advance(seconds)
+    await host.concerns()
+    host.finish()
+    left = {f"fail Xid119 {gpu_address(gpu)}" for gpu in {2, 3} - released}
+    assert await host.concerns() == left | {f"fail Xid79 {gpu_address(3)}"}
+
+
+async def test_an_xid_that_comes_during_the_reset_is_not_released_by_it(host):
+    host.node.log(xid(119, 3))
+    await host.concerns()
+    host.run("nvidia-smi", "-r")
+    await host.concerns()
+    host.clock.advance(4)
+    host.node.log(xid(119, 3))
+    await host.concerns()
+    host.finish()
+    assert await host.concerns() == {f"fail Xid119 {gpu_address(3)}"}
+
+
+async def test_a_reset_between_two_sweeps_is_seen(host):
+    host.clock.speed = 20
+    host.node.log(xid(119, 3))
+    async with aclosing(host.monitor.changes()) as changes:
+        assert concerns(await anext(changes)) == {f"fail Xid119 {gpu_address(3)}"}
+        host.run("nvidia-smi", "-r")
+        began = host.clock.monotonic()
+        while not concerns(await anext(changes)) >= PAUSED:
+            pass
+        await host.clock.sleep(8)
+        host.finish()
+        while concerns(await anext(changes)):
+            assert host.clock.monotonic() - began < 3600

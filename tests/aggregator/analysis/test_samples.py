@@ -105,3 +105,15 @@ def test_a_fifth_of_pairs_slow_across_all_hosts_is_a_fabric_fault():
     analysis = analyze([samples("field") / name])
     assert (analysis.status, analysis.verdict.failed) == (label["status"], ())
     assert analysis.verdict.fabric
+
+
+def test_kernel_logs_from_the_field_name_their_devices():
+    labels = json.loads((samples("field") / "expected.json").read_text())
+    names = [name for name in labels if name.startswith("kmsg-")]
+    assert names
+    for name in names:
+        [file] = analyze([samples("field") / name]).to_json()["files"]
+        assert (file["kind"], file["status"]) == ("kmsg", labels[name]["status"]), name
+        named = [one["entity"]["value"] for one in file["findings"] if one["entity"]]
+        for address in labels[name].get("names", ()):
+            assert any(one.startswith(address) for one in named), name

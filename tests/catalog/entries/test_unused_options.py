@@ -74,6 +74,7 @@ def test_every_field_about_the_whole_run_changes_it(resolved, model):
         "topologyKeys": ["rack"],
     }
     if model is CertificationSpec:
+        whole |= {"waitForAgents": "5m", "waitForPartners": "5m", "withoutPartner": "Loopback"}
         whole["baseline"] = {"name": "before", "levels": []}
         elsewhere = {*Options.model_fields, "categories", "suite"}
     else:

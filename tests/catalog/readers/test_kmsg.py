@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from seatrial_catalog.readers.kmsg import MARKERS, MAX_CONDITIONS, KernelLog, match
+from seatrial_catalog.readers.kmsg import MAX_CONDITIONS, KernelLog, markers, match
 from seatrial_catalog.results.findings import NodeAction
 from tests.support.logs import XID_79
 
@@ -162,4 +162,4 @@ def test_a_storm_of_different_events_is_bounded_and_hides_no_failure():
 def test_any_text_reads_without_error_and_only_marked_text_matches(words):
     line = " ".join(words)
     assert bool(fold(line)) == (match(line) is not None)
-    assert match(line) is None or any(marker in line for marker in MARKERS)
+    assert match(line) is None or any(marker in line for marker in markers())

@@ -24,7 +24,6 @@ _ESSENTIAL_READINGS = {"ecc", "remapped_rows", "retired_pages", "nvlinks", "fabr
 _MOST_REMAPPED_ROWS, _MOST_RETIRED_PAGES = 512, 63
 _CORRECTED_ERRORS, _GEN3_REPLAYS = 1000, 25
 _FABRIC_COMPLETED, _FABRIC_UNHEALTHY, _FABRIC_LIMITED = 3, 2, 3
-FABRIC_START_SECONDS = 600
 # Newer GPUs give some thresholds as a margin, which is no temperature.
 _LOWEST_THRESHOLD = 50
 
@@ -36,7 +35,6 @@ class Surroundings:
     alone: bool = False
     """The only GPU of its machine, as in a small VM, so it has nothing to link to."""
     slot_width: int | None = None
-    uptime_seconds: float
 
 
 def part_of(gpu: GpuReading) -> PartFindings:
@@ -194,11 +192,7 @@ def _fabric(gpu: GpuReading, around: Surroundings, part: PartFindings) -> Iterat
     if around.profile and not around.profile.nvlinks:
         return  # A card has no fabric to join, whatever it says of one.
     if fabric.state != _FABRIC_COMPLETED:
-        if around.uptime_seconds < FABRIC_START_SECONDS:
-            message = "It has just started, and has yet to join its NVLink fabric."
-            yield part.unknown("NvlinkFabricStarting", message)
-        else:
-            yield part.fail("NvlinkFabricStuck", f"It has not joined its NVLink fabric. {advice}")
+        yield part.fail("NvlinkFabricStuck", f"It has not joined its NVLink fabric. {advice}")
     elif fabric.status not in (0, NvmlError.NOT_SUPPORTED):
         message = f"Joining its NVLink fabric ended in NVML error {fabric.status}. {advice}"
         yield part.fail("NvlinkFabricError", message)

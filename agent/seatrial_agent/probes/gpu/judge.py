@@ -43,7 +43,7 @@ def identify(facts: GpuFacts, host: HostFacts, memory: Memory) -> GpuFacts:
 
 
 def surroundings(
-    gpu: GpuReading, host: HostFacts, expected: ExpectedHardware, *, count: int, now: float
+    gpu: GpuReading, host: HostFacts, expected: ExpectedHardware, *, count: int
 ) -> conditions.Surroundings:
     widths = (each.slot_width for each in host.gpus if each.address == gpu.pci_address)
     return conditions.Surroundings(
@@ -51,7 +51,6 @@ def surroundings(
         system=expected.system,
         alone=max(count, len(host.gpus)) == 1,
         slot_width=next(widths, None),
-        uptime_seconds=now,
     )
 
 
@@ -66,19 +65,19 @@ class GpuJudge:
         expected: ExpectedHardware,
         *,
         in_trial: bool,
+        is_starting: bool,
         now: float,
     ) -> list[Finding]:
         hung = [conditions.part_of(gpu) for gpu in facts.gpus if gpu.hung]
         findings = [*self._hangs([NODE] if facts.hung else hung), *_driver(facts, host)]
-        running = now - self._memory.gpus_started_at
         if facts.driver and not facts.crash and not (self._some_gpus and facts.gpus):
             findings += self._presence(facts, host, expected)
         answered = [gpu for gpu in facts.gpus if gpu.answered]
         findings += [conditions.judge_error(gpu) for gpu in facts.gpus if gpu.error is not None]
         for gpu in answered:
-            around = surroundings(gpu, host, expected, count=len(facts.gpus), now=running)
+            around = surroundings(gpu, host, expected, count=len(facts.gpus))
             findings += conditions.judge_reading(gpu, around)
-            findings += self._rises(gpu, now)
+            findings += self._rises(gpu, now, is_starting=is_starting)
             if holds_memory(gpu) and not in_trial:
                 message = (
                     f"{gpu.memory_used_mib:,} MiB of its memory is held by no visible process."
@@ -87,7 +86,9 @@ class GpuJudge:
         if expected.gpu and expected.gpu.nvlinks:
             findings += _peer_access(answered)
         if answered and host.fabric_manager is False:
-            findings.append(_without_fabric_manager(uptime_seconds=running))
+            # GPUs that joined their fabric before it died go on saying that they have.
+            message = "It has NVSwitches, and no fabric manager runs. Start nvidia-fabricmanager."
+            findings.append(NODE.fail("FabricManagerDown", message))
         if answered and all(each.status is Status.WARN for each in findings):
             products = listed(sorted({gpu.product or "GPU" for gpu in answered}))
             message = f"{len(answered)} x {products}, driver {facts.driver}."
@@ -128,9 +129,11 @@ class GpuJudge:
             message = f"Its GPUs are {expected.detected.name}, unlike profile {expected.name}'s."
             yield NODE.fail("WrongGpuModel", message)
 
-    def _rises(self, gpu: GpuReading, now: float) -> Iterator[Finding]:
+    def _rises(self, gpu: GpuReading, now: float, *, is_starting: bool) -> Iterator[Finding]:
         # The sums are over active links, so a link that comes back starts a new series.
         part = f"{gpu.pci_address}/{gpu.active_nvlinks}"
+        if is_starting:
+            self._memory.counters.rebase(f"{part} nvlink")
         rises = self._memory.counters.observe(part, gpu.counters, now)
         return conditions.judge_rises(rises, gpu, "in the last hour")
 
@@ -164,15 +167,6 @@ def _driver(facts: GpuFacts, host: HostFacts) -> Iterator[Finding]:
             yield NODE.unknown("NvmlUnavailable", "No GPU was checked: no access to /dev/nvidia*.")
         case error:
             yield NODE.unknown("NvmlUnavailable", f"No GPU was checked: NVML gave error {error}.")
-
-
-def _without_fabric_manager(*, uptime_seconds: float) -> Finding:
-    """GPUs that joined their fabric before it died go on saying that they have."""
-    if uptime_seconds < conditions.FABRIC_START_SECONDS:
-        message = "The GPUs have just started, and their fabric manager has yet to."
-        return NODE.unknown("NvlinkFabricStarting", message)
-    message = "It has NVSwitches, and no fabric manager runs. Start nvidia-fabricmanager."
-    return NODE.fail("FabricManagerDown", message)
 
 
 def _peer_access(gpus: Sequence[GpuReading]) -> Iterator[Finding]:

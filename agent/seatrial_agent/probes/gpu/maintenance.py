@@ -5,6 +5,7 @@ An NVML client can make either fail, and what it reads meanwhile says nothing of
 
 import os
 from contextlib import suppress
+from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
 
@@ -17,12 +18,14 @@ LONGEST_PAUSE_SECONDS = 1800
 
 # The kernel keeps 15 characters of a name.
 _INSTALLERS = (b"nvidia-installe\n", b"driver-manager\n")
-_RESET_FLAGS = {b"-r", b"--gpu-reset"}
+_RESET_FLAGS, _GPU_FLAGS = {"-r", "--gpu-reset"}, {"-i", "--id"}
 
 
 class MaintenanceSign(NamedTuple):
     why: str
     by_operator: bool = False
+    resets: tuple[str, ...] | None = None
+    """For a reset, its GPUs by index, UUID or PCI address. Empty for all of them."""
 
 
 class HostMaintenance:
@@ -30,6 +33,7 @@ class HostMaintenance:
         self._module, self._proc, self._marker = root / "module/nvidia", proc, marker
         self._thread = sysfs.OffLoop[MaintenanceSign | None]()
         self._others: set[str] = set()
+        self._present: set[str] = set()
 
     async def read(self, *, again: bool) -> MaintenanceSign | None:
         with suppress(TimeoutError):
@@ -44,22 +48,31 @@ class HostMaintenance:
         if self._proc is None:
             return None
         # A large server has thousands of processes, so the second look is at new ones only.
-        known = self._others if again else set()
-        self._others = set(filter(str.isdigit, os.listdir(self._proc)))  # noqa: PTH208
-        doings = (_doing(self._proc / pid) for pid in self._others - known)
-        return next(map(MaintenanceSign, filter(None, doings)), None)
+        present = set(filter(str.isdigit, os.listdir(self._proc)))  # noqa: PTH208
+        fresh = present - self._others if again else present
+        signs = {pid: sign for pid in fresh if (sign := _sign(self._proc / pid))}
+        # A new process may be a shell's child that has yet to become nvidia-smi, so it gets two.
+        self._others = (present & self._present if again else present) - signs.keys()
+        self._present = present
+        return next(iter(signs.values()), None)
 
 
-def _doing(process: Path) -> str | None:
+def _sign(process: Path) -> MaintenanceSign | None:
     name = sysfs.raw(process / "comm", 16)
     if name in _INSTALLERS:
-        doing = "the driver is being installed"
-    elif name == b"nvidia-smi\n" and _RESET_FLAGS & {*sysfs.raw(process / "cmdline").split(b"\0")}:
-        doing = "a GPU is being reset"
+        sign = MaintenanceSign("the driver is being installed")
+    elif name == b"nvidia-smi\n":
+        words = (
+            sysfs.raw(process / "cmdline").decode(errors="replace").replace("=", "\0").split("\0")
+        )
+        if _RESET_FLAGS.isdisjoint(words):
+            return None
+        named = (gpus.split(",") for flag, gpus in pairwise(words) if flag in _GPU_FLAGS)
+        sign = MaintenanceSign("a GPU is being reset", resets=tuple(next(named, ())))
     else:
         return None
     # Only root can do either, and anyone can choose a process's name.
-    return doing if b"\nUid:\t0\t" in sysfs.raw(process / "status") else None
+    return sign if b"\nUid:\t0\t" in sysfs.raw(process / "status") else None
 
 
 class Pause:
@@ -79,6 +92,8 @@ class Pause:
         gone = facts and facts.error in (NvmlError.DRIVER_NOT_LOADED, NvmlError.VERSION_MISMATCH)
         if sign is None and gone and memory.driver:
             sign = MaintenanceSign(f"driver {memory.driver} is being replaced")
+        elif gone and not memory.driver:
+            memory.gpus_started_at = now  # The driver has yet to be loaded in this boot.
         if facts and facts.gpus and facts.driver and facts.driver != memory.driver:
             if memory.driver:
                 self._disturb(now)

@@ -1,4 +1,4 @@
-"""GPU faults in the kernel log.
+"""Hardware faults in the kernel log.
 
 A line appears only once, so the `latch` holds its fault until the remedy or an operator clears it.
 """

@@ -1,16 +1,18 @@
 """Holds the kernel log's faults until a reboot, the reset that they call for, or an operator.
 
-What is kept is the records themselves, so a later release judges them by its own Xid table.
+What is kept is the records themselves, so a later release judges them by its own tables.
 """
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from seatrial_agent.probes.gpu.facts import GpuReading
+from seatrial_agent.probes.kernel.devices import PciDevice, placed, slot_of
 from seatrial_agent.probes.kernel.records import KernelBatch, KernelRecord
 from seatrial_agent.probes.memory import WINDOW_SECONDS, LatchedRecord, Memory
 from seatrial_agent.probes.part import NODE
-from seatrial_catalog.readers.kmsg import KernelEvent, KernelLog, match
+from seatrial_catalog.readers.kernel_events import KernelEvent
+from seatrial_catalog.readers.kmsg import KernelLog, is_announcement, match
 from seatrial_catalog.results.findings import Finding, NodeAction, Status
 from seatrial_catalog.results.parts import Part
 
@@ -21,7 +23,9 @@ _LONGEST_TEXT = 1024
 
 class KernelLatch:
     def __init__(self, memory: Memory) -> None:
-        self._kept = memory.kernel
+        self._memory, self._kept = memory, memory.kernel
+        self._devices: dict[str, PciDevice] = {}
+        self._counted_since = 0.0
         self._announcement: KernelRecord | None = None
         self._error: str | None = None
         self._lost_at: float | None = None
@@ -29,30 +33,48 @@ class KernelLatch:
 
     @property
     def faults(self) -> set[tuple[str, Part | None]]:
-        return {(one.code, one.entity) for one in self._log.findings() if one.status is Status.FAIL}
+        return {(one.code, one.entity) for one, _ in self._found() if one.status is Status.FAIL}
+
+    @property
+    def cursor(self) -> int:
+        return self._kept.cursor
+
+    def note_devices(self, devices: dict[str, PciDevice]) -> None:
+        """One that has since dropped off the bus is still what its port cut off."""
+        self._devices |= devices
 
     def replay(self) -> None:
         """Start again from the records that are kept."""
         self._log = KernelLog()
         for record in self._kept.records:
-            self._log.feed(record.text)
+            self._log.feed(record.text, lines=record.lines)
 
     def take(self, batch: KernelBatch, now: float) -> bool:
         """Returns whether the findings may have changed."""
         changed = batch.error != self._error or (batch.lost and self._lost_at is None)
         self._error = batch.error
         self._lost_at = now if batch.lost else self._lost_at
+        if now - self._counted_since > WINDOW_SECONDS:
+            self._counted_since = now
+            self._log.forget_repeats()
         for record in batch.records:
             if record.sequence is not None:
                 if record.sequence <= self._kept.cursor:
                     continue
                 self._kept.cursor = record.sequence
             if event := self._log.feed(record.text):
+                self._note_start(event, min(record.seconds, now))
                 self._latch(event, record)
                 changed = True
-            elif "The NVIDIA GPU" in record.text:
+            elif is_announcement(record.text):
                 self._announcement = record
+            elif "Xid" in record.text and self._kept.records:
+                self._note_repeat(record)
         return changed
+
+    def await_good_reading(self, resets: Mapping[str, int]) -> None:
+        """The GPUs at these addresses were reset, each when the log stood at that cursor."""
+        self._kept.awaiting_reset |= resets
 
     def notice_resets(self, gpus: Sequence[GpuReading]) -> list[str]:
         """The GPUs that NVML shows to have been reset, whose faults up to then are released."""
@@ -68,7 +90,7 @@ class KernelLatch:
         return reset
 
     def findings(self, now: float, *, behind: bool) -> list[Finding]:
-        findings = list(map(_with_full_address, self._log.findings()))
+        findings = [*(finding for finding, _ in self._found()), *self._log.overflow()]
         if self._error:
             message = f"Xids were not checked: {self._error}. Run as root, or with CAP_SYSLOG."
             findings.append(NODE.unknown("KernelLogUnreadable", message))
@@ -76,7 +98,7 @@ class KernelLatch:
             message = "The kernel log grows faster than it can be read."
             findings.append(NODE.unknown("KernelLogBehind", message))
         elif all(finding.status in (Status.PASS, Status.WARN) for finding in findings):
-            findings.append(NODE.ok("KernelLogClean", "The kernel log shows no open GPU fault."))
+            findings.append(NODE.ok("KernelLogClean", "The kernel log shows no open fault."))
         if self._lost_at is not None and now - self._lost_at > WINDOW_SECONDS:
             self._lost_at = None
         if self._lost_at is not None:
@@ -85,17 +107,47 @@ class KernelLatch:
         return findings
 
     def remedies(self) -> dict[tuple[str, Part | None], NodeAction]:
-        named = ((_with_full_address(event.finding()), event) for event, _ in self._log.events())
-        return {(finding.code, finding.entity): event.remedy for finding, event in named}
+        return {(finding.code, finding.entity): remedy for finding, remedy in self._found()}
+
+    def _found(self) -> list[tuple[Finding, NodeAction]]:
+        """A port and the device behind it may both have logged one error."""
+        events = ((placed(event, self._devices), lines) for event, lines in self._log.events())
+        by_severity = sorted(events, key=lambda pair: pair[0].status is Status.FAIL)
+        found = [(event.finding(lines), event.remedy) for event, lines in by_severity]
+        return list({(one[0].code, one[0].entity): one for one in found}.values())
+
+    def _note_start(self, event: KernelEvent, at: float) -> None:
+        memory = self._memory
+        if event.starts == "gpus":
+            memory.gpus_started_at = max(memory.gpus_started_at, at)
+        elif event.starts == "ports" and event.pci_address:
+            memory.note_card_start(event.pci_address.lower(), at)
+
+    def _note_repeat(self, record: KernelRecord) -> None:
+        """So that a reset which began before it does not release it."""
+        if (event := match(record.text)) and event.remedy is NodeAction.GPU_RESET:
+            condition, now = _condition(event.cause or event), {"sequence": self._kept.cursor}
+            self._kept.records = [
+                one.model_copy(update=now) if one.condition == condition else one
+                for one in self._kept.records
+            ]
 
     def _latch(self, event: KernelEvent, record: KernelRecord) -> None:
-        condition = f"{event.code} {_slot(event.pci_address)}"
+        ended = tuple(f"{code} " for code in event.ends)
+        if event.starts and not any(one.condition.startswith(ended) for one in self._kept.records):
+            return
+        condition = _condition(event)
         lines = [record]
         if event.code == "GpuLost" and self._announcement:
             lines, self._announcement = [self._announcement, record], None
+        # As many lines as it took to reach its status, so that a replay reaches it too.
+        count = self._log.lines_of(event) if event.is_quiet and event.repeated else 1
         self._kept.records += [
             LatchedRecord(
-                condition=condition, sequence=self._kept.cursor, text=line.text[:_LONGEST_TEXT]
+                condition=condition,
+                sequence=self._kept.cursor,
+                text=line.text[:_LONGEST_TEXT],
+                lines=count,
             )
             for line in lines
         ]
@@ -111,7 +163,7 @@ class KernelLatch:
 
     def _release(self, address: str | None, up_to: int) -> None:
         def remedied(record: LatchedRecord) -> bool:
-            if record.sequence > up_to or not record.condition.endswith(f" {_slot(address)}"):
+            if record.sequence > up_to or not record.condition.endswith(f" {slot_of(address)}"):
                 return False
             event = match(record.text)
             return event is not None and event.remedy is NodeAction.GPU_RESET
@@ -122,15 +174,5 @@ class KernelLatch:
             self.replay()
 
 
-def _slot(address: str | None) -> str:
-    """An address without its function, as Xids give it, and with a domain of four digits."""
-    domain, _, rest = (address or "").lower().partition(".")[0].partition(":")
-    return f"{int(domain, 16):04x}:{rest}" if rest else ""
-
-
-def _with_full_address(finding: Finding) -> Finding:
-    """So that a GPU has one name in every finding, whichever probe gave it."""
-    entity = finding.entity
-    if entity is None or entity.type != "GPU" or entity.value.count(":") != 2:
-        return finding
-    return finding.model_copy(update={"entity": Part(type="GPU", value=f"{_slot(entity.value)}.0")})
+def _condition(event: KernelEvent) -> str:
+    return f"{event.code} {slot_of(event.pci_address)}"

@@ -7,9 +7,10 @@ import weakref
 from dataclasses import dataclass
 from pathlib import Path
 
+from seatrial_catalog.readers.kmsg import marked_lines
 from seatrial_common.text import log_decoder
 
-_HEADER = re.compile(r"\d{1,4},(\d{1,20}),", re.ASCII)
+_HEADER = re.compile(r"\d{1,4},(\d{1,20}),(\d{0,20})", re.ASCII)
 _MOST_LINES = 2000
 _LONGEST_RECORD = 8192
 _POLL_SECONDS = 0.5
@@ -20,6 +21,8 @@ class KernelRecord:
     sequence: int | None
     text: str
     """With its header, whose priority tells the driver's lines from those of user space."""
+    seconds: float = 0
+    """Since the boot."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -62,7 +65,7 @@ class Kmsg:
             *whole, partial = (self._partial + text).split("\n")
             self._partial = partial[:_LONGEST_RECORD]
             lines += len(whole) or 1
-            records += (_record(line) for line in whole if "NVRM" in line or "Xid" in line)
+            records += map(_record, marked_lines("\n".join(whole)))
         return KernelBatch(
             records=tuple(records), more=lines >= _MOST_LINES, lost=lost, error=error
         )
@@ -88,4 +91,6 @@ class Kmsg:
 
 def _record(line: str) -> KernelRecord:
     header = _HEADER.match(line)
-    return KernelRecord(int(header[1]) if header else None, line)
+    if not header:
+        return KernelRecord(None, line)
+    return KernelRecord(int(header[1]), line, int(header[2] or 0) / 1e6)

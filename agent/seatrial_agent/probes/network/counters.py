@@ -18,6 +18,10 @@ ROCE_LOSS = {
     "packet_seq_err": 10,
     "out_of_sequence": 10,
     "roce_adp_retrans": 10,
+    # Soft-RoCE's names for the same.
+    "rcvd_seq_err": 10,
+    "out_of_seq_request": 10,
+    "completer_retry_err": 10,
 }
 EFA_LOSS = {
     "rx_drops": 10,

@@ -8,6 +8,8 @@ class Netdev(Model):
     name: str
     state: str
     """The kernel's operational state, in capitals."""
+    enabled: bool | None = None
+    """Whether an administrator has set it up."""
     mtu: int | None = None
     carrier_changes: int | None = None
 
@@ -28,6 +30,12 @@ class PcieLink(Model):
 class Gid(Model):
     address: str
     roce_v2: bool
+    netdev: str | None = None
+
+    @property
+    def is_assigned(self) -> bool:
+        """Every interface has a link-local address without being given one."""
+        return not self.address.startswith("fe80:")
 
 
 class Port(PortLink):
@@ -39,8 +47,16 @@ class Port(PortLink):
     card_pcie: PcieLink | None = None
     slot_pcie: PcieLink | None = None
     netdev: Netdev | None = None
+    """The interface that holds its address, which may be a VLAN or a bond."""
     gids: tuple[Gid, ...] | None = None
     counters: dict[str, int] = {}
+
+    @property
+    def is_disabled(self) -> bool:
+        """mlx5 also calls an Ethernet port disabled when it merely has no carrier."""
+        if self.netdev and self.netdev.enabled is not None:
+            return not self.netdev.enabled
+        return super().is_disabled
 
 
 class NetworkFacts(Model):
@@ -50,3 +66,5 @@ class NetworkFacts(Model):
     rail_interfaces: tuple[Netdev, ...] | None = None
     """Those of a CPU's rails that exist."""
     netlink_error: str | None = None
+    is_copy: bool = False
+    """Whether they come from a copy of a sysfs tree."""

@@ -6,11 +6,16 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from seatrial_agent.probes.expectation import ExpectedHardware
-from seatrial_agent.probes.host import HostFacts
+from seatrial_agent.probes.host import HostFacts, PciGpu
 from seatrial_agent.probes.memory import Memory
 from seatrial_agent.probes.network import counters
 from seatrial_agent.probes.network.facts import Netdev, NetworkFacts, PcieLink, Port
-from seatrial_agent.probes.network.selection import faster_extras, select
+from seatrial_agent.probes.network.selection import (
+    faster_extras,
+    gpus_without_a_port,
+    select,
+    shared_bridges,
+)
 from seatrial_agent.probes.part import NODE, PartFindings
 from seatrial_catalog.hardware.profiles.model import ExpectedPorts
 from seatrial_catalog.readers.ports import (
@@ -22,6 +27,7 @@ from seatrial_catalog.readers.ports import (
 )
 from seatrial_catalog.results.findings import Finding, Status
 from seatrial_catalog.results.health import Fabric
+from seatrial_common.errors import listed
 
 _FULL_8_BITS = 255
 _SLOWEST_RAIL_GBPS = 100
@@ -46,6 +52,24 @@ class NetworkJudge:
         self._memory = memory
         self._keep_alives: dict[str, tuple[int, float]] = {}
 
+    def note_starts(self, facts: NetworkFacts, now: float) -> None:
+        """When the fabric's cards were last loaded or reset."""
+        memory = self._memory
+        cards = {port.pci_path[-1] for port in facts.ports if port.kind and port.pci_path}
+        starts = [at for address, at in memory.cards_started_at.items() if address in cards]
+        # Every device goes at once when the driver is unloaded, and comes when it is loaded.
+        if (are_gone := not facts.ports) != memory.ports_are_gone and (
+            memory.ports or not are_gone
+        ):
+            starts.append(now)
+        memory.ports_are_gone = are_gone
+        memory.ports_started_at = max([memory.ports_started_at, *starts])
+
+    def skip_rises(self, facts: NetworkFacts) -> None:
+        """A link that is training may go down several times."""
+        for port in facts.ports:
+            self._memory.counters.rebase(f"{port.name} ")
+
     def judge_fabric(
         self, facts: NetworkFacts, host: HostFacts, expected: ExpectedHardware, now: float
     ) -> FabricView:
@@ -67,7 +91,11 @@ class NetworkJudge:
         members = selection.members
         if kind == "roce" and not wanted and not memory.ports and _plain_ethernet(members):
             selection, members = Selection([], []), []
-        findings = [*self._vanished(facts.ports), *judge_count(kind, selection, wanted)]
+        empty = _empty_places(members, host.gpus, system.port_addresses if system else ())
+        findings = [
+            *self._vanished(facts.ports),
+            *judge_count(kind, selection, wanted, empty_places=empty),
+        ]
         if offered and not wanted:
             message = f"It uses {len(members)} ports; a {expected.name} can have {offered} Gb/s."
             findings.append(NODE.warn("PortsOffProfile", message))
@@ -86,7 +114,8 @@ class NetworkJudge:
             findings += self._rises(port, now)
         if members and all(each.status is Status.WARN for each in findings):
             findings.append(all_active(members, wanted))
-        self._remember(members, rate)
+        findings += _unread_counters(members, is_copy=facts.is_copy)
+        self._remember(members, rate, host.gpus)
         return FabricView(kind, wanted, selection, findings)
 
     def judge_interface(
@@ -114,15 +143,17 @@ class NetworkJudge:
             memory.ports = {name: rate for name, rate in memory.ports.items() if rate >= enough}
         return memory.fabric or kind
 
-    def _remember(self, members: Sequence[Port], rate: float) -> None:
+    def _remember(self, members: Sequence[Port], rate: float, gpus: Sequence[PciGpu]) -> None:
         for port in members:
             if port.reaches(rate):
                 self._memory.ports.setdefault(port.name, port.working_gbps)
+                self._memory.places[port.name] = _place_of(port, gpus)
 
     def _vanished(self, ports: Sequence[Port]) -> Iterator[Finding]:
         present = {port.name for port in ports}
         for name in sorted(set(self._memory.ports) - present):
-            message = "It was active earlier, and its device is gone. Read the kernel log."
+            place = self._memory.places.get(name, "")
+            message = f"It was active earlier{place}, and its device is gone. Read the kernel log."
             yield PartFindings.of("NICPort", name).fail("PortMissing", message)
 
     def _rises(self, port: Port, now: float) -> Iterator[Finding]:
@@ -153,6 +184,32 @@ class NetworkJudge:
         return [part.warn("CarrierFlapping", message)]
 
 
+def _unread_counters(members: Sequence[Port], *, is_copy: bool) -> Iterator[Finding]:
+    if unread := [one.name for one in members if one.active and not counters.error_counters(one)]:
+        message = f"The error counters of {listed(unread)} could not be read, so flaps go unseen."
+        # One reading of a copy could show no rise anyway.
+        yield NODE.finding(Status.PASS if is_copy else Status.WARN, "PortCountersUnread", message)
+
+
+def _place_of(port: Port, gpus: Sequence[PciGpu]) -> str:
+    nearest = max(gpus, key=lambda gpu: shared_bridges(gpu, port), default=None)
+    beside = f" beside GPU {nearest.address}" if nearest and shared_bridges(nearest, port) else ""
+    return f" at {port.pci_path[-1]}{beside}" if port.pci_path else ""
+
+
+def _empty_places(
+    members: Sequence[Port], gpus: Sequence[PciGpu], named: Sequence[str] | None
+) -> list[str]:
+    """A card that is gone renumbers the rest, so its name would mislead."""
+    if named:
+        taken = {address for port in members for address in port.pci_path[-1:]}
+        return [f"the one at {address}" for address in named if address.lower() not in taken]
+    return [
+        f"the one beside GPU {' or '.join(gpu.address for gpu in near)}"
+        for near in gpus_without_a_port(members, gpus)
+    ]
+
+
 def _pcie(port: Port, *, stated: bool) -> Iterator[Finding]:
     link = port.pcie
     # An EFA's link is the hypervisor's invention.
@@ -178,9 +235,7 @@ def _pcie(port: Port, *, stated: bool) -> Iterator[Finding]:
 
 def _lacks_v2(port: Port) -> bool:
     """Whether it has no RoCE v2 GID for an address that was given to it."""
-    return port.gids is not None and not any(
-        gid.roce_v2 and not gid.address.startswith("fe80:") for gid in port.gids
-    )
+    return port.gids is not None and not any(gid.roce_v2 and gid.is_assigned for gid in port.gids)
 
 
 def _plain_ethernet(ports: Sequence[Port]) -> bool:
@@ -192,14 +247,15 @@ def _plain_ethernet(ports: Sequence[Port]) -> bool:
 def _gids(port: Port, members: Sequence[Port], *, stated: bool) -> Iterator[Finding]:
     if not _lacks_v2(port):
         return
-    unaddressed = all(gid.address.startswith("fe80:") for gid in port.gids or ())
-    has_v2 = any(gid.roce_v2 for gid in port.gids or ())
+    gids = port.gids or ()
+    is_bare = any(gid.roce_v2 for gid in gids) and not any(gid.is_assigned for gid in gids)
     # Where pods hold the addresses, the host's ports all have only their link-local GIDs. And
     # with no expectation, this may be the idle half of a front-end card.
-    alike = [each for each in members if stated or each.model == port.model]
-    share = sum(map(_lacks_v2, alike)) / len(alike)
-    usual = share > 0.5 if stated else share >= 0.5
-    status = Status.WARN if unaddressed and has_v2 and usual else Status.FAIL
+    alike = [one for one in members if one.active and (stated or one.model == port.model)]
+    is_usual = all(map(_lacks_v2, alike)) or (not stated and len(alike) == 2)
+    # An interface that was moved into a pod takes all its GIDs along.
+    is_in_a_pod = not gids and port.netdev is None
+    status = Status.WARN if is_in_a_pod or (is_bare and is_usual) else Status.FAIL
     message = "It has no RoCE v2 GID for an IP address. Check its interface's address."
     yield port.finding(status, "RoceGidMissing", message)
 
@@ -210,6 +266,8 @@ def _netdev(port: Port, members: Sequence[Port], mtu: int | None) -> Iterator[Fi
         return
     if link.state not in ("UP", "UNKNOWN"):
         yield part.fail("NetdevDown", f"Its interface {link.name} is {link.state}.")
+    if link.mtu is None:
+        yield part.warn("RoceMtu", f"The MTU of {link.name} could not be read.")
     mtus = Counter(each.netdev.mtu for each in members if each.netdev and each.netdev.mtu)
     if link.mtu and link.mtu != (usual := mtu or mtus.most_common(1)[0][0]):
         yield part.warn("RoceMtu", f"The MTU of {link.name} is {link.mtu}, and not {usual}.")

@@ -34,6 +34,7 @@ class SysfsNetwork:
         self._interface = interface.partition(":")[0] if interface else None
         self._scans = sysfs.OffLoop[list[Port]]()
         self._recounts = sysfs.OffLoop[list[Port]]()
+        self._looks = sysfs.OffLoop[bool]()
 
     async def read(self) -> NetworkFacts:
         ports = await self._scans.run(lambda: list(self._scan()))
@@ -54,6 +55,7 @@ class SysfsNetwork:
             ]
         return NetworkFacts(
             ports=tuple(ports),
+            is_copy=not self._live,
             interface=links.get(self._interface or ""),
             rail_interfaces=tuple(links[name] for name in self._rails if name in links) or None,
         )
@@ -65,6 +67,18 @@ class SysfsNetwork:
             )
         except TimeoutError:
             return []
+
+    async def links_have_changed(self, ports: Sequence[Port]) -> bool:
+        def look() -> bool:
+            return any(_state(self._folder_of(port) / "state") != port.state for port in ports)
+
+        try:
+            return await self._looks.run(look, seconds=_RECOUNT_SECONDS)
+        except TimeoutError:
+            return False
+
+    def _folder_of(self, port: Port) -> Path:
+        return self._root / f"class/infiniband/{port.device}/ports/{port.number}"
 
     def _scan(self) -> Iterator[Port]:
         for device in sysfs.children(self._root / "class/infiniband"):
@@ -93,42 +107,45 @@ class SysfsNetwork:
             pcie=_pcie(card, "current"),
             card_pcie=_pcie(card, "max"),
             slot_pcie=_pcie(card.parent, "max"),
-            netdev=self._netdev(card, folder) if kind == "roce" else None,
+            netdev=self._netdev(card, folder, gids or ()) if kind == "roce" else None,
             gids=gids,
         )
 
-    def _netdev(self, card: Path, folder: Path) -> Netdev | None:
+    def _netdev(self, card: Path, folder: Path, gids: Sequence[Gid]) -> Netdev | None:
         own = [
             path
             for path in sysfs.children(card / "net")
             if (sysfs.integer(path / "dev_port") or 0) == int(folder.name) - 1
         ]
         # The first GID is of the port's own interface, or of the bond that it stands for.
-        name = sysfs.text(folder / "gid_attrs/ndevs/0") or (own[0].name if own else None)
+        first = sysfs.text(folder / "gid_attrs/ndevs/0") or (own[0].name if own else None)
+        name = next((gid.netdev for gid in gids if gid.is_assigned and gid.netdev), first)
         if not name or not is_interface_name(name):
             return None
         for path in (self._root / "class/net" / name, card / "net" / name):
             if state := sysfs.text(path / "operstate"):
+                flags = re.fullmatch(r"0x[0-9a-f]{1,8}", sysfs.text(path / "flags") or "")
                 return Netdev(
                     name=name,
                     state=state.upper(),
+                    enabled=bool(int(flags[0], 16) & _IFF_UP) if flags else None,
                     mtu=sysfs.integer(path / "mtu"),
                     carrier_changes=sysfs.integer(path / "carrier_changes"),
                 )
         return Netdev(name=name, state="UNKNOWN")
 
     def _counted(self, port: Port) -> Port:
-        device = self._root / "class/infiniband" / port.device
-        folder = device / "ports" / str(port.number)
+        folder = self._folder_of(port)
         if port.kind == "efa":
             values = _numbers(folder / "hw_counters", [*counters.EFA_LOSS, *counters.DATA_BYTES])
             names = [*counters.EFA_COMMAND_ERRORS, counters.KEEP_ALIVES]
-            values |= _numbers(device / "hw_counters", names)
+            values |= _numbers(folder.parents[1] / "hw_counters", names)
         else:
             names = [*counters.LINK_ERRORS, counters.FLAPS, *counters.DATA_WORDS]
             values = _numbers(folder / "counters", names)
             if port.kind == "roce":
-                values |= _numbers(folder / "hw_counters", counters.ROCE_LOSS)
+                names = [*counters.ROCE_LOSS, counters.FLAPS]
+                values = _numbers(folder / "hw_counters", names) | values
         return port.model_copy(update={"counters": values})
 
 
@@ -214,7 +231,9 @@ def _gids(folder: Path) -> tuple[Gid, ...] | None:
             continue
         if str(address) not in ("::", "fe80::"):
             version = sysfs.text(folder / f"gid_attrs/types/{slot}") or ""
-            gids.append(Gid(address=str(address.ipv4_mapped or address), roce_v2="v2" in version))
+            netdev = sysfs.text(folder / f"gid_attrs/ndevs/{slot}")
+            text = str(address.ipv4_mapped or address)
+            gids.append(Gid(address=text, roce_v2="v2" in version, netdev=netdev))
             last_used = slot
     return tuple(gids)
 
@@ -243,6 +262,7 @@ async def read_links(names: Iterable[str]) -> dict[str, Netdev]:
             links[name] = Netdev(
                 name=name,
                 state=state,
+                enabled=bool(link["flags"] & _IFF_UP),
                 mtu=link.get("IFLA_MTU"),
                 carrier_changes=link.get("IFLA_CARRIER_CHANGES"),
             )

@@ -3,7 +3,7 @@
 Both go by what only the node knows, such as places in the PCIe tree. Names say nothing of that.
 """
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 
 from seatrial_agent.probes.host import PciGpu
@@ -30,8 +30,40 @@ def select(
         for port in ports
         if port.name in seen_active or (port.cabled and (port.rate_gbps or fastest) == fastest)
     ]
-    others = [port for port in ports if port not in members]
-    return Selection(members, of_usual_model(others, members or ports))
+    others = of_usual_model([port for port in ports if port not in members], members or ports)
+    own = _own_nics_that_are_down(others, members, gpus)
+    members = [port for port in ports if port in members or port in own]
+    return Selection(members, [port for port in others if port not in own])
+
+
+def gpus_without_a_port(ports: Sequence[Port], gpus: Sequence[PciGpu]) -> list[list[PciGpu]]:
+    """Those of each PCIe switch that has fewer of these ports than most do, once for each port."""
+    switches: dict[tuple[str, ...], list[PciGpu]] = defaultdict(list)
+    for gpu in gpus:
+        switches[gpu.pci_path[:1]].append(gpu)
+    counts = {top: sum(port.pci_path[:1] == top for port in ports) for top in switches if top}
+    [(usual, holders)] = Counter(counts.values()).most_common(1) or [(0, 0)]
+    if 2 * holders <= len(counts):
+        return []
+    return [switches[top] for top, count in counts.items() for _ in range(usual - count)]
+
+
+def _own_nics_that_are_down(
+    others: Sequence[Port], members: Sequence[Port], gpus: Sequence[PciGpu]
+) -> list[Port]:
+    """Beside a GPU that lacks what the others have. A spare's GPU has its own port as well."""
+    # Of a card with two ports, the fabric uses the same one everywhere.
+    sides = {_side(port) for port in members}
+    lacking = Counter(near[0].pci_path[:1] for near in gpus_without_a_port(members, gpus))
+    own = []
+    for top, short in lacking.items():
+        down = [p for p in others if p.pci_path[:1] == top and not p.active and _side(p) in sides]
+        own += down if len(down) <= short else []
+    return own
+
+
+def _side(port: Port) -> tuple[str, int]:
+    return port.pci_path[-1].rpartition(".")[2] if port.pci_path else "", port.number
 
 
 def faster_extras(ports: Sequence[Port], seen_active: Mapping[str, float]) -> set[str]:

@@ -11,11 +11,12 @@ from seatrial_aggregator.analysis.reading import (
     ParsedLog,
     about,
 )
-from seatrial_catalog.readers.kmsg import MARKERS, KernelLog
+from seatrial_catalog.readers.kmsg import KernelLog, marked_lines
 from seatrial_catalog.results.findings import Finding, Status
 
 _MAX_CONDITIONS = 10_000
 """Over all hosts. Later ones are kept as those of a single host with no name."""
+_CLEAN = "No fault of a GPU, NIC, PCIe link, CPU or memory."
 _HEAD_LINES = 200
 _KERNEL_SHARE = 0.25
 _KERNEL_LINE = re.compile(
@@ -26,13 +27,14 @@ _KERNEL_LINE = re.compile(
     | T\d\d:\d\d:\d\d,\d{6}[+-]\d\d:?\d\d                        # dmesg --time-format iso
     | \bkern\ *:[a-z]+\ *: | "_TRANSPORT"\ ?:\ ?"kernel"         # dmesg -x, journalctl -o json
     | :\d\d\S{0,16}\ kernel:                                     # journalctl --no-hostname
-    | ^(?:NVRM|nvidia[\w-]*|mlx5_core|pci\w*|ACPI|IPv6|Linux\ version|BIOS-e820|x86/\w+)[: ]
+    | ^(?:NVRM|nvidia[\w-]*|mlx5_core|amdgpu|efa|mce|EDAC|pci\w*
+        |ACPI|IPv6|Linux\ version|BIOS-e820|x86/\w+)[: ]
     """,
     re.VERBOSE,
 )
 _SYSLOG_HOST = re.compile(r"[\dZ\]] ([A-Za-z0-9][\w.-]{0,254}) kernel: ")
 _JOURNAL_HOST = re.compile(r'"_HOSTNAME" ?: ?"([\w.-]{1,255})"')
-_PDSH_HOST = re.compile(r"(?!NVRM:|kernel:)([A-Za-z][\w.-]{0,254}): (?=[\[\d]|NVRM: |nvidia-)")
+_PDSH_HOST = re.compile(r"(?!NVRM:|kernel:|mce:)([A-Za-z][\w.-]{0,254}): (?=[\[\d]|NVRM: |nvidia-)")
 
 
 class _Reader:
@@ -54,10 +56,9 @@ class _Reader:
             host = _host(block[max(at - 300, 0) : at + len(" kernel: ")])
             if host:
                 self._is_kernel_log, self._logs[host] = True, KernelLog()
-        if any(marker in block for marker in MARKERS):
-            for line in block.split("\n"):
-                if ("NVRM" in line or "Xid" in line) and ENVIRONMENT not in line:
-                    self._read(line)
+        for line in marked_lines(block):
+            if ENVIRONMENT not in line:
+                self._read(line)
 
     def result(self) -> ParsedLog | None:
         by_host = {host: log.findings() for host, log in self._logs.items()}
@@ -68,7 +69,7 @@ class _Reader:
         ]
         if not findings and not self._is_kernel_log:
             return None
-        clean = Finding(status=Status.PASS, code="NoXids", message="No Xid, SXid or lost GPU.")
+        clean = Finding(status=Status.PASS, code="NoXids", message=_CLEAN)
         events: list[JsonValue] = [
             {"host": host or None, "code": event.code, "pci": event.pci_address, "lines": lines}
             for host, log in self._logs.items()

@@ -129,12 +129,15 @@ def hypotheses_about(exposure: Exposure, graph: Graph, *, prior: float = 0) -> I
     element, when, trials, alike = exposure
     elements = [element, *(element._replace(rail=rail) for rail in alike)]
     odd = [trial for trial in trials if trial.sign and _could_cause(element, trial)]
-    on_rail = sum(trial.rail is not None for trial in odd)
     is_link = element.kind in (Kind.UPLINK, Kind.SPINE)
+    if is_link and element.rail is None and len(odd) > 1:
+        # One that lacks capacity slows a lighter load by less.
+        odd += [trial for trial in trials if trial.sign is Sign.LOW][: len(odd)]
+    on_rail = sum(trial.rail is not None for trial in odd)
     if not odd or (is_link and element.rail is not None and on_rail < _FEWEST_ON_A_LINKS_RAIL):
         return
     # A low trial is good, and yet no alibi for a rail.
-    clean = [t for t in trials if t.good and not (t.sign and element.rail is not None)]
+    clean = [t for t in trials if t.good and not (t.sign and (is_link or element.rail is not None))]
     if len(odd) > 1 and any(trial.rail == odd[0].rail for trial in clean):
         odd = odd if element.kind is Kind.PATH else _once_a_path(odd, clean)
     prior += _prior(element, when, graph)

@@ -85,7 +85,7 @@ class PoolPlanner:
         if builder.trials or sweeps.wants_peer_groups():
             self._groups.add_trials(builder, can_wait=True)
             surveys.rerun_slow_routes()
-            follow_ups.watch()
+            follow_ups.watch(everything=self.pool.is_parallel)
             sweeps.add_peer_groups(builder)
 
     def verdict(self) -> Verdict:

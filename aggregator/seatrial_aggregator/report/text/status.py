@@ -58,9 +58,10 @@ def _fault_lines(fault: FabricFaultSummary) -> Iterator[str]:
     yield from (toned(line, Tone.BAD) for line in paragraph(f"{fault.title} ({fault.id})"))
     effect = "They are not-ready until it closes." if fault.blocks_nodes else "None is blamed."
     run = f" in {fault.certification}" if fault.certification else ""
+    finders = listed(fault.categories, most=3) or "the nodes' probes"
     fields = {
         "Nodes": f"{brief_ranges(fault.nodes, width=40)}. {effect}",
-        "Found": f"{fault.found_at:%Y-%m-%d %H:%M} UTC{run}, by {listed(fault.categories, most=3)}",
+        "Found": f"{fault.found_at:%Y-%m-%d %H:%M} UTC{run}, by {finders}",
         "Evidence": shortened(fault.message, 600),
     }
     for label, text in fields.items():

@@ -111,9 +111,3 @@ unlisted:
 sxids:
   fatal: {status: fail, remedy: reboot}
   non-fatal: {status: warn}
-
-remedies:
-  none: ""
-  gpu-reset: Reset the GPU.
-  reboot: Reboot the node.
-  replace: Replace the GPU.

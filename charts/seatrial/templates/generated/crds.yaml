@@ -638,10 +638,23 @@ spec:
                 items:
                   type: string
                 type: array
+              waitForAgents:
+                description: A duration such as 90s, 15m or 1h30m, or a whole number of seconds.
+                pattern: ^ *([0-9]+(\.[0-9]+)? *|([0-9]+(\.[0-9]+)? *(ms|s|m|h|d) *)+)$
+                x-kubernetes-int-or-string: true
               waitForIdle:
                 description: A duration such as 90s, 15m or 1h30m, or a whole number of seconds.
                 pattern: ^ *([0-9]+(\.[0-9]+)? *|([0-9]+(\.[0-9]+)? *(ms|s|m|h|d) *)+)$
                 x-kubernetes-int-or-string: true
+              waitForPartners:
+                description: A duration such as 90s, 15m or 1h30m, or a whole number of seconds.
+                pattern: ^ *([0-9]+(\.[0-9]+)? *|([0-9]+(\.[0-9]+)? *(ms|s|m|h|d) *)+)$
+                x-kubernetes-int-or-string: true
+              withoutPartner:
+                enum:
+                - Untested
+                - Loopback
+                type: string
               workloadMetadata:
                 properties:
                   labels:

@@ -1,0 +1,52 @@
+"""Ties what the kernel logs of a PCI address to the node's GPUs and NICs."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import NamedTuple
+
+from seatrial_agent.probes.host import PciGpu
+from seatrial_agent.probes.network.facts import Port
+from seatrial_catalog.readers.kernel_events import PCIE, KernelEvent
+from seatrial_catalog.results.findings import NodeAction, Status
+from seatrial_common.errors import listed
+
+
+class PciDevice(NamedTuple):
+    kind: str
+    path: tuple[str, ...]
+    """From the root port down to the device."""
+    name: str
+
+
+def devices_of(gpus: Iterable[PciGpu], ports: Iterable[Port]) -> dict[str, PciDevice]:
+    """By address without its function."""
+    devices = [PciDevice("GPU", gpu.pci_path, f"GPU {gpu.address}") for gpu in gpus]
+    devices += [PciDevice("NIC", port.pci_path, port.device) for port in ports]
+    return {slot_of(one.path[-1]): one for one in reversed(devices) if one.path}
+
+
+def slot_of(address: str | None) -> str:
+    """An address without its function, as Xids give it, and with a domain of four digits."""
+    domain, _, rest = (address or "").lower().partition(".")[0].partition(":")
+    return f"{int(domain, 16):04x}:{rest}" if rest else ""
+
+
+def placed(event: KernelEvent, devices: dict[str, PciDevice]) -> KernelEvent:
+    """So that a part has one name in every finding, whichever probe gave it."""
+    slot = slot_of(event.pci_address)
+    if event.device == PCIE and devices:
+        behind = [one for one in devices.values() if slot in map(slot_of, one.path)]
+        if not behind:
+            reading = f"{event.reading}, and no GPU or NIC is behind it"
+            status = Status.WARN if event.status is Status.FAIL else event.status
+            return replace(event, status=status, reading=reading, remedy=NodeAction.NONE)
+        if len(behind) > 1:
+            names = listed(one.name for one in behind)
+            return replace(event, reading=f"{event.reading}. Behind it are {names}")
+        event = replace(event, device=behind[0].kind, pci_address=behind[0].path[-1])
+        slot = slot_of(event.pci_address)
+    if event.device == "NIC" and slot in devices:
+        return replace(event, reading=f"{devices[slot].name}: {event.reading}")
+    if event.device == "GPU" and slot.count(":") == 2:
+        return replace(event, pci_address=f"{slot}.0")
+    return event

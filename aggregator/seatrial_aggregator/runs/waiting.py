@@ -1,0 +1,81 @@
+"""What a run waits for before it admits its nodes, each for as long as its spec allows."""
+
+from collections.abc import Callable
+from datetime import timedelta
+
+from seatrial_aggregator.fleet.fleet import Fleet
+from seatrial_aggregator.model.check_results import can_lend
+from seatrial_aggregator.model.records import Submitted
+from seatrial_aggregator.runs.borrowing import idle_peers
+from seatrial_catalog.results.finding_codes import LINKS
+from seatrial_catalog.results.findings import Status
+from seatrial_common.errors import counted
+
+_POLL_SECONDS = 0.5
+_PARTNER_POLL_SECONDS = 5
+"""Each look judges the whole fleet."""
+_STARTING = LINKS | {"GpuProbePaused", "DriverNotLoaded"}
+
+
+async def await_agents(run: Submitted, fleet: Fleet, announce: Callable[[str], None]) -> None:
+    give_up, last = run.at + timedelta(seconds=run.wait_for_agents or 0), None
+    while fleet.clock.now() < give_up and (late := [n for n in run.targets if _is_late(n, fleet)]):
+        if (progress := f"waiting for {counted(len(late), 'node')} to start") != last:
+            announce(last := progress)
+        await fleet.clock.sleep(_POLL_SECONDS)
+
+
+def _is_late(name: str, fleet: Fleet) -> bool:
+    agent = fleet.registry.agents.get(name)
+    if not (agent and agent.is_connected and agent.health):
+        return True
+    return any(
+        one.code in _STARTING and (one.status is Status.UNKNOWN or one.code not in LINKS)
+        for one in agent.health.findings
+    )
+
+
+async def await_idle(run: Submitted, fleet: Fleet, announce: Callable[[str], None]) -> None:
+    """Wait for busy nodes, as long as the spec allows, holding each as it falls idle."""
+    give_up, last = run.at + timedelta(seconds=run.wait_for_idle or 0), None
+    while fleet.clock.now() < give_up and (busy := set(filter(fleet.why_busy, run.targets))):
+        if (progress := _waiting_for(busy, fleet)) != last:
+            announce(last := progress)
+        # A placeholder would hold GPUs for a user's workload outside its namespace's quota.
+        if not run.is_workload_run:
+            idle = (fleet.registry.agents.keys() & run.targets) - busy
+            await fleet.scheduler.hold(run.name, idle, run.deadline)
+        await fleet.clock.sleep(_POLL_SECONDS)
+
+
+def _waiting_for(busy: set[str], fleet: Fleet) -> str:
+    counts = {
+        "tenants to leave": sum(bool(fleet.tenant_on(name)) for name in busy),
+        "maintenance to end on": sum(bool(fleet.scheduler.maintenance_on(name)) for name in busy),
+    }
+    waits = (f"for {what} {counted(count, 'node')}" for what, count in counts.items() if count)
+    return f"waiting {', and '.join(waits)}"
+
+
+async def await_partners(run: Submitted, fleet: Fleet, announce: Callable[[str], None]) -> None:
+    """For a lone target, and only while a node that could partner it is merely in use."""
+    give_up = fleet.clock.now() + timedelta(seconds=run.wait_for_partners or 0)
+    is_lone = len(run.targets) == 1 and any(one.spans_nodes for one in run.categories)
+    while is_lone and fleet.clock.now() < give_up:
+        partners = _proven_partners(run.targets[0], fleet)
+        if not partners or any(peer.name in partners for peer in await idle_peers(run, fleet)):
+            return
+        announce("waiting for a node that has passed to fall idle")
+        await fleet.clock.sleep(_PARTNER_POLL_SECONDS)
+
+
+def _proven_partners(target: str, fleet: Fleet) -> set[str]:
+    def kind(name: str) -> object:
+        return fleet.observed(name).hardware, fleet.topology.zone(name, fleet.labels_of(name))
+
+    wanted = kind(target)
+    return {
+        name
+        for name, held in fleet.state.results().items()
+        if name != target and can_lend(held, to_groups=True) and kind(name) == wanted
+    }
