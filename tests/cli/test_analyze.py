@@ -30,7 +30,7 @@ def test_json_has_the_public_fields(tmp_path):
     [
         (XID_79, [], 1, "FAIL    Xid79 GPU 0000:3b:00"),
         ("hello", [], 3, "Unrecognised"),
-        (text(ibstat_adapter("mlx5_0")), ["--expect-ports", "2x400"], 1, "1 of the 2x400"),
+        (text(ibstat_adapter("mlx5_0")), ["--expect-ports", "2x400"], 1, "1 of 2 InfiniBand"),
         ("", ["--expect-ports", "many"], 2, "such as 8x400"),
         ("", ["--topology", "nowhere.csv"], 2, "nowhere.csv: cannot read it"),
     ],

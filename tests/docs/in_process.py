@@ -30,7 +30,8 @@ def every_command(command=ROOT_COMMAND):
 
 def flags_of(command):
     context = command.context_class(command)
-    return {flag for one in command.get_params(context) for flag in one.opts if flag[0] == "-"}
+    names = ((*one.opts, *one.secondary_opts) for one in command.get_params(context))
+    return {flag for each in names for flag in each if flag[0] == "-"}
 
 
 def find(words):

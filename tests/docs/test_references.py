@@ -18,6 +18,7 @@ OTHER_PROGRAMS_FLAGS = {
     "analyze": {"--host"},
     "helm": {"--create-namespace", "--force-conflicts", "--take-ownership"},
     "install": {"--constraint"},
+    "nvsentinel": {"--reuse-values"},
     "nvcre": set(
         "--cert-file --cleanup --junit-file --node-list --results-bundle --results-file --setup "
         "--timeout --topology-domain".split()

@@ -122,17 +122,18 @@ def test_a_report_outlives_its_resource(site):
 def test_outside_the_trusted_namespaces_a_threshold_changes_no_readiness(site, plant):
     def held_against_it():
         nodes = json.loads(site.call("nodes", "-o", "json").stdout)["nodes"]
-        (own,) = (node["certifications"] for node in nodes if node["name"] == FIRST_RACK[0])
+        (own,) = (node["certifications"] for node in nodes if node["name"] == NODES[0])
         return [one["certification"] for one in own if one["status"] == "failed"]
 
     site.plane.kubectl("create", "namespace", "team-b")
-    plant(f"slow-gpu:node={FIRST_RACK[0]}")
+    plant(f"slow-gpu:node={NODES[0]}")
     gemm = {"categories": [{"domain": "compute", "variant": "gemm"}]}
     site.certify("mine", namespace="team-b", thresholds={"avgTFLOPsPerGPU": "value > 1"}, **gemm)
     assert site.ended("mine", "team-b")["failedNodes"] == 1
     site.certify("plain", namespace="team-b", **gemm)
     plain = site.ended("plain", "team-b")["run"]
     assert wait_for(held_against_it, "the failure to be published") == [plain]
-    history = site.call("nodes", "show", FIRST_RACK[0], "-o", "json").stdout
+    history = site.call("nodes", "show", NODES[0], "-o", "json").stdout
     assert site.status("mine", "team-b")["run"] not in history
-    site.call("nodes", "clear", FIRST_RACK[0])
+    site.call("nodes", "clear", NODES[0])
+    site.plane.call("DELETE", "certifications", namespace="team-b")

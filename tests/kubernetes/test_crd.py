@@ -53,6 +53,7 @@ def test_every_field_of_a_spec_survives_the_api_server(control_plane):
     """)
     category = {"domain": "compute", "variant": "gemm", "options": options}
     whole = {"deadline": "1d", "waitForIdle": "10m", "maxNodes": 9, "topologyKeys": ["rack"]}
+    whole |= {"waitForAgents": "5m", "waitForPartners": "20m", "withoutPartner": "Loopback"}
     written = certification(**options, **whole, target=target, categories=[category])
     admitted = json.loads(control_plane.admit(written).stdout)["spec"]
     assert admitted == written["spec"]

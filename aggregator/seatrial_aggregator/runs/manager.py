@@ -187,9 +187,9 @@ class Manager:
 
     async def report_of_deleted(self, resource: str) -> str:
         """Of a Certification's last run, by its namespace and its own name or its run's."""
-        name = resource.partition("/")[2]
         for run in reversed(self.summaries()):
-            if run.resource == resource or (run.resource and run.name == name):
+            namespace = (run.resource or "").partition("/")[0]
+            if resource in (run.resource, f"{namespace}/{run.name}"):
                 return await self.report(run.name)
         raise UnknownNameError("the aggregator has no run of that name either.")
 

@@ -5,6 +5,7 @@ from dataclasses import replace
 import pytest
 
 from seatrial_agent.probes.gpu.maintenance import LONGEST_PAUSE_SECONDS, HostMaintenance
+from seatrial_agent.probes.gpu.resets import ResetWatch
 from seatrial_agent.probes.hardware import real_readers
 from seatrial_agent.probes.monitor import Monitor
 from seatrial_agent.probes.settings import ProbeSettings
@@ -181,8 +182,15 @@ async def test_an_xid_that_comes_during_the_reset_is_not_released_by_it(host):
     assert await host.concerns() == {f"fail Xid119 {gpu_address(3)}"}
 
 
-async def test_a_reset_between_two_sweeps_is_seen(host):
-    host.clock.speed = 20
+async def test_a_reset_between_two_sweeps_is_seen(host, monkeypatch):
+    host.clock.speed, sightings = 20, []
+    note = ResetWatch.note
+
+    def noting(watch, sign, cursor, now):
+        sightings.extend([now] if sign else [])
+        note(watch, sign, cursor, now)
+
+    monkeypatch.setattr(ResetWatch, "note", noting)
     host.node.log(xid(119, 3))
     async with aclosing(host.monitor.changes()) as changes:
         assert concerns(await anext(changes)) == {f"fail Xid119 {gpu_address(3)}"}
@@ -190,7 +198,9 @@ async def test_a_reset_between_two_sweeps_is_seen(host):
         began = host.clock.monotonic()
         while not concerns(await anext(changes)) >= PAUSED:
             pass
-        await host.clock.sleep(8)
+        # By what the agent saw, since a busy machine may stall it for the whole of a short reset.
+        while sightings[-1] - sightings[0] < 4:
+            await host.clock.sleep(1)
         host.finish()
         while concerns(await anext(changes)):
             assert host.clock.monotonic() - began < 3600

@@ -89,7 +89,9 @@ class Inference:
         for one in chosen:
             if one.element.node and not (one.is_sure or one.is_located or one.is_stuck):
                 search.remove(one.hypothesis)
-        self.findings = [one for one in chosen if one.element in search.chosen]
+        self.findings = _without_paths_of_flaky_nodes(
+            [one for one in chosen if one.element in search.chosen]
+        )
         """The faults that the trials call for."""
         self.explained = search.explained
         self.suspicions = self._suspicions(hypotheses)
@@ -180,6 +182,16 @@ class Inference:
 
 def _is_in(name: str, element: Element) -> bool:
     return element.node == name
+
+
+def _without_paths_of_flaky_nodes(findings: Sequence[Finding]) -> list[Finding]:
+    """A node that is bad now and then will also, sooner or later, fail one partner repeatedly."""
+    flaky = {one.element.node for one in findings if one.is_sure and not one.hypothesis.is_steady}
+    return [
+        one
+        for one in findings
+        if one.element.kind is not Kind.PATH or flaky.isdisjoint(one.element.place)
+    ]
 
 
 def _beyond_chance(search: Search) -> set[Observation]:

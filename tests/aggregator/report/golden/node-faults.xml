@@ -8,7 +8,7 @@
       <failure type="FAILED" message="12 nodes: 9 passed, 3 failed; SIMULATED hardware">12 nodes: 9 passed, 3 failed; SIMULATED hardware
 2 nodes: gpu-[00003,00010]: mlx5_2 ran at 22.9 GB/s (peers 46.0) in 3 of 3 trials with healthy partners. Last trial: busBandwidthGBps was 92.6, which misses "value &gt;= 150".
   busBandwidthGBps was 92.6, which misses "value &gt;= 150"
-  Likely cause: A degraded cable, transceiver or PCIe link on this NIC.
+  Likely cause: A degraded cable, transceiver or PCIe link.
   Check the cable and transceiver.
   kubectl cordon gpu-00003 gpu-00010
   kubectl drain --ignore-daemonsets gpu-00003 gpu-00010
