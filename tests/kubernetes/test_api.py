@@ -3,9 +3,13 @@
 import asyncio
 import socket
 import ssl
+import time
 from contextlib import aclosing
 
-from seatrial_aggregator.kube.client.api import connect
+from aiohttp import web
+from aiohttp.test_utils import RawTestServer
+
+from seatrial_aggregator.kube.client.api import connect, retry_transient
 from seatrial_aggregator.kube.client.credentials import load_credentials
 from tests.support.control_plane import LOOPBACK
 
@@ -47,3 +51,19 @@ async def test_the_largest_object_is_written_and_watched_whole(api):
     async with aclosing(api.watch(path, version, **chosen)) as watch:
         assert (await anext(watch))["object"]["data"] == data
     await api.delete(f"{path}/huge")
+
+
+async def test_no_call_is_made_before_the_time_that_the_server_asked_for(control_plane):
+    times = []
+
+    async def answer(_):
+        times.append(time.monotonic())
+        return web.json_response({}, status=200 if times[1:] else 429, headers={"Retry-After": "2"})
+
+    credentials = load_credentials(control_plane.kubeconfig)
+    credentials.configuration.refresh_api_key_hook = None
+    async with RawTestServer(answer, host=LOOPBACK) as server:
+        credentials.configuration.host = f"http://{LOOPBACK}:{server.port}"
+        async with connect(credentials) as api:
+            await retry_transient(lambda: api.get("/pods"))
+    assert times[1] - times[0] >= 1.99

@@ -19,13 +19,13 @@ def test_a_node_whose_gpus_are_not_all_allocatable_does_not_pass_until_they_are(
         site.await_node("gpu-0002", "findings", "GpusNotAllocatable")
         site.certify("short", target=FIRST_RACK)
         verdict = site.verdict("short")
+        site.certify("patient", target=FIRST_RACK, waitForAgents="5m")
+        site.await_progress("patient", "waiting for 1 node")
     finally:
         offer("8")
     assert [node["name"] for node in verdict["undecided"]] == ["gpu-0002"]
     assert (len(verdict["passed"]), verdict["failed"]) == (3, [])
-    site.await_fleet(lambda nodes: not nodes["gpu-0002"].get("findings"), "the finding to go")
-    site.certify("whole", target=FIRST_RACK)
-    assert site.verdict("whole")["passed"] == RACKS["rack-1"]
+    assert site.verdict("patient")["passed"] == RACKS["rack-1"]
 
 
 def test_a_quarantined_node_is_selected_by_its_taint_and_retested_as_it_is(site):

@@ -101,8 +101,12 @@ class Ledger:
 
     @property
     def may_clear(self) -> bool:
-        """A clear that would release the node waits while another fault may be about to open."""
-        return self.is_out or not (self._is_settling or self.undecided)
+        """A clear that would release the node waits while it has, or may have, another fault.
+
+        The hold keeps nodes from being quarantined, and is no reason to release one.
+        """
+        own = (one for one in self.standing if one.check in _PROBES and not one.of_fabric)
+        return self.is_out or not (self._is_settling or self.undecided or any(own))
 
     def take_probes(
         self,
@@ -189,7 +193,9 @@ class Ledger:
     def _hand_over(self, now: datetime) -> None:
         for entry in (one for one in self.standing if one.key in self._awaiting_load):
             heirs = (one for one in self.standing if _takes_over(one, entry))
-            if any(heir.state == "open" or entry.state == "held" for heir in heirs):
+            if entry.of_fabric:
+                self._clear(entry, "pass", now)
+            elif any(heir.state == "open" or entry.state == "held" for heir in heirs):
                 self._clear(entry, "superseded", now)
 
     def _clear(self, entry: LedgerEntry, why: ClearedBy, now: datetime) -> None:

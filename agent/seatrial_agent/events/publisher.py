@@ -125,7 +125,11 @@ class Publisher:
             clears = [*map(mapper.clear, plan.clears), *map(mapper.all_clear, plan.all_clears)]
             # A condition that was too long lost its tail, for which the clears may make room.
             crowded = clears and len(faults) + len(plan.clears) > _FAULTS_IN_A_CONDITION
-            events = faults + clears + (faults if crowded else [])
+            asked = (
+                one.model_copy(update={"remedy_asked": True}) for one in plan.faults if crowded
+            )
+            again = [mapper.fault(entry, boot_id=self._ledger.boot_id) for entry in asked]
+            events = faults + clears + again
             self._unconfirmed = plan.content, batch(events, self._clock.now())
         return self._unconfirmed[1]
 

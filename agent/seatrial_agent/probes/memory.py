@@ -106,6 +106,8 @@ class Memory(_Mutable):
     fabric: Fabric | None = None
     ports: dict[str, float] = {}
     """The fabric ports seen active, and at what rate, which tells a failed one from a spare."""
+    earlier_ports: list[str] = []
+    """Those of the boot before. A repair may leave so many unplugged that it looks deliberate."""
     most_parts: dict[str, int] = {}
     """By type of part, the most that were there at once."""
     counters: Counters = Field(default_factory=Counters)
@@ -123,7 +125,7 @@ class Memory(_Mutable):
     def release(self) -> None:
         """Forget every fault and part, but not how far the log and the counters were read."""
         self.gpus, self.hangs, self.fabric, self.ports = {}, {}, None, {}
-        self.most_parts, self.counters.rises = {}, {}
+        self.most_parts, self.counters.rises, self.earlier_ports = {}, {}, []
         self.links = [link for link in self.links if link.is_bad]
         self.kernel.records, self.kernel.awaiting_reset = [], {}
 
@@ -151,7 +153,10 @@ class MemoryFile:
             # Starting afresh rereads the kernel log from its start, which finds its faults again.
             log.warning("%s is damaged; starting afresh.", self._path)
             return None
-        return memory if memory.boot_id == boot_id else None
+        if memory.boot_id == boot_id:
+            return memory
+        ports = max(list(memory.ports), memory.earlier_ports, key=len)
+        return Memory(boot_id=boot_id, earlier_ports=ports)
 
     def save(self) -> None:
         """No fsync: what a crash of the machine loses belongs to a boot that is over."""

@@ -189,7 +189,6 @@ class Monitor:
         if readers.kernel:
             self.last_runs["kernel-log"] = ProbeRun(self._log_readable, time.monotonic() - began)
         self._host = host or self._host
-        self._latch.note_devices(devices_of(self._host.gpus, network.ports if network else ()))
         self._notice_stale_library(gpu)
         self._resets.note(sign, self._latch.cursor, self._clock.monotonic())
         before = self._gpu.gpus if self._gpu else ()
@@ -213,6 +212,8 @@ class Monitor:
             kept=kept | self._kept_gpus(),
             now=read_at,
         )
+        ports, fabric = network.ports if network else (), health.inventory.ports or ()
+        self._latch.note_devices(devices_of(self._host.gpus, ports, {one.name for one in fabric}))
         if self._paused:
             health = _while_paused(health, self._swept, self._paused)
         self._swept = health.model_copy(update={"findings": (*health.findings, *broken)})

@@ -16,7 +16,7 @@ _READINGS = 3
 _PORT_SECONDS = 15
 """An NDR link that dropped once is back in about ten."""
 _SLOW_SECONDS = 60
-"""A fabric manager restarts, and a NIC's driver reloads, in less."""
+"""A fabric manager restarts, a NIC's driver reloads, and DHCP answers, in less."""
 _PASSING = {"GpusHealthy", "PortsActive"}
 
 
@@ -89,14 +89,17 @@ class Settling:
         return link.finding.model_copy(update={"status": Status.UNKNOWN, "message": message})
 
     def _is_excused(self, link: LinkTrouble, now: float) -> bool:
-        return self.is_starting(now, of_gpus=_is_of_gpus(link))
+        return now < self._excused_until(link)
+
+    def _excused_until(self, link: LinkTrouble) -> float:
+        """Bounded, or a card that resets again and again would excuse every link for ever."""
+        return min(self._settled_at(of_gpus=_is_of_gpus(link)), link.since + 2 * self._seconds)
 
     def _due_at(self, link: LinkTrouble) -> float:
-        settled_at = self._settled_at(of_gpus=_is_of_gpus(link)) if link.is_bad else 0
-        return max(link.since + self._lasts(link), settled_at)
+        return max(link.since + self._lasts(link), self._excused_until(link) if link.is_bad else 0)
 
     def _lasts(self, link: LinkTrouble) -> float:
-        is_slow = _is_of_gpus(link) or link.finding.code == "PortMissing"
+        is_slow = _is_of_gpus(link) or link.finding.code in ("PortMissing", "RoceGidMissing")
         return min(_SLOW_SECONDS if is_slow else _PORT_SECONDS, self._seconds)
 
     def _settled_at(self, *, of_gpus: bool) -> float:

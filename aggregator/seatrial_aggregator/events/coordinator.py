@@ -22,6 +22,7 @@ from seatrial_aggregator.fleet.leaves import Culprit
 from seatrial_catalog.entries.library import Entry
 from seatrial_catalog.results.events import Check, Event, EventList, FaultKey, NodeFault, Verdicts
 from seatrial_catalog.results.finding_codes import MAY_BE_THE_LEAF, NEEDS_LOAD
+from seatrial_catalog.results.parts import Part
 from seatrial_common.durable import replace_file
 from seatrial_proto.v1 import agent_pb2 as pb
 
@@ -52,6 +53,7 @@ class FaultCoordinator:
         self._reporters: dict[str, tuple[Stream, int]] = {}
         self._held_since: dict[str, dict[FaultKey, float]] = {}
         self._decided: dict[str, _Decisions] = {}
+        self._of_fabric: dict[str, set[FaultKey]] = {}
         self._allowed: set[str] = set()
         self._allowed_for: tuple[object, float] = None, -inf
         self._due: set[str] = set()
@@ -145,9 +147,10 @@ class FaultCoordinator:
 
     def _decide(self, node: str) -> _Decisions:
         publish, withhold, of_fabric = decisions = list[int](), list[int](), list[int]()
-        now = self._fleet.clock.now()
-        for event in self._fleet.events.get(node, ()):
-            culprit = self._culprit(node, event)
+        now, events = self._fleet.clock.now(), self._fleet.events.get(node, ())
+        culprits = [(event, self._culprit(node, event)) for event in events]
+        self._note_of_fabric(node, {one.key for one, who in culprits if who is Culprit.LEAF})
+        for event, culprit in culprits:
             if culprit is Culprit.NODE and event.code in NEEDS_LOAD:
                 health = self._fleet.registry.agents[node].health
                 owed = as_failure(event, health.inventory if health else None, self._catalog, now)
@@ -161,13 +164,26 @@ class FaultCoordinator:
                 of_fabric += [event.sequence] * (culprit is Culprit.LEAF)
         return decisions
 
+    def _note_of_fabric(self, node: str, keys: set[FaultKey]) -> None:
+        """A dead leaf's ports must not count towards the hold on a bad cable elsewhere."""
+        if keys != self._of_fabric.get(node, set()):
+            self._of_fabric[node] = keys
+            self._count(node)
+
     def _culprit(self, node: str, event: Event) -> Culprit:
         if event.state != "held" or event.code not in MAY_BE_THE_LEAF:
             return Culprit.NODE
         waited = self._fleet.clock.monotonic() - self._held_since[node][event.key]
-        culprit = self._fleet.leaves.culprit(node, event.entity, waited=waited)
-        # Flaps that have left the probe's window are still to be answered for.
-        return Culprit.NODE if culprit is Culprit.NONE and event.code in NEEDS_LOAD else culprit
+        leaves = self._fleet.leaves
+        if event.code in NEEDS_LOAD:
+            return leaves.culprit_of_flaps(node, event.entity, self._flapped, waited=waited)
+        return leaves.culprit(node, event.entity, waited=waited)
+
+    def _flapped(self, node: str) -> list[Part | None] | None:
+        if node not in self._reporters:
+            return None
+        events = self._fleet.events.get(node, ())
+        return [one.entity for one in events if one.code == "PortFlapping"]
 
     def _recall(self, node: str, events: Sequence[Event]) -> None:
         held, now = self._fleet.state.results_of(node), self._fleet.clock.now()
@@ -189,6 +205,7 @@ class FaultCoordinator:
         claims = {
             fault.key: _claim(fault, now)
             for fault in (*self._verdicts(node).failed, *self._fleet.events.get(node, ()))
+            if fault.key not in self._of_fabric.get(node, ())
         }
         self.hold.note(node, claims)
         if was_out != (node in self.hold.out_since):
@@ -211,6 +228,7 @@ class FaultCoordinator:
         for node in gone:
             self.hold.note(node, {})
             self._fleet.events.pop(node, None)
+            self._of_fabric.pop(node, None)
             for by_node in (self._cleared_at, self._reporters, self._held_since, self._decided):
                 by_node.pop(node, None)
 

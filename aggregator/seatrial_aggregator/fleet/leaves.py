@@ -4,7 +4,7 @@ A leaf is one fabric fault. Its nodes are not ready, and none of them is blamed 
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from enum import Enum, auto
 from functools import lru_cache
 from math import inf
@@ -35,6 +35,8 @@ _RECOVERY_SECONDS = 600
 """For the last ports of a leaf to come back. One that is still down then has its own fault."""
 _DOUBT_SECONDS = 120
 """The same, where the rack recovered before all of it had confirmed the fault."""
+_FLAPS_SECONDS = 7200
+"""A probe counts a flap for a little over an hour. A port that still flaps later does so alone."""
 _RACKS_SECONDS = 10
 """How long the map of racks is kept, since drawing it visits every node."""
 _FOLLOWING = MAY_BE_THE_LEAF | {"FewerPortsThanPeers", "RdmaNotAllocatable"}
@@ -82,6 +84,8 @@ class LeafWatch:
             if one.is_down
         }
         """When each dead leaf last looked so."""
+        self._was_bad_at: dict[_Leaf, float] = {}
+        """The same, kept after it has recovered."""
         self._doubted_at: dict[_Leaf, float] = {}
         self._racks: tuple[float, int, Mapping[Domain, Sequence[str]]] = -inf, 0, {}
 
@@ -129,20 +133,18 @@ class LeafWatch:
             if tally.is_dead(counting_doubts=True):
                 self._doubted_at[leaf] = now
             if tally.is_dead(counting_doubts=leaf in self._dead_at):
-                self._dead_at[leaf] = now
+                self._dead_at[leaf] = self._was_bad_at[leaf] = now
             elif leaf in self._dead_at and self._has_recovered(leaf, tally):
                 del self._dead_at[leaf]
         self._state.note_dead_leaves(list(map(self._fault, self._dead_at)))
 
     def culprit(self, name: str, part: Part | None, *, waited: float) -> Culprit:
         """Of a fault of this port, which the node reported that many seconds ago."""
-        health = self._agents[name].health
-        rail = _rail_of(part, health.inventory) if health else None
-        leaf, is_new = _Leaf(self._rack_of(name), rail), waited < _NEIGHBOURS_SECONDS
+        leaf, is_new = self._leaf_of(name, part), waited < _NEIGHBOURS_SECONDS
         if leaf in self._dead_at:
             return Culprit.LEAF
-        if not (status := self._down.get(name, {}).get(rail)):
-            return Culprit.NOT_YET_KNOWN if is_new or not health else Culprit.NONE
+        if not (status := self._down.get(name, {}).get(leaf.rail)):
+            return Culprit.NOT_YET_KNOWN if is_new or name not in self._up else Culprit.NONE
         if status is not Status.FAIL or not (tally := self._tallies.get(leaf)):
             return Culprit.NOT_YET_KNOWN
         size = len(self._members(leaf.rack))
@@ -150,6 +152,36 @@ class LeafWatch:
         is_due = (is_shown_up and not is_new) or waited > _LONGEST_WAIT_SECONDS
         is_known = is_due and leaf not in self._doubted_at
         return Culprit.NODE if is_known or size < _FEWEST_NODES else Culprit.NOT_YET_KNOWN
+
+    def culprit_of_flaps(
+        self,
+        name: str,
+        part: Part | None,
+        flapped: Callable[[str], Collection[Part | None] | None],
+        *,
+        waited: float,
+    ) -> Culprit:
+        """Flaps are answered for even once they are over, so the leaf's past counts too.
+
+        `flapped` gives a node's ports with flaps still held against them, or None if it is silent.
+        """
+        leaf, now = self._leaf_of(name, part), self._clock.monotonic()
+        if now - self._was_bad_at.get(leaf, -inf) < _FLAPS_SECONDS:
+            return Culprit.LEAF
+        if (at_present := self.culprit(name, part, waited=waited)) is not Culprit.NONE:
+            return at_present
+        reports = {one: flapped(one) for one in self._members(leaf.rack)}
+        silent = sum(parts is None for parts in reports.values())
+        alike = sum(
+            any(self._leaf_of(one, port) == leaf for port in parts or ())
+            for one, parts in reports.items()
+        )
+        enough = max(_FEWEST_NODES, _DEAD_SHARE * len(reports))
+        if alike >= enough:
+            self._was_bad_at[leaf] = now
+            return Culprit.LEAF
+        is_open = alike + silent >= enough and waited <= _LONGEST_WAIT_SECONDS
+        return Culprit.NOT_YET_KNOWN if is_open else Culprit.NODE
 
     def suspects_of(self, name: str) -> list[FabricFault]:
         """The node's leaves that are dead, or that will be if the rest of its rack confirms it."""
@@ -170,6 +202,10 @@ class LeafWatch:
             return finding.model_copy(update={"status": Status.UNKNOWN, "message": fault.message})
 
         return tuple(map(excused, findings))
+
+    def _leaf_of(self, name: str, part: Part | None) -> _Leaf:
+        health = self._agents[name].health
+        return _Leaf(self._rack_of(name), _rail_of(part, health.inventory) if health else None)
 
     def _is_suspect(self, leaf: _Leaf) -> bool:
         tally = self._tallies.get(leaf)

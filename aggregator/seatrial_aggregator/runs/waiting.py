@@ -8,31 +8,30 @@ from seatrial_aggregator.model.check_results import can_lend
 from seatrial_aggregator.model.records import Submitted
 from seatrial_aggregator.runs.borrowing import idle_peers
 from seatrial_catalog.results.finding_codes import LINKS
-from seatrial_catalog.results.findings import Status
+from seatrial_catalog.results.findings import Finding, Status
 from seatrial_common.errors import counted
 
 _POLL_SECONDS = 0.5
-_PARTNER_POLL_SECONDS = 5
+_PARTNER_POLL_SECONDS, _AGENT_POLL_SECONDS = 5, 2
 """Each look judges the whole fleet."""
-_STARTING = LINKS | {"GpuProbePaused", "DriverNotLoaded"}
+_STARTING = {"GpuProbePaused", "DriverNotLoaded", "GpusNotAllocatable", "RdmaNotAllocatable"}
 
 
 async def await_agents(run: Submitted, fleet: Fleet, announce: Callable[[str], None]) -> None:
+    """Also for their links to train, their leaves to come back and their device plugins."""
     give_up, last = run.at + timedelta(seconds=run.wait_for_agents or 0), None
-    while fleet.clock.now() < give_up and (late := [n for n in run.targets if _is_late(n, fleet)]):
-        if (progress := f"waiting for {counted(len(late), 'node')} to start") != last:
+    while fleet.clock.now() < give_up:
+        found = await fleet.findings(run.targets)
+        late = sum(name not in found or any(map(_is_starting, found[name])) for name in run.targets)
+        if not late:
+            return
+        if (progress := f"waiting for {counted(late, 'node')} to start") != last:
             announce(last := progress)
-        await fleet.clock.sleep(_POLL_SECONDS)
+        await fleet.clock.sleep(_AGENT_POLL_SECONDS)
 
 
-def _is_late(name: str, fleet: Fleet) -> bool:
-    agent = fleet.registry.agents.get(name)
-    if not (agent and agent.is_connected and agent.health):
-        return True
-    return any(
-        one.code in _STARTING and (one.status is Status.UNKNOWN or one.code not in LINKS)
-        for one in agent.health.findings
-    )
+def _is_starting(finding: Finding) -> bool:
+    return finding.code in _STARTING or (finding.code in LINKS and finding.status is Status.UNKNOWN)
 
 
 async def await_idle(run: Submitted, fleet: Fleet, announce: Callable[[str], None]) -> None:

@@ -40,6 +40,8 @@ class KernelEvent:
     """The earlier Xid that a clean-up line names, whose status and remedy this event carries."""
     ends: tuple[str, ...] = ()
     """The codes that it shows to be over: on its device, or on all if it names none."""
+    forgiven: int | None = None
+    """How often another event may end it. A device that crashes again and again stays failed."""
     starts: Literal["gpus", "ports"] | None = None
 
     def finding(self, count: int = 1) -> Finding:

@@ -15,6 +15,8 @@ _ADDRESS = re.compile(rf"(?:[a-zA-Z_5]\s+|PCI:)({_FUNCTION})")
 _SOURCE = re.compile(rf"received(?::| from) ({_FUNCTION})")
 _DRIVER = re.compile(rf"\b(nvidia|mlx5_core|efa|nvidia-nvswitch) {_FUNCTION}")
 _DEVICES = {"nvidia": "GPU", "mlx5_core": "NIC", "efa": "NIC", "nvidia-nvswitch": "NVSwitch"}
+_COMMAND_LINE = re.compile(r"[Cc]ommand line: |; COMMAND=")
+"""The kernel's or sudo's, which may hold any words."""
 _LONGEST_LINE = 1024
 """The kernel's own limit."""
 
@@ -30,6 +32,8 @@ def markers() -> tuple[str, ...]:
 
 def match_message(text: str) -> KernelEvent | None:
     text = text[:_LONGEST_LINE]
+    if _COMMAND_LINE.search(text):
+        return None
     for group in _groups():
         for pattern, event in group.rules if any(one in text for one in group.markers) else ():
             if found := pattern.search(text):
@@ -78,6 +82,7 @@ def _rule(row: dict[str, Any], device: str) -> tuple[re.Pattern[str], KernelEven
         repeated=repeated and Repeated(repeated["lines"], Status(repeated["status"])),
         is_quiet=True,
         ends=tuple(row.get("ends", ())),
+        forgiven=row.get("forgiven"),
         starts=row.get("starts"),
     )
     # YAML folds the line break after an alternative into a space.

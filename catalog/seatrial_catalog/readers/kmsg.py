@@ -5,6 +5,7 @@ condition of each device, in bounded memory.
 """
 
 import re
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import cache
@@ -25,10 +26,13 @@ _FROM_USER_SPACE = re.compile(
 )
 _RANK = {status: rank for rank, status in enumerate(Status)}
 _SAID_BETTER_BY = {"GpuLost": "Xid79", "GpuDriverFailed": "Xid119"}
-_FATAL_PCIE = "PcieFatalError"
+_FATAL_PCIE, _NON_FATAL_PCIE = "PcieFatalError", "PcieUncorrectedErrors"
+_RECOVERY_FAILED = re.compile(r"can't recover|recovery failed")
+"""The kernel says so after a non-fatal error too, of any device whose driver has no handler."""
+_RSYSLOG_REPEATS = re.compile(r"message repeated (\d{1,9}) times: \[")
 
 Condition = tuple[str, str]
-"""A code, and a PCI address without its function."""
+"""A code and a PCI address. Only a NIC's has its function, since each starts and fails alone."""
 
 
 @cache
@@ -58,7 +62,8 @@ def is_announcement(text: str) -> bool:
 
 
 def condition_of(event: KernelEvent) -> Condition:
-    return event.code, (event.pci_address or "").lower().partition(".")[0]
+    address = (event.pci_address or "").lower()
+    return event.code, address if event.code.startswith("Nic") else address.partition(".")[0]
 
 
 class KernelLog:
@@ -70,8 +75,10 @@ class KernelLog:
         self._devices: dict[str, str] = {}
         """The type of each address that a GPU's or a NIC's driver has logged under."""
         self._failing_port: str | None = None
+        self._was_non_fatal = False
         self._behind: dict[str, str] = {}
         """For a PCIe port with a fatal error, a device that it cut off."""
+        self._times_ended: Counter[Condition] = Counter()
         self._overflowed = False
 
     def feed(self, text: str, *, lines: int = 1) -> KernelEvent | None:
@@ -83,10 +90,15 @@ class KernelLog:
             return None
         if event.code == "GpuLost" and event.pci_address is None:
             event, self._announced = replace(event, pci_address=self._announced), None
+        if event.code == _FATAL_PCIE and self._was_non_fatal and _RECOVERY_FAILED.search(text):
+            return None
+        if event.code in (_FATAL_PCIE, _NON_FATAL_PCIE):
+            self._was_non_fatal = event.code == _NON_FATAL_PCIE
+        if repeats := _RSYSLOG_REPEATS.search(text):
+            lines = int(repeats[1])
         self._note_device(event)
         if event.ends or event.starts:
-            self._end(event)
-            return event
+            return replace(event, ends=self._end(event))
         if event.cause is None:
             return self._add(event, lines)
         # The cause may have scrolled out of the log. If it has not, it is not counted again.
@@ -141,20 +153,27 @@ class KernelLog:
         if not slot or len(self._devices) + len(self._behind) > 2 * MAX_CONDITIONS:
             return
         if event.device != PCIE:
-            self._devices[slot] = event.device
+            self._devices[slot.partition(".")[0]] = event.device
         # Recovery goes from the port that saw the error to each device below it.
         if code == _FATAL_PCIE and event.device == PCIE:
             self._failing_port = slot
         elif code == _FATAL_PCIE and self._failing_port not in (None, slot):
             self._behind[self._failing_port or ""] = slot
 
-    def _end(self, event: KernelEvent) -> None:
-        own = condition_of(event)[1]
+    def _end(self, event: KernelEvent) -> tuple[str, ...]:
+        """Returns the codes that it has ended."""
+        own, ended = condition_of(event)[1], []
         for (code, slot), (known, lines) in self._open.items():
-            if code in event.ends and own in ("", slot) and known.status is Status.FAIL:
+            may_end = (
+                known.status is Status.FAIL and self._times_ended[code, slot] != known.forgiven
+            )
+            if code in event.ends and own in ("", slot) and may_end:
                 reading = f"{known.reading}, and the driver has since started it again"
                 over = replace(known, status=Status.WARN, remedy=NodeAction.NONE, reading=reading)
                 self._open[code, slot] = over, lines
+                self._times_ended[code, slot] += 1
+                ended.append(code)
+        return tuple(ended)
 
     def _add(self, event: KernelEvent, lines: int) -> KernelEvent | None:
         key = condition_of(event)

@@ -30,7 +30,9 @@ NVLINK = frozenset(
 LINKS = PORT_LINK | NVLINK
 """A healthy link is like this while it trains, so these are unknown until they have lasted."""
 
-MAY_BE_THE_LEAF = frozenset({"PortDown", "TooFewPorts", "NetdevDown", "PortFlapping"})
+MAY_BE_THE_LEAF = frozenset(
+    {"PortDown", "TooFewPorts", "NetdevDown", "RoceGidMissing", "PortFlapping"}
+)
 """A node cannot tell these from a dead switch. Only its neighbours can."""
 
 NEEDS_LOAD = {

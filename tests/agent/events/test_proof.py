@@ -163,3 +163,49 @@ async def test_held_verdicts_do_not_hold_an_xid_nor_follow_it_out(site, receiver
     await site.until(lambda: receiver.quarantined() == {names[0]})
     await site.reboot(names[0])
     await site.until(lambda: not receiver.quarantined())
+
+
+@pytest.mark.parametrize("dead", [[1], range(4), range(8)])
+async def test_a_node_that_returns_with_dead_ports_stays_out_though_they_are_held(
+    site, receiver, dead
+):
+    node, *_, other = await site.open(8, settle=SETTLE_SECONDS)
+    await set_rail(site, [other], 5, down=True)
+    await site.in_time(receiver.quarantined, step=6)
+    await site.plant(f"xid:node={node},xid=79")
+    await site.until(lambda: node in receiver.quarantined())
+    await site.reboot(node, training=dict.fromkeys(dead, 1e9))
+    await site.in_time(lambda: site.states(node).get("PortDown") == "held")
+    await site.settled()
+    assert node in receiver.quarantined()
+
+
+async def test_a_dead_leaf_does_not_hold_a_bad_cable_elsewhere(site, receiver):
+    names = await site.open(8, settle=SETTLE_SECONDS)
+    await set_rail(site, names[:4], 3, down=True)
+    await set_rail(site, names[-1:], 3, down=True)
+    await site.in_time(lambda: receiver.quarantined() == {names[-1]}, step=6)
+
+
+@pytest.mark.parametrize("is_watched", [True, False])
+async def test_flaps_of_a_leaf_stay_the_leafs_once_they_are_over(site, receiver, is_watched):
+    rack = await site.open(4, share=1)
+    if not is_watched:
+        await site.stop_aggregator()
+    for name in rack:
+        site.machines[name].flaps[2] += 3
+    await site.sweep(*rack)
+    if is_watched:
+        await status_until(site, lambda now: now.fabric_faults)
+        for name in rack[:2]:
+            await site.operator.clear(name)
+    else:
+        site.clock.advance(4500)
+        await site.sweep(*rack)
+        await site.start_aggregator()
+        await site.connected()
+    await site.in_time(
+        lambda: all(site.states(n)["PortFlapping"] == "cleared" for n in rack), most=7200
+    )
+    await site.settled()
+    assert not fatal(receiver)

@@ -194,3 +194,20 @@ async def test_a_wedged_nic_fails_and_stays_failed_when_the_agent_restarts(node)
         health = await node.monitor(disabled=frozenset({"gpu"})).sweep()
         assert concerns(health) == {f"fail NicTransmitTimeout {card}"}
         node.kmsg.write_text("")
+
+
+async def test_a_card_that_keeps_crashing_is_not_forgiven_by_a_restart_of_the_agent(node):
+    card = node.tree.card("mlx5_2").name
+    for expected in ("warn", "warn", "fail", "fail", "fail"):
+        node.log(f"mlx5_core {card}: Fatal error 5 detected")
+        node.log(f"mlx5_core {card}: health recovery succeeded")
+        health = await node.monitor(disabled=frozenset({"gpu"})).sweep()
+        assert concerns(health) == {f"{expected} NicFirmwareFailed {card}"}
+
+
+async def test_a_card_outside_the_fabric_only_warns(node):
+    node.tree.add_roce("mlx5_9", "front0")
+    card = node.tree.card("mlx5_9").name
+    node.log(f"mlx5_core {card}: Fatal error 1 detected")
+    health = await node.monitor(disabled=frozenset({"gpu"})).sweep()
+    assert concerns(health) == {f"warn NicFirmwareFailed {card}"}

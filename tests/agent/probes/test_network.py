@@ -398,3 +398,45 @@ async def test_counters_that_cannot_be_read_are_admitted(server):
     readers = Readers(network=SysfsNetwork(tree.root, live=True, interface=None))
     health = await Monitor(ProbeSettings(), readers).sweep()
     assert concerns(health) == {"warn PortCountersUnread"}
+
+
+@pytest.mark.parametrize(
+    ("extra", "down", "failures"),
+    [
+        ([], [3, 5], {"fail PortDown mlx5_3/1", "fail PortDown mlx5_5/1"}),
+        ([1], [8], set()),
+        ([1], [3, 8], {"fail TooFewPorts"}),
+        ([0, 1, 2, 3], [11], set()),
+    ],
+)
+async def test_a_switch_with_two_gpus_needs_two_ports_and_no_more(tmp_path, extra, down, failures):
+    tree = Sysfs(tmp_path / "sys")
+    for gpu in range(8):
+        tree.add_gpu(gpu, switch=gpu // 2)
+    for port, switch in enumerate([*(gpu // 2 for gpu in range(8)), *extra]):
+        tree.add_port(f"mlx5_{port}", switch=switch, **DOWN if port in down else {})
+    assert {one for one in await judged(tree) if one.startswith("fail")} == failures
+
+
+async def test_a_gpus_own_nic_that_is_gone_is_no_milder_than_one_that_is_down(server):
+    tree = server()
+    tree.remove("mlx5_3")
+    (finding,) = (await watch(tree).sweep()).findings
+    assert (finding.code, gpu_address(3) in finding.message) == ("TooFewPorts", True)
+
+
+async def test_an_addressed_front_end_port_does_not_fail_rails_that_pods_hold(server):
+    tree = server(ports=0)
+    for port in range(8):
+        tree.add_roce(f"mlx5_{port}", f"rail{port}", switch=port, addressed=False)
+    tree.add_roce("mlx5_8", "front0")
+    assert {one.split()[0] for one in await judged(tree)} == {"warn"}
+
+
+async def test_flaps_are_read_from_whichever_counter_moves(server):
+    tree = server(kind="roce")
+    monitor = watch(tree)
+    for flaps in (0, 3):
+        write(tree.port("mlx5_3") / "hw_counters", {"link_downed": flaps})
+        health = await monitor.sweep()
+    assert concerns(health) == {"fail PortFlapping mlx5_3/1"}

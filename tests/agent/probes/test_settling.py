@@ -131,3 +131,13 @@ async def test_a_port_that_goes_down_is_noticed_long_before_the_next_sweep(node)
         node.tree.set_port("mlx5_1", **DOWN)
         assert [concerns(await anext(changes)) for _ in range(2)] == [UNSURE, FAILED]
     assert node.clock.monotonic() < A_DAY + 3600
+
+
+async def test_a_card_that_keeps_resetting_does_not_excuse_another_port_for_ever(node):
+    node.start(uptime=A_DAY)
+    await node.after(0)
+    node.tree.set_port("mlx5_1", **DOWN)
+    for _ in range(6):
+        node.log_now(f"mlx5_core {node.tree.card('mlx5_0').name}: Fatal error 3 detected")
+        found = await node.after(0, SETTLE_SECONDS / 2)
+    assert found == FAILED

@@ -55,6 +55,7 @@ FAULTS = {
         f"mlx5_core: probe of {NIC} failed with error -110",
         MLX + "probe with driver mlx5_core failed with error -16",
         f"efa: probe of {NIC} failed with error -62",
+        MLX + "Unable to change power state from D3cold to D0, device inaccessible",
     ],
     f"fail PcieFatalError GPU {GPU}": [
         f"nvidia {GPU}: " + BUS_ERROR.format("Uncorrected (Fatal)"),
@@ -62,6 +63,7 @@ FAULTS = {
     ],
     f"fail PcieFatalError PCIe {PORT}": [
         f"pcieport {PORT}: DPC: containment event, status:0x1f01 source:0x0000",
+        f"dpc {PORT}:pcie210: DPC containment event, status:0x1f09 source:0x0000",
         f"pcieport {PORT}: AER: Uncorrectable (Fatal) error message received from {PORT}",
     ],
     f"warn PcieUncorrectedErrors NIC {NIC}": [MLX + BUS_ERROR.format("Uncorrected (Non-Fatal)")],
@@ -78,17 +80,30 @@ FAULTS = {
         "mce: [Hardware Error]: CPU 3: Machine Check: 0 Bank 5: bea0000000000108",
         "[Hardware Error]: Uncorrected, software restartable error.",
         "{2}[Hardware Error]: event severity: fatal",
+        "Kernel panic - not syncing: Fatal machine check",
     ],
+    f"warn NicLacksResources NIC {NIC}": [f"mlx5_core: probe of {NIC} failed with error -12"],
+    f"fail NicTransmitTimeout NIC {NIC}": [
+        f"message repeated 9 times: [ {MLX}TX timeout detected]"
+    ],
+    f"warn PcieSlotDown PCIe {PORT}": [f"pcieport {PORT}: pciehp: Slot(3): Card not present"],
+    "warn GpuUnresponsive": ["NVRM: _kgspRpcRecvPoll: GSP RM heartbeat timed out"],
     "warn HardwareErrorLogged": ["[Hardware Error]: event severity: fatal"],
     "fail MemoryUncorrected": [
         "EDAC MC2: 1 UE memory read error on CPU_SrcID#1_MC#0_Chan#1_DIMM#0 (channel:1 slot:0)",
         "mce: Uncorrected hardware memory error in user-access at 5f3a1c2d40",
+        "MCE: Killing python3:42 due to hardware memory corruption fault at 7f0000000000",
         "Memory failure: 0x5f3a1c2: recovery action for dirty LRU page: Recovered",
     ],
     f"fail AmdGpuFault GPU {GPU}": [
         f"amdgpu {GPU}: amdgpu: 2 uncorrectable hardware errors detected in umc block",
         f"amdgpu {GPU}: amdgpu: ring sdma0 timeout, signaled seq=7, emitted seq=9",
         f"amdgpu {GPU}: amdgpu: GPU reset begin!",
+        f"amdgpu {GPU}: amdgpu: GPU mode1 reset",
+        f"amdgpu {GPU}: amdgpu: RAS poison consumption, fall back to gpu reset flow",
+        f"amdgpu {GPU}: amdgpu: Saved bad pages 130 reaches threshold value 128",
+        f"amdgpu {GPU}: amdgpu: The cp might be in an unrecoverable state",
+        f"amdgpu {GPU}: amdgpu: ERROR: System is going to shutdown due to GPU HW CTF!",
     ],
     f"unknown AmdGpuNotJudged GPU {GPU}": [
         f"amdgpu {GPU}: amdgpu: [gfxhub0] no-retry page fault (src_id:0 ring:24 vmid:8)"
@@ -96,6 +111,8 @@ FAULTS = {
 }
 
 NOISE = [
+    "Command line: ro modprobe.blacklist=nouveau,amdgpu nvme_core.io_timeout=4294967295",
+    "sudo: ops : TTY=pts/0 ; USER=root ; COMMAND=/usr/bin/grep NVRM.*fallen off the bus",
     MLX + "mlx5_cmd_out_err:838:(pid 7): ACCESS_REG(0x805) op_mod(0x1) failed, status bad "
     "resource(0x5), syndrome (0x305684), err(-22)",
     MLX + "mlx5_pcie_event:301:(pid 9): Detected insufficient power on the PCIe slot (27W).",
@@ -142,6 +159,8 @@ def test_noise_stays_harmless_however_much_there_is():
             "warn",
             "fail",
         ),
+        (f"pcieport {PORT}: AER: Uncorrected (Non-Fatal) error received: {GPU}", "warn", "fail"),
+        (f"nvidia {GPU}: AER: aer_uncor_severity: 0x00466030", "warn", "fail"),
         ("EDAC MC1: 1 CE memory read error on CPU_SrcID#0_MC#1_Chan#0_DIMM#0", None, "warn"),
         ("mce: [Hardware Error]: CPU 0: Machine Check: 0 Bank 7: 9c00004001010091", None, "warn"),
     ],
@@ -174,6 +193,32 @@ def test_a_card_that_its_driver_has_started_again_only_warns():
     expected = [f"warn NicFirmwareFailed NIC {NIC}", f"fail NicFirmwareFailed NIC {other}"]
     assert fold(lines) == expected
     assert fold([*lines, crash])[0] == f"fail NicFirmwareFailed NIC {NIC}"
+
+
+def test_a_card_that_keeps_crashing_stays_failed():
+    episode = [MLX + "Fatal error 5 detected", MLX + "health recovery succeeded"]
+    assert [fold(episode * times)[0].split()[0] for times in (2, 3, 9)] == ["warn", "fail", "fail"]
+
+
+def test_one_function_of_a_card_does_not_repair_the_other():
+    other = MLX.replace(".1", ".0")
+    lines = [MLX + "health recovery failed", other + "health recovery succeeded"]
+    assert fold([*lines, other + "firmware version: 28"]) == [f"fail NicFirmwareFailed NIC {NIC}"]
+
+
+def test_one_recovered_time_out_of_several_queues_only_warns():
+    queues = [f"{MLX}eth2: TX timeout on queue: {queue}, SQ: 0x1" for queue in range(8)]
+    lines = [MLX + "transmit queue 3 timed out", MLX + "TX timeout detected", *queues]
+    assert {one.split()[0] for one in fold(lines)} == {"warn"}
+
+
+def test_a_driver_with_no_handler_does_not_make_an_error_fatal():
+    lines = [
+        f"nvidia {GPU}: " + BUS_ERROR.format("Uncorrected (Non-Fatal)"),
+        f"nvidia {GPU}: AER: can't recover (no error_detected callback)",
+        f"pcieport {PORT}: AER: device recovery failed",
+    ]
+    assert fold(lines) == [f"warn PcieUncorrectedErrors GPU {GPU}"]
 
 
 def test_a_line_from_user_space_neither_fails_a_card_nor_repairs_one():

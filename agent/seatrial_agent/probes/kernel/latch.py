@@ -12,12 +12,13 @@ from seatrial_agent.probes.kernel.records import KernelBatch, KernelRecord
 from seatrial_agent.probes.memory import WINDOW_SECONDS, LatchedRecord, Memory
 from seatrial_agent.probes.part import NODE
 from seatrial_catalog.readers.kernel_events import KernelEvent
-from seatrial_catalog.readers.kmsg import KernelLog, is_announcement, match
+from seatrial_catalog.readers.kmsg import KernelLog, condition_of, is_announcement, match
 from seatrial_catalog.results.findings import Finding, NodeAction, Status
 from seatrial_catalog.results.parts import Part
 
 _RESET_DONE = re.compile(r"from 0x[14] \(.* to 0x0 \(")
-_RECORDS_PER_CONDITION = 2
+_RECORDS_PER_CONDITION = 3
+"""Enough to show, when they are read again, that a fault came back after it was forgiven."""
 _LONGEST_TEXT = 1024
 
 
@@ -133,8 +134,7 @@ class KernelLatch:
             ]
 
     def _latch(self, event: KernelEvent, record: KernelRecord) -> None:
-        ended = tuple(f"{code} " for code in event.ends)
-        if event.starts and not any(one.condition.startswith(ended) for one in self._kept.records):
+        if event.starts and not event.ends:
             return
         condition = _condition(event)
         lines = [record]
@@ -175,4 +175,5 @@ class KernelLatch:
 
 
 def _condition(event: KernelEvent) -> str:
-    return f"{event.code} {slot_of(event.pci_address)}"
+    code, address = condition_of(event)
+    return f"{code} {address if '.' in address else slot_of(address)}"

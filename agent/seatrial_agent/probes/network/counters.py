@@ -47,6 +47,11 @@ def error_counters(port: Port) -> dict[str, int]:
     return {name: n for name, n in port.counters.items() if name in _WARN_AT or name == FLAPS}
 
 
+def are_read(port: Port) -> bool:
+    """An EFA has no link that could flap."""
+    return bool(error_counters(port)) if port.kind == "efa" else FLAPS in port.counters
+
+
 def is_significant(counter: str, rise: int) -> bool:
     return rise >= _WARN_AT.get(counter, 1)
 

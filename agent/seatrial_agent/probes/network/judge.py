@@ -13,6 +13,7 @@ from seatrial_agent.probes.network.facts import Netdev, NetworkFacts, PcieLink, 
 from seatrial_agent.probes.network.selection import (
     faster_extras,
     gpus_without_a_port,
+    lacking_ports,
     select,
     shared_bridges,
 )
@@ -33,6 +34,7 @@ _FULL_8_BITS = 255
 _SLOWEST_RAIL_GBPS = 100
 _MTU_FOR_4096 = 4200
 _KEEP_ALIVE_SECONDS = 20
+_LOOK_FOR_IT = "Look for the card in lspci and the kernel log."
 
 
 @dataclass(frozen=True)
@@ -81,13 +83,14 @@ class NetworkJudge:
         kind = self._choose_kind(ports, offered, system.fabric if system else None)
         kind = kind or host.fabric_on_bus
         ports = [port for port in ports if kind and port.kind == kind]
-        cabled = max(len(memory.ports), sum(port.cabled for port in ports))
+        seen_active = self._seen_active(ports)
+        cabled = max(len(seen_active), sum(port.cabled for port in ports))
         binds = offered and (expected.stated_ports or expected.holds_for(cabled, offered.count))
         wanted = offered if binds else None
         if system and system.port_addresses:
             named = {address.lower() for address in system.port_addresses}
             ports = [port for port in ports if named.intersection(port.pci_path[-1:])]
-        selection = select(ports, wanted, seen_active=memory.ports, gpus=host.gpus)
+        selection = select(ports, wanted, seen_active=seen_active, gpus=host.gpus)
         members = selection.members
         if kind == "roce" and not wanted and not memory.ports and _plain_ethernet(members):
             selection, members = Selection([], []), []
@@ -96,6 +99,10 @@ class NetworkJudge:
             *self._vanished(facts.ports),
             *judge_count(kind, selection, wanted, empty_places=empty),
         ]
+        if not wanted and all(one.status is not Status.FAIL for one in findings):
+            findings += [*_gpus_cut_off(selection, host.gpus), *self._fewer_than_before(members)][
+                :1
+            ]
         if offered and not wanted:
             message = f"It uses {len(members)} ports; a {expected.name} can have {offered} Gb/s."
             findings.append(NODE.warn("PortsOffProfile", message))
@@ -109,7 +116,9 @@ class NetworkJudge:
             findings += judge_link(port, rate, rate_is_a_guess=guessed)
             if port.active:
                 findings += _pcie(port, stated=wanted is not None)
-                findings += _gids(port, members, stated=wanted is not None)
+                findings += _gids(
+                    port, _as_placed(port, members, host.gpus), stated=wanted is not None
+                )
                 findings += _netdev(port, members, system.mtu if system else None)
             findings += self._rises(port, now)
         if members and all(each.status is Status.WARN for each in findings):
@@ -143,6 +152,12 @@ class NetworkJudge:
             memory.ports = {name: rate for name, rate in memory.ports.items() if rate >= enough}
         return memory.fabric or kind
 
+    def _seen_active(self, ports: Sequence[Port]) -> set[str]:
+        """Names may change with a boot, so the last one's count only while ports are lacking."""
+        earlier = self._memory.earlier_ports
+        is_short = sum(port.cabled for port in ports) < len(earlier)
+        return {*self._memory.ports, *(p.name for p in ports if is_short and p.name in earlier)}
+
     def _remember(self, members: Sequence[Port], rate: float, gpus: Sequence[PciGpu]) -> None:
         for port in members:
             if port.reaches(rate):
@@ -155,6 +170,11 @@ class NetworkJudge:
             place = self._memory.places.get(name, "")
             message = f"It was active earlier{place}, and its device is gone. Read the kernel log."
             yield PartFindings.of("NICPort", name).fail("PortMissing", message)
+
+    def _fewer_than_before(self, members: Sequence[Port]) -> Iterator[Finding]:
+        if len(members) < (before := len(self._memory.earlier_ports)):
+            message = f"It has {len(members)} ports, and had {before} before it was rebooted."
+            yield NODE.fail("TooFewPorts", f"{message} {_LOOK_FOR_IT}")
 
     def _rises(self, port: Port, now: float) -> Iterator[Finding]:
         part = part_of(port)
@@ -184,8 +204,26 @@ class NetworkJudge:
         return [part.warn("CarrierFlapping", message)]
 
 
+def _gpus_cut_off(selection: Selection[Port], gpus: Sequence[PciGpu]) -> Iterator[Finding]:
+    """Where a GPU's own port is gone, or is down and cannot be told from a spare beside it."""
+    for lack in lacking_ports(selection.doubtful, selection.members, gpus):
+        near = " or ".join(gpu.address for gpu in lack.gpus)
+        if lack.down:
+            among = listed(port.name for port in lack.down)
+            yield NODE.fail("TooFewPorts", f"The port beside GPU {near} is down, among {among}.")
+        elif not selection.doubtful and len(selection.members) + lack.short == len(gpus):
+            message = f"The port beside GPU {near} is missing, and every other GPU has one."
+            yield NODE.fail("TooFewPorts", f"{message} {_LOOK_FOR_IT}")
+
+
+def _as_placed(port: Port, ports: Sequence[Port], gpus: Sequence[PciGpu]) -> list[Port]:
+    """Those that are beside a GPU if it is, and otherwise those that are not."""
+    beside = {one.name for one in ports if any(shared_bridges(gpu, one) for gpu in gpus)}
+    return [one for one in ports if (one.name in beside) == (port.name in beside)]
+
+
 def _unread_counters(members: Sequence[Port], *, is_copy: bool) -> Iterator[Finding]:
-    if unread := [one.name for one in members if one.active and not counters.error_counters(one)]:
+    if unread := [one.name for one in members if one.active and not counters.are_read(one)]:
         message = f"The error counters of {listed(unread)} could not be read, so flaps go unseen."
         # One reading of a copy could show no rise anyway.
         yield NODE.finding(Status.PASS if is_copy else Status.WARN, "PortCountersUnread", message)

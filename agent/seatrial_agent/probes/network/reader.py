@@ -145,7 +145,11 @@ class SysfsNetwork:
             values = _numbers(folder / "counters", names)
             if port.kind == "roce":
                 names = [*counters.ROCE_LOSS, counters.FLAPS]
-                values = _numbers(folder / "hw_counters", names) | values
+                # A driver that lists flaps in both places may count them in only one.
+                for name, value in _numbers(folder / "hw_counters", names).items():
+                    values[name] = max(value, values.get(name, 0))
+                if counters.FLAPS not in values and port.netdev and port.netdev.carrier_changes:
+                    values[counters.FLAPS] = port.netdev.carrier_changes // 2
         return port.model_copy(update={"counters": values})
 
 

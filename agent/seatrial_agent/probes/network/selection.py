@@ -4,7 +4,9 @@ Both go by what only the node knows, such as places in the PCIe tree. Names say 
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
+from statistics import median_high
+from typing import NamedTuple
 
 from seatrial_agent.probes.host import PciGpu
 from seatrial_agent.probes.network.facts import Port
@@ -17,7 +19,7 @@ def select(
     ports: Sequence[Port],
     expected: ExpectedPorts | None,
     *,
-    seen_active: Mapping[str, float],
+    seen_active: Collection[str],
     gpus: Sequence[PciGpu],
 ) -> Selection[Port]:
     """`ports` are all of one kind."""
@@ -31,35 +33,55 @@ def select(
         if port.name in seen_active or (port.cabled and (port.rate_gbps or fastest) == fastest)
     ]
     others = of_usual_model([port for port in ports if port not in members], members or ports)
-    own = _own_nics_that_are_down(others, members, gpus)
+    lacks = lacking_ports(others, members, gpus)
+    own = [port for lack in lacks if len(lack.down) <= lack.short for port in lack.down]
     members = [port for port in ports if port in members or port in own]
     return Selection(members, [port for port in others if port not in own])
 
 
 def gpus_without_a_port(ports: Sequence[Port], gpus: Sequence[PciGpu]) -> list[list[PciGpu]]:
     """Those of each PCIe switch that has fewer of these ports than most do, once for each port."""
-    switches: dict[tuple[str, ...], list[PciGpu]] = defaultdict(list)
-    for gpu in gpus:
-        switches[gpu.pci_path[:1]].append(gpu)
-    counts = {top: sum(port.pci_path[:1] == top for port in ports) for top in switches if top}
+    switches = _by_switch(gpus)
+    counts = {top: sum(port.pci_path[:1] == top for port in ports) for top in switches}
     [(usual, holders)] = Counter(counts.values()).most_common(1) or [(0, 0)]
     if 2 * holders <= len(counts):
         return []
     return [switches[top] for top, count in counts.items() for _ in range(usual - count)]
 
 
-def _own_nics_that_are_down(
+class Lack(NamedTuple):
+    """A PCIe switch whose GPUs have fewer working ports than most GPUs have."""
+
+    gpus: list[PciGpu]
+    short: int
+    down: list[Port]
+
+
+def lacking_ports(
     others: Sequence[Port], members: Sequence[Port], gpus: Sequence[PciGpu]
-) -> list[Port]:
-    """Beside a GPU that lacks what the others have. A spare's GPU has its own port as well."""
+) -> list[Lack]:
+    """None where half or more are lacking, which may be how the node was meant to be cabled."""
+    switches = _by_switch(gpus)
+    counts = {top: sum(port.pci_path[:1] == top for port in members) for top in switches}
+    # A port more than it has GPUs is for something else.
+    due = {top: min(median_high(counts.values()), len(near)) for top, near in switches.items()}
+    short = {top: due[top] - count for top, count in counts.items() if count < due[top]}
+    if 2 * sum(short.values()) >= sum(due.values()) or len(switches) - len(short) < 2:
+        return []
     # Of a card with two ports, the fabric uses the same one everywhere.
     sides = {_side(port) for port in members}
-    lacking = Counter(near[0].pci_path[:1] for near in gpus_without_a_port(members, gpus))
-    own = []
-    for top, short in lacking.items():
-        down = [p for p in others if p.pci_path[:1] == top and not p.active and _side(p) in sides]
-        own += down if len(down) <= short else []
-    return own
+    down = [port for port in others if not port.active and _side(port) in sides]
+    return [
+        Lack(switches[top], count, [port for port in down if port.pci_path[:1] == top])
+        for top, count in short.items()
+    ]
+
+
+def _by_switch(gpus: Sequence[PciGpu]) -> dict[tuple[str, ...], list[PciGpu]]:
+    switches = defaultdict(list)
+    for gpu in (gpu for gpu in gpus if gpu.pci_path):
+        switches[gpu.pci_path[:1]].append(gpu)
+    return switches
 
 
 def _side(port: Port) -> tuple[str, int]:

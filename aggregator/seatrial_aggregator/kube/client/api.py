@@ -34,6 +34,7 @@ T = TypeVar("T")
 
 _PAGE = 500
 _CALLS_AT_ONCE = 40
+_LONGEST_RETRY_AFTER = 60
 _CALL = aiohttp.ClientTimeout(sock_connect=10, sock_read=60)
 _LONGEST_EVENT = 16 << 20
 """etcd stores objects of up to 1.5 MiB, and JSON may spell a byte with six."""
@@ -57,6 +58,8 @@ class Api:
         self._configuration = configuration
         self._transport = transport
         self._turns = asyncio.Semaphore(_CALLS_AT_ONCE)
+        self._not_before = 0.0
+        """A server that asks one call to wait has no room for the others either."""
 
     def lane(self, calls_at_once: int) -> "Api":
         """The same API, whose calls neither wait behind this one's nor hold them up."""
@@ -157,6 +160,7 @@ class Api:
         content_type: str | None = None,
     ) -> AsyncIterator[aiohttp.ClientResponse]:
         settings = self._configuration
+        await asyncio.sleep(self._not_before - time.monotonic())
         # A credential plugin may run here.
         token = await asyncio.to_thread(settings.get_api_key_with_prefix, "BearerToken")
         # A token file usually ends with a newline.
@@ -167,6 +171,8 @@ class Api:
         try:
             answer = await self._transport.request(method, url, headers, body, None, limits)
             async with answer.response as response:
+                if (wait := response.headers.get("Retry-After", "")).isdecimal():
+                    self._not_before = time.monotonic() + min(float(wait), _LONGEST_RETRY_AFTER)
                 if response.status == HTTPStatus.UNAUTHORIZED:
                     why = f"{settings.host} did not accept the credentials. They may have expired."
                     raise ApiError(response.status, why)

@@ -16,6 +16,8 @@ log = logging.getLogger(__name__)
 T = TypeVar("T")
 
 _OUTAGES = (0, HTTPStatus.TOO_MANY_REQUESTS, HTTPStatus.BAD_GATEWAY, HTTPStatus.SERVICE_UNAVAILABLE)
+_TRIES_FROM_ONE_PLACE = 4
+"""A server that was restored from a backup answers a version from its future with 504."""
 
 
 class Informer(Generic[T]):
@@ -48,7 +50,8 @@ class Informer(Generic[T]):
                 problem.clear()
             except ApiError as error:
                 # An outage leaves our place good, and a server under strain needs no new list.
-                if error.status not in _OUTAGES:
+                may_pass = error.is_transient and back_off.failures < _TRIES_FROM_ONE_PLACE
+                if error.status not in _OUTAGES and not may_pass:
                     self._version = None
                 if error.status != HTTPStatus.GONE and problem.is_new(error):
                     log.warning("watching %s: %s", self._path, error)

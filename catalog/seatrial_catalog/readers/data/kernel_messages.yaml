@@ -8,6 +8,7 @@
 #   repeated  the status once one device has logged this many such lines
 #   remedy    none (the default), gpu-reset or reboot
 #   ends      the codes that this line shows to be over. They remain as warnings
+#   forgiven  how often that can be so in one boot, if there is a limit
 #   starts    `gpus` or `ports`: their links now train, as after a boot
 - markers: [amdgpu]
   device: GPU
@@ -15,47 +16,51 @@
     - code: AmdGpuFault
       match: >-
         (?<!\b0 )(?<!\b0 new )uncorrectable hardware error|ERREVENT_ATHUB|poison is consumed|
-        ring \S+ timeout|GPU reset(?: begin|\(\d+\) failed)|GPU [Hh]ang|device lost from bus|
+        ring \S+ timeout|GPU (?:mode\d |BACO )?reset\b|GPU [Hh]ang|device lost from bus|
+        poison consumption|unrecoverable state|[Qq]ueue preemption (?:time ?out|failed)|
+        bad pages \d+ reache[sd] threshold|
         Fatal error during GPU init|probe (?:of|with driver) \S+ failed|MES failed to respond|
-        SMU: I'm not done|exceed(?:s|ed)? (?:bad page )?threshold|GPU over temperature
+        SMU: I'm not done|exceed(?:s|ed)? (?:bad page )?threshold|GPU over temperature|
+        due to GPU \w+ CTF|SMU: response:0xFFFFFFFF
       status: fail
       remedy: reboot
       reading: An AMD GPU logged a fault
     - code: AmdGpuNotJudged
       match: >-
-        (?i)(?<!\b0 )(?<!\b0 new )(?<!correctable hardware )error|failed|\bfault\b|time-?out|
+        (?i)(?<!\b0 )(?<!\b0 new )(?<!correctable hardware )error|failed|\bfault\b|timed?[ -]?out|
+        unsuccessful|\bh[au]ng\b|poison|bad page|unable to|\blost\b|
         [1-9]\d* (?:new )?correctable hardware error
       status: unknown
       reading: An AMD GPU logged an error, which Seatrial cannot judge
 
 # Before the drivers, since the PCI core logs under the name of the device's driver.
-- markers: ["AER: ", PCIe Bus Error, "DPC: ", mlx5_pci_err_detected]
+- markers: ["AER: ", PCIe Bus Error, DPC, pciehp, mlx5_pci_err_detected]
   device: PCIe
   rules:
     - code: PcieFatalError
       match: >-
         Uncorrect(?:ed|able) \(Fatal\)|AER: (?:can't recover|[Dd]evice recovery failed)|
-        DPC: (?:containment event|unmasked uncorrectable|ERR_FATAL)|
+        DPC:? (?:containment event|unmasked uncorrectable|ERR_FATAL)|
         mlx5_pci_err_detected.*\(frozen\)|mlx5_pci_err_detected.*state = [23]\b
       status: fail
       remedy: reboot
       reading: A fatal PCIe error cut the device off
       advice: If it recurs, reseat the device and its riser.
     - code: PcieUncorrectedErrors
-      match: severity=Uncorrect(?:ed|able) \(Non-Fatal\)
+      # Only the second form is logged where firmware handles the error.
+      match: Uncorrect(?:ed|able) \(Non-Fatal\)|aer_uncor_severity
       status: warn
       repeated: {lines: 5, status: fail}
       reading: Its PCIe link had uncorrected errors
       advice: Reseat the device and its riser.
-    - code: PcieCorrectedErrors
-      match: severity=Correct(?:ed|able)
-      status: pass
-      repeated: {lines: 3, status: warn}
-      reading: Its PCIe link keeps correcting errors
-      advice: If they go on, reseat the device and its riser.
+    # It may be a disk that was pulled. A GPU or a NIC that has gone shows in its own probe.
+    - code: PcieSlotDown
+      match: 'pciehp: Slot\(\S+\): (?:Link Down|Card not present|Power fault)'
+      status: warn
+      reading: The slot lost its link, its card or its power
     # Firmware or a rate limit may leave only the root port's notice of another device's error.
     - code: PcieCorrectedErrors
-      match: Correct(?:ed|able) error (?:message )?received
+      match: severity=Correct(?:ed|able)|Correct(?:ed|able) error (?:message )?received
       status: pass
       repeated: {lines: 3, status: warn}
       reading: Its PCIe link keeps correcting errors
@@ -67,7 +72,7 @@
     - code: NicDriverLoaded
       match: "firmware version: "
       status: pass
-      ends: [NicProbeFailed]
+      ends: [NicProbeFailed, NicFirmwareFailed, NicCommandTimeout]
       starts: ports
     - code: NicRecovered
       match: health recovery succeeded
@@ -87,6 +92,7 @@
         HW fatal|firmware CRC|ICM fetch PCI)|Firmware over \d+ MS in \S+ state, aborting|
         NIC IFC still \d+ after
       status: fail
+      forgiven: 2
       remedy: reboot
       reading: The NIC's firmware has stopped working
       advice: If it recurs, update the firmware or replace the card.
@@ -105,15 +111,20 @@
         timeout\. Will cause a leak of a command resource|No done completion|
         failed to allocate command entry
       status: fail
+      forgiven: 2
       remedy: reboot
       reading: The NIC's firmware did not answer a command
     - code: NicTransmitTimeout
-      match: TX timeout (?:detected|on queue)|transmit queue \d+ timed out
+      match: TX timeout detected|transmit queue \d+ timed out
       status: warn
-      # The driver recovers a queue that merely missed an interrupt, and logs three lines for it.
-      repeated: {lines: 4, status: fail}
+      # The driver recovers queues that merely missed an interrupt. Each time gives both lines.
+      repeated: {lines: 3, status: fail}
       remedy: reboot
       reading: The NIC's transmit queues time out
+    - code: NicQueueStalled
+      match: TX timeout on queue
+      status: warn
+      reading: One of the NIC's transmit queues stalled
     - code: NicTransmitTimeout
       match: mlx5e_safe_reopen_channels failed|Failed recovering from a tx_timeout
       status: fail
@@ -125,8 +136,15 @@
       status: warn
       reading: The transceiver reported an error
       advice: Check the transceiver, its cable and its cooling.
+    # The host ran out of memory or interrupts, as it may with many virtual functions.
+    - code: NicLacksResources
+      match: probe (?:of|with driver) \S+ failed with error -(?:12|28)\b
+      status: warn
+      reading: The host had no room to start one of the NIC's functions
     - code: NicProbeFailed
-      match: probe (?:of|with driver) \S+ failed with error (?!-517)
+      match: >-
+        probe (?:of|with driver) \S+ failed with error (?!-517)|
+        Unable to change power state from \S+ to D0, device inaccessible
       status: fail
       remedy: reboot
       reading: The driver could not start the NIC
@@ -165,7 +183,7 @@
     - code: GpuDriverLoading
       match: Nvlink Core is being initialized
       status: pass
-      ends: [GpuProbeFailed, NvswitchProbeFailed]
+      ends: [GpuProbeFailed, GpuInitFailed, NvswitchProbeFailed]
       starts: gpus
     - code: GpuDriverLoaded
       match: "NVRM: loading NVIDIA"
@@ -178,7 +196,9 @@
       reading: The GPU has fallen off the bus
       advice: If it recurs, check its seating, power and cooling.
     - code: GpuInitFailed
-      match: RmInitAdapter failed|rm_init_adapter failed
+      match: >-
+        RmInitAdapter failed|rm_init_adapter failed|Cannot initialize GSP firmware|
+        unexpected WPR2 already up
       status: fail
       remedy: reboot
       reading: The driver could not initialise the GPU (RmInitAdapter failed)
@@ -207,17 +227,27 @@
       remedy: reboot
       reading: The driver cannot find the far ends of the GPU's NVLinks
     - code: GpuDriverFailed
-      match: uvm encountered global fatal error|Timeout .*waiting for RPC response from GPU\d* GSP
+      match: >-
+        uvm encountered global fatal error|Timeout .*waiting for RPC response from GPU\d* GSP|
+        Attempting to remove .*with non-zero usage count
       status: fail
       remedy: reboot
       reading: The driver has stopped working
+    # An Xid comes with these where the GPU is at fault, and names it.
+    - code: GpuUnresponsive
+      match: >-
+        GSP RM heartbeat timed out|rpcRecvPoll timedout|GPU is probably locked|
+        \[NV_ERR_RESET_REQUIRED\]
+      status: warn
+      reading: The GPU did not answer its driver in time
 
-- markers: [Hardware Error, "mce: ", "EDAC ", Memory failure]
+- markers: [Hardware Error, "mce: ", "EDAC ", Memory failure, "MCE: Killing", achine check]
   rules:
     - code: MemoryUncorrected
       match: >-
         EDAC .*?: [1-9]\d* UE\b|EDAC \S+ UE\b|Uncorrected hardware memory error|
-        Memory failure: 0x\w+: (?:recovery action|Killing|Sending SIGBUS|forcibly)|
+        Memory failure: 0x\w+: (?:recovery action|Killing|Sending SIGBUS|forcibly|already hardware)|
+        due to hardware memory corruption|
         \}\[Hardware Error\]:\s+error_type: \d+, (?:multi-bit ECC|scrub uncorrected)
       status: fail
       reading: The host's memory had an uncorrected error
@@ -226,7 +256,7 @@
     # that firmware kept from an earlier boot have no number in braces before them.
     - code: MachineCheck
       match: >-
-        Machine Check Exception|Machine Check: \w+ Bank \d+: [abef][0-9a-f]{15}\b|
+        Fatal (?:local )?[Mm]achine check|Machine Check Exception|Machine Check: \w+ Bank \d+: [abef][0-9a-f]{15}\b|
         Machine check: (?:Processor context|Data load)|\}\[Hardware Error\]: event severity: fatal|
         \[Hardware Error\]: (?:Uncorrected, software|System Fatal error)
       status: fail
@@ -243,5 +273,5 @@
         Corrected error, no action required|EDAC .*?: [1-9]\d* CE\b|EDAC \S+ CE\b
       status: pass
       repeated: {lines: 3, status: warn}
-      reading: The host keeps correcting errors in its memory or CPUs
+      reading: The host keeps correcting errors in its hardware
       advice: Read the BMC's event log.
