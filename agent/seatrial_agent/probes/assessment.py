@@ -21,6 +21,7 @@ from seatrial_agent.probes.settings import ProbeSettings
 from seatrial_agent.probes.settling import Settling
 from seatrial_agent.probes.source import Census
 from seatrial_catalog.hardware.profiles.links import pcie_rate
+from seatrial_catalog.readers.ports import Selection
 from seatrial_catalog.results.events import Check
 from seatrial_catalog.results.findings import Finding, Status
 from seatrial_catalog.results.health import FabricPort, Inventory, NodeHealth, Rail
@@ -152,11 +153,12 @@ class Assessor:
             imex=host.imex if domains else None,
             pcie_rate=_slowest_slot(readings, host),
             nvlinks=_nvlinks_to_all(readings),
+            has_nvlink=_has_nvlink(readings, expected) or None,
             machine=host.machine,
             boot_id=self._memory.boot_id or None,
             serial=host.serial,
             driver=gpu.driver if gpu else None,
-            ports=fabric and tuple(map(_fabric_port, members + fabric.selection.doubtful)),
+            ports=fabric and _fabric_ports(fabric.selection),
             expected_ports=str(fabric.expected) if fabric and fabric.expected else None,
         )
 
@@ -197,13 +199,24 @@ def _nvlinks_to_all(gpus: Sequence[GpuReading]) -> int | None:
     return max((gpu.active_nvlinks or 0 for gpu in gpus), default=0) or None
 
 
-def _fabric_port(port: Port) -> FabricPort:
-    return FabricPort(
-        name=port.name,
-        gbps=port.working_gbps,
-        card=port.board or port.model,
-        firmware=port.firmware,
-        guid=port.guid,
+def _has_nvlink(gpus: Sequence[GpuReading], expected: ExpectedHardware) -> bool:
+    return len(gpus) > 1 and bool(
+        (expected.gpu and expected.gpu.nvlink_rate) or _nvlinks_to_all(gpus)
+    )
+
+
+def _fabric_ports(selection: Selection[Port]) -> tuple[FabricPort, ...]:
+    return tuple(
+        FabricPort(
+            name=port.name,
+            gbps=port.working_gbps,
+            card=port.board or port.model,
+            firmware=port.firmware,
+            guid=port.guid,
+            in_doubt=in_doubt,
+        )
+        for ports, in_doubt in ((selection.members, None), (selection.doubtful, True))
+        for port in ports
     )
 
 

@@ -159,6 +159,7 @@ class TrialSlots:
                 "findings": result.findings + watch.report.findings,
                 "traffic_bytes": watch.report.traffic_bytes,
                 "counter_rises": watch.report.counter_rises,
+                "power_share": watch.report.power_share,
             }
         )
 

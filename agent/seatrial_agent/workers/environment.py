@@ -2,11 +2,13 @@
 
 import os
 from collections.abc import Sequence
+from pathlib import Path
 
 from seatrial_agent.addresses import interface_addresses, interface_with, source_address
 from seatrial_agent.executor import SetupError
 from seatrial_catalog.protocol.trials import Assignment
 from seatrial_catalog.results.health import Gpu, Inventory, Rail
+from seatrial_catalog.spec.environment import ALLOWED, only_allowed
 
 _ONE_NIC = {
     # Each of these would let NCCL reach the partner by another NIC, or by none.
@@ -38,9 +40,14 @@ def choose_gpus(assignment: Assignment, inventory: Inventory) -> tuple[Gpu, ...]
 
 
 def rank_environment(
-    assignment: Assignment, inventory: Inventory, gpus: Sequence[Gpu], *, interface: str | None
+    assignment: Assignment,
+    inventory: Inventory,
+    gpus: Sequence[Gpu],
+    *,
+    interface: str | None,
+    nccl_conf: Path | None = None,
 ) -> dict[str, str]:
-    """Weakest first: our defaults, the platform's, the agent's own, the spec's, and the trial's."""
+    """Weakest first: our defaults, the site's settings, and what confines the trial."""
     # By UUID, because CUDA and NVML need not number the GPUs alike.
     visible = {"CUDA_VISIBLE_DEVICES": ",".join(gpu.uuid for gpu in gpus)} if gpus else {}
     sweep = assignment.workload.collective
@@ -48,16 +55,19 @@ def rank_environment(
         return visible
     reaching = interface or _interface_towards(assignment.rendezvous.address)
     defaults = {"GLOO_SOCKET_IFNAME": reaching, "NCCL_SOCKET_IFNAME": f"={reaching}"}
-    if assignment.spans_nodes and (not sweep or sweep.collective == "all_reduce"):
+    is_ring = not sweep or (sweep.collective == "all_reduce" and sweep.path != "nvlink")
+    if assignment.spans_nodes and is_ring:
         # Trees reduce inside each node first, which hides a weak NIC.
         defaults["NCCL_ALGO"] = "Ring"
     rail = rail_of(assignment, inventory)
     if rail and gpus and inventory.fabric == "roce":
         # One queue pair takes one path through the switches, and would time only that path.
         defaults["NCCL_IB_QPS_PER_CONNECTION"] = "4"
-    defaults |= assignment.platform_env
+    if gpus and inventory.fabric in ("ib", "roce") and (ports := _fabric_ports(inventory)):
+        # Left alone, NCCL takes any active port that is near a GPU, such as the storage network's.
+        defaults["NCCL_IB_HCA"] = f"={','.join(ports)}"
     env = {name: os.environ.get(name, value) for name, value in defaults.items()}
-    env |= assignment.workload.env | visible | _log_settings(assignment.workload.env)
+    env |= site_settings(assignment, nccl_conf) | visible | _log_settings(assignment.workload.env)
     if sweep and sweep.path == "nic-loopback":
         env |= {"NCCL_P2P_DISABLE": "1", "NCCL_SHM_DISABLE": "1", "NCCL_NVLS_ENABLE": "0"}
     if assignment.mnnvl is not None:
@@ -71,6 +81,34 @@ def rank_environment(
         # Given several interfaces, gloo takes them in turn.
         env["GLOO_SOCKET_IFNAME"] = ",".join(map(_interface, [rail] if rail else inventory.rails))
     return env
+
+
+def site_settings(assignment: Assignment, nccl_conf: Path | None) -> dict[str, str]:
+    """Weakest first: the platform's, the host's nccl.conf, the agent's own, and the spec's."""
+    own = {name: value for name, value in os.environ.items() if name in ALLOWED}
+    return assignment.platform_env | _host_tuning(nccl_conf) | own | assignment.workload.env
+
+
+def _host_tuning(path: Path | None) -> dict[str, str]:
+    """A container has its own /etc, so NCCL would not find the host's file by itself."""
+    try:
+        lines = path.read_text(encoding="utf-8-sig", errors="replace").splitlines() if path else []
+    except FileNotFoundError:
+        return {}
+    except OSError as error:
+        raise SetupError(f"it cannot read {path}: {error.strerror}. Check --nccl-conf.") from None
+    settings = {name.strip(): value.strip() for name, _, value in (x.partition("=") for x in lines)}
+    settings.pop("NCCL_ALGO", None)  # It suits the host's jobs, and could hide a weak NIC.
+    return only_allowed({name: value for name, value in settings.items() if value})
+
+
+def _fabric_ports(inventory: Inventory) -> list[str]:
+    """Where every GPU has its own, any other port of the same kind is for something else."""
+    has_own = inventory.rails and all(inventory.rail_nics)
+    ports = (
+        [(rail.nic, rail.port) for rail in inventory.rails] if has_own else inventory.fabric_ports
+    )
+    return [f"{device}:{number}" for device, number in ports]
 
 
 def _log_settings(asked: dict[str, str]) -> dict[str, str]:

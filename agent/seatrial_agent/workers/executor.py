@@ -11,7 +11,7 @@ from typing import Literal
 from seatrial_agent.deadline import TrialDeadline
 from seatrial_agent.executor import SetupError
 from seatrial_agent.workers.client import TOOL_GRACE_SECONDS, ForkClient, GroupExit, ServerGoneError
-from seatrial_agent.workers.environment import choose_gpus, rank_environment
+from seatrial_agent.workers.environment import choose_gpus, rail_of, rank_environment, site_settings
 from seatrial_agent.workers.job import RankJob
 from seatrial_agent.workers.rdma_devices import make_rdma_devices
 from seatrial_agent.workers.summary import summarise
@@ -25,6 +25,9 @@ from seatrial_catalog.spec.workloads import (
     DcgmDiagnostic,
     Gemm,
     MemoryCopy,
+    MemoryTest,
+    NvlinkPairs,
+    RdmaTest,
     Workload,
 )
 from seatrial_common.units import format_duration
@@ -34,6 +37,9 @@ _MODULES = {
     CollectiveSweep: "seatrial_agent.workloads.collective",
     Gemm: "seatrial_agent.workloads.gemm",
     MemoryCopy: "seatrial_agent.workloads.memory_copy",
+    MemoryTest: "seatrial_agent.workloads.memory_test",
+    NvlinkPairs: "seatrial_agent.workloads.nvlink_pairs",
+    RdmaTest: "seatrial_agent.workloads.perftest",
     DcgmDiagnostic: "seatrial_agent.workloads.dcgm",
     BurnIn: "seatrial_agent.workloads.burn_in",
     Training: "seatrial_agent.workloads.training",
@@ -54,9 +60,10 @@ class ProcessExecutor:
         interface: str | None,
         idle_seconds: float,
         scratch: Path | None = None,
+        nccl_conf: Path | None = None,
     ) -> None:
         """`scratch` is the executor's alone. The default is the system's temporary folder."""
-        self._scratch = scratch
+        self._scratch, self._nccl_conf = scratch, nccl_conf
         if scratch:
             # An agent that was killed could not remove its checkpoints.
             shutil.rmtree(scratch, ignore_errors=True)
@@ -87,11 +94,15 @@ class ProcessExecutor:
             # A GPU in exclusive mode takes only one process.
             await self._forks.release()
         workload = assignment.workload
+        if workload.rdma:
+            return await self._run_perftest(assignment, inventory, deadline, on_running)
         program = None if assignment.spans_nodes else self._find_program(workload)
         wraps_nccl_tests = program and workload.collective
         module = _NCCL_TESTS if wraps_nccl_tests else _MODULES[type(workload.parameters)]
         gpus = choose_gpus(assignment, inventory) if self._device == "gpu" else ()
-        env = rank_environment(assignment, inventory, gpus, interface=self._interface)
+        env = rank_environment(
+            assignment, inventory, gpus, interface=self._interface, nccl_conf=self._nccl_conf
+        )
         job = RankJob(
             assignment=assignment, device=self._device, gpus=gpus, env=env, program=program
         )
@@ -116,6 +127,28 @@ class ProcessExecutor:
 
     async def close(self) -> None:
         await self._forks.close()
+
+    async def _run_perftest(
+        self,
+        assignment: Assignment,
+        inventory: Inventory,
+        deadline: TrialDeadline,
+        on_running: Callable[[], None],
+    ) -> NodeResult:
+        inventory = inventory.with_rdma_rails()
+        rails = {n: inventory.rails[n] for n, nic in enumerate(inventory.rail_nics) if nic}
+        if rail := rail_of(assignment, inventory):
+            rails = {assignment.rail or 0: rail}
+        job = RankJob(
+            assignment=assignment,
+            device=self._device,
+            gpus=inventory.gpus if self._device == "gpu" else (),
+            env=site_settings(assignment, self._nccl_conf),
+            program=self._find_program(assignment.workload),
+            rails=rails,
+            fabric=inventory.fabric,
+        )
+        return await self._run_ranks(_MODULES[RdmaTest], on_running, [job], deadline)
 
     async def _run_rail(
         self, module: str, job: RankJob, deadline: TrialDeadline, on_running: Callable[[], None]
@@ -170,6 +203,11 @@ class ProcessExecutor:
             if not (dcgmi := shutil.which("dcgmi")):
                 raise SetupError("dcgmi is not on the agent's PATH. Install DCGM 3 or 4 there.")
             return dcgmi
+        if workload.rdma:
+            name = "ib_write_bw" if workload.rdma.test == "bandwidth" else "ib_write_lat"
+            if not (program := shutil.which(name)):
+                raise SetupError(f"{name} is not on the agent's PATH. Install perftest there.")
+            return program
         if workload.collective and self._device == "gpu":
             return shutil.which(f"{workload.collective.collective}_perf")
         return None

@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Literal
 
 from seatrial_catalog.protocol.trials import Assignment
-from seatrial_catalog.results.health import Gpu
+from seatrial_catalog.results.health import Fabric, Gpu, Rail
 from seatrial_common.model import Model
 
 
@@ -17,6 +17,9 @@ class RankJob(Model):
     env: dict[str, str] = {}
     program: str | None = None
     """For a workload that wraps a tool: where the agent found it."""
+    rails: dict[int, Rail] = {}
+    """For perftest: the rails to run, by their numbers."""
+    fabric: Fabric | None = None
     folder: Path | None = None
     """For training: the trial's own, in the agent's state directory."""
     attempt: int = 0

@@ -8,6 +8,7 @@ import torch
 import torch.distributed as dist
 
 from seatrial_agent.executor import SetupError
+from seatrial_agent.workers import phases
 from seatrial_agent.workers.job import RankJob
 from seatrial_agent.workloads import device as devices
 from seatrial_agent.workloads import rail, rendezvous
@@ -76,8 +77,8 @@ def measure(
         # The check is also the untimed operation that nccl-tests runs before its clock starts.
         if count := operation.count_wrong():
             wrong[operation.size_bytes] = count
-        for _ in range(sweep.warmups):
-            operation()
+        phases.step()
+        devices.repeat(operation, sweep.warmups, device)
         seconds = fmean(time_each(operation, sweep.iterations, device) for _ in range(sweep.cycles))
         timings.append(SizeTiming(size_bytes=operation.size_bytes, seconds=seconds))
     return timings, wrong

@@ -4,15 +4,17 @@ import itertools
 import os
 import time
 import traceback
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
 import torch
 
 from seatrial_agent.executor import SetupError
+from seatrial_agent.workers import phases
 from seatrial_agent.workers.job import RankJob
 from seatrial_agent.workers.rank import StopError
 from seatrial_agent.workloads.cuda_errors import blameless_stop
+from seatrial_catalog.protocol.hangs import Phase
 from seatrial_catalog.protocol.trials import Ending
 from seatrial_catalog.readers.lines import excerpt
 
@@ -33,6 +35,7 @@ def check(device: str) -> None:
 @contextmanager
 def open_device(job: RankJob) -> Iterator[torch.device]:
     """Also gives each of torch's errors the ending that its cause calls for."""
+    phases.enter(Phase.STARTING)
     try:
         if job.device == "cpu":
             yield torch.device("cpu")
@@ -51,6 +54,20 @@ def open_device(job: RankJob) -> Iterator[torch.device]:
 def synchronise(device: torch.device) -> None:
     if device.type == "cuda":
         torch.cuda.synchronize(device)
+
+
+def repeat(operation: Callable[[], object], times: int, device: torch.device) -> None:
+    """Queue them all, and show progress as each one finishes."""
+    finished = []
+    for _ in range(times):
+        operation()
+        phases.step()
+        if device.type == "cuda":
+            finished.append(torch.cuda.current_stream(device).record_event())
+    for event in finished:
+        event.synchronize()
+        phases.step()
+    synchronise(device)
 
 
 def largest_buffer(device: torch.device) -> int:
@@ -89,6 +106,7 @@ class Stopwatch:
     def take(self) -> list[float]:
         """The seconds of each lap since the last call, once the device has finished them."""
         synchronise(self._device)
+        phases.step()
         seconds = self._seconds + [start.elapsed_time(end) / 1000 for start, end in self._events]
         self._events, self._seconds = [], []
         return seconds

@@ -105,9 +105,7 @@ def time_each(operation: Callable[[], object], iterations: int, device: torch.de
     dist.barrier()
     devices.synchronise(device)
     began = time.perf_counter()
-    for _ in range(iterations):
-        operation()
-    devices.synchronise(device)
+    devices.repeat(operation, iterations, device)
     return (time.perf_counter() - began) / iterations
 
 

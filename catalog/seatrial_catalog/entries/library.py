@@ -14,7 +14,7 @@ from seatrial_catalog.spec.burn_in import BurnIn
 from seatrial_catalog.spec.certification import Scale
 from seatrial_catalog.spec.job import Job
 from seatrial_catalog.spec.training import Training
-from seatrial_catalog.spec.workloads import CollectiveSweep, Workload
+from seatrial_catalog.spec.workloads import CollectiveSweep, RdmaTest, Workload
 from seatrial_common import documents
 from seatrial_common.errors import InputError
 from seatrial_common.model import UserModel
@@ -40,6 +40,8 @@ class Entry(UserModel):
     """At a fixed scale, how far below its peers a reading may be."""
     nodes_per_job: int | None = Field(default=None, ge=2)
     """For a workload that cannot start on a large group: the largest in a diagnosis, by default."""
+    needs: Literal["nvlink", "multi-node-nvlink"] | None = None
+    """It says nothing of a node that is built without this, and passes over it in a suite."""
     min_goodput: float | None = Field(default=None, gt=0, lt=1)
     """For a workload that trains, unless a threshold on goodputRatio takes its place."""
     gpu: Recipe | None = None
@@ -52,10 +54,12 @@ class Entry(UserModel):
             raise ValueError("give a gpu or cpu recipe, unless scope is probes, which takes none.")
         if len(kinds) > 1:
             raise ValueError("the gpu and cpu recipes must run the same kind of workload.")
-        if self.scope == "group" and not kinds & {CollectiveSweep, Training, BurnIn, Job}:
+        if self.scope == "group" and not kinds & {CollectiveSweep, RdmaTest, Training, BurnIn, Job}:
             raise ValueError(
-                "only a collective, training, a burn-in or a job spans nodes. Set scope: node."
+                "only collective, rdma, training, burnIn and job span nodes. Set scope: node."
             )
+        if RdmaTest in kinds and (self.scope, self.nodes_per_job) != ("group", 2):
+            raise ValueError("rdma runs between two nodes. Set scope: group and nodesPerJob: 2.")
         return self
 
     @property

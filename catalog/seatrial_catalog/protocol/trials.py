@@ -7,7 +7,11 @@ from typing import Annotated
 
 from pydantic import AfterValidator, Field
 
+from seatrial_catalog.protocol.hangs import Stall
+from seatrial_catalog.protocol.paths import NcclPath, PathFault
 from seatrial_catalog.protocol.rails import RailTimes
+from seatrial_catalog.protocol.rdma import RdmaSpeeds
+from seatrial_catalog.protocol.wrong_data import Checksum, WrongData
 from seatrial_catalog.readers.goodput.model import Goodput
 from seatrial_catalog.results.findings import Finding
 from seatrial_catalog.results.health import CounterRise
@@ -114,6 +118,15 @@ class NodeResult(Model):
     """Of a collective on a single rail."""
     counter_rises: tuple[CounterRise, ...] = ()
     """On the ports that the trial used."""
+    path: NcclPath | None = None
+    path_fault: PathFault | None = None
+    stall: Stall | None = None
+    wrong_data: tuple[WrongData, ...] = ()
+    checksums: tuple[Checksum, ...] | None = None
+    """A rank's, for its agent to compare. They go no further."""
+    rdma: tuple[RdmaSpeeds, ...] = ()
+    power_share: float | None = None
+    """Of its power limit, what the GPU that drew least drew on average under load."""
 
 
 def mean_timings(results: Sequence[NodeResult]) -> tuple[SizeTiming, ...] | None:

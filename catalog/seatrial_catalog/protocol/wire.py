@@ -8,7 +8,7 @@ from pydantic import BaseModel
 
 from seatrial_proto.v1 import agent_pb2 as pb
 
-PROTOCOL = 3
+PROTOCOL = 4
 """An agent and the aggregator must speak the same one.
 
 Each passes over fields that it does not know. Raise it for anything that must not be passed over,

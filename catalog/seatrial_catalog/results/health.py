@@ -35,6 +35,8 @@ class FabricPort:
     firmware: str | None = None
     guid: str | None = None
     """The card's node GUID, which is on its label."""
+    in_doubt: bool | None = None
+    """It is down or slow, and may be meant for something else."""
 
 
 @compact
@@ -80,6 +82,8 @@ class Inventory(Model):
     """GB/s each way, of the slowest of the GPUs' PCIe slots."""
     nvlinks: int | None = None
     """The active links of a GPU, where NVLink joins each of the node's GPUs to every other."""
+    has_nvlink: bool | None = None
+    """Whether it is built to join several GPUs so, whatever state the links are in."""
     machine: str | None = None
     """The server model or instance type, as its firmware names it."""
     serial: str | None = None
@@ -102,6 +106,19 @@ class Inventory(Model):
         return tuple(
             port[0] if ports.index(port) == number else "" for number, port in enumerate(ports)
         )
+
+    @property
+    def fabric_ports(self) -> list[tuple[str, int]]:
+        """The device and number of each port that is known to be the fabric's."""
+        names = (port.name.partition("/") for port in self.ports or () if not port.in_doubt)
+        return [(device, int(number or 1)) for device, _, number in names]
+
+    def with_rdma_rails(self) -> "Inventory":
+        """For a test of the NICs alone. Where no GPU numbers them, the ports are the rails."""
+        if self.gpus and self.rails:
+            return self
+        rails = tuple(Rail(nic=device, port=number) for device, number in self.fabric_ports)
+        return self.model_copy(update={"rails": rails})
 
     @property
     def rdma_devices(self) -> int:
@@ -131,3 +148,5 @@ class LoadReport(Model):
     traffic_bytes: dict[str, int] = {}
     """Bytes that each RDMA device moved, by its counters."""
     counter_rises: tuple[CounterRise, ...] = ()
+    power_share: float | None = None
+    """Of its power limit, what the GPU that drew least drew on average under load."""

@@ -18,6 +18,12 @@ ALG_BANDWIDTH = "algBandwidthGBps"
 DEVICE_COPY = "memoryBandwidthGBps"
 HOST_TO_DEVICE = "hostToDeviceGBps"
 DEVICE_TO_HOST = "deviceToHostGBps"
+PEER_COPY = "peerCopyGBps"
+RDMA_BANDWIDTH = "rdmaBandwidthGBps"
+GPU_RDMA_BANDWIDTH = "gpuRdmaBandwidthGBps"
+RDMA_LATENCY = "rdmaLatencyUs"
+STALL_SECONDS = 50
+"""Exhausted InfiniBand retries raise an error of their own, which says more, in about 30."""
 
 Iterations = Annotated[int, Field(ge=1, le=10_000)]
 Cycles = Annotated[int, Field(ge=1, le=100)]
@@ -36,8 +42,11 @@ class CollectiveSweep(UserModel):
     cycles: Cycles = 1
     join_timeout: Seconds = 60
     """How long a rank waits for the others to reach the rendezvous."""
-    path: Literal["default", "nic-loopback"] = "default"
-    """`nic-loopback` sends the traffic between a node's own GPUs out through its NICs."""
+    stall_timeout: Seconds = STALL_SECONDS
+    """How long its ranks may go without completing an operation, once they have started."""
+    path: Literal["default", "nic-loopback", "nvlink"] = "default"
+    """`nic-loopback` sends the traffic between a node's own GPUs out through its NICs. `nvlink`
+    lets NCCL choose its algorithm across nodes, as a job does, and so reduce in the NVSwitches."""
 
     def sizes(self, *, most: int) -> list[int]:
         """Rising message sizes, ending at the largest that both the sweep and the device allow."""
@@ -63,6 +72,39 @@ class MemoryCopy(UserModel):
     iterations: Iterations = 20
 
 
+class MemoryTest(UserModel):
+    metrics: ClassVar[tuple[str, ...]] = ()
+
+    share: float = Field(default=0.9, gt=0, le=0.95)
+    """Of the device's free memory."""
+    most_bytes: Bytes | None = None
+    """A CPU's is its host's, which others use too."""
+    iterations: Iterations = 4
+    """Each writes and checks a pattern of its own, and then its complement."""
+
+
+class NvlinkPairs(UserModel):
+    metrics: ClassVar[tuple[str, ...]] = (PEER_COPY,)
+
+    size_bytes: Bytes = Field(le=1 << 32)
+    iterations: Iterations = 5
+
+
+class RdmaTest(UserModel):
+    """perftest between two nodes, on one rail or on each of them at once."""
+
+    test: Literal["bandwidth", "latency"]
+    size_bytes: Bytes = Field(le=1 << 30)
+    duration: Seconds = Field(default=3, le=3600)
+    """Of each direction, from each kind of memory."""
+    queue_pairs: int = Field(default=4, ge=1, le=64)
+    join_timeout: Seconds = 30
+
+    @property
+    def metrics(self) -> tuple[str, ...]:
+        return (RDMA_BANDWIDTH if self.test == "bandwidth" else RDMA_LATENCY,)
+
+
 class DcgmDiagnostic(UserModel):
     metrics: ClassVar[tuple[str, ...]] = ()
 
@@ -72,7 +114,18 @@ class DcgmDiagnostic(UserModel):
     busy_pause: Seconds = 20
 
 
-Parameters = CollectiveSweep | Gemm | MemoryCopy | DcgmDiagnostic | Training | BurnIn | Job
+Parameters = (
+    CollectiveSweep
+    | Gemm
+    | MemoryCopy
+    | MemoryTest
+    | NvlinkPairs
+    | RdmaTest
+    | DcgmDiagnostic
+    | Training
+    | BurnIn
+    | Job
+)
 
 
 class Workload(UserModel):
@@ -81,6 +134,9 @@ class Workload(UserModel):
     collective: CollectiveSweep | None = None
     gemm: Gemm | None = None
     memory_copy: MemoryCopy | None = None
+    memory_test: MemoryTest | None = None
+    nvlink_pairs: NvlinkPairs | None = None
+    rdma: RdmaTest | None = None
     dcgm: DcgmDiagnostic | None = None
     training: Training | None = None
     burn_in: BurnIn | None = None
@@ -92,7 +148,8 @@ class Workload(UserModel):
     def _is_one_kind(self) -> Self:
         if len(self._kinds()) != 1:
             raise ValueError(
-                "give exactly one of collective, gemm, memoryCopy, dcgm, training, burnIn and job."
+                "give exactly one of collective, gemm, memoryCopy, memoryTest, nvlinkPairs, rdma, "
+                "dcgm, training, burnIn and job."
             )
         return self
 

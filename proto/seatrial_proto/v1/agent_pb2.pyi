@@ -731,6 +731,9 @@ class Workload(_message.Message):
     DCGM_FIELD_NUMBER: _builtins.int
     TRAINING_FIELD_NUMBER: _builtins.int
     BURN_IN_FIELD_NUMBER: _builtins.int
+    MEMORY_TEST_FIELD_NUMBER: _builtins.int
+    NVLINK_PAIRS_FIELD_NUMBER: _builtins.int
+    RDMA_FIELD_NUMBER: _builtins.int
     ENV_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def collective(self) -> Global___CollectiveSweep: ...
@@ -745,6 +748,12 @@ class Workload(_message.Message):
     @_builtins.property
     def burn_in(self) -> Global___BurnIn: ...
     @_builtins.property
+    def memory_test(self) -> Global___MemoryTest: ...
+    @_builtins.property
+    def nvlink_pairs(self) -> Global___NvlinkPairs: ...
+    @_builtins.property
+    def rdma(self) -> Global___RdmaTest: ...
+    @_builtins.property
     def env(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
         """The agent accepts only the tuning variables on its own list."""
 
@@ -757,13 +766,16 @@ class Workload(_message.Message):
         dcgm: Global___DcgmDiagnostic | None = ...,
         training: Global___Training | None = ...,
         burn_in: Global___BurnIn | None = ...,
+        memory_test: Global___MemoryTest | None = ...,
+        nvlink_pairs: Global___NvlinkPairs | None = ...,
+        rdma: Global___RdmaTest | None = ...,
         env: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["burn_in", b"burn_in", "collective", b"collective", "dcgm", b"dcgm", "gemm", b"gemm", "kind", b"kind", "memory_copy", b"memory_copy", "training", b"training"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["burn_in", b"burn_in", "collective", b"collective", "dcgm", b"dcgm", "gemm", b"gemm", "kind", b"kind", "memory_copy", b"memory_copy", "memory_test", b"memory_test", "nvlink_pairs", b"nvlink_pairs", "rdma", b"rdma", "training", b"training"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["burn_in", b"burn_in", "collective", b"collective", "dcgm", b"dcgm", "env", b"env", "gemm", b"gemm", "kind", b"kind", "memory_copy", b"memory_copy", "training", b"training"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["burn_in", b"burn_in", "collective", b"collective", "dcgm", b"dcgm", "env", b"env", "gemm", b"gemm", "kind", b"kind", "memory_copy", b"memory_copy", "memory_test", b"memory_test", "nvlink_pairs", b"nvlink_pairs", "rdma", b"rdma", "training", b"training"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["collective", "gemm", "memory_copy", "dcgm", "training", "burn_in"]  # noqa: Y015
+    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["collective", "gemm", "memory_copy", "dcgm", "training", "burn_in", "memory_test", "nvlink_pairs", "rdma"]  # noqa: Y015
     _WhichOneofArgType_kind: _TypeAlias = _typing.Literal["kind", b"kind"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_kind) -> _WhichOneofReturnType_kind | None: ...
 
@@ -782,6 +794,7 @@ class CollectiveSweep(_message.Message):
     CYCLES_FIELD_NUMBER: _builtins.int
     JOIN_TIMEOUT_FIELD_NUMBER: _builtins.int
     PATH_FIELD_NUMBER: _builtins.int
+    STALL_TIMEOUT_FIELD_NUMBER: _builtins.int
     collective: _builtins.str
     """"all_reduce", "all_gather", "reduce_scatter", "alltoall" or "sendrecv"."""
     min_bytes: _builtins.int
@@ -792,7 +805,8 @@ class CollectiveSweep(_message.Message):
     cycles: _builtins.int
     join_timeout: _builtins.float
     path: _builtins.str
-    """"default" or "nic-loopback"."""
+    """"default", "nic-loopback" or "nvlink"."""
+    stall_timeout: _builtins.float
     def __init__(
         self,
         *,
@@ -805,10 +819,11 @@ class CollectiveSweep(_message.Message):
         cycles: _builtins.int = ...,
         join_timeout: _builtins.float = ...,
         path: _builtins.str = ...,
+        stall_timeout: _builtins.float = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["collective", b"collective", "cycles", b"cycles", "iterations", b"iterations", "join_timeout", b"join_timeout", "max_bytes", b"max_bytes", "min_bytes", b"min_bytes", "path", b"path", "step_factor", b"step_factor", "warmups", b"warmups"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["collective", b"collective", "cycles", b"cycles", "iterations", b"iterations", "join_timeout", b"join_timeout", "max_bytes", b"max_bytes", "min_bytes", b"min_bytes", "path", b"path", "stall_timeout", b"stall_timeout", "step_factor", b"step_factor", "warmups", b"warmups"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -900,6 +915,90 @@ class MemoryCopy(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___MemoryCopy: _TypeAlias = MemoryCopy  # noqa: Y015
+
+@_typing.final
+class MemoryTest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    SHARE_FIELD_NUMBER: _builtins.int
+    MOST_BYTES_FIELD_NUMBER: _builtins.int
+    ITERATIONS_FIELD_NUMBER: _builtins.int
+    share: _builtins.float
+    """Of the device's free memory."""
+    most_bytes: _builtins.int
+    iterations: _builtins.int
+    def __init__(
+        self,
+        *,
+        share: _builtins.float = ...,
+        most_bytes: _builtins.int | None = ...,
+        iterations: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_most_bytes", b"_most_bytes", "most_bytes", b"most_bytes"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_most_bytes", b"_most_bytes", "iterations", b"iterations", "most_bytes", b"most_bytes", "share", b"share"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__most_bytes: _TypeAlias = _typing.Literal["most_bytes"]  # noqa: Y015
+    _WhichOneofArgType__most_bytes: _TypeAlias = _typing.Literal["_most_bytes", b"_most_bytes"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__most_bytes) -> _WhichOneofReturnType__most_bytes | None: ...
+
+Global___MemoryTest: _TypeAlias = MemoryTest  # noqa: Y015
+
+@_typing.final
+class NvlinkPairs(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    SIZE_BYTES_FIELD_NUMBER: _builtins.int
+    ITERATIONS_FIELD_NUMBER: _builtins.int
+    size_bytes: _builtins.int
+    iterations: _builtins.int
+    def __init__(
+        self,
+        *,
+        size_bytes: _builtins.int = ...,
+        iterations: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["iterations", b"iterations", "size_bytes", b"size_bytes"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___NvlinkPairs: _TypeAlias = NvlinkPairs  # noqa: Y015
+
+@_typing.final
+class RdmaTest(_message.Message):
+    """perftest between two nodes."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    TEST_FIELD_NUMBER: _builtins.int
+    SIZE_BYTES_FIELD_NUMBER: _builtins.int
+    DURATION_FIELD_NUMBER: _builtins.int
+    QUEUE_PAIRS_FIELD_NUMBER: _builtins.int
+    JOIN_TIMEOUT_FIELD_NUMBER: _builtins.int
+    test: _builtins.str
+    """"bandwidth" or "latency"."""
+    size_bytes: _builtins.int
+    duration: _builtins.float
+    queue_pairs: _builtins.int
+    join_timeout: _builtins.float
+    def __init__(
+        self,
+        *,
+        test: _builtins.str = ...,
+        size_bytes: _builtins.int = ...,
+        duration: _builtins.float = ...,
+        queue_pairs: _builtins.int = ...,
+        join_timeout: _builtins.float = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["duration", b"duration", "join_timeout", b"join_timeout", "queue_pairs", b"queue_pairs", "size_bytes", b"size_bytes", "test", b"test"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___RdmaTest: _TypeAlias = RdmaTest  # noqa: Y015
 
 @_typing.final
 class DcgmDiagnostic(_message.Message):
@@ -1104,6 +1203,12 @@ class NodeResult(_message.Message):
     TRAINING_FIELD_NUMBER: _builtins.int
     RAIL_FIELD_NUMBER: _builtins.int
     COUNTER_RISES_FIELD_NUMBER: _builtins.int
+    PATH_FIELD_NUMBER: _builtins.int
+    PATH_FAULT_FIELD_NUMBER: _builtins.int
+    STALL_FIELD_NUMBER: _builtins.int
+    WRONG_DATA_FIELD_NUMBER: _builtins.int
+    RDMA_FIELD_NUMBER: _builtins.int
+    POWER_SHARE_FIELD_NUMBER: _builtins.int
     ending: _builtins.str
     """"completed", "corrupt", "failed" or "timeout", which are evidence about hardware; or
     "inconclusive", "setup-error", "busy", "cancelled" or "lost", which are not.
@@ -1112,6 +1217,10 @@ class NodeResult(_message.Message):
     planned_sizes: _builtins.int
     """How many timings a whole sweep has."""
     transport: _builtins.str
+    path_fault: _builtins.str
+    """"tcp-fallback", "wrong-nic" or "no-gpu-direct", where the trial was cut for it."""
+    power_share: _builtins.float
+    """Of its power limit, what the GPU that drew least drew on average under load."""
     @_builtins.property
     def timings(self) -> _containers.RepeatedCompositeFieldContainer[Global___SizeTiming]: ...
     @_builtins.property
@@ -1140,6 +1249,14 @@ class NodeResult(_message.Message):
     def rail(self) -> Global___RailTimes: ...
     @_builtins.property
     def counter_rises(self) -> _containers.RepeatedCompositeFieldContainer[Global___CounterRise]: ...
+    @_builtins.property
+    def path(self) -> Global___NcclPath: ...
+    @_builtins.property
+    def stall(self) -> Global___Stall: ...
+    @_builtins.property
+    def wrong_data(self) -> _containers.RepeatedCompositeFieldContainer[Global___WrongData]: ...
+    @_builtins.property
+    def rdma(self) -> _containers.RepeatedCompositeFieldContainer[Global___RdmaSpeeds]: ...
     def __init__(
         self,
         *,
@@ -1158,16 +1275,235 @@ class NodeResult(_message.Message):
         training: Global___TrainingAccount | None = ...,
         rail: Global___RailTimes | None = ...,
         counter_rises: _abc.Iterable[Global___CounterRise] | None = ...,
+        path: Global___NcclPath | None = ...,
+        path_fault: _builtins.str | None = ...,
+        stall: Global___Stall | None = ...,
+        wrong_data: _abc.Iterable[Global___WrongData] | None = ...,
+        rdma: _abc.Iterable[Global___RdmaSpeeds] | None = ...,
+        power_share: _builtins.float | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_transport", b"_transport", "failure_log", b"failure_log", "goodput", b"goodput", "rail", b"rail", "training", b"training", "transport", b"transport"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_path_fault", b"_path_fault", "_power_share", b"_power_share", "_transport", b"_transport", "failure_log", b"failure_log", "goodput", b"goodput", "path", b"path", "path_fault", b"path_fault", "power_share", b"power_share", "rail", b"rail", "stall", b"stall", "training", b"training", "transport", b"transport"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_transport", b"_transport", "clues", b"clues", "corrupt_parts", b"corrupt_parts", "counter_rises", b"counter_rises", "ending", b"ending", "failure_log", b"failure_log", "findings", b"findings", "goodput", b"goodput", "message", b"message", "planned_sizes", b"planned_sizes", "rail", b"rail", "readings", b"readings", "timings", b"timings", "traffic_bytes", b"traffic_bytes", "training", b"training", "transport", b"transport"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_path_fault", b"_path_fault", "_power_share", b"_power_share", "_transport", b"_transport", "clues", b"clues", "corrupt_parts", b"corrupt_parts", "counter_rises", b"counter_rises", "ending", b"ending", "failure_log", b"failure_log", "findings", b"findings", "goodput", b"goodput", "message", b"message", "path", b"path", "path_fault", b"path_fault", "planned_sizes", b"planned_sizes", "power_share", b"power_share", "rail", b"rail", "rdma", b"rdma", "readings", b"readings", "stall", b"stall", "timings", b"timings", "traffic_bytes", b"traffic_bytes", "training", b"training", "transport", b"transport", "wrong_data", b"wrong_data"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__path_fault: _TypeAlias = _typing.Literal["path_fault"]  # noqa: Y015
+    _WhichOneofArgType__path_fault: _TypeAlias = _typing.Literal["_path_fault", b"_path_fault"]  # noqa: Y015
+    _WhichOneofReturnType__power_share: _TypeAlias = _typing.Literal["power_share"]  # noqa: Y015
+    _WhichOneofArgType__power_share: _TypeAlias = _typing.Literal["_power_share", b"_power_share"]  # noqa: Y015
     _WhichOneofReturnType__transport: _TypeAlias = _typing.Literal["transport"]  # noqa: Y015
     _WhichOneofArgType__transport: _TypeAlias = _typing.Literal["_transport", b"_transport"]  # noqa: Y015
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__path_fault) -> _WhichOneofReturnType__path_fault | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__power_share) -> _WhichOneofReturnType__power_share | None: ...
+    @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__transport) -> _WhichOneofReturnType__transport | None: ...
 
 Global___NodeResult: _TypeAlias = NodeResult  # noqa: Y015
+
+@_typing.final
+class NcclPath(_message.Message):
+    """What NCCL's log says of the way that the node's traffic went."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NICS_FIELD_NUMBER: _builtins.int
+    GPU_DIRECT_FIELD_NUMBER: _builtins.int
+    MULTI_NODE_NVLINK_FIELD_NUMBER: _builtins.int
+    gpu_direct: _builtins.bool
+    multi_node_nvlink: _builtins.bool
+    @_builtins.property
+    def nics(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    def __init__(
+        self,
+        *,
+        nics: _abc.Iterable[_builtins.str] | None = ...,
+        gpu_direct: _builtins.bool | None = ...,
+        multi_node_nvlink: _builtins.bool | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_gpu_direct", b"_gpu_direct", "_multi_node_nvlink", b"_multi_node_nvlink", "gpu_direct", b"gpu_direct", "multi_node_nvlink", b"multi_node_nvlink"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_gpu_direct", b"_gpu_direct", "_multi_node_nvlink", b"_multi_node_nvlink", "gpu_direct", b"gpu_direct", "multi_node_nvlink", b"multi_node_nvlink", "nics", b"nics"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__gpu_direct: _TypeAlias = _typing.Literal["gpu_direct"]  # noqa: Y015
+    _WhichOneofArgType__gpu_direct: _TypeAlias = _typing.Literal["_gpu_direct", b"_gpu_direct"]  # noqa: Y015
+    _WhichOneofReturnType__multi_node_nvlink: _TypeAlias = _typing.Literal["multi_node_nvlink"]  # noqa: Y015
+    _WhichOneofArgType__multi_node_nvlink: _TypeAlias = _typing.Literal["_multi_node_nvlink", b"_multi_node_nvlink"]  # noqa: Y015
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__gpu_direct) -> _WhichOneofReturnType__gpu_direct | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__multi_node_nvlink) -> _WhichOneofReturnType__multi_node_nvlink | None: ...
+
+Global___NcclPath: _TypeAlias = NcclPath  # noqa: Y015
+
+@_typing.final
+class Stall(_message.Message):
+    """Where the node's ranks were when the trial stopped making progress."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    RANKS_FIELD_NUMBER: _builtins.int
+    RAS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def ranks(self) -> _containers.RepeatedCompositeFieldContainer[Global___StalledRank]: ...
+    @_builtins.property
+    def ras(self) -> Global___RasStatus: ...
+    def __init__(
+        self,
+        *,
+        ranks: _abc.Iterable[Global___StalledRank] | None = ...,
+        ras: Global___RasStatus | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["ras", b"ras"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["ranks", b"ranks", "ras", b"ras"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Stall: _TypeAlias = Stall  # noqa: Y015
+
+@_typing.final
+class StalledRank(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    RANK_FIELD_NUMBER: _builtins.int
+    PART_FIELD_NUMBER: _builtins.int
+    PHASE_FIELD_NUMBER: _builtins.int
+    STEPS_FIELD_NUMBER: _builtins.int
+    IS_SILENT_FIELD_NUMBER: _builtins.int
+    ENQUEUED_FIELD_NUMBER: _builtins.int
+    WAITS_IN_FIELD_NUMBER: _builtins.int
+    rank: _builtins.int
+    part: _builtins.str
+    phase: _builtins.str
+    """"meeting", "starting", "running" or "leaving"."""
+    steps: _builtins.int
+    is_silent: _builtins.bool
+    """It did not answer its own agent."""
+    enqueued: _builtins.int
+    """From its flight recorder, as is the next."""
+    waits_in: _builtins.str
+    def __init__(
+        self,
+        *,
+        rank: _builtins.int = ...,
+        part: _builtins.str = ...,
+        phase: _builtins.str = ...,
+        steps: _builtins.int = ...,
+        is_silent: _builtins.bool = ...,
+        enqueued: _builtins.int | None = ...,
+        waits_in: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_enqueued", b"_enqueued", "enqueued", b"enqueued"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_enqueued", b"_enqueued", "enqueued", b"enqueued", "is_silent", b"is_silent", "part", b"part", "phase", b"phase", "rank", b"rank", "steps", b"steps", "waits_in", b"waits_in"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__enqueued: _TypeAlias = _typing.Literal["enqueued"]  # noqa: Y015
+    _WhichOneofArgType__enqueued: _TypeAlias = _typing.Literal["_enqueued", b"_enqueued"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__enqueued) -> _WhichOneofReturnType__enqueued | None: ...
+
+Global___StalledRank: _TypeAlias = StalledRank  # noqa: Y015
+
+@_typing.final
+class RasStatus(_message.Message):
+    """The ranks of the whole trial that NCCL's RAS singles out."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    MISSING_FIELD_NUMBER: _builtins.int
+    IN_ERROR_FIELD_NUMBER: _builtins.int
+    BEHIND_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def missing(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]: ...
+    @_builtins.property
+    def in_error(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]: ...
+    @_builtins.property
+    def behind(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]: ...
+    def __init__(
+        self,
+        *,
+        missing: _abc.Iterable[_builtins.int] | None = ...,
+        in_error: _abc.Iterable[_builtins.int] | None = ...,
+        behind: _abc.Iterable[_builtins.int] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["behind", b"behind", "in_error", b"in_error", "missing", b"missing"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___RasStatus: _TypeAlias = RasStatus  # noqa: Y015
+
+@_typing.final
+class WrongData(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    PART_FIELD_NUMBER: _builtins.int
+    CHECK_FIELD_NUMBER: _builtins.int
+    OFFSET_FIELD_NUMBER: _builtins.int
+    BITS_FIELD_NUMBER: _builtins.int
+    ALL_BITS_FIELD_NUMBER: _builtins.int
+    WORDS_FIELD_NUMBER: _builtins.int
+    part: _builtins.str
+    check: _builtins.str
+    offset: _builtins.int
+    """Of the first wrong 32-bit word, in bytes."""
+    bits: _builtins.int
+    """The wrong bits of that word, and of any."""
+    all_bits: _builtins.int
+    words: _builtins.int
+    def __init__(
+        self,
+        *,
+        part: _builtins.str = ...,
+        check: _builtins.str = ...,
+        offset: _builtins.int = ...,
+        bits: _builtins.int = ...,
+        all_bits: _builtins.int = ...,
+        words: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["all_bits", b"all_bits", "bits", b"bits", "check", b"check", "offset", b"offset", "part", b"part", "words", b"words"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___WrongData: _TypeAlias = WrongData  # noqa: Y015
+
+@_typing.final
+class RdmaSpeeds(_message.Message):
+    """One node's account of perftest on one rail. Speeds are in GB/s, one for each direction."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    RAIL_FIELD_NUMBER: _builtins.int
+    HOST_GBPS_FIELD_NUMBER: _builtins.int
+    GPU_GBPS_FIELD_NUMBER: _builtins.int
+    USED_GPU_MEMORY_FIELD_NUMBER: _builtins.int
+    LATENCY_SECONDS_FIELD_NUMBER: _builtins.int
+    rail: _builtins.int
+    used_gpu_memory: _builtins.bool
+    latency_seconds: _builtins.float
+    @_builtins.property
+    def host_gbps(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]: ...
+    @_builtins.property
+    def gpu_gbps(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]: ...
+    def __init__(
+        self,
+        *,
+        rail: _builtins.int = ...,
+        host_gbps: _abc.Iterable[_builtins.float] | None = ...,
+        gpu_gbps: _abc.Iterable[_builtins.float] | None = ...,
+        used_gpu_memory: _builtins.bool = ...,
+        latency_seconds: _builtins.float = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["gpu_gbps", b"gpu_gbps", "host_gbps", b"host_gbps", "latency_seconds", b"latency_seconds", "rail", b"rail", "used_gpu_memory", b"used_gpu_memory"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___RdmaSpeeds: _TypeAlias = RdmaSpeeds  # noqa: Y015
 
 @_typing.final
 class RailTimes(_message.Message):

@@ -11,7 +11,7 @@ cpu:
   workload:
     collective:
       {collective: all_reduce, minBytes: 32K, maxBytes: 2M, stepFactor: 8,
-       warmups: 1, iterations: 8, joinTimeout: 5s}
+       warmups: 1, iterations: 8, joinTimeout: 5s, stallTimeout: 2s}
 ---
 schemaVersion: 1
 name: communication/nccl-all-gather
@@ -26,7 +26,7 @@ cpu:
   workload:
     collective:
       {collective: all_gather, minBytes: 32K, maxBytes: 2M, stepFactor: 8,
-       warmups: 1, iterations: 8, joinTimeout: 5s}
+       warmups: 1, iterations: 8, joinTimeout: 5s, stallTimeout: 2s}
 ---
 schemaVersion: 1
 name: communication/nccl-reduce-scatter
@@ -41,7 +41,7 @@ cpu:
   workload:
     collective:
       {collective: reduce_scatter, minBytes: 32K, maxBytes: 2M, stepFactor: 8,
-       warmups: 1, iterations: 8, joinTimeout: 5s}
+       warmups: 1, iterations: 8, joinTimeout: 5s, stallTimeout: 2s}
 ---
 schemaVersion: 1
 name: communication/nccl-alltoall
@@ -58,7 +58,7 @@ cpu:
   workload:
     collective:
       {collective: alltoall, minBytes: 32K, maxBytes: 2M, stepFactor: 8,
-       warmups: 1, iterations: 8, joinTimeout: 5s}
+       warmups: 1, iterations: 8, joinTimeout: 5s, stallTimeout: 2s}
 ---
 schemaVersion: 1
 name: communication/nccl-sendrecv
@@ -73,7 +73,7 @@ cpu:
   workload:
     collective:
       {collective: sendrecv, minBytes: 32K, maxBytes: 2M, stepFactor: 8,
-       warmups: 1, iterations: 8, joinTimeout: 5s}
+       warmups: 1, iterations: 8, joinTimeout: 5s, stallTimeout: 2s}
 ---
 schemaVersion: 1
 name: communication/nccl-loopback
@@ -88,7 +88,7 @@ cpu:
   workload:
     collective:
       {collective: all_reduce, minBytes: 32K, maxBytes: 2M, stepFactor: 8,
-       warmups: 1, iterations: 8, joinTimeout: 5s}
+       warmups: 1, iterations: 8, joinTimeout: 5s, stallTimeout: 2s}
 ---
 schemaVersion: 1
 name: communication/nccl-loopback-nvswitch
@@ -103,4 +103,16 @@ cpu:
   workload:
     collective:
       {collective: all_reduce, minBytes: 32K, maxBytes: 2M, stepFactor: 8,
-       warmups: 1, iterations: 8, joinTimeout: 5s}
+       warmups: 1, iterations: 8, joinTimeout: 5s, stallTimeout: 2s}
+---
+schemaVersion: 1
+name: communication/nvlink-pairs
+description: Copies between every two GPUs of a node
+scope: node
+# One link of eighteen is 5.6% of the rate. Copy engines repeat to within about 1%.
+peerTolerance: 0.05
+needs: nvlink
+gpu:
+  timeout: 5m
+  workload:
+    nvlinkPairs: {sizeBytes: 512M}

@@ -26,3 +26,16 @@ cpu:
   workload:
     # Within one core's cache. Beyond it, the figure is mostly of what other processes are doing.
     memoryCopy: {sizeBytes: 128K, iterations: 5000}
+---
+schemaVersion: 1
+name: compute/memory-test
+description: Patterns over most of each GPU's memory
+scope: node
+gpu:
+  timeout: 10m
+  workload:
+    memoryTest: {}
+cpu:
+  timeout: 30s
+  workload:
+    memoryTest: {mostBytes: 16M, iterations: 1}

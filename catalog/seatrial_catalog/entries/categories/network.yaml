@@ -1,0 +1,21 @@
+schemaVersion: 1
+name: network/rdma-bandwidth
+description: perftest's RDMA writes on every rail
+scope: group
+nodesPerJob: 2
+gpu: &bandwidth
+  timeout: 3m
+  workload:
+    rdma: {test: bandwidth, sizeBytes: 1M}
+cpu: *bandwidth
+---
+schemaVersion: 1
+name: network/rdma-latency
+description: The time of a small RDMA write on every rail
+scope: group
+nodesPerJob: 2
+gpu: &latency
+  timeout: 2m
+  workload:
+    rdma: {test: latency, sizeBytes: 8, duration: 2s, queuePairs: 1}
+cpu: *latency

@@ -1,0 +1,69 @@
+"""The path that NCCL's log says a trial took, and whether it is the one that was to be tested."""
+
+from collections.abc import Mapping
+from enum import StrEnum
+
+from seatrial_catalog.results.health import Inventory
+from seatrial_common.model import compact
+
+_NO_GPU_DIRECT = ("0", "LOC")
+
+
+@compact
+class NcclPath:
+    """One node's. A field that the log says nothing of is empty."""
+
+    nics: tuple[str, ...] = ()
+    gpu_direct: bool | None = None
+    """Whether any network channel bypassed host memory."""
+    multi_node_nvlink: bool | None = None
+    """Whether any channel to another node was NVLink."""
+
+
+class PathFault(StrEnum):
+    TCP_FALLBACK = "tcp-fallback"
+    WRONG_NIC = "wrong-nic"
+    NO_GPU_DIRECT = "no-gpu-direct"
+    NO_NVLINK = "no-multi-node-nvlink"
+
+    @property
+    def phrase(self) -> str:
+        return _PHRASES[self]
+
+
+_PHRASES = {
+    PathFault.TCP_FALLBACK: "NCCL fell back to TCP sockets",
+    PathFault.WRONG_NIC: "NCCL used another NIC than the fabric's or the rail's",
+    PathFault.NO_GPU_DIRECT: "NCCL sent through host memory, with GPUDirect RDMA off",
+    PathFault.NO_NVLINK: "NCCL used the NICs, and not multi-node NVLink",
+}
+
+
+def path_fault(
+    transport: str | None,
+    path: NcclPath,
+    node: Inventory,
+    *,
+    rail: int | None,
+    env: Mapping[str, str],
+) -> PathFault | None:
+    """For a trial that is meant to use the node's NICs. What `env` asks for is no fault."""
+    if not node.fabric or asks_for_tcp(env):
+        return None
+    if transport == "socket":
+        return PathFault.TCP_FALLBACK
+    own = [rail.nic for rail in node.rails[rail : rail + 1]] if rail is not None else []
+    allowed = own or [port.name.partition("/")[0] for port in node.ports or ()]
+    may_choose = rail is None and "NCCL_IB_HCA" in env
+    if transport in ("ib", "roce") and allowed and not may_choose and set(path.nics) - {*allowed}:
+        return PathFault.WRONG_NIC
+    # Elsewhere a NIC may be too far from a GPU, and NCCL is right to go through the host.
+    is_built_for_it = node.has_nvlink and node.rails and all(node.rail_nics)
+    is_turned_off = env.get("NCCL_NET_GDR_LEVEL", "").upper() in _NO_GPU_DIRECT
+    if path.gpu_direct is False and is_built_for_it and not is_turned_off:
+        return PathFault.NO_GPU_DIRECT
+    return None
+
+
+def asks_for_tcp(env: Mapping[str, str]) -> bool:
+    return env.get("NCCL_NET", "").lower() == "socket" or env.get("NCCL_IB_DISABLE") == "1"
