@@ -45,6 +45,13 @@ def agent(
     worker_idle: Annotated[
         str, typer.Option(metavar="DURATION", help="How long torch stays loaded after a trial.")
     ] = "10m",
+    nccl_conf: Annotated[
+        Path,
+        typer.Option(
+            metavar="FILE",
+            help="The host's NCCL tuning. Trials take the settings in it that a spec may set.",
+        ),
+    ] = Path("/etc/nccl.conf"),
     profile: probes.ProfileOption = None,
     expect_ports: probes.ExpectPortsOption = None,
     catalog: probes.CatalogOption = None,
@@ -136,7 +143,11 @@ def agent(
             )
         )
         executor = ProcessExecutor(
-            device=kind, interface=interface, idle_seconds=idle, scratch=state / "training"
+            device=kind,
+            interface=interface,
+            idle_seconds=idle,
+            scratch=state / "training",
+            nccl_conf=nccl_conf,
         )
         service = Agent(
             identity,
