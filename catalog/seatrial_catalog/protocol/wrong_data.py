@@ -17,9 +17,12 @@ class WrongData:
     all_bits: int = 0
     """Every bit that was wrong in any word. A single one suggests a stuck line."""
     words: int = 0
+    """None are counted where only a checksum differed, or where a second read was right."""
 
     @property
     def summary(self) -> str:
+        if not self.words:
+            return f"{self.part} had wrong data in {self.check}, at an unknown offset"
         first = f"bits {self.bits:#010x} at offset {self.offset:#x}"
         more = f", and {self.all_bits:#010x} in all" if self.all_bits != self.bits else ""
         return f"{self.part} had {counted(self.words, 'wrong word')} in {self.check}: {first}{more}"
