@@ -13,7 +13,12 @@ from seatrial_simulator.cluster import Cluster
 from seatrial_simulator.faults import TRAITS, FaultKind, PlantedFault
 from seatrial_simulator.hardware import Hardware, gpu_address
 
-_FLEET_WIDE = (FaultKind.SLOW_FLEET, FaultKind.FLEET_ON_TCP, FaultKind.BLOCKED_FABRIC)
+_FLEET_WIDE = (
+    FaultKind.SLOW_FLEET,
+    FaultKind.FLEET_ON_TCP,
+    FaultKind.FLEET_WITHOUT_GPU_DIRECT,
+    FaultKind.BLOCKED_FABRIC,
+)
 
 
 class Planted(Model):
@@ -125,6 +130,8 @@ def _names_the_cause(report: Report, fault: PlantedFault, cluster: Cluster) -> b
     broken = [one for one in report.categories if one.verdict.setup_error]
     if fault.kind is FaultKind.FLEET_ON_TCP:
         return any(one.transport == ("socket",) for one in broken)
+    if fault.kind is FaultKind.FLEET_WITHOUT_GPU_DIRECT:
+        return any(one.gpu_direct is False for one in broken)
     return bool(broken)
 
 
@@ -132,6 +139,9 @@ def _names_the_part(node: FailedNode, fault: PlantedFault, hardware: Hardware) -
     named = _parts_named(node)
     if fault.kind in (FaultKind.SLOW_NIC, FaultKind.SLOW_NICS, FaultKind.PORT_DOWN):
         return named.issuperset(map(hardware.nic_name, fault.bad_nics))
+    if fault.kind is FaultKind.SLOW_PCIE_PATH:
+        # A collective on that rail cannot tell the path from its NIC.
+        return not named.isdisjoint(map(hardware.nic_name, hardware.nics_beside(fault.gpu or 0)))
     if fault.gpu is not None:
         return bool(named & _gpu_names(fault.gpu))
     if fault.kind is FaultKind.SLOW_NVLINK and hardware.multi_node_nvlink:

@@ -13,6 +13,7 @@ from seatrial_agent.deadline import TrialDeadline
 from seatrial_catalog.protocol.trials import Assignment, NodeResult, TrialId
 from seatrial_catalog.results.health import Inventory
 from seatrial_catalog.spec.workloads import Workload
+from seatrial_simulator.accounts import cut_if_on_wrong_path
 from seatrial_simulator.cluster import Cluster
 from seatrial_simulator.fabric import SimulatedTrial, gpus_used
 from seatrial_simulator.faults import FaultKind
@@ -126,7 +127,8 @@ class SimulatedExecutor:
             work.cancel()
             expiry.cancel()
         if work.done():
-            return work.result()
+            env = assignment.workload.env
+            return cut_if_on_wrong_path(work.result(), inventory, rail=assignment.rail, env=env)
         ending, why = deadline.why_it_ended
         return NodeResult(ending=ending, message=why)
 

@@ -9,7 +9,7 @@ and waits for the last piece, so its slowest link sets its pace.
 
 import random
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from math import prod
@@ -32,6 +32,7 @@ _DOWNTRAINED_SPEED = 0.55
 _COLLIDED_SPEED = 0.5
 """Two flows that are hashed onto one cable get half of it each."""
 _GRADIENTS = CollectiveSweep(collective=Collective.ALL_REDUCE, min_bytes=1 << 33, max_bytes=1 << 33)
+_WRITES = CollectiveSweep(collective=Collective.SENDRECV, min_bytes=1 << 20, max_bytes=1 << 20)
 
 
 @dataclass(frozen=True)
@@ -50,18 +51,23 @@ class SimulatedTrial:
 
     @property
     def gpus(self) -> Sequence[int]:
+        if self.assignment.workload.rdma and self.assignment.rail is None:
+            return range(self.hardware.gpus)
         return gpus_used(self.assignment)
 
     @property
     def sweep(self) -> CollectiveSweep | None:
         """What it sends over the fabric."""
         workload = self.assignment.workload
+        if workload.rdma:
+            return _WRITES
         return _GRADIENTS if workload.training or workload.burn_in else workload.collective
 
     @cached_property
     def island_sizes(self) -> list[int]:
         """Its nodes, counted by the sets that NVLink joins."""
-        if self.assignment.mnnvl is False or self.assignment.rail is not None:
+        assignment = self.assignment
+        if assignment.mnnvl is False or assignment.rail is not None or assignment.workload.rdma:
             return [1] * len(self.nodes)
         sites = (node.site for node in self.nodes)
         islands = (s.rack if s.hardware.multi_node_nvlink else s.name for s in sites)
@@ -133,7 +139,15 @@ class Fabric:
         forced = self._having(FaultKind.FLEET_ON_TCP) or any(
             node.having(FaultKind.TCP_FALLBACK) for node in trial.nodes
         )
-        return trial.uses_nics and bool(asked or forced)
+        return trial.uses_nics and trial.assignment.workload.uses_nccl and bool(asked or forced)
+
+    def has_gpu_direct(self, node: SimulatedNode) -> bool:
+        fleet = self._having(FaultKind.FLEET_WITHOUT_GPU_DIRECT)
+        return not (fleet or node.having(FaultKind.NO_GPU_DIRECT))
+
+    def write_bandwidth(self, trial: SimulatedTrial, rail: int, *, from_gpu: bool) -> float:
+        speed = self._rail_speed(trial, rail, from_gpu=from_gpu)
+        return trial.hardware.rail_rate * _PAYLOAD_SHARE * speed
 
     def is_cut(self, trial: SimulatedTrial) -> bool:
         """Whether some of its nodes cannot reach each other."""
@@ -162,7 +176,7 @@ class Fabric:
         assert sweep is not None
         if self.is_on_tcp(trial):
             return _TCP_RATE
-        slowest = min(_speed(node.having(FaultKind.SLOW_NVLINK)) for node in trial.nodes)
+        slowest = min(nvlink_speed(node, trial.gpus) for node in trial.nodes)
         nvlink = hardware.nvlink_rate * slowest
         if not trial.uses_nics:
             return nvlink
@@ -183,9 +197,10 @@ class Fabric:
     def _having(self, kind: FaultKind) -> list[PlantedFault]:
         return [fault for fault in self._faults if fault.kind is kind]
 
-    def _rail_speed(self, trial: SimulatedTrial, rail: int) -> float:
+    def _rail_speed(self, trial: SimulatedTrial, rail: int, *, from_gpu: bool = True) -> float:
         """The slowest link that the trial uses on one rail, as a share of a NIC's rate."""
         speeds = [_nic_speed(node, rail) for node in trial.nodes]
+        speeds += [_path_speed(node, rail) for node in trial.nodes if from_gpu and node.faults]
         speeds += [self._uplink_speed(domain, rail) for domain in trial.crossings]
         speeds += [self._spine_speed(block, rail) for block in trial.spines]
         speeds += [
@@ -243,7 +258,18 @@ def nic_faults(node: SimulatedNode, rail: int, *kinds: FaultKind) -> list[Plante
 
 def _nic_speed(node: SimulatedNode, rail: int) -> float:
     slow = nic_faults(node, rail, FaultKind.SLOW_NIC, FaultKind.SLOW_NICS)
-    return min(_speed(slow), pcie_speed(node, rail))
+    return _speed(slow)
+
+
+def _path_speed(node: SimulatedNode, gpu: int) -> float:
+    """From the GPU to its NIC."""
+    slow = [fault for fault in node.having(FaultKind.SLOW_PCIE_PATH) if fault.gpu == gpu]
+    return min(_speed(slow), pcie_speed(node, gpu))
+
+
+def nvlink_speed(node: SimulatedNode, senders: Collection[int]) -> float:
+    slow = [fault for fault in node.having(FaultKind.SLOW_GPU_LINKS) if fault.gpu in senders]
+    return _speed([*node.having(FaultKind.SLOW_NVLINK), *slow])
 
 
 @lru_cache(maxsize=1 << 14)

@@ -33,6 +33,10 @@ class FaultKind(StrEnum):
     PORT_DOWN = "port-down"
     PORT_MISSING = "port-missing"
     TCP_FALLBACK = "tcp-fallback"
+    NO_GPU_DIRECT = "no-gpu-direct"
+    SLOW_GPU_LINKS = "slow-gpu-links"
+    SLOW_PCIE_PATH = "slow-pcie-path"
+    STOPPED_RANK = "stopped-rank"
     TENANT = "tenant"
     OLD_DRIVER = "old-driver"
     OFFLINE_AGENT = "offline-agent"
@@ -47,6 +51,7 @@ class FaultKind(StrEnum):
     BAD_PATH = "bad-path"
     SLOW_FLEET = "slow-fleet"
     FLEET_ON_TCP = "fleet-on-tcp"
+    FLEET_WITHOUT_GPU_DIRECT = "fleet-without-gpu-direct"
     BLOCKED_FABRIC = "blocked-fabric"
     OVERSUBSCRIBED = "oversubscribed"
     HASH_COLLISIONS = "hash-collisions"
@@ -106,6 +111,16 @@ _FIELDS_AND_STORIES = {
     FaultKind.PORT_DOWN: ("node nic", "{node} NIC {nic} has no link"),
     FaultKind.PORT_MISSING: ("node nic", "{node} NIC {nic} is not on the bus"),
     FaultKind.TCP_FALLBACK: ("node", "{node} makes NCCL fall back to TCP"),
+    FaultKind.NO_GPU_DIRECT: ("node", "{node} has GPUDirect RDMA off"),
+    FaultKind.SLOW_GPU_LINKS: (
+        "node gpu speed",
+        "{node} GPU {gpu} sends over NVLink at {speed:.0%} speed",
+    ),
+    FaultKind.SLOW_PCIE_PATH: (
+        "node gpu speed",
+        "{node} GPU {gpu} reaches its NIC at {speed:.0%} speed",
+    ),
+    FaultKind.STOPPED_RANK: ("node gpu", "{node} GPU {gpu} stops in the middle of every trial"),
     FaultKind.TENANT: ("node", "{node} is in use by a tenant"),
     FaultKind.OLD_DRIVER: ("node", "{node} has an older driver than the rest"),
     FaultKind.OFFLINE_AGENT: ("node", "{node}'s agent is offline"),
@@ -135,6 +150,7 @@ _FIELDS_AND_STORIES = {
     FaultKind.BAD_PATH: ("nodes", "{nodes} fail whenever both are in a group"),
     FaultKind.SLOW_FLEET: ("speed", "every NIC runs at {speed:.0%} speed"),
     FaultKind.FLEET_ON_TCP: ("", "NCCL falls back to TCP on every node"),
+    FaultKind.FLEET_WITHOUT_GPU_DIRECT: ("", "every node has GPUDirect RDMA off"),
     FaultKind.BLOCKED_FABRIC: ("", "no node can reach another"),
     FaultKind.OVERSUBSCRIBED: (
         "speed",

@@ -4,7 +4,9 @@ import json
 import random
 from math import prod
 
+from seatrial_catalog.protocol.pairs import pairs
 from seatrial_catalog.protocol.rails import rail_bytes
+from seatrial_catalog.protocol.rdma import RdmaSpeeds
 from seatrial_catalog.protocol.trials import Ending, FailureLog, NodeResult, Reading, SizeTiming
 from seatrial_catalog.readers.dcgm import read_dcgm
 from seatrial_catalog.readers.nccl_log import read_nccl_log
@@ -16,13 +18,18 @@ from seatrial_catalog.spec.workloads import (
     DEVICE_COPY,
     DEVICE_TO_HOST,
     HOST_TO_DEVICE,
+    PEER_COPY,
     CollectiveSweep,
     DcgmDiagnostic,
     Gemm,
     MemoryCopy,
+    MemoryTest,
+    NvlinkPairs,
+    RdmaTest,
 )
 from seatrial_common.units import format_duration
-from seatrial_simulator.fabric import Fabric, SimulatedTrial, nic_faults, pcie_speed
+from seatrial_simulator.accounts import stalled, stopped_gpus, with_path
+from seatrial_simulator.fabric import Fabric, SimulatedTrial, nic_faults, nvlink_speed, pcie_speed
 from seatrial_simulator.faults import FaultKind
 from seatrial_simulator.node import SimulatedNode
 from seatrial_simulator.rail_times import with_rail_times
@@ -34,6 +41,8 @@ _DCGM_TESTS = {"software": 1, "memory": 2, "pcie": 2, "diagnostic": 3, "memtest"
 """Each with the lowest level that runs it."""
 
 _INTERVALS_TO_DECLINE = 4
+_SLOW_NICS = (FaultKind.SLOW_NIC, FaultKind.SLOW_NICS)
+_NIC_SECONDS, _SWITCH_SECONDS, _RESENDING = 1.4e-6, 0.2e-6, 5
 
 
 class Performance:
@@ -49,6 +58,10 @@ class Performance:
 
     def results(self) -> list[NodeResult]:
         """In the order of the trial's nodes."""
+        both = zip(self._played(), self._trial.nodes, strict=True)
+        return [with_path(result, self._trial, self._fabric, node) for result, node in both]
+
+    def _played(self) -> list[NodeResult]:
         trial = self._trial
         if any(errors := list(map(self._error, trial.nodes))):
             first = next(name for name, error in zip(trial.names, errors, strict=True) if error)
@@ -60,6 +73,8 @@ class Performance:
         if any(node.having(FaultKind.HANGING_NODE) for node in trial.nodes):
             message = f"no result within {format_duration(trial.assignment.timeout)}"
             return [NodeResult(ending=Ending.TIMEOUT, message=message)] * len(trial.nodes)
+        if any(node.faults and stopped_gpus(trial, node) for node in trial.nodes):
+            return [stalled(trial, place) for place in range(len(trial.nodes))]
         match trial.assignment.workload.parameters:
             case CollectiveSweep() as sweep if trial.assignment.rail is not None:
                 return [self._on_one_rail(sweep)] * len(trial.nodes)
@@ -69,7 +84,11 @@ class Performance:
                 return self._interval()
             case Training() as training:
                 return self._training(training)
-            case Gemm() | MemoryCopy() as work:
+            case NvlinkPairs():
+                return [self._pairs(node) for node in trial.nodes]
+            case RdmaTest() as test:
+                return self._perftest(test)
+            case Gemm() | MemoryCopy() | MemoryTest() as work:
                 return [self._each_gpu(node, work) for node in trial.nodes]
             case DcgmDiagnostic(level=level):
                 return [self._diagnostic(node, level) for node in trial.nodes]
@@ -198,7 +217,7 @@ class Performance:
         faults = node.having(FaultKind.CORRUPTING_NODE)
         return [gpu for gpu in self._trial.gpus if any(fault.gpu == gpu for fault in faults)]
 
-    def _each_gpu(self, node: SimulatedNode, work: Gemm | MemoryCopy) -> NodeResult:
+    def _each_gpu(self, node: SimulatedNode, work: Gemm | MemoryCopy | MemoryTest) -> NodeResult:
         if wrong := tuple(f"GPU {gpu}" for gpu in self._corrupt_gpus(node)):
             message = f"{wrong[0]} gave wrong values"
             return NodeResult(ending=Ending.CORRUPT, message=message, corrupt_parts=wrong)
@@ -218,6 +237,41 @@ class Performance:
                 for metric in work.metrics
             ]
         return NodeResult(ending=Ending.COMPLETED, readings=tuple(readings))
+
+    def _pairs(self, node: SimulatedNode) -> NodeResult:
+        gpus = {f"GPU {gpu}": gpu for gpu in self._trial.gpus}
+        if wrong := tuple(f"GPU {gpu}" for gpu in self._corrupt_gpus(node)):
+            message = f"copies from {wrong[0]} were wrong"
+            return NodeResult(ending=Ending.CORRUPT, message=message, corrupt_parts=wrong)
+        rate = node.site.hardware.nvlink_rate
+        readings = (
+            Reading(PEER_COPY, self._noisy(rate * nvlink_speed(node, [gpus[sender]])), sender)
+            for sender, _ in pairs(list(gpus))
+        )
+        return NodeResult(ending=Ending.COMPLETED, readings=tuple(readings))
+
+    def _perftest(self, test: RdmaTest) -> list[NodeResult]:
+        trial, fabric, speeds = self._trial, self._fabric, []
+        on_gpus = test.test == "bandwidth" and all(map(fabric.has_gpu_direct, trial.nodes))
+        for rail in trial.gpus:
+            host, gpu = (fabric.write_bandwidth(trial, rail, from_gpu=one) for one in (False, True))
+            # A bad link sends again what it lost, and a small message waits for that.
+            is_bad = any(nic_faults(node, rail, *_SLOW_NICS) for node in trial.nodes)
+            hops = 1 + 2 * len(trial.crossings)
+            seconds = (_NIC_SECONDS + hops * _SWITCH_SECONDS) * (_RESENDING if is_bad else 1)
+            speeds.append(
+                RdmaSpeeds(
+                    rail,
+                    host_gbps=(self._noisy(host), self._noisy(host)),
+                    gpu_gbps=(self._noisy(gpu), self._noisy(gpu)) if on_gpus else (),
+                    used_gpu_memory=on_gpus,
+                    latency_seconds=1 / self._noisy(1 / seconds),
+                )
+            )
+        result = NodeResult(
+            ending=Ending.COMPLETED, rdma=tuple(speeds), transport=self._transport()
+        )
+        return [result] * len(trial.nodes)
 
     def _diagnostic(self, node: SimulatedNode, level: int) -> NodeResult:
         tests = [

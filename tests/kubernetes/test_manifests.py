@@ -140,6 +140,17 @@ def test_the_catalog_overlay_mounts_every_folder_that_a_catalog_may_have(control
     assert mounted >= {f"/etc/seatrial/catalog/{folder}" for folder in folders}
 
 
+def test_the_azure_overlay_names_a_file_in_the_config_map_that_it_mounts(control_plane):
+    pod = pod_of(render(control_plane, MANIFESTS / "overlays" / "azure")[AGENT])
+    (agent,) = pod["containers"]
+    env = {one["name"]: one.get("value") for one in agent["env"]}
+    mounts = {one["mountPath"]: one["name"] for one in agent["volumeMounts"]}
+    volumes = {one["name"]: one.get("configMap") for one in pod["volumes"]}
+    folder, _, file = env["NCCL_TOPO_FILE"].rpartition("/")
+    assert file == "topo.xml"
+    assert volumes[mounts[folder]] == {"name": "seatrial-nccl-topology", "optional": True}
+
+
 def test_no_overlay_creates_a_folder_on_the_host_that_the_manual_does_not_name(control_plane):
     removal = PAGES["install"].section("Removal").quoted
     for overlay in OVERLAYS:

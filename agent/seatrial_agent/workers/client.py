@@ -10,12 +10,14 @@ import sys
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Protocol
 
 from seatrial_agent.deadline import TrialDeadline
 from seatrial_agent.executor import SetupError
 from seatrial_agent.workers.group import RankExit
 from seatrial_agent.workers.job import RankJob
+from seatrial_agent.workers.stall_watch import StallLimits
+from seatrial_catalog.protocol.paths import NcclPath
 
 _LOAD_TIMEOUT = 240
 TOOL_GRACE_SECONDS = 1
@@ -34,8 +36,20 @@ class GroupExit:
     ranks: list[RankExit]
     expired: bool
     """Whether the deadline ended them."""
+    hung_for: float
+    """If they were ended for making no progress, the seconds that they had made none."""
     reused: bool
     """Whether it ran in a process that an earlier trial of its rail had started."""
+
+
+class Listener(Protocol):
+    """What a trial does while it runs."""
+
+    def on_running(self) -> None: ...
+
+    def on_path(self, transport: str | None, path: NcclPath) -> None: ...
+
+    def on_stall(self, *, is_stalled: bool) -> None: ...
 
 
 class _Server:
@@ -124,8 +138,9 @@ class ForkClient:
         module: str,
         jobs: Sequence[RankJob],
         deadline: TrialDeadline,
-        on_running: Callable[[], None],
+        listener: Listener,
         *,
+        limits: StallLimits | None = None,
         keep: bool = False,
     ) -> GroupExit:
         """With `keep`, the one job runs in its rail's process, which then waits for the next."""
@@ -141,6 +156,7 @@ class ForkClient:
             jobs=[job.model_dump_json() for job in jobs],
             until=deadline.until,
             grace=TOOL_GRACE_SECONDS if first.program else 0,
+            stall=limits,
             keep=(first.assignment.rail, repr((module, sorted(first.env.items()))))
             if keep
             else None,
@@ -152,7 +168,11 @@ class ForkClient:
                 while "exits" not in (event := await server.event(trial)):
                     group = event.get("group", group)
                     if "running" in event:
-                        on_running()
+                        listener.on_running()
+                    if "path" in event:
+                        listener.on_path(event["transport"], NcclPath(**event["path"]))
+                    if "stalled" in event:
+                        listener.on_stall(is_stalled=event["stalled"])
                     if "error" in event:
                         raise SetupError(event["error"])
         except (ServerGoneError, TimeoutError) as error:
@@ -168,7 +188,9 @@ class ForkClient:
             relay.cancel()
             del server.inboxes[trial]
         ranks = [RankExit.model_validate(rank) for rank in event["exits"]]
-        return GroupExit(ranks, expired=event["expired"], reused=event["reused"])
+        return GroupExit(
+            ranks, expired=event["expired"], hung_for=event["hung_for"], reused=event["reused"]
+        )
 
     def keep_until(self, until: float) -> None:
         self._keep_until = until

@@ -3,20 +3,24 @@
 import asyncio
 import shutil
 import time
+from collections import defaultdict
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
 from typing import Literal
 
 from seatrial_agent.deadline import TrialDeadline
 from seatrial_agent.executor import SetupError
+from seatrial_agent.workers import ras
 from seatrial_agent.workers.client import TOOL_GRACE_SECONDS, ForkClient, GroupExit, ServerGoneError
 from seatrial_agent.workers.environment import choose_gpus, rail_of, rank_environment, site_settings
 from seatrial_agent.workers.job import RankJob
 from seatrial_agent.workers.rdma_devices import make_rdma_devices
 from seatrial_agent.workers.summary import summarise
+from seatrial_agent.workers.supervision import Supervision, stall_limits
 from seatrial_agent.workers.training_run import train
-from seatrial_catalog.protocol.trials import Assignment, Ending, NodeResult
+from seatrial_catalog.protocol.trials import LOG_TAIL_BYTES, Assignment, Ending, NodeResult
 from seatrial_catalog.results.health import Inventory
 from seatrial_catalog.spec.burn_in import BurnIn
 from seatrial_catalog.spec.training import Training
@@ -46,6 +50,7 @@ _MODULES = {
 }
 _LONGEST_READY_SECONDS = 300.0
 _NCCL_TESTS = "seatrial_agent.workloads.nccl_tests"
+_RAS_ADDRESS = "NCCL_RAS_ADDR"
 _START_SECONDS = {"gpu": 120, "cpu": 2}
 """From the rendezvous to a rail's first message. Loading CUDA's kernels can take a minute."""
 _RAIL_LOG_BYTES = 8 << 10
@@ -71,8 +76,10 @@ class ProcessExecutor:
         self._interface = interface
         self.ready_seconds = min(_LONGEST_READY_SECONDS, idle_seconds / 2)
         self._forks = ForkClient(idle_seconds=idle_seconds)
-        self._transports: dict[int, str | None] = {}
-        """By rail, as its process logged it when it started."""
+        self._first_results: dict[int, NodeResult] = {}
+        """By rail, of the trial that started its process."""
+        self._ras_ports: dict[int | None, int] = defaultdict(ras.unused_port)
+        """By rail, since a rail's process keeps the one that it started with."""
 
     async def prepare(self, workload: Workload) -> None:
         await self._forks.load(_MODULES[type(workload.parameters)], self._device)
@@ -94,27 +101,43 @@ class ProcessExecutor:
             # A GPU in exclusive mode takes only one process.
             await self._forks.release()
         workload = assignment.workload
-        if workload.rdma:
-            return await self._run_perftest(assignment, inventory, deadline, on_running)
-        program = None if assignment.spans_nodes else self._find_program(workload)
-        wraps_nccl_tests = program and workload.collective
-        module = _NCCL_TESTS if wraps_nccl_tests else _MODULES[type(workload.parameters)]
-        gpus = choose_gpus(assignment, inventory) if self._device == "gpu" else ()
-        env = rank_environment(
-            assignment, inventory, gpus, interface=self._interface, nccl_conf=self._nccl_conf
+        job = (
+            self._perftest_job(assignment, inventory)
+            if workload.rdma
+            else self._job(assignment, inventory)
         )
-        job = RankJob(
-            assignment=assignment, device=self._device, gpus=gpus, env=env, program=program
+        is_nccl_tests = job.program and workload.collective
+        module = _NCCL_TESTS if is_nccl_tests else _MODULES[type(workload.parameters)]
+        is_kept = assignment.rail is not None and workload.collective and not job.program
+        alarm = self._set_alarm(job, deadline) if is_kept else None
+
+        @cache  # Once, however often the ranks are restarted.
+        def on_first_running() -> None:
+            if alarm:
+                alarm.cancel()
+            on_running()
+
+        supervision = Supervision(
+            job,
+            inventory,
+            deadline,
+            on_first_running,
+            asked_for=site_settings(assignment, self._nccl_conf) if workload.uses_nccl else {},
+            ras_port=self._ras_ports[assignment.rail] if _RAS_ADDRESS in job.env else None,
         )
-        if assignment.rail is not None and workload.collective and not program:
-            return await self._run_rail(module, job, deadline, on_running)
-        processes = 1 if program else assignment.local_ranks
+        processes = 1 if job.program or workload.nvlink_pairs else assignment.local_ranks
         jobs = [job.model_copy(update={"local_rank": rank}) for rank in range(processes)]
-        # Once, however often the ranks are restarted.
-        run_ranks = partial(self._run_ranks, module, cache(on_running))
-        if workload.training:
-            return await train(workload.training, jobs, deadline, run_ranks, scratch=self._scratch)
-        return await run_ranks(jobs, deadline)
+        run_ranks = partial(self._run_ranks, module, supervision, keep=bool(is_kept))
+        try:
+            if training := workload.training:
+                result = await train(training, jobs, deadline, run_ranks, scratch=self._scratch)
+            else:
+                result = await run_ranks(jobs, deadline)
+        finally:
+            supervision.close()
+            if alarm:
+                alarm.cancel()
+        return supervision.with_path_fault(result)
 
     def keep_workers(self, until: float) -> None:
         self._forks.keep_until(until)
@@ -128,18 +151,24 @@ class ProcessExecutor:
     async def close(self) -> None:
         await self._forks.close()
 
-    async def _run_perftest(
-        self,
-        assignment: Assignment,
-        inventory: Inventory,
-        deadline: TrialDeadline,
-        on_running: Callable[[], None],
-    ) -> NodeResult:
+    def _job(self, assignment: Assignment, inventory: Inventory) -> RankJob:
+        gpus = choose_gpus(assignment, inventory) if self._device == "gpu" else ()
+        env = rank_environment(
+            assignment, inventory, gpus, interface=self._interface, nccl_conf=self._nccl_conf
+        )
+        if gpus and assignment.workload.uses_nccl:
+            env[_RAS_ADDRESS] = f"{ras.HOST}:{self._ras_ports[assignment.rail]}"
+        program = None if assignment.spans_nodes else self._find_program(assignment.workload)
+        return RankJob(
+            assignment=assignment, device=self._device, gpus=gpus, env=env, program=program
+        )
+
+    def _perftest_job(self, assignment: Assignment, inventory: Inventory) -> RankJob:
         inventory = inventory.with_rdma_rails()
         rails = {n: inventory.rails[n] for n, nic in enumerate(inventory.rail_nics) if nic}
         if rail := rail_of(assignment, inventory):
             rails = {assignment.rail or 0: rail}
-        job = RankJob(
+        return RankJob(
             assignment=assignment,
             device=self._device,
             gpus=inventory.gpus if self._device == "gpu" else (),
@@ -148,54 +177,42 @@ class ProcessExecutor:
             rails=rails,
             fabric=inventory.fabric,
         )
-        return await self._run_ranks(_MODULES[RdmaTest], on_running, [job], deadline)
 
-    async def _run_rail(
-        self, module: str, job: RankJob, deadline: TrialDeadline, on_running: Callable[[], None]
-    ) -> NodeResult:
+    def _set_alarm(self, job: RankJob, deadline: TrialDeadline) -> asyncio.TimerHandle:
+        """For a rail that is dead from the start, which the whole round would wait for."""
         rail, sweep = job.assignment.rail, job.assignment.workload.collective
-        assert rail is not None
         assert sweep is not None
         if job.assignment.local_ranks != 1:
             raise SetupError("a trial on one rail has one rank on each node.")
-        # The whole round would wait for a dead rail, until the time that a whole sweep may take.
         patience = sweep.join_timeout + _START_SECONDS[self._device]
         silence = f"rail {rail} carried nothing within {format_duration(patience)}"
-        alarm = asyncio.get_running_loop().call_later(
-            patience, deadline.cut, Ending.TIMEOUT, silence
-        )
-
-        def on_first_message() -> None:
-            alarm.cancel()
-            on_running()
-
-        try:
-            ended = await self._forks.run(module, [job], deadline, on_first_message, keep=True)
-        except ServerGoneError:
-            return _without_server(deadline)
-        finally:
-            alarm.cancel()
-        result = summarise(
-            ended.ranks, cut_short=_why_cut_short(ended, deadline), log_bytes=_RAIL_LOG_BYTES
-        )
-        if not ended.reused:
-            self._transports[rail] = result.transport
-        # NCCL lists its devices once in a process, and only that line tells RoCE from InfiniBand.
-        transport = self._transports.get(rail) or result.transport
-        return result.model_copy(update={"transport": transport})
+        loop = asyncio.get_running_loop()
+        return loop.call_later(patience, deadline.cut, Ending.TIMEOUT, silence)
 
     async def _run_ranks(
         self,
         module: str,
-        on_running: Callable[[], None],
+        supervision: Supervision,
         jobs: Sequence[RankJob],
         deadline: TrialDeadline,
+        *,
+        keep: bool,
     ) -> NodeResult:
+        limits, rail = stall_limits(jobs[0]), jobs[0].assignment.rail
         try:
-            ended = await self._forks.run(module, jobs, deadline, on_running)
+            ended = await self._forks.run(
+                module, jobs, deadline, supervision, limits=limits, keep=keep
+            )
         except ServerGoneError:
             return _without_server(deadline)
-        return summarise(ended.ranks, cut_short=_why_cut_short(ended, deadline))
+        log_bytes = _RAIL_LOG_BYTES if keep else LOG_TAIL_BYTES
+        cut_short = _why_cut_short(ended, deadline)
+        result = summarise(ended.ranks, cut_short=cut_short, log_bytes=log_bytes)
+        if keep and rail is not None:
+            if not ended.reused:
+                self._first_results[rail] = result
+            result = _with_devices_of(self._first_results[rail], result)
+        return supervision.with_stall(result, jobs, ended)
 
     def _find_program(self, workload: Workload) -> str | None:
         """Programs come from the agent's own PATH, never from the wire."""
@@ -213,6 +230,13 @@ class ProcessExecutor:
         return None
 
 
+def _with_devices_of(first: NodeResult, result: NodeResult) -> NodeResult:
+    """NCCL lists its devices once in a process, and only that line tells RoCE from InfiniBand."""
+    path = result.path and first.path and replace(result.path, nics=first.path.nics)
+    update = {"transport": first.transport or result.transport, "path": path or result.path}
+    return result.model_copy(update=update)
+
+
 def _without_server(deadline: TrialDeadline) -> NodeResult:
     gone = Ending.INCONCLUSIVE, "its fork server ended"
     ending, why = deadline.why_it_ended if deadline.has_ended else gone
@@ -220,6 +244,8 @@ def _without_server(deadline: TrialDeadline) -> NodeResult:
 
 
 def _why_cut_short(ended: GroupExit, deadline: TrialDeadline) -> tuple[Ending, str] | None:
+    if ended.hung_for:
+        return Ending.TIMEOUT, f"it made no progress for {format_duration(round(ended.hung_for))}"
     if not ended.expired:
         return None
     # A renewal can arrive just after the fork server has seen the lease expire.

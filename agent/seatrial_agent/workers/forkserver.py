@@ -11,8 +11,10 @@ It speaks JSON lines with the agent:
 
     {"load": MODULE, "device": ...}     ->  {"loaded": true} or {"error": WHY}
     {"trial": N, "start": MODULE, "jobs": [...], "until": T, "grace": SECONDS,
+     "stall": null or [START, STEP],
      "keep": null or [RAIL, SETTINGS]}  ->  {"trial": N, ...} with "group": PGID, then "running",
-                                            then "exits": [...], or else with "error": WHY
+                                            then "exits": [...], or else with "error": WHY. In
+                                            between come "path" and "stalled", whenever they change
     {"trial": N, "until": T}            moves the time at which the trial is killed
     {"keep_until": T}                   moves the time at which the waiting ranks are killed
                                             {"kept": [RAIL, ...]} whenever those change
@@ -22,17 +24,21 @@ import gc
 import importlib
 import json
 import select
+import signal
 import socket
 import sys
 import time
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass, replace
 from types import ModuleType
 from typing import Any
 
 from seatrial_agent.executor import SetupError
 from seatrial_agent.workers.group import RankGroup
 from seatrial_agent.workers.job import RankJob
+from seatrial_agent.workers.phases import QUESTION
+from seatrial_agent.workers.stall_watch import POLL_SECONDS, StallLimits
+from seatrial_catalog.protocol.paths import NcclPath, path_in
 from seatrial_catalog.protocol.trials import NodeResult
 
 _EXIT_POLL_SECONDS = 0.002
@@ -47,6 +53,9 @@ class _Trial:
     grace: float
     announced: bool = False
     expired: bool = False
+    is_stalled: bool = False
+    hung_for: float = 0
+    path: tuple[str | None, NcclPath | None] = None, None
 
 
 @dataclass(eq=False)
@@ -97,7 +106,8 @@ class ForkServer:
             return 0
         if workers.group.killed:
             return _DYING_POLL_SECONDS
-        return min(self._time_left(workers), self._idle_seconds)
+        is_watched = workers.trial and workers.group.watch
+        return min(self._time_left(workers), POLL_SECONDS if is_watched else self._idle_seconds)
 
     def _time_left(self, workers: _Workers) -> float:
         # The grace comes out of the trial's own time, so that a lease is never overstayed.
@@ -150,6 +160,7 @@ class ForkServer:
                     order["jobs"],
                     private=[self._agent.fileno(), *others],
                     keep=rail is not None,
+                    limits=order["stall"] and StallLimits(*order["stall"]),
                 )
             except OSError as error:
                 self._tell(trial=trial.number, error=f"it could not start a worker: {error}")
@@ -179,6 +190,8 @@ class ForkServer:
         if not gone and trial and group.is_waiting and time.monotonic() >= self._keep_until:
             group.kill()
         if not gone and not (trial and group.is_waiting):
+            if trial and not group.killed:
+                self._follow(trial, group)
             if self._time_left(workers) <= 0 and not group.killed:
                 if trial:
                     trial.expired = True
@@ -193,11 +206,32 @@ class ForkServer:
             self._tell(kept=list(kept))
         if trial:
             ranks = [rank.model_dump() for rank in exits]
-            self._tell(trial=trial.number, exits=ranks, expired=trial.expired, reused=reused)
+            ending = {"expired": trial.expired, "hung_for": trial.hung_for}
+            self._tell(trial=trial.number, exits=ranks, reused=reused, **ending)
+
+    def _follow(self, trial: _Trial, group: RankGroup) -> None:
+        if watch := group.watch:
+            watch.look()
+            if watch.has_asked != trial.is_stalled:
+                trial.is_stalled = watch.has_asked
+                self._tell(trial=trial.number, stalled=trial.is_stalled)
+            if watch.is_hung:
+                trial.hung_for = watch.quiet
+                group.stop(trial.grace)
+        log = group.nccl.result()
+        # NCCL connects its channels one by one, in the first collective.
+        path = path_in(log)
+        path = (
+            replace(path, gpu_direct=None) if path and not (watch and watch.has_started) else path
+        )
+        if (log.transport, path) != trial.path:
+            trial.path = log.transport, path
+            self._tell(trial=trial.number, transport=log.transport, path=asdict(path or NcclPath()))
 
     def _tell(self, **event: Any) -> None:
         self._agent.sendall(json.dumps(event).encode() + b"\n")
 
 
 if __name__ == "__main__":
+    signal.pthread_sigmask(signal.SIG_BLOCK, [QUESTION])
     ForkServer(socket.socket(fileno=int(sys.argv[1])), idle_seconds=float(sys.argv[2])).serve()

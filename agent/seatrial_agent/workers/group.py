@@ -8,13 +8,17 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from types import ModuleType
 
-from seatrial_agent.workers import process
+from seatrial_agent.workers import phases, process
 from seatrial_agent.workers.rank import RUNNING, WAITING, run_rank
+from seatrial_agent.workers.stall_watch import StallLimits, StallWatch
+from seatrial_catalog.protocol.hangs import StalledRank
 from seatrial_catalog.protocol.trials import LOG_TAIL_BYTES
+from seatrial_catalog.readers.nccl_log import NcclLogReader
 from seatrial_common.model import Model
 
 _LOG_HEAD_BYTES = 256 << 10
 """NCCL names its transport early, and an error comes last. The middle of a long log is dropped."""
+_LONGEST_LINE = 4096
 
 
 class RankExit(Model):
@@ -22,6 +26,7 @@ class RankExit(Model):
     """Negative for a signal. None where the rank was still running when the group was killed."""
     result_json: str
     log: str
+    stalled: StalledRank | None = None
 
 
 @dataclass
@@ -29,6 +34,8 @@ class _Rank:
     pid: int
     log_pipe: int
     report_pipe: int
+    board: phases.Board
+    unfinished_line: bytes = b""
     log: bytearray = field(default_factory=bytearray)
     report: bytearray = field(default_factory=bytearray)
     code: int | None = None
@@ -37,7 +44,13 @@ class _Rank:
 
 class RankGroup:
     def __init__(
-        self, workload: ModuleType, jobs: Sequence[str], *, private: Iterable[int], keep: bool
+        self,
+        workload: ModuleType,
+        jobs: Sequence[str],
+        *,
+        private: Iterable[int],
+        keep: bool,
+        limits: StallLimits | None,
     ) -> None:
         """Fork a rank for each job. `private` are the descriptors that a rank must not inherit.
 
@@ -46,6 +59,10 @@ class RankGroup:
         self._ranks: list[_Rank] = []
         self.open_pipes: set[int] = set()
         self.killed = False
+        self._limits = limits
+        self.watch: StallWatch | None = None
+        self.nccl = NcclLogReader()
+        """Of the trial that is running, as far as it has been logged."""
         self._orders: int | None = None
         orders = None
         if keep:
@@ -59,6 +76,7 @@ class RankGroup:
         finally:
             if orders is not None:
                 os.close(orders)
+        self._begin_trial()
 
     @property
     def id(self) -> int:
@@ -108,6 +126,10 @@ class RankGroup:
             elif pipe == rank.log_pipe:
                 rank.log += data
                 del rank.log[_LOG_HEAD_BYTES:-LOG_TAIL_BYTES]
+                *lines, rest = (rank.unfinished_line + data).split(b"\n")
+                rank.unfinished_line = rest[-_LONGEST_LINE:]
+                for line in (line for line in lines if b"NCCL INFO" in line):
+                    self.nccl.feed(line.decode(errors="replace").rstrip())
 
     def poll(self) -> bool:
         """Note who has exited, and say whether all have. One failure ends the others."""
@@ -129,6 +151,8 @@ class RankGroup:
     def give(self, job: str) -> None:
         """To a rank that is waiting. Raises OSError if it has died."""
         assert self._orders is not None
+        self._ranks[0].board.clear()
+        self._begin_trial()
         with os.fdopen(self._orders, "w", closefd=False) as pipe:
             pipe.write(f"{job}\n")
 
@@ -139,10 +163,11 @@ class RankGroup:
                 while pipe in self.open_pipes:
                     self.read(pipe)
         exits = []
-        for rank in self._ranks:
+        for place, rank in enumerate(self._ranks):
             result = rank.report.removesuffix(WAITING).decode(errors="replace").strip()
             log = rank.log.decode(errors="replace")
-            exits.append(RankExit(code=rank.code, result_json=result, log=log))
+            stalled = self.watch and self.watch.account(place, has_exited=rank.code is not None)
+            exits.append(RankExit(code=rank.code, result_json=result, log=log, stalled=stalled))
             rank.report, rank.log = bytearray(), bytearray()
         return exits
 
@@ -155,11 +180,16 @@ class RankGroup:
             os.close(descriptor)
         return exits
 
+    def _begin_trial(self) -> None:
+        self.nccl = NcclLogReader()
+        ranks = [(rank.pid, rank.board) for rank in self._ranks]
+        self.watch = StallWatch(ranks, self._limits) if self._limits else None
+
     def _fork(
         self, workload: ModuleType, job: str, orders: int | None, *, private: list[int]
     ) -> None:
         (log_pipe, log_end), (report_pipe, report_end) = os.pipe(), os.pipe()
-        server = os.getpid()
+        server, board = os.getpid(), phases.Board.shared()
         if (pid := os.fork()) == 0:
             try:
                 os.setpgid(0, self.id)
@@ -168,13 +198,15 @@ class RankGroup:
                 os.dup2(log_end, 2)
                 for descriptor in (*private, log_pipe, log_end, report_pipe):
                     os.close(descriptor)
+                if self._limits:
+                    phases.report_on(board)
                 run_rank(workload, job, report_end, orders)
             finally:
                 os._exit(1)
         # Both sides set the group, so that it exists whichever of them runs first.
         with suppress(ProcessLookupError, PermissionError):
             os.setpgid(pid, self.id or pid)
-        self._ranks.append(_Rank(pid, log_pipe, report_pipe))
+        self._ranks.append(_Rank(pid, log_pipe, report_pipe, board))
         for pipe, end in ((log_pipe, log_end), (report_pipe, report_end)):
             os.close(end)
             os.set_blocking(pipe, False)

@@ -56,10 +56,9 @@ def step() -> None:
 
 
 def report_on(board: Board) -> None:
-    """Call it before the rank has any other thread, so that none but ours gets the signal."""
+    """The fork server has blocked the signal, so only the thread that waits for it gets it."""
     global _board
     _board = board
-    signal.pthread_sigmask(signal.SIG_BLOCK, [QUESTION])
     threading.Thread(target=_answer_forever, daemon=True).start()
 
 

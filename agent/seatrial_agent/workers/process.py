@@ -26,6 +26,11 @@ def raise_memlock() -> None:
         resource.setrlimit(resource.RLIMIT_MEMLOCK, (most, most))
 
 
+def forbid_core_dumps() -> None:
+    """torch's watchdog ends a rank by aborting it, and each would write gigabytes."""
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+
+
 def bind_to_numa_node(node: int, sysfs: Path = Path("/sys")) -> None:
     """Run on that node's CPUs, if any is ours. Memory follows, as it is placed on first touch."""
     with suppress(OSError, ValueError):

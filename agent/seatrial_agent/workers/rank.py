@@ -13,8 +13,9 @@ from types import ModuleType
 from typing import NoReturn
 
 from seatrial_agent.executor import SetupError
-from seatrial_agent.workers import process
+from seatrial_agent.workers import phases, process
 from seatrial_agent.workers.job import RankJob
+from seatrial_catalog.protocol.hangs import Phase
 from seatrial_catalog.protocol.trials import Ending, NodeResult
 
 RUNNING = b"\n"
@@ -59,13 +60,19 @@ def run_rank(workload: ModuleType, job_json: str, report: int, orders: int | Non
 def _attempt(workload: ModuleType, job: RankJob, report: int) -> NodeResult:
     os.environ.update(job.env)
     process.raise_memlock()
+    process.forbid_core_dumps()
     if job.program:
         signal.signal(signal.SIGTERM, _outlive_the_tool)
     # A tool drives all the GPUs from one process, so no single NUMA node is right for it.
     if job.gpus and not job.program and (node := job.gpus[job.local_rank].numa_node) is not None:
         process.bind_to_numa_node(node)
+
+    def on_running() -> None:
+        phases.enter(Phase.RUNNING)
+        os.write(report, RUNNING)
+
     try:
-        result: NodeResult = workload.run(job, lambda: os.write(report, RUNNING))
+        result: NodeResult = workload.run(job, on_running)
     except StopError as stop:
         return NodeResult(ending=stop.ending, message=str(stop))
     except SetupError as error:

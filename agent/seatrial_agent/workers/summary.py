@@ -5,7 +5,9 @@ from collections.abc import Sequence
 
 from pydantic import ValidationError
 
+from seatrial_agent.workers.checksums import compare_checksums
 from seatrial_agent.workers.group import RankExit
+from seatrial_catalog.protocol.paths import path_in
 from seatrial_catalog.protocol.secondary_errors import is_an_echo
 from seatrial_catalog.protocol.trials import (
     LOG_TAIL_BYTES,
@@ -35,11 +37,18 @@ def summarise(
         "transport": nccl.transport or next((r.transport for r in results if r.transport), None),
         "findings": tuple(finding for result in results for finding in result.findings),
         "corrupt_parts": tuple(part for result in results for part in result.corrupt_parts),
-        "clues": tuple(nccl.findings)[:_MOST_CLUES],
+        "wrong_data": tuple(one for result in results for one in result.wrong_data)[:_MOST_CLUES],
+        "clues": (*nccl.findings, *(clue for result in results for clue in result.clues))[
+            :_MOST_CLUES
+        ],
+        "path": path_in(nccl),
+        "checksums": None,
     }
     troubled = [pair for pair in ended if pair[1].ending is not Ending.COMPLETED]
     if troubled:
         rank, result = min(troubled, key=lambda pair: _precedence(pair[1]))
+        if result.ending is Ending.FAILED and nccl.setup_error:
+            result = NodeResult(ending=Ending.SETUP_ERROR, message=nccl.setup_error.message)
         return result.model_copy(
             update={**shared, "failure_log": _failure_log(rank, result.ending, log_bytes)}
         )
@@ -48,6 +57,10 @@ def summarise(
         stuck = next(rank for rank in exits if not _own_account(rank))
         update = {**shared, "failure_log": _failure_log(stuck, ending, log_bytes)}
         return NodeResult(ending=ending, message=why).model_copy(update=update)
+    if disagreement := compare_checksums(results):
+        own = {"corrupt_parts": disagreement.corrupt_parts, "wrong_data": disagreement.wrong_data}
+        log = FailureLog(reason="Corrupt")
+        return disagreement.model_copy(update={**shared, **own, "failure_log": log})
     readings = tuple(reading for result in results for reading in result.readings)
     update = {**shared, "timings": mean_timings(results) or (), "readings": readings}
     return results[0].model_copy(update=update)

@@ -14,9 +14,11 @@ import torch.distributed as dist
 from torch.distributed import PrefixStore, Store, TCPStore  # type: ignore[attr-defined]
 
 from seatrial_agent.executor import SetupError
+from seatrial_agent.workers import phases
 from seatrial_agent.workers.job import RankJob
 from seatrial_agent.workers.rank import StopError
 from seatrial_agent.workloads import device as devices
+from seatrial_catalog.protocol.hangs import Phase
 from seatrial_catalog.protocol.trials import Ending, Rendezvous
 from seatrial_common.retrying import BackOff
 from seatrial_common.units import format_duration
@@ -115,6 +117,7 @@ def leave(job: RankJob, store: Store) -> None:
     A collective is no good for this. NCCL's kernel can end while its last send is still with the
     proxy thread, or while a peer reads this rank's memory, and an exit then looks like a fault.
     """
+    phases.enter(Phase.LEAVING)
     _sign(job, store, "finished")
     store.wait(["all finished"])
     _sign(job, store, "left")

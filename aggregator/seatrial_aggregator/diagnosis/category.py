@@ -27,6 +27,7 @@ from seatrial_catalog.results.findings import Finding, Status
 from seatrial_catalog.results.remedies import Remedy
 from seatrial_catalog.results.verdict import OpenCause, OpenNode, Verdict, merge
 from seatrial_catalog.spec.certification import Scale
+from seatrial_catalog.spec.workloads import Workload
 from seatrial_common.errors import counted
 from seatrial_common.names import natural_key
 
@@ -67,6 +68,8 @@ class CategoryJudge:
         self._setup_errors = dict(self._state.setup_errors)
         self._barred = dict.fromkeys(run.submitted.beyond_cap, "beyond maxNodes")
         self._barred |= run.admitted.excluded
+        self._exempt = self._built_without_it()
+        self._barred |= dict.fromkeys(self._exempt, "it does not apply")
         self._bar_unfit(run.admitted.findings)
         self._bar_too_few()
         self._bar_lone()
@@ -88,7 +91,7 @@ class CategoryJudge:
 
     def conclude(self) -> Conclusion:
         conclusion = self._by_trials() if self._category.runs_trials else self._by_probes()
-        targets = set(self._run.all_targets)
+        targets = set(self._run.all_targets) - self._exempt
         trials = self._placed(conclusion.verdict)
         barred = [OpenNode(name=n, message=why) for n, why in self._barred.items() if n in targets]
         # A borrowed node answers for a fault that shows while it is here, and for no gap.
@@ -101,13 +104,13 @@ class CategoryJudge:
         if targets & self._setup_errors.keys() and outcomes <= {Outcome.NOT_RUN}:
             verdict = self._with_one_setup_error(verdict)
         passed = set(verdict.passed)
-        on_tcp = any(
-            record.fell_back_to_tcp and not passed.issuperset(targets.intersection(record.nodes))
+        on_wrong_path = any(
+            record.path_fault and not passed.issuperset(targets.intersection(record.nodes))
             for records in self._state.rounds
             for record in records
         )
         return conclusion.model_copy(
-            update={"verdict": verdict, "failed": conclusion.failed or on_tcp}
+            update={"verdict": verdict, "failed": conclusion.failed or on_wrong_path}
         )
 
     def _choose_strategy(self, uplinks: Options) -> Strategy:
@@ -134,10 +137,14 @@ class CategoryJudge:
 
     def _rails_were_swept(self) -> bool:
         """Whether earlier categories of the run have loaded each NIC of these nodes on its own."""
-        if any(one.conditions.own_limits for one in self._references.retested):
+        if self._category.rdma or any(
+            one.conditions.own_limits for one in self._references.retested
+        ):
             return False  # Only this category's own trials can release what it failed.
         earlier = (
-            one for one in self._run.categories if one.conclusion and one.category.spans_nodes
+            one
+            for one in self._run.categories
+            if one.conclusion and one.category.spans_nodes and not one.category.rdma
         )
         records = (record for state in earlier for each in state.rounds for record in each)
         ran = {
@@ -195,6 +202,12 @@ class CategoryJudge:
         notes += (_ADVISORY,) * self._run.submitted.is_advisory
         return notes + (_SHARED_CORES,) * shared + (_NO_RACKS,) * rackless
 
+    def _built_without_it(self) -> set[str]:
+        """By their hardware, since a fault may hide from one node what its peers show."""
+        needs, members = self._category.needs, self._members.values()
+        has_it = {m.inventory.hardware for m in members if needs in (None, *m.inventory.features)}
+        return {member.name for member in members if member.inventory.hardware not in has_it}
+
     def _bar_unfit(self, probed: FindingsByNode) -> None:
         earlier = {
             node.name: f"it already failed {state.category.name}"
@@ -204,6 +217,8 @@ class CategoryJudge:
             if self._category.spans_nodes or node.symptom is Symptom.FINDING
         }
         for name, member in self._members.items():
+            if name in self._exempt:
+                continue
             if _faults(probed.get(name, ())):
                 self._barred[name] = "it failed its probes"
             elif name in earlier:
@@ -235,6 +250,8 @@ class CategoryJudge:
             # Only an agent can confine a trial to one rail.
             by_rail = uses_all_gpus and len(inventory.rails) > 1 and not self._category.job
             nics = rail_names(member) if by_rail else ()
+            nics = inventory.with_rdma_rails().rail_nics if self._category.rdma else nics
+            uses_nvlink = self._category.enable_mnnvl is not False and not self._category.rdma
             faulted = "it failed its probes" if _faults(self._findings.get(member.name, ())) else ""
             node = Node(
                 member.name,
@@ -243,7 +260,7 @@ class CategoryJudge:
                 zone=f"{member.zone} {member.device}".strip() if mixed else member.zone,
                 rails=len(nics),
                 nics=nics,
-                mnnvl="" if self._category.enable_mnnvl is False else inventory.nvlink_domain or "",
+                mnnvl=(uses_nvlink and inventory.nvlink_domain) or "",
                 borrowed=member.borrowed,
                 unavailable=self._sidelined.get(member.name, faulted),
             )
@@ -310,9 +327,11 @@ def recipe_for(category: Category, member: Member) -> Recipe:
 
 
 def ranks_per_node(category: Category, member: Member) -> int:
+    if category.rdma:
+        return 1
     if member.device != "cpu":
         return min(len(member.inventory.gpus), category.gpus_per_node or len(member.inventory.gpus))
-    reduces = category.burn_ins or (category.cpu and category.cpu.workload.collective)
+    reduces = category.cpu and _is_between_gpus(category.cpu.workload)
     needs_a_partner = reduces and not category.spans_nodes
     return max(category.gpus_per_node or 1, 2 if needs_a_partner else 1)
 
@@ -347,13 +366,17 @@ def _cannot_run(category: Category, member: Member) -> str | None:
         return _NO_GPU
     if ranks < (category.gpus_per_node or 0):
         return f"gpusPerNode asks for {category.gpus_per_node} GPUs, and such nodes have {ranks}."
-    if (
-        ranks == 1
-        and (recipe.workload.collective or category.burn_ins)
-        and not category.spans_nodes
-    ):
+    if ranks == 1 and _is_between_gpus(recipe.workload) and not category.spans_nodes:
         return "a collective inside one node needs two GPUs."
+    if category.rdma and not member.inventory.fabric_ports:
+        return "it has no RDMA port. For a software device, start its agent with --soft-roce."
+    if recipe.workload.nvlink_pairs and member.device != "cpu" and not member.inventory.has_nvlink:
+        return "NVLink does not join each of its GPUs to every other."
     return why_without_imex(category, member)
+
+
+def _is_between_gpus(workload: Workload) -> bool:
+    return bool(workload.collective or workload.burn_in or workload.nvlink_pairs)
 
 
 def _faults(findings: Iterable[Finding]) -> list[Finding]:

@@ -5,8 +5,13 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
 
-from seatrial_aggregator.diagnosis import planner, stragglers
-from seatrial_aggregator.diagnosis.explain import NOBODY_BLAMED, missed_thresholds, why_bad
+from seatrial_aggregator.diagnosis import planner, rdma_faults, stragglers
+from seatrial_aggregator.diagnosis.explain import (
+    NOBODY_BLAMED,
+    missed_thresholds,
+    symptom_of,
+    why_bad,
+)
 from seatrial_aggregator.diagnosis.planner.ordering import in_rank_order
 from seatrial_aggregator.diagnosis.planner_view import judgement_of, outcome_of, result_of, void
 from seatrial_aggregator.evidence.references import References
@@ -18,9 +23,8 @@ from seatrial_aggregator.model.conditions import PARTNERS
 from seatrial_aggregator.model.planning import Node, Options, Outcome, Trial, TrialResult
 from seatrial_aggregator.model.records import Conclusion, Judgement, Member, Rounds, TrialRecord
 from seatrial_catalog.entries.category import Category
-from seatrial_catalog.results.faults import FailedNode, Symptom, TrialRef
+from seatrial_catalog.results.faults import FailedNode, TrialRef
 from seatrial_catalog.results.parts import Part, PartType
-from seatrial_catalog.results.remedies import Remedy
 from seatrial_catalog.results.verdict import OpenNode, Verdict, merge
 from seatrial_catalog.spec.collectives import Collective
 from seatrial_catalog.spec.workloads import BUS_BANDWIDTH
@@ -40,6 +44,8 @@ class DiagnoseStrategy:
         category = references.category
         recipe = category.gpu or category.cpu
         is_collective = bool(recipe and recipe.workload.collective)
+        # Thresholds are written for all rails together, so alone they cannot judge one.
+        by_rail = is_collective and not is_left_to_thresholds(BUS_BANDWIDTH, category)
         self._options = replace(
             uplinks,
             repeat_count=category.repeat_count,
@@ -47,8 +53,7 @@ class DiagnoseStrategy:
             max_concurrent=category.max_concurrent,
             nodes_per_job=category.nodes_per_job or len(nodes),
             pair_advantage=Options().pair_advantage * _pairs_head_start(category, rounds),
-            # Thresholds are written for all rails together, so alone they cannot judge one.
-            parallel_rails=is_collective and not is_left_to_thresholds(BUS_BANDWIDTH, category),
+            parallel_rails=by_rail or bool(category.rdma),
             rails_were_swept=rails_were_swept,
             measures_slow_nodes=True,
         )
@@ -139,7 +144,7 @@ class DiagnoseStrategy:
         if verdict.setup_error and bad:
             shown.append(bad[-1])
             example = self._record(bad[-1]).message.rstrip(".")
-            if all(self._record(ref).fell_back_to_tcp for ref in bad):
+            if all(self._record(ref).path_fault for ref in bad):
                 update["setup_error"] = f"No node is blamed, as every trial had a {example}."
             elif example:
                 update["setup_error"] = f"A trial ended with {example}. {verdict.setup_error}"
@@ -193,16 +198,14 @@ class DiagnoseStrategy:
         if any(one.node == node.name for record in own for one in culprits(record)):
             return node
         bad = [record for record in own if outcome_of(record) is not Outcome.COMPLETED]
-        if bad and all(record.fell_back_to_tcp for record in bad):
+        if bad and all(record.path_fault for record in bad) and (fault := bad[-1].path_fault):
             # To the planner these look like crashes, whose advice would be to check hardware.
-            return node.model_copy(
-                update={
-                    "symptom": Symptom.TCP_FALLBACK,
-                    "seen": f"In {counted(len(bad), 'trial')} with other nodes, NCCL fell back to "
-                    "TCP sockets.",
-                    "remedy": Remedy.CHECK_RDMA_ACCESS,
-                    "parts": (),
-                }
+            seen = f"In {counted(len(bad), 'trial')} with other nodes, {fault.phrase}."
+            update = {"symptom": symptom_of(fault), "seen": seen, "remedy": fault.remedy}
+            return node.model_copy(update=update)
+        if self._references.category.rdma and not bad:
+            return rdma_faults.described(
+                node, self._rounds, self.judgements, self._members[node.name]
             )
         if caught := [record for record in bad if _corrupt_parts(node, record)]:
             # Its own replica or loss was the odd one, which says more than a rail can.
@@ -234,7 +237,7 @@ class DiagnoseStrategy:
     def _devices_behind(self, node: FailedNode, own: Sequence[TrialRecord]) -> tuple[str, ...]:
         """EFA cannot pin a trial to a device, only to a GPU. The counters say which it used."""
         member = self._members[node.name]
-        if member.inventory.fabric != "efa":
+        if member.inventory.fabric != "efa" or self._references.category.rdma:
             return ()
         names = rail_names(member)
         devices = {
@@ -248,7 +251,8 @@ class DiagnoseStrategy:
 
 def _part(name: str, member: Member) -> Part:
     """A NIC may have any name, which only the node's inventory knows for one."""
-    is_nic = any(rail.nic == name for rail in member.inventory.rails)
+    inventory = member.inventory
+    is_nic = name in (*inventory.rail_nics, *(device for device, _ in inventory.fabric_ports))
     return Part(type=PartType.NIC, value=name) if is_nic else Part.named(name)
 
 
@@ -258,7 +262,7 @@ def _corrupt_parts(node: FailedNode, record: TrialRecord) -> tuple[str, ...]:
 
 
 def rail_names(member: Member) -> tuple[str, ...]:
-    """By rail number, with "" for a rail that has no NIC of its own."""
+    """For NCCL, by rail number, with "" for a rail that has no NIC of its own."""
     inventory = member.inventory
     if inventory.fabric != "efa" or member.device == "cpu":
         return inventory.rail_nics

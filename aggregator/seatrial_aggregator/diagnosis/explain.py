@@ -4,9 +4,11 @@ from seatrial_aggregator.evidence.speed import as_rate, unit_of
 from seatrial_aggregator.evidence.stragglers import culprits
 from seatrial_aggregator.model.planning import Outcome
 from seatrial_aggregator.model.records import Expectation, Judgement, TrialRecord
+from seatrial_catalog.protocol.pairs import PairFault, faults_behind
+from seatrial_catalog.protocol.paths import PathFault
 from seatrial_catalog.protocol.trials import Reading
 from seatrial_catalog.readers.goodput.model import Activity
-from seatrial_catalog.results.faults import Judge, Shortfall
+from seatrial_catalog.results.faults import Judge, Shortfall, Symptom
 from seatrial_catalog.spec.training import GOODPUT
 from seatrial_common.errors import listed
 from seatrial_common.units import format_duration, format_number
@@ -96,7 +98,18 @@ def _too_slow(record: TrialRecord, judgement: Judgement) -> str:
         return "slower than its peers"
     reading, expected = worst
     what = f"{reading.component} {reading.metric}".lstrip()
+    if faults := slow_pairs(record, expected):
+        what += f" of copies {listed((fault.copies for fault in faults), most=3)}"
     return f"{what} was {format_number(reading.value)}, and {compared_with(expected)}"
+
+
+def slow_pairs(record: TrialRecord, expected: Expectation) -> list[PairFault]:
+    rates = record.pair_rates
+    return faults_behind(rates.slower_than(expected.least or 0), rates.gpus) if rates else []
+
+
+def symptom_of(fault: PathFault) -> Symptom:
+    return Symptom.TCP_FALLBACK if fault is PathFault.TCP_FALLBACK else Symptom.WRONG_PATH
 
 
 def compared_with(expected: Expectation) -> str:

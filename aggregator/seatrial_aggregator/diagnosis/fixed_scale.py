@@ -22,7 +22,13 @@ from seatrial_aggregator.diagnosis.blame import (
     in_order,
     infer,
 )
-from seatrial_aggregator.diagnosis.explain import NOBODY_BLAMED, shortfall_of, why_bad
+from seatrial_aggregator.diagnosis.explain import (
+    NOBODY_BLAMED,
+    shortfall_of,
+    slow_pairs,
+    symptom_of,
+    why_bad,
+)
 from seatrial_aggregator.diagnosis.grouping import NO_PARTNER, Group, form_groups
 from seatrial_aggregator.diagnosis.planner_view import clues_in, outcome_of
 from seatrial_aggregator.evidence.references import References
@@ -43,7 +49,7 @@ from seatrial_aggregator.model.records import (
     TrialRecord,
 )
 from seatrial_catalog.results.faults import FailedNode, Judge, Symptom, TrialRef
-from seatrial_catalog.results.parts import Part
+from seatrial_catalog.results.parts import Part, PartType
 from seatrial_catalog.results.remedies import Remedy
 from seatrial_catalog.results.verdict import OpenNode, Verdict, merge
 from seatrial_catalog.spec.training import GOODPUT
@@ -196,6 +202,7 @@ class FixedScaleStrategy:
                     for r in record.readings
                     if r.metric == metric and as_rate(metric, r.value) < least
                 }
+                slow |= {fault.part for fault in slow_pairs(record, expectation)}
         troubled = slow or culprits(record) or record.goodput_met is False
         good = record.outcome is Outcome.COMPLETED and not troubled
         trial = JudgedTrial(number, place, record, good)
@@ -218,6 +225,7 @@ class FixedScaleStrategy:
         judges = []
         if not is_left_to_thresholds(metric, category):
             own = [one.value for one in record.readings if one.metric == metric]
+            own = list(record.pair_rates.rates) if record.pair_rates else own
             levels = {
                 Judge.PEERS: self._peers.get(self._peer_key(record, metric)),
                 Judge.OWN_GPUS: median_high(own) if len(own) > 1 else None,
@@ -284,8 +292,9 @@ class FixedScaleStrategy:
     def _failed_parts(self, name: str) -> FailedNode:
         parts = self._own.failed[name]
         wrong = [t for part, each in parts.items() for t in each if t.is_wrong_data_of(name, part)]
-        symptom = Symptom.WRONG_DATA if wrong else Symptom.SLOW
-        return self._failure(name, in_order(parts), symptom, sorted(parts))
+        bad = in_order(parts)
+        symptom = Symptom.HANGS if bad[-1].record.hang else Symptom.SLOW
+        return self._failure(name, bad, Symptom.WRONG_DATA if wrong else symptom, sorted(parts))
 
     def _doubted_parts(self, name: str) -> OpenNode:
         bad = in_order(self._own.doubted[name])
@@ -300,13 +309,19 @@ class FixedScaleStrategy:
     ) -> FailedNode:
         last = bad[-1]
         on_gpus = Remedy.CHECK_COOLING if symptom is Symptom.SLOW else Remedy.CHECK_GPU
+        remedy = on_gpus if parts else Remedy.CHECK_NODE
+        is_on_links = any(Part.named(part).type == PartType.NVLINK for part in parts)
+        if last.record.pair_rates or is_on_links:
+            remedy = Remedy.CHECK_GPU_LINKS
+        elif fault := last.record.path_fault:
+            symptom, remedy = symptom_of(fault), fault.remedy
         return FailedNode(
             name=name,
             parts=tuple(map(Part.named, parts)),
             symptom=symptom,
             shortfall=shortfall_of(last.record, self.judgements[last.round][last.index]),
             seen=f"{self._why_bad(last.ref)}, in {len(bad)} of {self._trials_run[name]} trials.",
-            remedy=on_gpus if parts else Remedy.CHECK_NODE,
+            remedy=remedy,
             evidence=tuple(trial.ref for trial in bad),
         )
 

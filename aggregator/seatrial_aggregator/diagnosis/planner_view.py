@@ -5,7 +5,7 @@ from functools import lru_cache
 
 from seatrial_aggregator.evidence.latency import MOST_GAIN, latency_gain
 from seatrial_aggregator.evidence.references import References
-from seatrial_aggregator.evidence.speed import UNITS, as_rate, group_speed
+from seatrial_aggregator.evidence.speed import UNITS, as_rate, group_speed, is_left_to_thresholds
 from seatrial_aggregator.evidence.stragglers import culprits
 from seatrial_aggregator.evidence.training import (
     crashed_too_much,
@@ -23,6 +23,7 @@ from seatrial_aggregator.model.planning import (
 from seatrial_aggregator.model.records import Expectation, Judgement, TrialRecord
 from seatrial_catalog.entries.category import Category
 from seatrial_catalog.results.faults import Judge
+from seatrial_catalog.spec.workloads import RDMA_LATENCY
 
 
 def outcome_of(record: TrialRecord) -> Outcome:
@@ -33,6 +34,8 @@ def result_of(record: TrialRecord, references: References) -> TrialResult:
     if record.lost:
         # The run sets aside an agent that keeps going away. Its partners only need another trial.
         return TrialResult(Trial(()), Outcome.NOT_RUN)
+    if record.reading(RDMA_LATENCY):
+        return _by_latency(record, references)
     category, (metric, rate) = references.category, group_speed(record)
     met, bound = speed_thresholds_met(record, category), references.bound(record, metric)
     least, gain = bound.least if bound else None, _gain(record, references)
@@ -59,11 +62,26 @@ def result_of(record: TrialRecord, references: References) -> TrialResult:
 
 def clues_in(record: TrialRecord) -> tuple[Clue, ...]:
     """What counters, logs, and the ranks' own clocks and checks say of a trial."""
-    if not (record.training or record.failure_log or record.clues or record.counter_rises):
+    if not (
+        record.training
+        or record.failure_log
+        or record.clues
+        or record.counter_rises
+        or record.hang
+        or record.path_faults
+    ):
         return ()
     clues = [Clue(one.node, ClueSource.OWN_CHECK, one.component) for one in culprits(record)]
     if log := record.failure_log:
         clues += [Clue(log.node_name, ClueSource.OWN_CHECK, part) for part in record.corrupt_parts]
+    for one in record.hang.suspects if record.hang else ():
+        is_own = one.sign == "silent"
+        clues += [
+            Clue(one.node, ClueSource.OWN_CHECK, one.part)
+            if is_own
+            else Clue(one.node, ClueSource.HANG)
+        ]
+    clues += [Clue(name, ClueSource.LOG) for name in record.path_faults]
     for name, rises in record.counter_rises.items():
         ports = (rise.port for rise in rises if rise.significant)
         clues += [Clue(name, ClueSource.COUNTERS, port.partition("/")[0]) for port in ports]
@@ -78,6 +96,10 @@ def void(result: TrialResult) -> TrialResult:
 
 
 def judgement_of(record: TrialRecord, planned: Assessment, references: References) -> Judgement:
+    if record.reading(RDMA_LATENCY):
+        alone = Judge.NONE if record.thresholds_met is None else Judge.THRESHOLDS
+        limit = _latency_limit(record, references) or Expectation(metric=RDMA_LATENCY, judge=alone)
+        return Judgement(good=planned.good, expectations=(limit,))
     category, (metric, _) = references.category, group_speed(record)
     judge, level, least = planned.judge, planned.expected_gbps, planned.least_gbps
     if (gain := _gain(record, references)) != 1:
@@ -110,6 +132,23 @@ def _by_speed(
     level, least = (rate and as_rate(metric, rate) for rate in (level, least))
     expectation = Expectation(metric=metric, judge=judge, value=level, least=least)
     return Judgement(good=good, expectations=(expectation,))
+
+
+def _by_latency(record: TrialRecord, references: References) -> TrialResult:
+    limit, latency = _latency_limit(record, references), record.reading(RDMA_LATENCY) or 0
+    is_low = not (limit and limit.least and latency > limit.least)
+    return TrialResult(
+        record.trial,
+        record.outcome,
+        thresholds_met=is_low and record.thresholds_met is not False,
+        shortfall="had a high latency",
+        clues=clues_in(record),
+    )
+
+
+def _latency_limit(record: TrialRecord, references: References) -> Expectation | None:
+    is_decided = is_left_to_thresholds(RDMA_LATENCY, references.category)
+    return None if is_decided else references.latencies.of(record)
 
 
 def _gain(record: TrialRecord, references: References) -> float:

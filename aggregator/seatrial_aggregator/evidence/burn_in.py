@@ -20,7 +20,11 @@ def measured(record: TrialRecord, results: Mapping[str, NodeResult]) -> TrialRec
                 why = f"{name}: {metric} is missing or is not a number"
                 return record.model_copy(update={"outcome": Outcome.NOT_RUN, "message": why})
             found.append(min(own, key=lambda one: one.value))
+    shares = [results[name].power_share or 0 for name in record.nodes]
     stint = IntervalRecord(
+        power_shares=tuple(round(one, 3) for one in shares)
+        if all(0 < s < 2 for s in shares)
+        else (),
         tflops=tuple(float(f"{one.value:.4g}") for one in slowest[TFLOPS]),
         gpus=tuple(one.component for one in slowest[TFLOPS]),
     )

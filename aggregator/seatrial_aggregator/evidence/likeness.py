@@ -17,7 +17,7 @@ from seatrial_catalog.spec.training import GOODPUT
 _NOT_OF_SPEED = {
     *("duration", "stint", "ramp", "iterations", "cycles", "warmups", "steps", "exit_minutes"),
     *("min_bytes", "max_bytes", "step_factor"),
-    *("join_timeout", "startup_stall_timeout", "stall_grace", "max_restarts"),
+    *("join_timeout", "stall_timeout", "startup_stall_timeout", "stall_grace", "max_restarts"),
 }
 """How long a workload runs and waits. Its message size is in a trial's likeness."""
 _the_rest = attrgetter(*sorted(Likeness.model_fields.keys() - {"levels_crossed", "size_bytes"}))

@@ -7,13 +7,14 @@ from dataclasses import dataclass
 from functools import cache, partial
 from typing import Any
 
-from seatrial_aggregator.evidence import burn_in
+from seatrial_aggregator.evidence import burn_in, hangs, paths, rdma
 from seatrial_aggregator.evidence.rails import rail_record
 from seatrial_aggregator.evidence.training import readings_of, with_goodput_judged, with_training
 from seatrial_aggregator.model.planning import Outcome, Trial
 from seatrial_aggregator.model.records import (
     FloorRecord,
     GpuFloor,
+    Hang,
     Member,
     MissedThreshold,
     NodeFailureLog,
@@ -22,11 +23,20 @@ from seatrial_aggregator.model.records import (
 from seatrial_aggregator.model.state import join_findings
 from seatrial_catalog.entries.category import Category
 from seatrial_catalog.hardware.profiles.library import Profiles
+from seatrial_catalog.protocol.pairs import PairRates, pairs
+from seatrial_catalog.protocol.paths import PathFault
 from seatrial_catalog.protocol.secondary_errors import first_hand_clue, is_an_echo
 from seatrial_catalog.protocol.trials import Ending, NodeResult, Reading, mean_timings
+from seatrial_catalog.protocol.wrong_data import WrongData
 from seatrial_catalog.spec.collectives import Collective
 from seatrial_catalog.spec.training import TFLOPS
-from seatrial_catalog.spec.workloads import ALG_BANDWIDTH, BUS_BANDWIDTH, Workload
+from seatrial_catalog.spec.workloads import (
+    ALG_BANDWIDTH,
+    BUS_BANDWIDTH,
+    PEER_COPY,
+    CollectiveSweep,
+    Workload,
+)
 
 # The first that any node reports is the trial's. When a node is lost, busy or wrongly set up, its
 # partners crash or hang because of that, so their errors are no evidence.
@@ -42,6 +52,8 @@ _OUTCOMES = {
     Ending.COMPLETED: Outcome.COMPLETED,
 }
 _PRECEDENCE = {ending: place for place, ending in enumerate(_OUTCOMES)}
+_BROKE = (Ending.FAILED, Ending.TIMEOUT)
+_MOST_WRONG = 8
 
 
 @dataclass(frozen=True)
@@ -67,11 +79,22 @@ class TrialReader:
         results = launched.results
         node, worst = min(results.items(), key=lambda item: _telling_first(item[1]))
         transports = {result.transport for result in results.values() if result.transport}
+        hang = (
+            hangs.hang_in(results, trial.nodes, ranks_per_node) if worst.ending in _BROKE else None
+        )
+        # The first node to give up on a hang makes the others crash.
+        if hang and not first_hand_clue(worst):
+            hung = [item for item in results.items() if item[1].ending is Ending.TIMEOUT]
+            named = {one.node for one in hang.suspects}
+            node, worst = min(hung or [(node, worst)], key=lambda item: item[0] not in named)
         log = worst.failure_log
         lost = tuple(name for name, result in results.items() if result.ending is Ending.LOST)
         on_one_efa_rail = trial.rail is not None and self._members[node].inventory.fabric == "efa"
         seldom: dict[str, Any] = {
-            "message": _account(node, worst),
+            "message": _account(node, worst, hang),
+            "hang": hang,
+            "path": paths.joined_path(list(results.values())),
+            "wrong_data": _wrong_data(results),
             # When all go at once, the cause is more likely on this side.
             "lost": lost if len(lost) < len(results) else (),
             "shared_cores": self._shares_cores(trial.nodes),
@@ -95,19 +118,17 @@ class TrialReader:
             **{field: value for field, value in seldom.items() if value},
         )
         record = with_training(record, results, self._category)
-        if record.outcome is not Outcome.COMPLETED:
-            return record
         recipe = self._category.recipe(self._members[node].device)
         assert recipe is not None
-        if recipe.workload.burn_in:
-            record = burn_in.measured(record, results)
-        else:
-            record = self._measure(record, recipe.workload, list(results.values()))
-        if record.outcome is not Outcome.COMPLETED:
+        workload = recipe.workload
+        if record.outcome is Outcome.COMPLETED:
+            record = self._measure(record, workload, results)
+        if record.outcome in (Outcome.NOT_RUN, Outcome.CORRUPT):
             return record
-        if recipe.workload.gemm or recipe.workload.memory_copy or recipe.workload.burn_in:
-            record = self._with_gpu_floors(record, recipe.workload)
-        record = self._check_transport(record, recipe.workload) or self._apply_thresholds(record)
+        if faults := paths.path_faults(record, results, self._members, self._category, workload):
+            return _on_wrong_path(record, faults, in_pods=bool(workload.job))
+        if record.outcome is Outcome.COMPLETED:
+            record = self._apply_thresholds(self._with_gpu_floors(record, workload))
         if record.outcome is not Outcome.COMPLETED:
             return record
         return with_goodput_judged(record, self._category)
@@ -120,17 +141,32 @@ class TrialReader:
         return on_one_kernel or any(self._members[name].shares_cores for name in nodes)
 
     def _measure(
-        self, record: TrialRecord, workload: Workload, results: Sequence[NodeResult]
+        self, record: TrialRecord, workload: Workload, by_node: Mapping[str, NodeResult]
     ) -> TrialRecord:
+        results = list(by_node.values())
+        if workload.burn_in:
+            return burn_in.measured(record, by_node)
+        if workload.rdma:
+            found = rdma.measured(record, by_node, workload.rdma, self._members, self._profiles)
+            return found or _no_evidence(
+                record, "perftest's figures are missing or are not numbers"
+            )
         if workload.training or workload.job:
             return _measure_group(record, workload, results)
-        if not (sweep := workload.collective):
-            readings = tuple(reading for result in results for reading in result.readings)
-            for metric in workload.parameters.metrics:
-                values = [reading.value for reading in readings if reading.metric == metric]
-                if len(values) < record.ranks_per_node or not all(map(_is_measurement, values)):
-                    return _no_evidence(record, f"{metric} is missing or is not a number")
-            return record.model_copy(update={"readings": readings})
+        if workload.collective:
+            return self._measure_sweep(record, workload.collective, results)
+        readings = tuple(reading for result in results for reading in result.readings)
+        for metric in workload.parameters.metrics:
+            values = [reading.value for reading in readings if reading.metric == metric]
+            if len(values) < record.ranks_per_node or not all(map(_is_measurement, values)):
+                return _no_evidence(record, f"{metric} is missing or is not a number")
+        if workload.nvlink_pairs:
+            return _measure_pairs(record, readings)
+        return record.model_copy(update={"readings": readings})
+
+    def _measure_sweep(
+        self, record: TrialRecord, sweep: CollectiveSweep, results: Sequence[NodeResult]
+    ) -> TrialRecord:
         if not (timings := mean_timings(results)) or timings[-1].size_bytes <= 0:
             return _no_evidence(record, "the size sweep is missing or stopped early")
         algorithm = timings[-1].size_bytes / timings[-1].seconds / 1e9
@@ -163,6 +199,8 @@ class TrialReader:
         return record.model_copy(update={"timings": timings, "readings": readings, "floor": floor})
 
     def _with_gpu_floors(self, record: TrialRecord, workload: Workload) -> TrialRecord:
+        if not (workload.gemm or workload.memory_copy or workload.burn_in or workload.nvlink_pairs):
+            return record
         member = self._members[record.nodes[0]]
         floors = tuple(
             GpuFloor(metric, floor.value, floor.source)
@@ -171,27 +209,6 @@ class TrialReader:
             and (floor := self._profiles.gpu_floor(member.inventory, workload, metric))
         )
         return record.model_copy(update={"gpu_floors": floors}) if floors else record
-
-    def _check_transport(self, record: TrialRecord, workload: Workload) -> TrialRecord | None:
-        """NCCL falls back to TCP without a word, and a whole fleet that does looks uniform."""
-        sweep = workload.collective
-        job = workload.job
-        # A user's own job may have no use for RDMA, unless its bandwidth is what is measured.
-        spans_nodes = len(record.nodes) > 1 and (not job or job.bandwidth_measurement)
-        uses_network = spans_nodes or (sweep and sweep.path == "nic-loopback")
-        env = workload.env | {one.name: one.value or "" for one in (job.env if job else ())}
-        wanted = env.get("NCCL_NET", "").lower() == "socket" or env.get("NCCL_IB_DISABLE") == "1"
-        fabrics = [self._members[name].inventory.fabric for name in record.nodes]
-        if record.transport != "socket" or not uses_network or wanted or not all(fabrics):
-            return None
-        who = "each pod" if job else "the agent"
-        message = (
-            f"transport fault: NCCL fell back to TCP sockets on nodes that have {fabrics[0]} "
-            f"ports. Check that {who} sees /dev/infiniband and has the RDMA libraries and "
-            "network plugin"
-        )
-        update = {"outcome": Outcome.FAILED, "message": message, "fell_back_to_tcp": True}
-        return record.model_copy(update=update)
 
     def _apply_thresholds(self, record: TrialRecord) -> TrialRecord:
         # They are written for the category as it normally runs, not for one rail of it.
@@ -254,6 +271,38 @@ def _measure_group(
     return record.model_copy(update={"readings": tuple(readings), "timings": timings})
 
 
+def _measure_pairs(record: TrialRecord, readings: Sequence[Reading]) -> TrialRecord:
+    """One reading stands for them all, since a fleet's would be most of the journal."""
+    gpus = tuple(dict.fromkeys(one.component for one in readings))
+    senders = [sender for sender, _ in pairs(gpus)]
+    if len(gpus) != record.ranks_per_node or senders != [one.component for one in readings]:
+        return _no_evidence(record, "not every pair of GPUs was measured")
+    rates = PairRates(gpus, tuple(float(f"{one.value:.4g}") for one in readings))
+    lowest = Reading(PEER_COPY, min(rates.rates))
+    return record.model_copy(update={"readings": (lowest,), "pair_rates": rates})
+
+
+def _on_wrong_path(
+    record: TrialRecord, faults: dict[str, PathFault], *, in_pods: bool
+) -> TrialRecord:
+    """NCCL takes a slower way without a word, and a whole fleet that does looks uniform."""
+    return record.model_copy(
+        update={
+            "outcome": Outcome.FAILED,
+            "message": paths.describe(faults, in_pods=in_pods),
+            "path_faults": faults,
+            "fell_back_to_tcp": PathFault.TCP_FALLBACK in faults.values(),
+        }
+    )
+
+
+def _wrong_data(results: Mapping[str, NodeResult]) -> dict[str, tuple[WrongData, ...]]:
+    """A wrong sum reaches every node of a group, and a few show it as well as all do."""
+    seen = [(name, one) for name, one in results.items() if one.wrong_data]
+    seen.sort(key=lambda item: not item[1].corrupt_parts)
+    return {name: one.wrong_data[:_MOST_WRONG] for name, one in seen[:_MOST_WRONG]}
+
+
 def _telling_first(result: NodeResult) -> tuple[int, bool, bool, bool]:
     """Every node of a crashed trial has a log, and a bystander's says least."""
     if result.ending is Ending.COMPLETED:
@@ -262,9 +311,10 @@ def _telling_first(result: NodeResult) -> tuple[int, bool, bool, bool]:
     return _PRECEDENCE[result.ending], not result.corrupt_parts, second_hand, is_an_echo(result)
 
 
-def _account(node: str, result: NodeResult) -> str:
+def _account(node: str, result: NodeResult, hang: Hang | None) -> str:
     clue = first_hand_clue(result) if result.ending is not Ending.COMPLETED else None
     told = ". ".join(filter(None, [result.message.rstrip("."), clue.message if clue else ""]))
+    told = f"{told.rstrip('.')}. {hangs.describe(hang)}" if hang else told
     return f"{node}: {told}" if told else ""
 
 

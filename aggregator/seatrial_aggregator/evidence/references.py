@@ -14,6 +14,7 @@ from collections.abc import Iterable
 from functools import cached_property
 
 from seatrial_aggregator.evidence.likeness import is_no_harder, likeness_of, settings_of
+from seatrial_aggregator.evidence.rdma import LatencyLimits
 from seatrial_aggregator.evidence.speed import is_left_to_thresholds
 from seatrial_aggregator.model.conditions import FleetReference, Limit
 from seatrial_aggregator.model.planning import Outcome
@@ -65,6 +66,10 @@ class References:
             if (limit.shared or limit.settings == self.settings(record))
             and is_no_harder(self.like(record, limit.of.metric), limit.of)
         ]
+
+    @cached_property
+    def latencies(self) -> LatencyLimits:
+        return LatencyLimits(filter(self.is_healthy, self._completed), self.members)
 
     @cached_property
     def baseline(self) -> Baseline | None:

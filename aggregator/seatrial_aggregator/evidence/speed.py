@@ -6,9 +6,19 @@ from statistics import median
 from seatrial_aggregator.model.records import TrialRecord
 from seatrial_catalog.entries.category import Category
 from seatrial_catalog.spec.training import STEP_TIME, TFLOPS
-from seatrial_catalog.spec.workloads import ALG_BANDWIDTH, BUS_BANDWIDTH
+from seatrial_catalog.spec.workloads import (
+    ALG_BANDWIDTH,
+    BUS_BANDWIDTH,
+    RDMA_BANDWIDTH,
+    RDMA_LATENCY,
+)
 
-UNITS = {BUS_BANDWIDTH: "GB/s", TFLOPS: "TFLOP/s per GPU", STEP_TIME: "steps/s"}
+UNITS = {
+    BUS_BANDWIDTH: "GB/s",
+    RDMA_BANDWIDTH: "GB/s",
+    TFLOPS: "TFLOP/s per GPU",
+    STEP_TIME: "steps/s",
+}
 """Of each metric as a rate, with the one that says most about a group first."""
 
 _SAME_MEASUREMENT = ({BUS_BANDWIDTH, ALG_BANDWIDTH}, {TFLOPS, STEP_TIME})
@@ -16,7 +26,7 @@ _SAME_MEASUREMENT = ({BUS_BANDWIDTH, ALG_BANDWIDTH}, {TFLOPS, STEP_TIME})
 
 def as_rate(metric: str, value: float) -> float:
     """So that more is better. It is its own inverse."""
-    return 1 / value if metric == STEP_TIME and value else value
+    return 1 / value if metric in (STEP_TIME, RDMA_LATENCY) and value else value
 
 
 def group_speed(record: TrialRecord) -> tuple[str, float | None]:
@@ -38,7 +48,7 @@ def is_left_to_thresholds(metric: str, category: Category) -> bool:
 
 
 def unit_of(metric: str) -> str:
-    return {TFLOPS: "TFLOP/s", STEP_TIME: "s"}.get(metric, "GB/s")
+    return {TFLOPS: "TFLOP/s", STEP_TIME: "s", RDMA_LATENCY: "us"}.get(metric, "GB/s")
 
 
 def healthy_rate(rates: Collection[float], *, tolerance: float) -> float:

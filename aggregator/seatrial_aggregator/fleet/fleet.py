@@ -5,6 +5,7 @@ import logging
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from datetime import datetime
+from typing import get_args
 
 from seatrial_aggregator.agents.registry import Registry
 from seatrial_aggregator.agents.remote_agent import AgentGoneError, Introduction, RemoteAgent
@@ -26,6 +27,7 @@ from seatrial_aggregator.topology.domains import Domain
 from seatrial_aggregator.topology.labels import Topology
 from seatrial_catalog.results.events import Event
 from seatrial_catalog.results.findings import Finding
+from seatrial_catalog.results.health import Feature
 from seatrial_common.clock import SYSTEM_CLOCK, Clock
 from seatrial_common.errors import InputError
 from seatrial_common.model import Model
@@ -155,9 +157,20 @@ class Fleet:
             raise
 
     def snapshot(self) -> ReadinessSnapshot:
+        asks = any(category.needs for category in self.requirement.categories)
+        features = {n: one.features or () for n, one in self._observed.items()} if asks else {}
         return ReadinessSnapshot(
-            self.state.results(), self.state.blocked(), self.requirement, self._without_partner()
+            self.state.results(),
+            self.state.blocked(),
+            self.requirement,
+            self._without_partner(),
+            features,
         )
+
+    def features_of(self, names: Iterable[str]) -> set[Feature]:
+        """Those that any of these nodes has, or may turn out to have."""
+        known = [self.observed(name).features for name in names]
+        return set(get_args(Feature)) if None in known else {f for own in known for f in own or ()}
 
     async def findings(self, names: Iterable[str]) -> Mapping[str, tuple[Finding, ...]]:
         """Each connected node's own findings, with what peers, scheduler and rules add."""

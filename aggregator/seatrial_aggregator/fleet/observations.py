@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from seatrial_aggregator.model.fingerprint import Fingerprint, Lapse
 from seatrial_catalog.results.findings import Finding, Status
-from seatrial_catalog.results.health import NodeHealth
+from seatrial_catalog.results.health import Feature, NodeHealth
 from seatrial_catalog.results.parts import Part
 from seatrial_common.model import Model
 
@@ -18,6 +18,8 @@ Condition = tuple[Status, str, Part | None]
 class Observation(Model):
     fingerprint: Fingerprint = Fingerprint()
     hardware: str | None = None
+    features: tuple[Feature, ...] | None = None
+    """All that it has shown as this hardware, since a fault may hide one."""
     findings: tuple[Finding, ...] = ()
     """The faults and warnings of its last report."""
     changed_at: datetime | None = None
@@ -48,12 +50,16 @@ def observe(old: Observation, health: NodeHealth, now: datetime) -> tuple[Observ
         gone=tuple(one for key, one in before.items() if key not in after),
     )
     hardware = health.inventory.hardware
-    if (fingerprint, hardware) == (old.fingerprint, old.hardware) and not any(news):
+    known = old.features or () if hardware == old.hardware else ()
+    features = tuple(dict.fromkeys([*known, *health.inventory.features]))
+    is_same = (fingerprint, hardware, features) == (old.fingerprint, old.hardware, old.features)
+    if is_same and not any(news):
         return old, news
     repaired = old.faults and not any(one.status is Status.FAIL for one in after.values())
     new = Observation(
         fingerprint=fingerprint,
         hardware=hardware,
+        features=features,
         findings=tuple(after.values()),
         changed_at=now if repaired or news.changes else old.changed_at,
         repaired_at=now if repaired else old.repaired_at,

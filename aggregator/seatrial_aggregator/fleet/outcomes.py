@@ -237,7 +237,10 @@ def _what_it_proves(category: Category) -> Literal["network", "load"] | None:
     if not (recipe := category.gpu or category.cpu):
         return None
     workload = recipe.workload
-    if category.spans_nodes and workload.collective:
+    if workload.rdma:
+        return None
+    # Over NVLink, a collective may use no NIC at all.
+    if category.spans_nodes and workload.collective and workload.collective.path != "nvlink":
         return "network"
     is_loaded = workload.dcgm.level >= _LOADED_DCGM_LEVEL if workload.dcgm else True
     return "load" if is_loaded else None

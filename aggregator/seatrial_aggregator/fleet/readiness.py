@@ -2,7 +2,7 @@
 of every required check. Pure.
 """
 
-from collections.abc import Container, Mapping, Sequence
+from collections.abc import Collection, Container, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Literal, NamedTuple
@@ -11,7 +11,7 @@ from seatrial_aggregator.fleet.requirement import MissingPass, RequiredChecks
 from seatrial_aggregator.model.check_results import CheckResult
 from seatrial_aggregator.model.fabric_faults import OpenFabricFault
 from seatrial_catalog.results.findings import Finding, Status
-from seatrial_catalog.results.health import Device
+from seatrial_catalog.results.health import Device, Feature
 from seatrial_common.errors import listed
 
 
@@ -52,13 +52,16 @@ class ReadinessSnapshot:
     blocked: Mapping[str, OpenFabricFault] = field(default_factory=dict)
     requirement: RequiredChecks = field(default_factory=RequiredChecks)
     without_partner: Container[str] = ()
+    features: Mapping[str, Collection[Feature]] = field(default_factory=dict)
 
     def of(
         self, name: str, device: Device, findings: Sequence[Finding] | None, *, connected: bool
     ) -> Readiness:
         """With no report to hand, `findings` are the faults of the last one, or None."""
         held = self.results.get(name, ())
-        needs = self.requirement.needs(held, device, has_partner=name not in self.without_partner)
+        needs = self.requirement.needs(
+            held, device, self.features.get(name, ()), has_partner=name not in self.without_partner
+        )
         found = _against(findings, held, self.blocked.get(name), connected=connected)
         found = found or _by_passes(held, needs)
         return found._replace(needs=tuple(dict.fromkeys(need.category for need in needs)))

@@ -1,6 +1,6 @@
 """The checks of which a node must hold a current pass to be ready."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
@@ -9,7 +9,7 @@ from seatrial_aggregator.model.conditions import Gap, load_of
 from seatrial_catalog.entries.category import Category
 from seatrial_catalog.entries.library import Entry, suites_in
 from seatrial_catalog.entries.resolve import resolve, resolve_named
-from seatrial_catalog.results.health import Device
+from seatrial_catalog.results.health import Device, Feature
 from seatrial_catalog.spec.certification import (
     RETEST_CATEGORY,
     CertificationSpec,
@@ -50,7 +50,12 @@ class RequiredChecks:
         return cls(tuple(names), tuple(categories))
 
     def needs(
-        self, held: Sequence[CheckResult], device: Device, *, has_partner: bool
+        self,
+        held: Sequence[CheckResult],
+        device: Device,
+        features: Collection[Feature],
+        *,
+        has_partner: bool,
     ) -> list[MissingPass]:
         passes = [one for one in held if one.status == "passed"]
         if not self.categories:
@@ -60,7 +65,7 @@ class RequiredChecks:
         return [
             need
             for category in self.categories
-            if not (category.gpu_only and device == "cpu")
+            if category.applies_to(device, features)
             for need in _need(category.name, _candidates(category, device, passes))
         ]
 

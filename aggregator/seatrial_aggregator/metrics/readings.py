@@ -16,7 +16,12 @@ from seatrial_common.model import Model
 MOST_READINGS = 4
 """Of one node in one category. Agents name their readings, so the names need a bound."""
 
-_UNITS = {"GBps": ("bytes_per_second", 1e9), "Ratio": ("ratio", 1), "Seconds": ("seconds", 1)}
+_UNITS = {
+    "GBps": ("bytes_per_second", 1e9),
+    "Ratio": ("ratio", 1),
+    "Seconds": ("seconds", 1),
+    "Us": ("seconds", 1e-6),
+}
 _READING = re.compile(rf"([a-z][A-Za-z0-9]{{0,47}}?)({'|'.join(_UNITS)})")
 
 

@@ -18,7 +18,14 @@ from seatrial_catalog.spec.baseline import Baseline, Level, Likeness
 from seatrial_catalog.spec.burn_in import BurnIn
 from seatrial_catalog.spec.certification import Scale
 from seatrial_catalog.spec.training import Training
-from seatrial_catalog.spec.workloads import CollectiveSweep, Gemm, MemoryCopy
+from seatrial_catalog.spec.workloads import (
+    CollectiveSweep,
+    Gemm,
+    MemoryCopy,
+    MemoryTest,
+    NvlinkPairs,
+    RdmaTest,
+)
 from seatrial_common.model import Model, compact
 
 Check = tuple[str, Scale]
@@ -96,9 +103,13 @@ def load_of(category: Category, device: Device, inventory: Inventory | None) -> 
     match recipe and recipe.workload.parameters:
         case CollectiveSweep() as sweep:
             size, length = sweep.max_bytes, sweep.iterations * sweep.cycles
-        case MemoryCopy() as copy:
-            length = copy.iterations
-        case Gemm(duration=seconds) | BurnIn(duration=seconds):
+        case (
+            MemoryCopy(iterations=times)
+            | MemoryTest(iterations=times)
+            | NvlinkPairs(iterations=times)
+        ):
+            length = times
+        case Gemm(duration=seconds) | BurnIn(duration=seconds) | RdmaTest(duration=seconds):
             length = seconds
         case Training(steps=steps):
             length = steps

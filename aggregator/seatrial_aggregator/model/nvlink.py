@@ -77,6 +77,6 @@ def _only_agents_run(category: Category) -> bool:
 
 
 def _on_nvlink(category: Category, members: Collection[Member]) -> list[Member]:
-    if not category.spans_nodes or category.enable_mnnvl is False:
+    if not category.spans_nodes or category.enable_mnnvl is False or category.rdma:
         return []
     return [member for member in members if member.inventory.nvlink_domain]

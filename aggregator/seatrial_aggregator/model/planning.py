@@ -92,8 +92,10 @@ class ClueSource(StrEnum):
     COUNTERS = "counters"
     """The error counters of the port rose."""
     LOG = "log"
+    HANG = "hang"
+    """The other ranks of a hung trial had lost it, or were ahead of it."""
     OWN_CHECK = "own-check"
-    """The part's own clock, or its own check of its data."""
+    """The part's own clock, its own check of its data, or its silence towards its own agent."""
 
 
 @dataclass(frozen=True, slots=True)

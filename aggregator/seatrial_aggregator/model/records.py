@@ -12,14 +12,18 @@ from seatrial_aggregator.model.conditions import FleetReference, OpenCheck, susp
 from seatrial_aggregator.model.origin import Origin
 from seatrial_aggregator.model.planning import Outcome, Trial
 from seatrial_catalog.entries.category import Category
+from seatrial_catalog.protocol.hangs import Phase
+from seatrial_catalog.protocol.pairs import PairRates
+from seatrial_catalog.protocol.paths import NcclPath, PathFault
 from seatrial_catalog.protocol.trials import FailureLog, Reading, SizeTiming
+from seatrial_catalog.protocol.wrong_data import WrongData
 from seatrial_catalog.readers.goodput.model import Goodput
 from seatrial_catalog.results.faults import FabricFault, Judge, TrialRef
 from seatrial_catalog.results.findings import Finding
 from seatrial_catalog.results.health import CounterRise, Device, Inventory
 from seatrial_catalog.results.verdict import OpenCause, Verdict
 from seatrial_catalog.spec.training import RankTime
-from seatrial_catalog.spec.workloads import BUS_BANDWIDTH
+from seatrial_catalog.spec.workloads import BUS_BANDWIDTH, RDMA_BANDWIDTH
 from seatrial_common.model import Model, compact
 
 FindingsByNode = dict[str, tuple[Finding, ...]]
@@ -77,6 +81,8 @@ class IntervalRecord(Model):
     """Of each node's slowest GPU."""
     gpus: tuple[str, ...]
     """Which GPU that was."""
+    power_shares: tuple[float, ...] = ()
+    """Of its power limit, what each node's GPU that drew least drew. Empty unless all said."""
 
 
 class Member(Model):
@@ -132,6 +138,24 @@ class RailRecord:
     """One way, from each of the trial's nodes to the next. For a pair, that is both directions."""
     latency_seconds: float
     """For an all-reduce of a few bytes."""
+    from_host_memory: float | None = None
+    """For perftest from GPU memory: what its slower direction read without the GPUs."""
+
+
+class Suspect(Model):
+    """A rank that a hung trial may have been waiting for."""
+
+    node: str
+    part: str
+    rank: int
+    sign: Literal["silent", "missing", "in-error", "behind"]
+
+
+class Hang(Model):
+    phase: Phase
+    """That of most ranks."""
+    waits_in: str = ""
+    suspects: tuple[Suspect, ...] = ()
 
 
 class NodeFailureLog(FailureLog):
@@ -151,12 +175,19 @@ class TrialRecord(Model):
     timings: tuple[SizeTiming, ...] = ()
     readings: tuple[Reading, ...] = ()
     floor: FloorRecord | None = None
-    """Of its bus bandwidth."""
+    """Of its bandwidth."""
     gpu_floors: tuple[GpuFloor, ...] = ()
     thresholds_met: bool | None = None
     missed: tuple[MissedThreshold, ...] = ()
     transport: str | None = None
     fell_back_to_tcp: bool = False
+    path: NcclPath | None = None
+    """Of all its nodes together."""
+    path_faults: dict[str, PathFault] = {}
+    """By the node whose own log shows it."""
+    hang: Hang | None = None
+    wrong_data: dict[str, tuple[WrongData, ...]] = {}
+    pair_rates: PairRates | None = None
     shared_cores: bool = False
     """Its speed says nothing about its nodes, so peers do not judge it."""
     corrupt_parts: tuple[str, ...] = ()
@@ -182,6 +213,11 @@ class TrialRecord(Model):
         return self.training.stragglers if self.training else ()
 
     @property
+    def path_fault(self) -> PathFault | None:
+        on_tcp = PathFault.TCP_FALLBACK if self.fell_back_to_tcp else None
+        return on_tcp or next(iter(self.path_faults.values()), None)
+
+    @property
     def trial(self) -> Trial:
         return Trial(self.nodes, self.rail, self.mnnvl)
 
@@ -191,7 +227,7 @@ class TrialRecord(Model):
         return self.rail is None and self.mnnvl is not False
 
     def floor_of(self, metric: str) -> GpuFloor | None:
-        if self.floor and metric == BUS_BANDWIDTH:
+        if self.floor and metric in (BUS_BANDWIDTH, RDMA_BANDWIDTH):
             return GpuFloor(metric, self.floor.gbps, self.floor.source)
         return next((floor for floor in self.gpu_floors if floor.metric == metric), None)
 

@@ -7,7 +7,7 @@ from typing import Any, Literal
 from pydantic import Field
 
 from seatrial_aggregator.model.planning import Outcome
-from seatrial_aggregator.model.records import MissedThreshold, NodeFailureLog, Straggler
+from seatrial_aggregator.model.records import Hang, MissedThreshold, NodeFailureLog, Straggler
 from seatrial_aggregator.model.report_parts import (
     BurnInReport,
     DomainTraining,
@@ -18,7 +18,10 @@ from seatrial_aggregator.model.report_parts import (
     ReportedFault,
     TrainingReport,
 )
+from seatrial_catalog.protocol.pairs import PairRates
+from seatrial_catalog.protocol.paths import NcclPath
 from seatrial_catalog.protocol.trials import Reading
+from seatrial_catalog.protocol.wrong_data import WrongData
 from seatrial_catalog.readers.goodput.model import Goodput
 from seatrial_catalog.results.faults import Judge, Reason, TrialRef
 from seatrial_catalog.results.findings import Finding
@@ -41,6 +44,7 @@ class TrialReport(Model):
     """Absent for a trial that is no evidence either way."""
     message: str | None = None
     bus_gbps: float | None = Field(default=None, alias="busBandwidthGBps")
+    """Or perftest's bandwidth."""
     expected_gbps: float | None = Field(default=None, alias="expectedGBps")
     judge: Judge | None = None
     missed_thresholds: tuple[MissedThreshold, ...] | None = None
@@ -56,6 +60,15 @@ class TrialReport(Model):
     latency_seconds: float | None = None
     counter_rises: dict[str, tuple[CounterRise, ...]] | None = None
     """By node. Of a trial that was not bad, only those that congestion does not explain."""
+    path: NcclPath | None = None
+    """As NCCL logged it. Left out of a good single-rail trial."""
+    hang: Hang | None = None
+    wrong_data: dict[str, tuple[WrongData, ...]] | None = None
+    """By the node that saw it."""
+    pair_rates: PairRates | None = None
+    """Only of a bad trial."""
+    host_memory_gbps: float | None = Field(default=None, alias="hostMemoryGBps")
+    """Of perftest, whose own figure is then from GPU memory."""
     start_seconds: float | None = None
     runtime_seconds: float
 
@@ -136,6 +149,8 @@ class CategoryReport(Model):
     mnnvl: Literal["Enabled", "Disabled"] | None = None
     env: tuple[str, ...] | None = None
     transport: tuple[str, ...] | None = None
+    gpu_direct: bool | None = None
+    """Whether every trial that used the network used GPUDirect RDMA, where NCCL's log says."""
     thresholds: dict[str, str] | None = None
     unmet_thresholds: tuple[str, ...] | None = None
     """The metrics of those that no similar node met, which blame no node."""

@@ -126,6 +126,9 @@ class BurnInRound(Model):
     lowest_tflops: float | None = Field(default=None, alias="lowestTFLOPsPerGPU")
     median_tflops: float | None = Field(default=None, alias="medianTFLOPsPerGPU")
     lowest_gbps: float | None = Field(default=None, alias="lowestBusBandwidthGBps")
+    median_power_share: float | None = None
+    """Of the power limit. A node's is that of its GPU that drew least."""
+    lowest_power_share: float | None = None
     flapped_ports: int
     throttled_gpus: int
     xids: int

@@ -16,7 +16,6 @@ from seatrial_aggregator.model.conditions import PARTNERS, nodes_to_retest
 from seatrial_aggregator.policy import specs
 from seatrial_aggregator.policy.needs import Candidate, Need, due_at, need_of
 from seatrial_aggregator.policy.settings import Policy, Programme, Trigger
-from seatrial_catalog.results.health import Device
 from seatrial_common.errors import InputError, counted
 from seatrial_common.names import natural_key
 
@@ -127,7 +126,7 @@ class _Fitter:
         settled = self.now - timedelta(seconds=self.policy.settings.settle)
         need, kind = queue[0].need, queue[0].node.kind
         try:
-            programme = self._programme(need, queue[0].node.device)
+            programme = self._programme(need, queue[0].node)
         except InputError as error:
             return (
                 f"the policy cannot run what it failed. Run it yourself, or clear the node: {error}"
@@ -163,9 +162,11 @@ class _Fitter:
             queue[:] = [one for one in queue if one.node.name not in self.peers.taken]
         return "it has not been idle for long enough"
 
-    def _programme(self, need: Need, device: Device) -> Programme:
+    def _programme(self, need: Need, node: Candidate) -> Programme:
         if need.retests:
-            return specs.retest(need.retests, self.policy, device)
+            return specs.retest(
+                need.retests, self.policy, node.device, node.observed.features or ()
+            )
         return self.policy.sweep if need.trigger is Trigger.SWEEP else self.policy.usual
 
     def _room(self, trigger: Trigger) -> int:

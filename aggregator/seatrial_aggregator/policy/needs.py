@@ -78,7 +78,10 @@ def need_of(node: Candidate, policy: Policy, now: datetime) -> Need | None:
         return Need(min(reasons, key=list(Trigger).index), last)
     if (sweep := policy.settings.sweep) and _is_target(node, policy.sweep.spec.target):
         passes = {one.check: one.at for one in node.results if one.is_current_pass}
-        checks = ((one.name, one.scale) for one in policy.sweep.on(node.device))
+        checks = (
+            (one.name, one.scale)
+            for one in policy.sweep.on(node.device, node.observed.features or ())
+        )
         oldest = min((passes.get(check, NEVER) for check in checks), default=now)
         if now - oldest >= timedelta(seconds=sweep.every):
             return Need(Trigger.SWEEP, oldest)
@@ -103,7 +106,7 @@ def was_worked_on(node: Candidate) -> bool:
 
 def _lacks(node: Candidate, programme: Programme) -> set[Trigger]:
     held, reasons = {one.check: one for one in node.results}, set()
-    for category in programme.on(node.device):
+    for category in programme.on(node.device, node.observed.features or ()):
         result = held.get((category.name, category.scale))
         if (node.observed.repaired_at or NEVER) > (result.at if result else NEVER):
             reasons.add(Trigger.REPAIRED)

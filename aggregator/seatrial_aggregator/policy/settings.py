@@ -1,7 +1,7 @@
 """The policy file."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime, time, timedelta
 from enum import StrEnum
@@ -14,7 +14,7 @@ from seatrial_catalog.entries.category import Category
 from seatrial_catalog.entries.library import Entry
 from seatrial_catalog.entries.resolve import resolve
 from seatrial_catalog.entries.schedule import deadline_of
-from seatrial_catalog.results.health import Device
+from seatrial_catalog.results.health import Device, Feature
 from seatrial_catalog.spec.certification import RETEST_CATEGORY, CertificationSpec
 from seatrial_common import documents
 from seatrial_common.errors import InputError
@@ -159,11 +159,10 @@ class Programme:
             )
         return cls(spec, categories)
 
-    def on(self, device: Device) -> Sequence[Category]:
+    def on(self, device: Device, features: Collection[Feature]) -> Sequence[Category]:
         """Those that such a node can pass."""
-        if device != "cpu":
-            return self.categories
-        return [one for one in self.categories if not one.gpu_only and (one.cpu or not one.gpu)]
+        asked = [one for one in self.categories if one.applies_to(device, features)]
+        return [one for one in asked if device != "cpu" or one.cpu or not one.gpu]
 
 
 @dataclass(frozen=True)

@@ -1,12 +1,12 @@
 """The spec of a run that the policy starts. Pure."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 from seatrial_aggregator.model.conditions import RetestConditions
 from seatrial_aggregator.policy.settings import Policy, Programme
-from seatrial_catalog.results.health import Device
+from seatrial_catalog.results.health import Device, Feature
 from seatrial_catalog.spec.baseline import MAX_LEVELS, Baseline
 from seatrial_catalog.spec.certification import CertificationSpec
 from seatrial_catalog.spec.pods import PodOptions
@@ -16,14 +16,21 @@ _NOT_REPEATED = {"saturateUplinks", *(field.alias for field in PodOptions.model_
 """A user set these with their own rights, for one run. None makes a node's test harder."""
 
 
-def retest(failed: Sequence[RetestConditions], policy: Policy, device: Device) -> Programme:
+def retest(
+    failed: Sequence[RetestConditions],
+    policy: Policy,
+    device: Device,
+    features: Collection[Feature] = (),
+) -> Programme:
     """What was failed, on the terms on which it was, and then the rest of the policy's checks.
 
     No check runs twice, or a pass on easier terms would release a failure on harder ones.
     """
     usual, checks = policy.usual, {terms.check for terms in failed}
     rest = [
-        terms for terms in map(RetestConditions.of, usual.on(device)) if terms.check not in checks
+        terms
+        for terms in map(RetestConditions.of, usual.on(device, features))
+        if terms.check not in checks
     ]
     everything = [*map(_repeatable, failed), *rest]
     fields = usual.spec.model_dump(

@@ -32,6 +32,7 @@ def burn_in(
 def _round(trials: _Round) -> BurnInRound:
     records = [record for record, _ in trials]
     tflops = [one for record in records if record.stint for one in record.stint.tflops]
+    power = [one for record in records if record.stint for one in record.stint.power_shares]
     seen = {
         (name, finding.entity, finding.code)
         for record in records
@@ -45,6 +46,8 @@ def _round(trials: _Round) -> BurnInRound:
         lowest_tflops=min(tflops, default=None),
         median_tflops=median(tflops) if tflops else None,
         lowest_gbps=min(filter(None, (r.reading(BUS_BANDWIDTH) for r in records)), default=None),
+        median_power_share=median(power) if power else None,
+        lowest_power_share=min(power, default=None),
         flapped_ports=sum(code == FLAPPING for *_, code in seen),
         throttled_gpus=len({(name, gpu) for name, gpu, code in seen if code in _THROTTLED}),
         xids=sum(code.startswith(("Xid", "SXid")) for *_, code in seen),

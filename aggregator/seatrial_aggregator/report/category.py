@@ -26,10 +26,11 @@ from seatrial_catalog.entries.category import Category
 from seatrial_catalog.results.faults import TrialRef
 from seatrial_catalog.results.verdict import Result, Verdict
 from seatrial_catalog.spec.certification import Scale
-from seatrial_catalog.spec.workloads import BUS_BANDWIDTH
+from seatrial_catalog.spec.workloads import BUS_BANDWIDTH, RDMA_BANDWIDTH
 from seatrial_common.units import format_duration, format_number
 
 _STATUS = {Result.PASSED: "Succeeded", Result.FAILED: "Failed", Result.INCOMPLETE: "Incomplete"}
+_BANDWIDTHS = (BUS_BANDWIDTH, RDMA_BANDWIDTH)
 
 
 def unfinished(category: Category, state: CategoryState | None, verdict: Verdict) -> CategoryReport:
@@ -57,6 +58,7 @@ def finished(
     failed_groups = tuple(
         _failed_group(r, *rounds[r.round][r.trial]) for r in conclusion.failed_groups
     )
+    direct = (r.path.gpu_direct for r, _ in trials if r.path and r.path.gpu_direct is not None)
     seconds = max((state.ended_at - state.began_at).total_seconds(), 0)
     return CategoryReport.model_validate(
         {
@@ -68,6 +70,7 @@ def finished(
             "runtime_seconds": round(seconds, 3),
             "jobs": len(trials),
             "transport": sorted({r.transport for r, _ in trials if r.transport}) or None,
+            "gpu_direct": min(direct, default=None),
             "measurements": measurements.measurements(category, trials, members),
             "bandwidth": measurements.sweep(trials) or None,
             "group_bandwidth": _group_bandwidth(category, rounds) or None,
@@ -91,6 +94,8 @@ def status_of(state: CategoryState) -> str:
     verdict = conclusion.verdict
     if conclusion.failed or verdict.fabric:
         return "Failed"
+    if state.category.needs and not (state.rounds or verdict.untested or verdict.undecided):
+        return "Succeeded"  # It turned out to apply to none of the nodes.
     own = (node for node in verdict.failed if node.category or node.name in state.findings)
     if verdict.failed and state.category.runs_trials and not any(own):
         return "Incomplete"
@@ -120,7 +125,7 @@ def _heading(category: Category) -> dict[str, Any]:
 
 
 def _trial(record: TrialRecord, judgement: Judgement) -> TrialReport:
-    expected = next((e for e in judgement.expectations if e.metric == BUS_BANDWIDTH), None)
+    expected = next((e for e in judgement.expectations if e.metric in _BANDWIDTHS), None)
     is_bad = judgement.good is False
     rail = record.rail_record if is_bad else None
     rises = {
@@ -135,7 +140,7 @@ def _trial(record: TrialRecord, judgement: Judgement) -> TrialReport:
         outcome=record.outcome,
         passed=judgement.good,
         message=why_bad(record, judgement) if is_bad else record.message or None,
-        bus_gbps=record.reading(BUS_BANDWIDTH),
+        bus_gbps=next(filter(None, map(record.reading, _BANDWIDTHS)), None),
         expected_gbps=expected and expected.value,
         judge=expected and expected.judge,
         missed_thresholds=record.missed or None,
@@ -143,10 +148,15 @@ def _trial(record: TrialRecord, judgement: Judgement) -> TrialReport:
         clues=by_node(record.clues) or None,
         goodput=training.goodput_if_notable(record),
         stragglers=record.stragglers or None,
-        samples_gbps=rail.samples if rail else None,
+        samples_gbps=(rail.samples or None) if rail else None,
         sent_gbps=rail.sent if rail else None,
-        latency_seconds=rail.latency_seconds if rail else None,
+        latency_seconds=(rail.latency_seconds or None) if rail else None,
         counter_rises=rises or None,
+        path=record.path if is_bad or record.rail is None else None,
+        hang=record.hang,
+        wrong_data=record.wrong_data or None,
+        pair_rates=record.pair_rates if is_bad else None,
+        host_memory_gbps=record.rail_record.from_host_memory if record.rail_record else None,
         start_seconds=record.start_seconds and round(record.start_seconds, 4),
         runtime_seconds=round(record.seconds, 3),
     )

@@ -2,6 +2,7 @@
 
 from seatrial_catalog.results.faults import FabricFault, FailedNode, Symptom
 from seatrial_catalog.results.parts import NVLINK, PartType
+from seatrial_catalog.results.remedies import Remedy
 
 OF_KIND = {
     "uplink": "Dead or degraded links from this domain's switches to the next level.",
@@ -37,6 +38,11 @@ _OF_NODE = {
 }
 _OF_NVLINK = "A degraded NVLink cable or switch port, or IMEX, between this node and its rack."
 _OF_TCP = "RDMA devices, libraries or a network plugin that NCCL cannot use on this node."
+_OF_A_WRONG_PATH = "A driver, a service or an NCCL setting that differs on this node."
+_OF_REMEDY = {
+    Remedy.CHECK_PCIE_PATH: "A PCIe link that trained down, or ACS, between the GPU and its NIC.",
+    Remedy.CHECK_GPU_LINKS: "Degraded NVLinks, or the NVSwitch ports that they lead to.",
+}
 _OF_A_PAUSE = (
     "Something on the host that stops the process, such as swapping or a CPU quota, or a driver "
     "that stalls."
@@ -56,6 +62,10 @@ def of_node(node: FailedNode) -> str:
         return _OF_A_PAUSE
     if node.symptom is Symptom.TCP_FALLBACK:
         return _OF_TCP
+    if node.symptom is Symptom.WRONG_PATH:
+        return _OF_A_WRONG_PATH
+    if node.remedy in _OF_REMEDY:
+        return _OF_REMEDY[node.remedy]
     symptom = Symptom.CRASHES if node.symptom is Symptom.HANGS else node.symptom
     part = next(iter(node.parts), None)
     if part == NVLINK:

@@ -75,7 +75,8 @@ def _bad_switches(category: CategoryReport, rack: Domain) -> dict[int, RailState
 def _bad_nics(node: FailedNode, inventory: Inventory | None, ran: _Trials) -> Iterator[int]:
     """Where a trial cannot choose its NIC, as on EFA, a rail goes by the name of its GPU."""
     named = {name.partition("/")[0] for name in node.components}
-    for number, rail in enumerate(inventory.rails if inventory else ()):
+    rails = (inventory.rails or inventory.with_rdma_rails().rails) if inventory else ()
+    for number, rail in enumerate(rails):
         ran_badly = any(trial.passed is False for trial in ran.get(number, ()))
         if rail.nic in named or (ran_badly and f"GPU {rail.gpu_index}" in named):
             yield number

@@ -21,7 +21,7 @@ from seatrial_aggregator.runs.driver import Driver, RunDependencies
 from seatrial_aggregator.runs.run_log import log_ended, log_resumed, log_submitted
 from seatrial_catalog.entries.library import Entry
 from seatrial_catalog.entries.resolve import Rendered, render
-from seatrial_catalog.entries.schedule import for_devices
+from seatrial_catalog.entries.schedule import for_devices, for_features
 from seatrial_catalog.entries.workload_run import WorkloadRun, WorkloadRunSpec, resolve_run
 from seatrial_catalog.spec.certification import Certification, CertificationSpec
 from seatrial_common.errors import InputError, suggest
@@ -106,11 +106,12 @@ class Manager:
             )
         agents = self._fleet.registry.agents
         devices = {agents[node].about.device for node in targets if node in agents}
+        categories = for_features(plan.categories, self._fleet.features_of(targets))
         submitted = Submitted(
             name=name,
             at=now,
             deadline=now + timedelta(seconds=plan.deadline),
-            categories=tuple(for_devices(plan.categories, devices)),
+            categories=tuple(for_devices(categories, devices)),
             targets=targets[: spec.max_nodes],
             max_nodes=spec.max_nodes,
             beyond_cap=targets[spec.max_nodes :] if spec.max_nodes else (),

@@ -1,17 +1,19 @@
 """A category as it will run: a catalog entry with a spec's options applied."""
 
+from collections.abc import Collection
 from enum import StrEnum
 from typing import Any, Literal
 
 from seatrial_catalog.entries.library import Recipe
 from seatrial_catalog.entries.nccl_tests_job import collective_job
-from seatrial_catalog.results.health import Device
+from seatrial_catalog.results.health import Device, Feature
 from seatrial_catalog.spec.baseline import Baseline
 from seatrial_catalog.spec.burn_in import BurnIn
 from seatrial_catalog.spec.certification import Scale
 from seatrial_catalog.spec.job import Job
 from seatrial_catalog.spec.pods import PodOptions
 from seatrial_catalog.spec.thresholds import Threshold
+from seatrial_catalog.spec.workloads import RdmaTest
 from seatrial_common.model import Model
 
 
@@ -62,6 +64,8 @@ class Category(Model):
     """Those that the spec set for it, as a spec writes them, so that a retest can repeat them."""
     gpu_only: bool = False
     """Its suite leaves it out of a run on CPU agents."""
+    needs: Feature | None = None
+    """Its suite passes over the nodes that are built without this."""
     notes: tuple[str, ...] = ()
     unused: dict[str, Why] = {}
     """The options that were given and have no effect on it, as a spec writes them."""
@@ -70,6 +74,11 @@ class Category(Model):
     def burn_ins(self) -> list[BurnIn]:
         """Its workload on each kind of device, if it is a burn-in."""
         return [plan for r in (self.gpu, self.cpu) if r and (plan := r.workload.burn_in)]
+
+    @property
+    def rdma(self) -> RdmaTest | None:
+        recipe = self.gpu or self.cpu
+        return recipe.workload.rdma if recipe else None
 
     @property
     def runs_trials(self) -> bool:
@@ -93,6 +102,10 @@ class Category(Model):
         recipe = self.gpu or self.cpu
         measures = bool(recipe and recipe.workload.parameters.metrics)
         return self.spans_nodes or measures
+
+    def applies_to(self, device: Device, features: Collection[Feature]) -> bool:
+        """Whether its suite asks it of such a node."""
+        return not (self.gpu_only and device == "cpu") and self.needs in (None, *features)
 
     def recipe(self, device: Device) -> Recipe | None:
         return self.cpu if device == "cpu" else self.gpu

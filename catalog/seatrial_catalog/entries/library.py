@@ -40,8 +40,6 @@ class Entry(UserModel):
     """At a fixed scale, how far below its peers a reading may be."""
     nodes_per_job: int | None = Field(default=None, ge=2)
     """For a workload that cannot start on a large group: the largest in a diagnosis, by default."""
-    needs: Literal["nvlink", "multi-node-nvlink"] | None = None
-    """It says nothing of a node that is built without this, and passes over it in a suite."""
     min_goodput: float | None = Field(default=None, gt=0, lt=1)
     """For a workload that trains, unless a threshold on goodputRatio takes its place."""
     gpu: Recipe | None = None
@@ -75,6 +73,10 @@ class Entry(UserModel):
         if self.scope != "group":
             return Scale.INTRA_NODE
         return Scale.FULL_SCALE if self.is_burn_in else Scale.DIAGNOSE
+
+    @property
+    def is_rdma(self) -> bool:
+        return any(recipe.workload.rdma for recipe in self.recipes)
 
     @property
     def is_burn_in(self) -> bool:

@@ -31,6 +31,9 @@ from seatrial_catalog.spec.workloads import (
     DcgmDiagnostic,
     Gemm,
     MemoryCopy,
+    MemoryTest,
+    NvlinkPairs,
+    RdmaTest,
     Workload,
 )
 from seatrial_common.errors import InputError, suggest
@@ -38,14 +41,20 @@ from seatrial_common.model import Document
 
 _LARGEST_DIAGNOSED_GROUP = 1024
 _ONLY_FOR_GROUPS = ("nodes_per_job", "min_group_size", "saturate_uplinks")
+_NOT_FOR_PAIRS = ("nodes_per_job", "min_group_size", "test_scale", "gpus_per_node", "enable_mnnvl")
 _LONGEST_TIMEOUT = 30 * 86400
 
 # The options that change a workload: for each kind that has it, the parameter that it sets.
 _PARAMETERS: dict[str, dict[type, str]] = {
     "max_bytes": {CollectiveSweep: "max_bytes"},
-    "num_iterations": {CollectiveSweep: "iterations", MemoryCopy: "iterations"},
+    "num_iterations": {
+        CollectiveSweep: "iterations",
+        MemoryCopy: "iterations",
+        MemoryTest: "iterations",
+        NvlinkPairs: "iterations",
+    },
     "num_cycles": {CollectiveSweep: "cycles"},
-    "duration": {Gemm: "duration", BurnIn: "duration"},
+    "duration": {Gemm: "duration", BurnIn: "duration", RdmaTest: "duration"},
     "ramp_duration": {BurnIn: "ramp"},
     "dcgm_host": {DcgmDiagnostic: "host"},
     "max_steps": {Training: "steps"},
@@ -143,7 +152,7 @@ def _resolve_suite(
             str(error).replace("spec.categories", f"suite {name}: categories")
         ) from None
     return [
-        category.model_copy(update={"gpu_only": part.gpu_only})
+        category.model_copy(update={"gpu_only": part.gpu_only, "needs": part.needs})
         for category, part in zip(categories, parts, strict=True)
     ]
 
@@ -178,6 +187,7 @@ def _category(entry: Entry, shared: CertificationSpec, own: Options) -> Category
     uses_nccl = any(recipe.workload.uses_nccl for recipe in entry.recipes)
     chosen["env"] = (*shared.env, *own.env) if uses_nccl else ()
     chosen["workload_metadata"] = merged_labels(shared, own)
+    chosen |= dict.fromkeys(_NOT_FOR_PAIRS if entry.is_rdma else ())
     options = Options.model_construct(**chosen)
     scale = (options.test_scale if entry.scope == "group" else None) or entry.default_scale
     if entry.is_burn_in and scale is Scale.DIAGNOSE:
@@ -228,6 +238,8 @@ def _meaningless_for(entries: list[Entry]) -> Iterator[str]:
         for_its_pods = option in PodOptions.model_fields and CollectiveSweep in in_groups
         if kinds.isdisjoint(users) and not for_its_pods:
             yield option
+    if kinds == {RdmaTest}:
+        yield from _NOT_FOR_PAIRS
     if kinds == {BurnIn}:
         yield "repeat_count"  # Its duration says how long it goes on.
 
@@ -244,7 +256,8 @@ def _adjusted(recipe: Recipe, options: Options) -> Recipe:
     kind = next(name for name, value in recipe.workload if value is recipe.workload.parameters)
     env = {**recipe.workload.env, **{variable.name: variable.value for variable in options.env}}
     # A longer soak must not run into the timeout that suited the shorter one.
-    longer = changes.get("duration", 0) + 60 * changes.get("exit_minutes", 0)
+    runs = 4 if isinstance(parameters, RdmaTest) else 1  # Each way, from each kind of memory.
+    longer = runs * changes.get("duration", 0) + 60 * changes.get("exit_minutes", 0)
     timeout = options.timeout_per_job or min(recipe.timeout + longer, _LONGEST_TIMEOUT)
     if isinstance(parameters, Training):
         parameters.check_changes(changes)

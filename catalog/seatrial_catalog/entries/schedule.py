@@ -3,6 +3,7 @@
 from collections.abc import Collection, Sequence
 
 from seatrial_catalog.entries.category import Category
+from seatrial_catalog.results.health import Feature
 from seatrial_catalog.spec.certification import CertificationSpec
 from seatrial_common.errors import InputError, listed
 from seatrial_common.units import format_duration
@@ -23,6 +24,12 @@ def deadline_of(spec: CertificationSpec, categories: Sequence[Category]) -> floa
             "or leave it out, or shorten the duration."
         )
     return spec.deadline
+
+
+def for_features(categories: Sequence[Category], features: Collection[Feature]) -> list[Category]:
+    """A suite's tests of what none of the nodes is built with are dropped."""
+    kept = [category for category in categories if category.needs in (None, *features)]
+    return kept or list(categories)
 
 
 def for_devices(categories: Sequence[Category], devices: Collection[str]) -> list[Category]:

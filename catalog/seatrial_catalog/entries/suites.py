@@ -8,6 +8,7 @@ from typing import Any
 from pydantic import Field
 
 from seatrial_catalog.folders import files_in
+from seatrial_catalog.results.health import Feature
 from seatrial_catalog.spec.certification import CategorySpec, Options
 from seatrial_common import documents
 from seatrial_common.errors import InputError, suggest
@@ -20,6 +21,8 @@ class SuiteStep(UserModel):
     category: str
     gpu_only: bool = False
     """Left out, with a note, of a run whose nodes are all CPU agents."""
+    needs: Feature | None = None
+    """It passes over the nodes that are built without this."""
     options: Options = Field(default_factory=Options)
 
     def under(self, asked: Options) -> CategorySpec:

@@ -2,6 +2,7 @@
 
 from enum import StrEnum
 
+from seatrial_catalog.readers.nccl_ras import RasStatus
 from seatrial_common.model import compact
 
 
@@ -27,16 +28,6 @@ class StalledRank:
     """By its flight recorder, the collectives that it has begun."""
     waits_in: str = ""
     """By the same, its first operation that has not finished."""
-
-
-@compact
-class RasStatus:
-    """What NCCL's RAS says of all the trial's ranks. Each is a list of ranks."""
-
-    missing: tuple[int, ...] = ()
-    in_error: tuple[int, ...] = ()
-    behind: tuple[int, ...] = ()
-    """They have launched fewer collectives than most have."""
 
 
 @compact

@@ -3,7 +3,9 @@
 from collections.abc import Mapping
 from enum import StrEnum
 
+from seatrial_catalog.readers.nccl_log import NcclLog
 from seatrial_catalog.results.health import Inventory
+from seatrial_catalog.results.remedies import Remedy
 from seatrial_common.model import compact
 
 _NO_GPU_DIRECT = ("0", "LOC")
@@ -20,6 +22,13 @@ class NcclPath:
     """Whether any channel to another node was NVLink."""
 
 
+def path_in(log: NcclLog) -> NcclPath | None:
+    gpu_direct = None if log.gdrdma is None else log.any_gdrdma
+    nvlink = log.multi_node_nvlink or (None if log.gdrdma is None else False)
+    path = NcclPath(log.hcas, gpu_direct, nvlink)
+    return None if path == NcclPath() else path
+
+
 class PathFault(StrEnum):
     TCP_FALLBACK = "tcp-fallback"
     WRONG_NIC = "wrong-nic"
@@ -30,12 +39,22 @@ class PathFault(StrEnum):
     def phrase(self) -> str:
         return _PHRASES[self]
 
+    @property
+    def remedy(self) -> Remedy:
+        return _REMEDIES[self]
+
 
 _PHRASES = {
     PathFault.TCP_FALLBACK: "NCCL fell back to TCP sockets",
     PathFault.WRONG_NIC: "NCCL used another NIC than the fabric's or the rail's",
     PathFault.NO_GPU_DIRECT: "NCCL sent through host memory, with GPUDirect RDMA off",
     PathFault.NO_NVLINK: "NCCL used the NICs, and not multi-node NVLink",
+}
+_REMEDIES = {
+    PathFault.TCP_FALLBACK: Remedy.CHECK_RDMA_ACCESS,
+    PathFault.WRONG_NIC: Remedy.CHECK_NIC_CHOICE,
+    PathFault.NO_GPU_DIRECT: Remedy.CHECK_GPU_DIRECT,
+    PathFault.NO_NVLINK: Remedy.CHECK_NVLINK,
 }
 
 

@@ -33,16 +33,23 @@ class NcclLog:
     """`ib`, `roce`, `efa`, `socket` or another lower-case name. Any rank on TCP makes it TCP."""
     gdrdma: bool | None = None
     """Whether every network channel bypassed host memory. None if the log shows no channel."""
+    any_gdrdma: bool = False
     hcas: tuple[str, ...] = ()
     findings: tuple[Finding, ...] = ()
     rdma_disabled: bool = False
     """The user asked for TCP, so it was no fallback."""
-    only_nvlink: bool = False
-    """Multi-node NVLink joined the hosts, and no channel used the network."""
+    multi_node_nvlink: bool = False
+    setup_error: Finding | None = None
+    """An error that comes of the host's software or settings, and says nothing of its hardware."""
     nic_errors: frozenset[tuple[str, str]] = frozenset()
     """Each host that reported a failure on a NIC of its own, with that NIC."""
     local_errors: frozenset[str] = frozenset()
     """The hosts that reported an error which no other host can have caused."""
+
+    @property
+    def only_nvlink(self) -> bool:
+        """Multi-node NVLink joined the hosts, and no channel used the network."""
+        return self.multi_node_nvlink and self.gdrdma is None
 
 
 @dataclass(frozen=True, slots=True)
@@ -55,6 +62,7 @@ class _Rule:
     names_nic: bool = False
     aftermath: bool = False
     local: bool = False
+    setup: bool = False
 
 
 def read_nccl_log(lines: Iterable[str]) -> NcclLog:
@@ -72,7 +80,7 @@ class NcclLogReader:
         self._providers: set[str] = set()
         self._link_layers: dict[str, str] = {}
         self._gdrdma: bool | None = None
-        self._rdma_disabled = False
+        self._rdma_disabled = self._any_gdrdma = False
         self._saw_gids = self._saw_mnnvl = False
         self._findings: dict[Finding, _Rule] = {}
         self._nic_errors: set[tuple[str, str]] = set()
@@ -111,7 +119,9 @@ class NcclLogReader:
                 if not (rule.aftermath and has_cause)
             ),
             rdma_disabled=self._rdma_disabled,
-            only_nvlink=self._saw_mnnvl and self._gdrdma is None,
+            any_gdrdma=self._any_gdrdma,
+            multi_node_nvlink=self._saw_mnnvl,
+            setup_error=next((one for one, rule in self._findings.items() if rule.setup), None),
             nic_errors=frozenset(self._nic_errors),
             local_errors=frozenset(self._local_errors),
         )
@@ -121,12 +131,14 @@ class NcclLogReader:
             if channel := _CHANNEL.match(line, start + len("via NET/")):
                 _remember(self._networks, channel[1])
                 self._gdrdma = bool(channel[2]) and self._gdrdma is not False
+                self._any_gdrdma |= bool(channel[2])
         elif network := _NETWORK.search(line):
             _remember(self._networks, network[1])
         elif provider := _PROVIDER.search(line):
             _remember(self._providers, provider[1].lower())
         elif "IB : Using" in line and len(self._link_layers) < _MAX_NAMES:
-            self._link_layers.update(_HCA.findall(line))
+            for merged, layer in _HCA.findall(line):
+                self._link_layers |= dict.fromkeys(map(_device, merged.split("+")), layer)
         elif _RDMA_OFF.search(line):
             self._rdma_disabled = True
 
@@ -178,13 +190,18 @@ def _remember(names: set[str], name: str) -> None:
         names.add(name)
 
 
+def _device(name: str) -> str:
+    """NCCL lists a ConnectX-8's Data Direct path under a name of its own."""
+    return name.removesuffix("_dma")
+
+
 def _local_nic(line: str) -> Part | None:
     named = _NIC.search(line)
     if named is None:
         return None
     if named[1]:
-        return Part(type="NIC", value=named[1])
-    return Part(type="NICPort", value=f"{named[2]}/{named[3]}")
+        return Part(type="NIC", value=_device(named[1]))
+    return Part(type="NICPort", value=f"{_device(named[2])}/{named[3]}")
 
 
 @cache

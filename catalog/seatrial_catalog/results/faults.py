@@ -30,6 +30,8 @@ class Symptom(StrEnum):
     HANGS = "hangs"
     WRONG_DATA = "wrong-data"
     TCP_FALLBACK = "tcp-fallback"
+    WRONG_PATH = "wrong-path"
+    """NCCL used the wrong NIC, or did without GPUDirect or multi-node NVLink."""
     FINDING = "finding"
     """A probe, DCGM or the node's own log reports it."""
 

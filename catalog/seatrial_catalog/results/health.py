@@ -11,6 +11,10 @@ Device = Literal["gpu", "cpu", "simulated"]
 """What produced a result. Every report says which."""
 
 Fabric = Literal["ib", "roce", "efa"]
+SOFT_ROCE = "soft-roce"
+"""The `card` of a port that the kernel makes in software."""
+Feature = Literal["nvlink", "multi-node-nvlink"]
+"""What only some nodes are built with."""
 
 
 @compact
@@ -106,6 +110,14 @@ class Inventory(Model):
         return tuple(
             port[0] if ports.index(port) == number else "" for number, port in enumerate(ports)
         )
+
+    @property
+    def features(self) -> tuple[Feature, ...]:
+        has: dict[Feature, object] = {
+            "nvlink": self.has_nvlink,
+            "multi-node-nvlink": self.nvlink_domain,
+        }
+        return tuple(feature for feature, value in has.items() if value)
 
     @property
     def fabric_ports(self) -> list[tuple[str, int]]:

@@ -16,6 +16,7 @@ class PartType(StrEnum):
     CPU = "CPU"
     NIC = "NIC"
     NIC_PORT = "NICPort"
+    NVLINK = "NVLink"
     OTHER = "Part"
 
 

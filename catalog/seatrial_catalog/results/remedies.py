@@ -14,6 +14,10 @@ class Remedy(StrEnum):
     CHECK_HOST_LOAD = "check-host-load"
     CHECK_NIC_LIMITS = "check-nic-limits"
     CHECK_RDMA_ACCESS = "check-rdma-access"
+    CHECK_GPU_DIRECT = "check-gpu-direct"
+    CHECK_NIC_CHOICE = "check-nic-choice"
+    CHECK_PCIE_PATH = "check-pcie-path"
+    CHECK_GPU_LINKS = "check-gpu-links"
     CHECK_LEAF = "check-leaf"
     CHECK_UPLINK = "check-uplink"
     CHECK_SPINE = "check-spine"
@@ -41,6 +45,10 @@ _ADVICE = {
     Remedy.CHECK_HOST_LOAD: "Check the kernel log, and what else runs on the host",
     Remedy.CHECK_NIC_LIMITS: "Check its NIC firmware, queue-pair and memory limits",
     Remedy.CHECK_RDMA_ACCESS: "Check its RDMA devices, libraries and network plugin",
+    Remedy.CHECK_GPU_DIRECT: "Check nvidia-peermem or DMA-BUF, and in a VM NCCL's topology file",
+    Remedy.CHECK_NIC_CHOICE: "Check NCCL_IB_HCA, and whether a network plugin overrides it",
+    Remedy.CHECK_PCIE_PATH: "Check the PCIe links and ACS between that GPU and its NIC",
+    Remedy.CHECK_GPU_LINKS: "Check the NVLinks with nvidia-smi nvlink, and the NVSwitches",
     Remedy.CHECK_LEAF: "Check that rail's leaf switch",
     Remedy.CHECK_UPLINK: "Check the links and port counters of the uplink",
     Remedy.CHECK_SPINE: "Check that every spine switch is up, and the port counters of its links",

@@ -25,8 +25,8 @@ _Text = Annotated[str, StringConstraints(min_length=1, max_length=512)]
 
 
 def is_speed(metric: str) -> bool:
-    """Algorithm bandwidth and step times only repeat another metric of the same trial."""
-    return metric != ALG_BANDWIDTH and not metric.endswith(("Seconds", "Sec", "Ms"))
+    """More is better, and it is not algorithm bandwidth, which only repeats another metric."""
+    return metric != ALG_BANDWIDTH and not metric.endswith(("Seconds", "Sec", "Ms", "Us"))
 
 
 class Likeness(UserModel):

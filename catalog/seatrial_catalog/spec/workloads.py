@@ -20,7 +20,6 @@ HOST_TO_DEVICE = "hostToDeviceGBps"
 DEVICE_TO_HOST = "deviceToHostGBps"
 PEER_COPY = "peerCopyGBps"
 RDMA_BANDWIDTH = "rdmaBandwidthGBps"
-GPU_RDMA_BANDWIDTH = "gpuRdmaBandwidthGBps"
 RDMA_LATENCY = "rdmaLatencyUs"
 STALL_SECONDS = 50
 """Exhausted InfiniBand retries raise an error of their own, which says more, in about 30."""

@@ -21,7 +21,8 @@ class StandIn:
             "#!/bin/sh\n"
             f"cd {shlex.quote(str(self.folder))}\n"
             'echo "$*" >> calls; env > environment\n'
-            'case "$*" in discovery*) kind=list;; *--help) kind=help;; *) kind=run;; esac\n'
+            'case "$*" in discovery*) kind=list;; *--help) kind=help;; -v*) kind=version;;\n'
+            "*) kind=run;; esac\n"
             "set -- $kind.*.sh; answer=$(cat $1); [ $# = 1 ] || rm $1\n"
             'eval "$answer"\n'
         )
@@ -50,7 +51,14 @@ def says(stdout="", status=0, *, stderr=""):
 def dcgmi(folder):
     tool = StandIn(folder, "dcgmi")
     tool.answer(gpu_list([gpu.uuid for gpu in GPUS]), kind="list")
+    tool.answer(versions("4.6.0"), kind="version")
     return tool.answer(says("  -t --timeout  seconds\n  --enable-heartbeat\n"), kind="help")
+
+
+def versions(*releases):
+    """dcgmi's own, and then its engine's if one answers."""
+    blocks = zip(("Local", "Hostengine"), releases, strict=False)
+    return says("".join(f"\n{who} build info:\nVersion : {one}\n" for who, one in blocks))
 
 
 def gpu_list(uuids):

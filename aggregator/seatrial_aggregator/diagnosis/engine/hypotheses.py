@@ -72,7 +72,7 @@ _OTHER_SYMPTOM = log(0.03)
 _MANY_TRIALS = exp(-_OTHER_SYMPTOM)
 _OTHER_DEPTH = log(0.1)
 """A loss unlike its others is likelier some other part's."""
-_UNNAMED = {ClueSource.COUNTERS: log(0.1), ClueSource.LOG: log(0.5)}
+_UNNAMED = {ClueSource.COUNTERS: log(0.1), ClueSource.HANG: log(0.1), ClueSource.LOG: log(0.5)}
 """For a node's part, in a trial whose clues point elsewhere. Whoever logs may be a bystander."""
 _SAME_DEPTH, _SAME_DEPTH_SIGMAS, _SAME_DEPTH_SHARE = 0.08, 4, 0.15
 """One fault's losses differ by no more than this, or this much noise, plus this share of them."""
@@ -289,7 +289,7 @@ def _clued(element: Element, trial: Observation, graph: Graph) -> float:
     for_it = {
         clue.source
         for clue in clues
-        if clue.node == name and (not nic or trial.rail is not None or clue.part == nic)
+        if clue.node == name and (not nic or trial.rail is not None or clue.part in ("", nic))
     }
     return sum(_UNNAMED[source] for source in {clue.source for clue in clues} - for_it)
 

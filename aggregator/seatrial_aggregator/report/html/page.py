@@ -18,6 +18,7 @@ from seatrial_aggregator.report.html.rack_map import rack_map
 from seatrial_aggregator.report.html.rail_table import rail_table
 from seatrial_aggregator.report.html.standings import LABELS, open_nodes, standings
 from seatrial_aggregator.report.text import failure_log, headline, measures, trial_details
+from seatrial_aggregator.report.text.burn_in import power_sentence
 from seatrial_aggregator.topology.hostlist import brief_ranges, host_ranges
 from seatrial_common.errors import counted
 from seatrial_common.layout import shell_words
@@ -74,6 +75,7 @@ def _templates() -> jinja2.Environment:
         counted=counted,
         duration=format_duration,
         number=format_number,
+        power_sentence=power_sentence,
         size=format_size,
         ranges=host_ranges,
         brief=brief_ranges,

@@ -1,6 +1,7 @@
 """How the fleet held up over a burn-in, as text."""
 
 from collections.abc import Iterator
+from statistics import median
 
 from seatrial_aggregator.model.report_parts import BurnInReport, BurnInRound
 from seatrial_common.errors import counted
@@ -18,6 +19,8 @@ def burn_in_lines(burn_in: BurnInReport) -> Iterator[str]:
         f"{counted(burn_in.stints, 'interval')}",
         indent=2,
     )
+    if power := power_sentence(burn_in):
+        yield from paragraph(power, indent=4)
     eventful = [place for place, one in enumerate(rounds) if _is_eventful(one)]
     shown = sorted({0, *eventful[: _MOST_ROUNDS - 2], len(rounds) - 1})
     heading, *lines = table([_HEADING, *(_row(at, rounds[at]) for at in shown)], indent=4)
@@ -26,6 +29,13 @@ def burn_in_lines(burn_in: BurnInReport) -> Iterator[str]:
     if more := len(rounds) - len(shown):
         bad = len(set(eventful).difference(shown))
         yield f"    and {counted(more, 'other round')}, {bad or 'none'} with trouble"
+
+
+def power_sentence(burn_in: BurnInReport) -> str:
+    if not (usual := [one.median_power_share for one in burn_in.rounds if one.median_power_share]):
+        return ""
+    lowest = min(one.lowest_power_share or 1 for one in burn_in.rounds)
+    return f"The GPUs drew {median(usual):.0%} of their power limit, and the lowest {lowest:.0%}."
 
 
 def _is_eventful(one: BurnInRound) -> bool:

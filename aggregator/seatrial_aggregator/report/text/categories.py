@@ -59,6 +59,8 @@ def _effort(category: CategoryReport) -> str:
         facts += f" in {counted(len(category.rounds), 'round')}, {category.test_scale}"
     if category.transport:
         facts += f", over {', '.join(category.transport)}"
+    if category.gpu_direct is not None:
+        facts += f" {'with' if category.gpu_direct else 'without'} GPUDirect"
     return f"{facts}."
 
 

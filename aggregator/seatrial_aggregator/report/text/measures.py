@@ -10,6 +10,9 @@ _METRICS = {
     "algBandwidthGBps": "Algorithm bandwidth in GB/s",
     "avgTFLOPsPerGPU": "TFLOP/s per GPU",
     "avgStepTimeSec": "Seconds per step",
+    "peerCopyGBps": "Slowest copy between two GPUs in GB/s",
+    "rdmaBandwidthGBps": "RDMA writes in GB/s",
+    "rdmaLatencyUs": "RDMA latency in microseconds",
     "goodputRatio": "Goodput ratio",
 }
 PATHS = {None: "", "single-rail": ", one rail", "mnnvl-off": ", no MNNVL"}

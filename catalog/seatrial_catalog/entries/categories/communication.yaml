@@ -109,10 +109,18 @@ schemaVersion: 1
 name: communication/nvlink-pairs
 description: Copies between every two GPUs of a node
 scope: node
-# One link of eighteen is 5.6% of the rate. Copy engines repeat to within about 1%.
-peerTolerance: 0.05
-needs: nvlink
+# Two links of eighteen. A single link is for NVML's counters to name.
+peerTolerance: 0.1
 gpu:
   timeout: 5m
   workload:
     nvlinkPairs: {sizeBytes: 512M}
+---
+schemaVersion: 1
+name: communication/nccl-multi-node-nvlink
+description: All-reduce across nodes, as NCCL chooses
+scope: group
+gpu:
+  timeout: 10m
+  workload:
+    collective: {collective: all_reduce, minBytes: 8K, maxBytes: 8G, path: nvlink}

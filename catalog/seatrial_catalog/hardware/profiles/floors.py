@@ -7,6 +7,7 @@ least share of it that a published healthy run has reached, less a margin. docs/
 the runs.
 """
 
+import math
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Literal
@@ -15,7 +16,7 @@ from seatrial_catalog.hardware.profiles.links import Links
 from seatrial_catalog.hardware.profiles.model import StatedFloor
 from seatrial_catalog.spec.collectives import Collective
 
-TrafficPath = Literal["default", "nic-loopback"]
+TrafficPath = Literal["default", "nic-loopback", "nvlink"]
 
 MARGIN = 0.1
 """Below the lowest healthy figure that is published for such a trial."""
@@ -42,6 +43,8 @@ _SENDRECV_MOST = 50
 """Those shares are of this rate. Its channels hold it back, so a faster NIC may add nothing."""
 _MOST_ALLTOALL_NODES, _OVERSUBSCRIPTION = 16, 4
 """A larger alltoall measures the spines, which a site may choose to build this much thinner."""
+_NICS_A_SWITCH = 4
+"""The most that a server's PCIe switch has."""
 _RACK_NODES = 18
 """The most that an NVL72 domain has."""
 
@@ -91,8 +94,20 @@ class TrialShape:
         return (self.nvlink_nodes or 0) >= _RACK_NODES // 2
 
 
+def rdma_floor(
+    links: Links | None, port_gbps: float, *, gpu_memory: bool, rails: int
+) -> Floor | None:
+    """For perftest on a port of that many Gb/s, while the node's other rails run too."""
+    if gpu_memory and not (links and links.nvlink and links.rail):
+        return None  # A card may reach its NIC only through the CPU.
+    rate = min(port_gbps / 8, (links and links.rail) or math.inf)
+    # To the host's memory, the NICs of one PCIe switch share its link to the CPU.
+    share = _FEW_NODES_SHARE * (1 - WIDE_MARGIN) / (1 if gpu_memory else min(rails, _NICS_A_SWITCH))
+    return Floor(round(share * rate, 1), f"derived: {share:.0%} of the {rate:.4g} GB/s of its port")
+
+
 def stated_floor(floors: Iterable[StatedFloor], shape: TrialShape) -> Floor | None:
-    if shape.single_rail or shape.path != "default":
+    if shape.single_rail or shape.path == "nic-loopback":
         return None
     filled = fills_links(shape.size_bytes, nodes=shape.nodes, ranks_per_node=shape.ranks_per_node)
     for floor in floors:

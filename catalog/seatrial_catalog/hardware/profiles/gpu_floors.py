@@ -7,7 +7,7 @@ from seatrial_catalog.hardware.profiles.links import Links
 from seatrial_catalog.hardware.profiles.model import GpuProfile, StatedGpuFloor, SystemProfile
 from seatrial_catalog.spec.burn_in import BurnIn
 from seatrial_catalog.spec.training import TFLOPS
-from seatrial_catalog.spec.workloads import DEVICE_COPY, Gemm, MemoryCopy, Workload
+from seatrial_catalog.spec.workloads import DEVICE_COPY, Gemm, MemoryCopy, NvlinkPairs, Workload
 
 _LEAST_SIDE, _TILE = 8192, 256
 """A smaller product, or one that ends inside a tile, leaves part of the GPU idle."""
@@ -17,6 +17,8 @@ _LEAST_DEVICE_BYTES, _LEAST_HOST_BYTES = 512 << 20, 64 << 20
 """A smaller copy measures the cache, or the time to start it."""
 _MEMORY_SHARE = 0.79
 """Of the data sheet's rate: the lowest published copy, an A100's."""
+_PEER_SHARE = 0.75
+"""Of NVLink's rate: what collectives have reached, and a lone copy has less to do than they."""
 _HOST_SHARE = 0.82
 """Of the PCIe link's rate: the lowest published copy, an H200's."""
 _HOST_BOTTLENECK = 4
@@ -32,6 +34,9 @@ def one_gpu_floor(
     system: SystemProfile | None,
 ) -> Floor | None:
     work = workload.parameters
+    if isinstance(work, NvlinkPairs):
+        rate = links.nvlink if links.board and work.size_bytes >= _LEAST_DEVICE_BYTES else None
+        return _derived(rate, _PEER_SHARE, "its NVLinks carry each way")
     if not isinstance(work, Gemm | BurnIn | MemoryCopy) or not _runs_at_full_rate(work, metric):
         return None
     dtype = None if isinstance(work, MemoryCopy) else work.dtype

@@ -13,12 +13,13 @@ from seatrial_catalog.hardware.profiles.floors import (
     TrafficPath,
     TrialShape,
     derived_floor,
+    rdma_floor,
     stated_floor,
 )
 from seatrial_catalog.hardware.profiles.gpu_floors import one_gpu_floor
 from seatrial_catalog.hardware.profiles.links import Links
 from seatrial_catalog.hardware.profiles.model import GpuProfile, ProfileFile, SystemProfile
-from seatrial_catalog.results.health import Inventory
+from seatrial_catalog.results.health import SOFT_ROCE, Inventory
 from seatrial_catalog.spec.collectives import Collective
 from seatrial_catalog.spec.workloads import Workload
 from seatrial_common import documents
@@ -92,6 +93,15 @@ class Profiles:
         gpu, system = self._of(inventory)
         links = Links.of(inventory, gpu, system)
         return one_gpu_floor(workload, metric, links=links, gpu=gpu, system=system)
+
+    def rdma_floor(self, inventory: Inventory, *, gpu_memory: bool) -> Floor | None:
+        """None for software devices, and for EFA, whose ports state a rate that means nothing."""
+        ports = [port for port in inventory.ports or () if not port.in_doubt and port.gbps]
+        if not ports or inventory.fabric == "efa" or any(p.card == SOFT_ROCE for p in ports):
+            return None
+        links = Links.of(inventory, *self._of(inventory)) if inventory.gpus else None
+        gbps = min(port.gbps for port in ports)
+        return rdma_floor(links, gbps, gpu_memory=gpu_memory, rails=len(ports))
 
     def _of(self, inventory: Inventory) -> tuple[GpuProfile | None, SystemProfile | None]:
         gpu, system = self.named(inventory.profile)

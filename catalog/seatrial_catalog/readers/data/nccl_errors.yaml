@@ -4,6 +4,7 @@
 #   names_nic    the line's local HCA, or its port, becomes the finding's entity
 #   aftermath    listed only when the log shows no other failure
 #   local        it arises on the host that prints it, and no other host can have caused it
+#   setup        it comes of software or settings, so a trial that logs it is a set-up error
 - code: RdmaRetriesExceeded
   text: Got completion
   when: IBV_WC_RETRY_EXC_ERR|(?:status=|with error )12\b
@@ -72,6 +73,28 @@
   status: fail
   local: true
   message: "{host} found no interface to bootstrap over. Check NCCL_SOCKET_IFNAME."
+- code: LinkLayersDiffer
+  text: Try selecting NICs of only one link type
+  status: fail
+  setup: true
+  message: >-
+    {host} tried to connect an InfiniBand port to an Ethernet one. Set NCCL_IB_HCA to the fabric's
+    ports.
+- code: NoNetworkPlugin
+  text: Failed to initialize any NET plugin
+  status: fail
+  local: true
+  setup: true
+  message: >-
+    {host} cannot start the network that NCCL_NET names. Check its RDMA devices, libraries and
+    network plugin.
+- code: MemlockTooLow
+  text: Cannot allocate memory
+  when: ibv_(?:reg_mr|create_cq)\w* failed
+  status: fail
+  local: true
+  setup: true
+  message: "{host} could not pin memory for RDMA. Raise its memlock limit, or add IPC_LOCK."
 - code: NvlsBindFailed
   text: Failed to bind NVLink SHARP
   status: fail

@@ -190,7 +190,9 @@ def test_a_collective_in_a_compute_domain_is_the_sweep_that_the_agents_would_run
         ("8b", "h100", 2, "2", "32"),
         ("8b", "a100", 2, "8", "32"),
         ("8b", "gb200", 2, "1", "32"),
-        ("56b", "h100", 4, "8", "79"),
+        ("56b", "h100", 8, "8", "79"),
+        ("56b", "h200", 8, "4", "79"),
+        ("56b", "b200", 4, "4", "79"),
         ("56b", "gb300", 8, "4", "79"),
     ],
 )
@@ -212,7 +214,7 @@ def test_nemotron_saves_to_a_claim_and_resumes_from_it():
 @pytest.mark.parametrize(
     ("name", "gpu", "options", "said"),
     [
-        ("training/nemotron5-56b", "h100", {"nodesPerJob": 3}, "at least 32 h100 GPUs"),
+        ("training/nemotron5-56b", "h100", {"nodesPerJob": 4}, "at least 64 h100 GPUs"),
         ("training/nemotron5-56b", "l40s", {}, "no parallelism for l40s"),
         ("training/nemotron5-8b", "l40", {"gpusPerNode": 3}, "a multiple of 4"),
         ("training/nemotron5-8b", "h100", {"storageSize": "1Ti"}, "without enableCheckpoint"),
