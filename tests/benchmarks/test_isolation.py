@@ -75,3 +75,9 @@ def test_the_planner_stays_near_its_targets_on_a_small_sample(key):
         scenario, exact=scenario.exact - 0.15, rounds=scenario.rounds and scenario.rounds + 1
     )
     assert (measured := score(seatrial, scenario, [64], range(20))).meets(slack), measured
+
+
+@pytest.mark.parametrize(("size", "seed"), [(256, 6012), (256, 6013), (1024, 6019)])
+def test_the_low_trials_that_any_large_fleet_has_are_no_faulty_spine(size, seed):
+    case = SCENARIOS["nodes"].case(size, seed)
+    assert case.is_exact(seatrial(case).verdict)

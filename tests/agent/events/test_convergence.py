@@ -215,8 +215,17 @@ async def test_the_receiver_converges_on_the_true_faults(site, receiver, seed):
     if not receiver.path.exists():
         await asyncio.to_thread(receiver.start)
 
+    def in_conditions(name):
+        return {entry.split()[0] for each in receiver.conditions(name).values() for entry in each}
+
+    def quarantined_for(name):
+        return {f"ErrorCode:{code}" for _, code, _ in receiver.faults(name)}
+
     def has_converged():
-        return all(world.seen(name) == world.truth(name) for name in names)
+        return all(
+            world.seen(name) == world.truth(name) and in_conditions(name) == quarantined_for(name)
+            for name in names
+        )
 
     # Past every settling time first, so that a late false alarm has its chance.
     for _ in range(8):
@@ -229,7 +238,4 @@ async def test_the_receiver_converges_on_the_true_faults(site, receiver, seed):
     assert not world.early
     assert {name: world.seen(name) for name in names} == {n: world.truth(n) for n in names}
     for name in names:
-        entries = [entry for each in receiver.conditions(name).values() for entry in each]
-        assert {entry.split()[0] for entry in entries} == {
-            f"ErrorCode:{code}" for _, code, _ in receiver.faults(name)
-        }
+        assert in_conditions(name) == quarantined_for(name)

@@ -130,9 +130,11 @@ def hypotheses_about(exposure: Exposure, graph: Graph, *, prior: float = 0) -> I
     elements = [element, *(element._replace(rail=rail) for rail in alike)]
     odd = [trial for trial in trials if trial.sign and _could_cause(element, trial)]
     is_link = element.kind in (Kind.UPLINK, Kind.SPINE)
+    milder: list[Observation] = []
     if is_link and element.rail is None and len(odd) > 1:
-        # One that lacks capacity slows a lighter load by less.
-        odd += [trial for trial in trials if trial.sign is Sign.LOW][: len(odd)]
+        # One that lacks capacity slows a lighter load by less. Every large fleet has some such
+        # trials, so they add to a fault and never say how deep it is.
+        milder = [trial for trial in trials if trial.sign is Sign.LOW][: len(odd)]
     on_rail = sum(trial.rail is not None for trial in odd)
     if not odd or (is_link and element.rail is not None and on_rail < _FEWEST_ON_A_LINKS_RAIL):
         return
@@ -143,13 +145,14 @@ def hypotheses_about(exposure: Exposure, graph: Graph, *, prior: float = 0) -> I
     prior += _prior(element, when, graph)
     as_second = max(_SECOND_PART - prior, 0) if element.kind in (Kind.NIC, Kind.GPU) else 0
     prior += _SYMPTOM
+    symptoms, odd = list(_symptoms(element, odd)), [*odd, *milder]
     clues = {trial: _clued(element, trial, graph) for trial in odd if trial.result.clues}
     # Trials that are bad now and then all over the fleet, or on all rails, single out no part.
     is_vague = (is_link and element.place == graph.top) or (
         element.rail is not None and not on_rail
     )
     habits = _HABITS[element.kind][: 1 if is_vague else None]
-    for symptom in _symptoms(element, odd):
+    for symptom in symptoms:
         matches = {trial: _match(element, symptom, trial) + clues.get(trial, 0) for trial in odd}
         matches = {
             trial: match
@@ -273,7 +276,7 @@ def _match(element: Element, symptom: _Symptom, trial: Observation) -> float:
         return -inf if trial.sign is Sign.WRONG_DATA or trial.is_slow else _OTHER_SYMPTOM
     if not trial.is_slow or trial.is_group or element.kind is Kind.GPU:
         return 0
-    depth = symptom.depths[trial.rail is None, False]
+    depth = symptom.depths.get((trial.rail is None, False), trial.loss)
     width = max(_SAME_DEPTH, _SAME_DEPTH_SIGMAS * trial.noise) + _SAME_DEPTH_SHARE * abs(depth)
     # How much a switch loses depends on its load, so any milder loss may be its doing.
     is_alike = trial.loss - depth < width and (not element.node or depth - trial.loss < width)
