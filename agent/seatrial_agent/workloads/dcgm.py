@@ -12,7 +12,8 @@ from seatrial_agent.executor import SetupError
 from seatrial_agent.workers.job import RankJob
 from seatrial_agent.workloads.tool import Output, Tool
 from seatrial_catalog.protocol.trials import Ending, NodeResult
-from seatrial_catalog.readers.dcgm import DcgmReport, read_dcgm
+from seatrial_catalog.readers.dcgm import DcgmReport, name_of_test, read_dcgm
+from seatrial_catalog.readers.dcgm_retest import after_retest, without_retest
 from seatrial_catalog.results.findings import Finding, Status, overall
 from seatrial_catalog.results.health import Gpu
 from seatrial_catalog.results.parts import Part
@@ -22,9 +23,11 @@ from seatrial_common.errors import listed
 _QUERY_SECONDS = 60
 _LISTED_ID = re.compile(r"\|\s*(\d+)\s*\|")
 _LISTED_UUID = re.compile(r"UUID:\s*(GPU-[\w-]+)")
+_VERSION = re.compile(r"^Version\s*:\s*((\d{1,3})\.[\d.]{1,16})", re.MULTILINE)
+_MISMATCH = "API version mismatch"
 # Tests that did not run are left out of the output. Each level must show one that it adds.
 _ADDED_BY_LEVEL = {
-    2: {"memory", "gpu memory", "pcie"},
+    2: {"memory", "pcie"},
     3: {"diagnostic", "targeted stress", "targeted power"},
     4: {"memtest", "pulse test"},
 }
@@ -56,7 +59,8 @@ def _findings(dcgmi: Tool, diagnostic: DcgmDiagnostic, gpus: Sequence[Gpu]) -> I
     uuids, ours = _uuids_by_id(listing.stdout), {gpu.uuid: gpu for gpu in gpus}
     if host and not uuids:
         why = f"dcgmi {listing.fate}: {listing.last_words}"
-        yield _unknown("DcgmHostUnreachable", f"{engine} lists no GPU. Check dcgmHost. {why}")
+        unreachable = f"{engine} lists no GPU. Check dcgmHost. {why}"
+        yield _mismatch(dcgmi, host, listing) or _unknown("DcgmHostUnreachable", unreachable)
         return
     if uuids and ours.keys().isdisjoint(uuids.values()):
         advice = "dcgmHost must lead each node to its own engine."
@@ -67,26 +71,63 @@ def _findings(dcgmi: Tool, diagnostic: DcgmDiagnostic, gpus: Sequence[Gpu]) -> I
     if missing := [f"GPU {gpu.index}" for gpu in gpus if gpu.uuid not in uuids.values()]:
         yield _unknown("DcgmGpuMissing", f"{engine} does not see {listed(missing)}. Restart it.")
 
-    output, report = _diagnose(dcgmi, diagnostic, host)
-    by_id = {dcgm_id: ours[uuid] for dcgm_id, uuid in uuids.items() if uuid in ours}
-    if output.status is None or output.status < 0:
-        code = "DcgmTimeout" if output.timed_out else "DcgmRuntimeError"
-        yield _unknown(code, f"dcgmi {output.fate}.")
-    elif output.status and not (report.version or report.passed or report.failed or report.busy):
+    output, report = _diagnose(dcgmi, diagnostic, host, str(diagnostic.level))
+    findings = without_retest(report)
+    has_run = report.passed or report.failed or report.busy
+    if not has_run and not output.timed_out and (mismatch := _mismatch(dcgmi, host, output)):
+        findings = [mismatch]
+    elif output.status is None or output.status < 0:
+        yield _cut_short(output)
+    elif output.status and not (report.version or has_run):
         yield _unknown("DcgmRuntimeError", f"dcgmi {output.fate}: {output.last_words}")
-    elif overall(report.findings) in (Status.PASS, Status.WARN):
-        yield from _omissions(report, diagnostic.level)
-    yield from (_located(finding, by_id) for finding in report.findings)
+    else:
+        findings = _retested(dcgmi, diagnostic, host, report)
+        if overall(findings) in (Status.PASS, Status.WARN):
+            yield from _omissions(report, diagnostic.level)
+    by_id = {dcgm_id: ours[uuid] for dcgm_id, uuid in uuids.items() if uuid in ours}
+    yield from (_located(finding, by_id) for finding in findings)
+
+
+def _retested(
+    dcgmi: Tool, diagnostic: DcgmDiagnostic, host: list[str], first: DcgmReport
+) -> list[Finding]:
+    # A node that has failed already gains nothing from more stress.
+    is_worth_it = first.tests_to_repeat and overall(first.findings) is not Status.FAIL
+    if not is_worth_it or first.runtime_error or dcgmi.seconds_left < 2 * dcgmi.reserve:
+        return without_retest(first)
+    output, second = _diagnose(dcgmi, diagnostic, host, ",".join(first.tests_to_repeat))
+    if output.status is None or output.status < 0:
+        return [*without_retest(first), _cut_short(output)]
+    return after_retest(first, second)
+
+
+def _cut_short(output: Output) -> Finding:
+    code = "DcgmTimeout" if output.timed_out else "DcgmRuntimeError"
+    return _unknown(code, f"dcgmi {output.fate}.")
+
+
+def _mismatch(dcgmi: Tool, host: list[str], refused: Output) -> Finding | None:
+    """On the host's network, dcgmi finds the host's own engine, which may be of any release."""
+    versions = _VERSION.findall(dcgmi.run("-v", *host, within=_QUERY_SECONDS).stdout)
+    differs = len({major for _, major in versions}) > 1
+    if not differs and _MISMATCH not in refused.stdout + refused.stderr:
+        return None
+    both = f": dcgmi is {versions[0][0]}, and the engine {versions[1][0]}" if versions[1:] else ""
+    return _unknown(
+        "DcgmVersionMismatch",
+        f"dcgmi cannot work with the DCGM engine that is running{both}. Give both the same "
+        "release, or stop the host's nvidia-dcgm service so that dcgmi starts its own engine.",
+    )
 
 
 def _diagnose(
-    dcgmi: Tool, diagnostic: DcgmDiagnostic, host: list[str]
+    dcgmi: Tool, diagnostic: DcgmDiagnostic, host: list[str], tests: str
 ) -> tuple[Output, DcgmReport]:
     # The engine runs the tests, and carries on when dcgmi is killed. Newer releases can be told
     # when to give up; older ones refuse to start with a flag that they do not know.
     usage = dcgmi.run("diag", "--help", within=_QUERY_SECONDS)
     offered = usage.stdout + usage.stderr
-    command = ["diag", "-r", str(diagnostic.level), "-j", *host]
+    command = ["diag", "-r", tests, "-j", *host]
     command += ["--enable-heartbeat"] if "--enable-heartbeat" in offered else []
     retries = diagnostic.busy_retries
     while True:
@@ -114,7 +155,7 @@ def _uuids_by_id(listing: str) -> dict[str, str]:
 
 def _omissions(report: DcgmReport, level: int) -> Iterator[Finding]:
     names = (*report.passed, *report.failed, *report.skipped)
-    seen = {name.lower().replace("_", " ") for name in names}
+    seen = set(map(name_of_test, names))
     for step, tests in _ADDED_BY_LEVEL.items():
         if step <= level and seen.isdisjoint(tests):
             yield _unknown("DcgmNoResults", f"dcgmi ran none of the tests that level {step} adds.")

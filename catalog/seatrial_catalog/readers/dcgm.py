@@ -4,8 +4,9 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
+from enum import StrEnum
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 from pydantic import ValidationError
 
@@ -28,6 +29,38 @@ _INTERNAL = 16
 _SKIPPED = ("skip", "not run")
 
 
+class ErrorClass(StrEnum):
+    """`data/dcgm_errors.yaml` says what each one means."""
+
+    FAULT = "fault"
+    PERFORMANCE = "performance"
+    NOT_MEASURED = "not-measured"
+    NOT_STARTED = "not-started"
+    WARNING = "warning"
+
+    @property
+    def status(self) -> Status:
+        return {self.FAULT: Status.FAIL, self.WARNING: Status.WARN}.get(self, Status.UNKNOWN)
+
+
+_OPEN = (ErrorClass.PERFORMANCE, ErrorClass.NOT_STARTED)
+
+
+class Subject(NamedTuple):
+    """One test on one part, or on the node as a whole."""
+
+    test: str
+    part: Part | None
+
+
+class OpenError(NamedTuple):
+    """An error that a second run of its test could decide."""
+
+    subject: Subject
+    error_class: ErrorClass
+    finding: Finding
+
+
 @dataclass(frozen=True, slots=True)
 class DcgmReport:
     findings: tuple[Finding, ...]
@@ -40,6 +73,15 @@ class DcgmReport:
     runtime_error: str | None = None
     busy: bool = False
     """Another diagnostic was running, so a retry may succeed."""
+    open_errors: tuple[OpenError, ...] = ()
+    """Their findings are among `findings`, as unknown."""
+    passes: frozenset[Subject] = frozenset()
+
+    @property
+    def tests_to_repeat(self) -> list[str]:
+        """As `dcgmi diag -r` takes them."""
+        tests = {error.subject.test for error in self.open_errors}
+        return [name.replace(" ", "_") for name in _table()["namedTests"] if name in tests]
 
 
 def read_dcgm(output: str, *, exit_status: int | None = None) -> DcgmReport:
@@ -50,7 +92,10 @@ def read_dcgm(output: str, *, exit_status: int | None = None) -> DcgmReport:
     runtime_error = next((each.runtime_error for each in diagnostics if each.runtime_error), None)
     busy = exit_status == _EXIT_BUSY or (not tests and bool(_BUSY.search(output)))
     outcomes = _outcomes(tests)
-    findings = [finding for document in documents for finding in _judge(document)]
+    judged = [each for document in documents for each in _judge(document)]
+    findings = [finding for _, _, finding in judged]
+    open_errors = [OpenError(*each) for each in judged if each[1] in _OPEN]
+    passes = frozenset(_passes(tests))
 
     if busy:
         findings.append(_unknown("DcgmBusy", "DCGM is busy with another diagnostic."))
@@ -71,17 +116,31 @@ def read_dcgm(output: str, *, exit_status: int | None = None) -> DcgmReport:
 
     if unreachable := _UNREACHABLE.search(plain(output)):
         findings = _after_fallback(unreachable[1], findings)
+        if not _THIS_MACHINE.fullmatch(unreachable[1]):
+            elsewhere = {error.finding for error in open_errors}
+            findings, passes = [one for one in findings if one not in elsewhere], frozenset()
+    kept = _distinct(findings)
     versions = [d.metadata.version or d.version for d in documents]
     versions += [each.version for each in diagnostics]
     return DcgmReport(
-        findings=_distinct(findings),
+        findings=kept,
         version=next(filter(None, versions), None),
         passed=outcomes["pass"],
         skipped=outcomes["skip"],
         failed=outcomes["fail"],
         runtime_error=runtime_error,
         busy=busy,
+        open_errors=tuple(
+            {one.finding: one for one in open_errors if one.finding in kept}.values()
+        ),
+        passes=passes,
     )
+
+
+def name_of_test(printed: str) -> str:
+    """The same in every release."""
+    name = printed.lower().replace("_", " ")
+    return str(_table()["printedNames"].get(name, name))
 
 
 def _documents(output: str) -> tuple[list[DcgmDocument], str | None]:
@@ -122,57 +181,75 @@ def _results(test: Test) -> list[DcgmResult]:
     return [*test.results, summary.model_copy(update={"warnings": news})]
 
 
-def _judge(document: DcgmDocument) -> Iterator[Finding]:
+def _subjects(test: Test, result: DcgmResult) -> list[Subject]:
+    parts = [Part(type=result.entity_group, value=entity) for entity in result.entities[:64]]
+    return [Subject(name_of_test(test.name), part) for part in parts or (None,)]
+
+
+def _passes(tests: list[Test]) -> Iterator[Subject]:
+    for test in tests:
+        results = _results(test)
+        passed = [result for result in results if result.status.lower() == "pass"]
+        yield from (subject for result in passed for subject in _subjects(test, result))
+        if len(passed) == len(results):
+            yield Subject(name_of_test(test.name), None)
+
+
+def _judge(document: DcgmDocument) -> Iterator[tuple[Subject, ErrorClass, Finding]]:
     cards = document.device_ids
     unbridged = bool(cards) and cards <= set(_table()["pcieCards"])
     for category in document.diagnostic.test_categories if document.diagnostic else ():
         for test in category.tests:
             for result in _results(test):
-                entities = [Part(type=result.entity_group, value=e) for e in result.entities[:64]]
-                for status, code, text in _read_result(test.name, result, unbridged):
+                for kind, code, text in _read_result(name_of_test(test.name), result, unbridged):
                     message = f"{excerpt(test.name)}: {text}"
-                    for entity in entities or (None,):
-                        yield Finding(status=status, code=code, entity=entity, message=message)
+                    finding = Finding(status=kind.status, code=code, message=message)
+                    for subject in _subjects(test, result):
+                        yield subject, kind, finding.model_copy(update={"entity": subject.part})
 
 
 def _read_result(
     test: str, result: DcgmResult, unbridged: bool
-) -> Iterator[tuple[Status, str, str]]:
-    name, said = test.lower().replace("_", " "), result.status.lower()
-    optional = _table()["optionalTests"].get(name)
+) -> Iterator[tuple[ErrorClass, str, str]]:
+    said, optional = result.status.lower(), _table()["optionalTests"].get(test)
     if said in _SKIPPED and optional != Status.PASS:
         hint = "" if optional else " On a GPU that DCGM does not list, set is_allowed=true."
-        yield Status(optional or "unknown"), "DcgmSkipped", f"skipped, so not measured.{hint}"
+        kind = ErrorClass.WARNING if optional else ErrorClass.NOT_MEASURED
+        yield kind, "DcgmSkipped", f"skipped, so not measured.{hint}"
     elif said not in ("pass", "fail", "warn", *_SKIPPED):
-        yield Status.UNKNOWN, "DcgmNoResults", "the output gives no known result for it."
+        yield ErrorClass.NOT_MEASURED, "DcgmNoResults", "the output gives no known result for it."
     blank = [Problem.model_construct()] if said in ("fail", "warn") else []
     for problem in result.warnings or blank:
-        error_id = problem.error_id or _table()["testErrors"].get(name)
-        status, code, advice = _classify(error_id, problem, failed=said == "fail")
+        error_id = problem.error_id or _table()["testErrors"].get(test)
+        kind, code, advice = _classify(error_id, problem, failed=said == "fail")
         if error_id == _table()["nvlinkDown"] and unbridged:
-            status, advice = Status.WARN, "That is normal if these PCIe cards have no bridge."
-        if said in _SKIPPED and optional and status is not Status.FAIL:
+            kind, advice = ErrorClass.WARNING, "That is normal if these PCIe cards have no bridge."
+        if said in _SKIPPED and optional and kind is not ErrorClass.FAULT:
             continue
         text = excerpt(problem.text, length=400) or f"marked {said}, with no reason given."
         label = f"(error {problem.error_id})" if problem.error_id else ""
-        yield status, code, " ".join(filter(None, [text, label, advice]))
+        yield kind, code, " ".join(filter(None, [text, label, advice]))
 
 
-def _classify(error_id: int | None, problem: Problem, *, failed: bool) -> tuple[Status, str, str]:
+def _classify(
+    error_id: int | None, problem: Problem, *, failed: bool
+) -> tuple[ErrorClass, str, str]:
     if row := _by_id().get(error_id or 0):
-        return Status(row["status"]), row["code"], row.get("advice", "")
+        return ErrorClass(row["class"]), row["code"], row.get("advice", "")
     if error_id == _table()["xidError"]:
         named = _XID.search(problem.text)
         is_fault = named and xid_event(int(named[1]), None).status is Status.FAIL
-        return Status.FAIL if is_fault else Status.WARN, "DcgmXid", "See the kernel log."
+        kind = ErrorClass.FAULT if is_fault else ErrorClass.WARNING
+        return kind, "DcgmXid", "See the kernel log."
+    # Only an early 3.x, with no ids, or a release newer than the table gets this far.
     if problem.error_severity in (_ISOLATE, _RESET):
-        return Status.FAIL, "DcgmTestFailed", ""
-    if not failed or problem.error_severity == _MONITOR:
-        return Status.WARN, "DcgmWarning", ""
-    # The test stopped over its own trouble or the node's set-up, and judged no hardware.
-    if problem.error_severity == _CONFIG or problem.error_category == _INTERNAL:
-        return Status.UNKNOWN, "DcgmNotMeasured", ""
-    return Status.FAIL, "DcgmTestFailed", ""
+        return ErrorClass.FAULT, "DcgmTestFailed", ""
+    if not failed:
+        return ErrorClass.WARNING, "DcgmWarning", ""
+    # DCGM gives the lowest severity also to errors that kept a test from running.
+    if problem.error_severity in (_MONITOR, _CONFIG) or problem.error_category == _INTERNAL:
+        return ErrorClass.NOT_MEASURED, "DcgmNotMeasured", ""
+    return ErrorClass.FAULT, "DcgmTestFailed", ""
 
 
 def _after_fallback(host: str, findings: list[Finding]) -> list[Finding]:

@@ -107,6 +107,78 @@ def test_a_gpu_that_the_engine_does_not_see_is_not_passed(diagnose, dcgmi):
     assert codes(diagnose(says(diagnosis())), Status.UNKNOWN) == {"DcgmGpuMissing"}
 
 
+SLOW = failure(62, "Too little bandwidth.")
+NOT_IDLE = failure(38, "The GPU is still in use.")
+LEVEL_3 = (*stand_ins.LEVEL_2, "memory_bandwidth", "targeted_power")
+
+
+def retest(result=None):
+    return says(diagnosis(["software", "memory_bandwidth"], memory_bandwidth=result or {}))
+
+
+def concerns(findings):
+    kept = (one for one in findings if one.status is not Status.PASS)
+    return {(one.status, one.code, one.entity and one.entity.value) for one in kept}
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "status", "code"),
+    [
+        (SLOW, retest(SLOW), "fail", "DcgmPerformance"),
+        (SLOW, retest(), "warn", "DcgmPerformance"),
+        (NOT_IDLE, retest(), "warn", "DcgmNotMeasured"),
+        (NOT_IDLE, retest(NOT_IDLE), "unknown", "DcgmNotMeasured"),
+    ],
+    ids=["slow twice", "slow once", "not started once", "never started"],
+)
+def test_only_the_test_in_doubt_is_run_again(diagnose, dcgmi, first, second, status, code):
+    findings = diagnose(says(diagnosis(LEVEL_3, memory_bandwidth=first), 226), second, level=3)
+    assert concerns(findings) == {(status, code, GPUS[1].pci_address)}
+    assert [call.split()[2] for call in diagnostics(dcgmi)] == ["3", "memory_bandwidth"]
+
+
+@pytest.mark.parametrize(
+    ("second", "cause"),
+    [
+        (says(runtime_error("Return: (-11) Timeout"), 245), "DcgmRuntimeError"),
+        (retest().replace("exit 0", "kill -KILL $$"), "DcgmRuntimeError"),
+        (retest({"status": "Skip"}), "DcgmSkipped"),
+        (BUSY, "DcgmBusy"),
+    ],
+    ids=["out of time", "killed", "skipped", "busy"],
+)
+def test_a_slow_gpu_that_could_not_be_retested_is_unknown(diagnose, second, cause):
+    first = says(diagnosis(LEVEL_3, memory_bandwidth=SLOW), 226)
+    findings = diagnose(first, second, level=3, busy_retries=0)
+    assert overall(findings) is Status.UNKNOWN
+    assert codes(findings, Status.UNKNOWN) == {"DcgmPerformance", cause}
+
+
+def test_a_node_that_has_failed_is_not_retested(diagnose, dcgmi):
+    first = diagnosis(LEVEL_3, memory_bandwidth=SLOW, memory=failure(58, "Memory mismatch."))
+    assert codes(diagnose(says(first, 226), level=3), Status.FAIL) == {"DcgmMemoryFault"}
+    assert len(diagnostics(dcgmi)) == 1
+
+
+def test_a_retest_that_passes_does_not_stand_in_for_a_missing_level(diagnose):
+    findings = diagnose(says(diagnosis(LEVEL_3, memory_bandwidth=SLOW), 226), retest(), level=4)
+    assert codes(findings, Status.UNKNOWN) == {"DcgmNoResults"}
+
+
+@pytest.mark.parametrize("host", [None, "dcgm.test"])
+@pytest.mark.parametrize(
+    ("releases", "refusal"),
+    [(("4.6.0", "3.3.9"), "Error: bad request"), (("4.6.0",), "Error: API version mismatch")],
+)
+def test_an_engine_of_another_release_is_named_as_the_cause(
+    diagnose, dcgmi, host, releases, refusal
+):
+    dcgmi.answer(says(refusal, 244), kind="list")
+    dcgmi.answer(stand_ins.versions(*releases), kind="version")
+    findings = diagnose(says(refusal, 244), host=host)
+    assert concerns(findings) == {("unknown", "DcgmVersionMismatch", None)}
+
+
 def test_a_busy_engine_is_retried(diagnose):
     assert overall(diagnose(BUSY, BUSY, says(diagnosis()), busy_pause=0.01)) is Status.PASS
 

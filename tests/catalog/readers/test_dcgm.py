@@ -4,7 +4,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from seatrial_catalog.readers.dcgm import read_dcgm
+from seatrial_catalog.readers.dcgm import ErrorClass, read_dcgm
+from seatrial_catalog.readers.dcgm_retest import after_retest
+from seatrial_catalog.readers.lines import load_table
 from seatrial_catalog.results.findings import overall
 from tests.support.logs import dcgm_document
 
@@ -26,18 +28,99 @@ def status_of(text, **options):
     return overall(read_dcgm(text, **options).findings)
 
 
+def numbers(text):
+    spans = (word.partition("-") for word in text.split())
+    return [n for first, _, last in spans for n in range(int(first), int(last or first) + 1)]
+
+
+LAST_ID, XID = 142, 101
+IDS = {
+    ErrorClass.FAULT: numbers(
+        "3 4 6-8 13-15 17 23 24 45 46 52 57 58 70 71 79-81 83-88 95 99 100 103 106 108 109 "
+        "111-116 118 120 121 123 125-129 132-134"
+    ),
+    ErrorClass.PERFORMANCE: numbers("10 12 30 31 33-36 39-43 50 62 63 98 104 105 107 110 119"),
+    ErrorClass.NOT_STARTED: numbers("38 130"),
+    ErrorClass.NOT_MEASURED: numbers(
+        "1 2 11 18-22 26 27 32 37 44 47-49 51 53-56 59-61 64-67 69 72-76 82 89-94 96 97 117 122 "
+        "124 135-142"
+    ),
+    ErrorClass.WARNING: numbers("5 9 16 25 28 29 68 77 78 102 131"),
+}
+
+
+def test_every_error_id_has_one_class():
+    in_table = [each for row in load_table("dcgm_errors")["errors"] for each in row["ids"]]
+    tested = [each for ids in IDS.values() for each in ids]
+    assert sorted([*in_table, XID]) == sorted([*tested, XID]) == list(range(1, LAST_ID + 1))
+
+
 @pytest.mark.parametrize(
-    ("ids", "status"),
+    ("error_class", "status", "is_retested"),
     [
-        ([4, 52, 57, 58, 80, 81, 118, 6, 85, 125, 128, 3, 13, 14, 15, 30, 45, 46], "fail"),
-        ([71, 86, 87, 109, 120, 22, 23, 24, 108, 112], "fail"),
-        ([40, 41, 42, 43, 50, 62, 63, 110, 25, 28, 29, 55], "warn"),
-        ([48, 56, 117], "unknown"),
+        (ErrorClass.FAULT, "fail", False),
+        (ErrorClass.PERFORMANCE, "unknown", True),
+        (ErrorClass.NOT_STARTED, "unknown", True),
+        (ErrorClass.NOT_MEASURED, "unknown", False),
+        (ErrorClass.WARNING, "warn", False),
     ],
 )
-@pytest.mark.parametrize("said", ["Fail", "Pass"])
-def test_the_error_id_decides_over_status_and_severity(ids, status, said):
-    assert {status_of(output(memory(each, said, error_severity=2))) for each in ids} == {status}
+@pytest.mark.parametrize(("said", "severity"), [("Fail", 1), ("Fail", 2), ("Pass", 2)])
+def test_the_error_id_decides_over_status_and_severity(
+    error_class, status, is_retested, said, severity
+):
+    for each in IDS[error_class]:
+        report = read_dcgm(output(memory(each, said, error_severity=severity)))
+        assert overall(report.findings) == status, each
+        assert [one.error_class for one in report.open_errors] == [error_class] * is_retested, each
+
+
+def run(name, *errors, **options):
+    """With one GPU for each error id, or for each None that stands for a pass."""
+    results = [
+        {"entity_id": gpu, "status": "Fail" if error else "Pass"}
+        | {"warnings": [{"error_id": error, "warning": "trouble"}] if error else []}
+        for gpu, error in enumerate(errors)
+    ]
+    return read_dcgm(output({"name": name, "results": results}, **options))
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "expected"),
+    [
+        ((50, None), (50, None), {("0", "fail")}),
+        ((40, None), (43, None), {("0", "fail")}),
+        ((50, None), (None, 50), {("0", "warn"), ("1", "warn")}),
+        ((50, 50), (None, 50), {("0", "warn"), ("1", "fail")}),
+        ((50, None), (None, 58), {("0", "warn"), ("1", "fail")}),
+        ((50, None), (51, None), {("0", "unknown")}),
+        ((None, 50), (None,), {("1", "unknown")}),
+        ((130, None), (50, None), {("0", "unknown")}),
+    ],
+)
+def test_a_retest_fails_only_a_gpu_that_was_slow_both_times(first, second, expected):
+    findings = after_retest(run("targeted_stress", *first), run("targeted_stress", *second))
+    assert {(one.entity.value, one.status) for one in findings if one.entity} == expected
+
+
+def test_a_pass_on_another_machine_settles_nothing():
+    passed = output({"name": "pcie", "results": [{"entity_id": 0, "status": "Pass"}]})
+    elsewhere = read_dcgm(f"{UNREACHABLE}gpu-7:5555\n{passed}")
+    statuses = {one.code: one.status for one in after_retest(run("pcie", 30), elsewhere)}
+    assert statuses == {"DcgmLinkPerformance": "unknown", "DcgmHostUnreachable": "unknown"}
+
+
+@pytest.mark.parametrize(
+    ("printed", "names"),
+    [
+        ("GPU Memory", ["memory"]),
+        ("Targeted Power", ["targeted_power"]),
+        ("software", []),
+        ("--host=elsewhere", []),
+    ],
+)
+def test_only_a_known_test_is_asked_for_again(printed, names):
+    assert run(printed, 42, root=V3).tests_to_repeat == names
 
 
 @pytest.mark.parametrize(
@@ -46,7 +129,7 @@ def test_the_error_id_decides_over_status_and_severity(ids, status, said):
         (memory(900), "fail"),
         (memory(900, "Pass"), "warn"),
         (memory(900, "Pass", error_severity=6), "fail"),
-        (memory(900, error_severity=1), "warn"),
+        (memory(900, error_severity=1), "unknown"),
         (memory(900, error_category=16), "unknown"),
         (memory(101, text="Detected XID 79 for GPU 3"), "fail"),
         (memory(101, text="Detected XID 13 for GPU 3"), "warn"),
@@ -111,7 +194,7 @@ def test_being_busy_is_told_apart_and_unknown():
         assert (report.busy, overall(report.findings)) == (True, "unknown")
 
 
-@pytest.mark.parametrize("test", [PASSING, memory(80)])
+@pytest.mark.parametrize("test", [PASSING, memory(80), memory(62)])
 def test_results_after_a_failed_connection_are_not_the_hosts(test):
     report = read_dcgm(f"{UNREACHABLE}gpu-7:5555\n{output(test)}")
     [finding] = report.findings

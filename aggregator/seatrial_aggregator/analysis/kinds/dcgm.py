@@ -3,6 +3,7 @@
 from seatrial_aggregator.analysis.reading import Capture, LogExpectations, LogKind, ParsedLog
 from seatrial_catalog.readers.dcgm import read_dcgm
 from seatrial_catalog.readers.dcgm_document import ROOT_KEYS
+from seatrial_catalog.readers.dcgm_retest import without_retest
 from seatrial_catalog.results.findings import Finding, Status
 
 _MARKERS = (*(f'"{key}"' for key in ROOT_KEYS), "connection to the specified host")
@@ -22,12 +23,13 @@ class _Reader:
         if text := self._capture.text():
             report = read_dcgm(text)
             return ParsedLog(
-                findings=report.findings,
+                findings=without_retest(report),
                 details={
                     "dcgmVersion": report.version,
                     "passedTests": list(report.passed),
                     "failedTests": list(report.failed),
                     "skippedTests": list(report.skipped),
+                    "testsToRepeat": list(report.tests_to_repeat),
                 },
             )
         if self._has_table:

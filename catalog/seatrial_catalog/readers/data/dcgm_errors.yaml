@@ -1,29 +1,93 @@
-# What DCGM's error ids mean for a node's readiness. Ids are stable between releases and
-# severities are not, so an id listed here decides. dcgmi prints its own warnings as Fail too.
+# What each of DCGM's error ids, 1 to 142 as of 4.7, means for a node's readiness. Ids are stable
+# between releases and severities are not, so an id listed here decides. dcgmi prints its own
+# warnings as Fail too.
+#
+#   fault         The node fails.
+#   performance   Unknown until the test is run again. It fails if it repeats on the same GPU.
+#   not-measured  Unknown: the test judged no hardware.
+#   not-started   The same, but another try may well succeed.
+#   warning       The test ran to its end, and the node may be used.
 errors:
   - code: DcgmMemoryFault
-    status: fail
-    ids: [4, 7, 8, 52, 57, 58, 79, 80, 81, 103, 106, 118]
+    class: fault
+    ids: [
+      4, 57, 81, 103, 106,  # uncorrectable errors
+      7, 8, 80, 118, 132,   # no spare pages or rows, or too many SRAM errors
+      52, 58, 79, 111,      # wrong data
+    ]
   - code: DcgmNeedsReset
-    status: fail
+    class: fault
     advice: Reset the GPU or reboot the node.
-    ids: [6, 83, 85, 125, 126, 127, 128]
+    ids: [
+      6, 83, 84, 85,        # a page or row awaits its repair
+      125, 126, 127, 128,   # the driver asks for a recovery action
+    ]
   - code: DcgmLinkFault
-    status: fail
-    ids: [3, 13, 14, 15, 30, 45, 46, 71, 86, 87, 109, 120]
-  - code: DcgmPerformance
-    status: warn
-    advice: Check cooling and power, then retest.
-    ids: [40, 41, 42, 43, 50, 62, 63, 110]
+    class: fault
+    ids: [
+      3, 45, 46, 120,               # PCIe
+      13, 14, 70, 71, 99, 121,      # NVLink
+      15, 17, 88, 100, 109, 123,    # NVSwitches and their fabric
+      86, 87, 113, 114, 115, 116,   # wrong data in a copy between GPUs
+    ]
+  - code: DcgmTestFailed
+    class: fault
+    ids: [95, 129, 133, 134]  # EUD, nccl-tests, the CPU's data check and RIST
   - code: DcgmSoftwareFault
-    status: fail
-    ids: [22, 23, 24, 108, 112]
-  - code: DcgmConfiguration
-    status: warn
-    ids: [25, 28, 29, 55]
+    class: fault
+    ids: [23, 24, 108, 112]  # the host's driver or fabric manager
+
+  - code: DcgmPerformance
+    class: performance
+    advice: Check cooling and power.
+    ids: [
+      10, 12, 40, 41, 42, 43,   # heat, and clocks that were cut
+      50, 62, 63, 110,          # too little work, bandwidth or power
+    ]
+  - code: DcgmLinkPerformance
+    class: performance
+    advice: Check the GPU's seating and its links.
+    ids: [
+      30, 31,             # bandwidth and latency
+      98, 104, 107, 119,  # errors that the link corrected
+    ]
+  - code: DcgmLimitExceeded
+    class: performance
+    ids: [33, 34, 35, 36, 39, 105]  # a watched counter, or corrected memory errors
+
   - code: DcgmNotMeasured
-    status: unknown
-    ids: [47, 48, 56, 117]
+    class: not-started
+    ids: [
+      38,   # nvbandwidth found a GPU still busy with the test before it
+      130,  # DCGM asks for a retest
+    ]
+  - code: DcgmNotMeasured
+    class: not-measured
+    ids: [
+      1, 2, 21, 37, 44, 47, 69, 97,       # DCGM's own trouble
+      11, 19, 26, 27, 32, 49, 53, 67,     # a reading that it could not take
+      18, 20, 22, 96, 124,                # a file, device or library that is out of its reach
+      51, 54, 59, 64, 65, 66, 82,         # CUDA or another library refused
+      56, 73,                             # no memory to test with
+      48, 55, 60, 61, 72, 74, 75, 76, 117,  # skipped, for a setting such as ECC or a power cap
+      89, 90, 91, 92, 93, 94,             # EUD did not run to its end
+      135, 136, 137, 138, 139, 140, 141,  # nor did RIST, or another program that it started
+    ]
+  - code: DcgmImexNotReady
+    class: not-measured
+    advice: Check nvidia-imex on every node of the NVLink domain. No one node is known to be at fault.
+    ids: [122, 142]
+
+  - code: DcgmConfiguration
+    class: warning
+    ids: [
+      25, 28, 29, 77,  # a graphics process, a variable, persistence mode, a setting it put back
+      68, 78,          # one part of a test does not apply to this machine
+    ]
+  # The probes only warn of these too.
+  - code: DcgmWarning
+    class: warning
+    ids: [5, 102, 131, 9, 16]  # corrected and contained errors, InfoROM, a non-fatal NVSwitch error
 
 # Its message gives the Xid, whose own class decides.
 xidError: 101
@@ -46,3 +110,11 @@ optionalTests:
   cpu eud test: pass
   nvbandwidth: warn
   nccl tests: warn
+
+# The tests that `dcgmi diag -r` can run alone. The software checks are not among them.
+namedTests:
+  [memory, pcie, diagnostic, memory bandwidth, sm stress, targeted stress, targeted power,
+   nvbandwidth, nccl tests, memtest, pulse test]
+# What 3.x prints in place of a test's name.
+printedNames:
+  gpu memory: memory
