@@ -24,6 +24,9 @@ SIMULATED_PROBES = ProbeSettings(device="simulated", settle_seconds=0)
 _SAMPLES_IN_A_TRIAL = 8
 _JOINED = 3
 _SLOWED_FOR_HEAT = 0x20
+_USUAL_WATTS, _WATTS_BY_PCI_ID = 700, {"20b2": 400, "2901": 1000, "2941": 1200}
+_LOADED_POWER, _HOT_POWER = 0.97, 0.72
+"""Shares of the power limit. A GPU whose clocks are cut for heat draws less."""
 _DRIVER, _OLD_DRIVER = "580.82.07", "580.65.06"
 
 
@@ -100,8 +103,12 @@ class Gpus:
         if generation and any(f.gpu == gpu for f in self._node.having(FaultKind.PCIE_DOWNTRAINED)):
             generation -= 1
         loaded = {"utilization": 100, "temperature": 64, "pcie_generation": generation}
+        share = _LOADED_POWER
         if any(fault.gpu == gpu for fault in self._node.having(FaultKind.THROTTLING_GPU)):
             loaded |= {"temperature": 87, "clock_reasons": _SLOWED_FOR_HEAT, "sm_clock_mhz": 1410}
+            share = _HOT_POWER
+        limit = _WATTS_BY_PCI_ID.get(self._node.site.hardware.pci_id, _USUAL_WATTS)
+        loaded |= {"power_limit_watts": limit, "power_watts": round(limit * share)}
         return self._idle[gpu].model_copy(update=loaded)
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from datetime import datetime
 
+from seatrial_agent.probes.part import device_of
 from seatrial_agent.probes.source import ProbeOutcome
 from seatrial_catalog.results.events import Check, NodeFault
 from seatrial_catalog.results.finding_codes import LINKS, NO_PART_AT_FAULT
@@ -14,11 +15,13 @@ _REMEDIES = {
     "GpuResetRequired": NodeAction.GPU_RESET,
     "PageRetirementPending": NodeAction.GPU_RESET,
     "RowRemapPending": NodeAction.GPU_RESET,
+    "GpuRepairPending": NodeAction.GPU_RESET,
     "NvlinkDown": NodeAction.GPU_RESET,
     "GpuHung": NodeAction.REBOOT,
     "GpuLost": NodeAction.REBOOT,
     "GpuMissing": NodeAction.REBOOT,
     "SramErrors": NodeAction.REPLACE,
+    "MemoryUnrepairable": NodeAction.REPLACE,
     "RowRemapFailed": NodeAction.REPLACE,
     "RowRemapsExhausted": NodeAction.REPLACE,
     "RetiredPagesExhausted": NodeAction.REPLACE,
@@ -44,7 +47,8 @@ def faults_in(
     for finding in outcome.findings:
         if finding.status is not Status.FAIL or finding.code in NO_PART_AT_FAULT:
             continue
-        gpu = gpus.get(finding.entity.value) if finding.entity else None
+        part = device_of(finding.entity)
+        gpu = gpus.get(part.value) if part else None
         about = {
             "hardware": inventory.hardware,
             "driver": inventory.driver,
@@ -54,7 +58,7 @@ def faults_in(
         yield NodeFault(
             check=check,
             code=finding.code,
-            entity=finding.entity,
+            entity=part,
             message=finding.message,
             metadata={name: value for name, value in about.items() if value},
             remedy=outcome.remedies.get(
@@ -80,7 +84,10 @@ def has_passed(fault: NodeFault, outcome: ProbeOutcome, *, among: int) -> bool:
         return False
     return outcome.could_read and not any(
         _hides(finding)
-        and (finding.entity in (None, fault.entity) or _is_unsure_of_a_part(fault, finding))
+        and (
+            device_of(finding.entity) in (None, fault.entity)
+            or _is_unsure_of_a_part(fault, finding)
+        )
         for finding in outcome.findings
     )
 

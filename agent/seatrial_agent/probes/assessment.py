@@ -15,7 +15,7 @@ from seatrial_agent.probes.host import HostFacts
 from seatrial_agent.probes.memory import Memory
 from seatrial_agent.probes.network.facts import Netdev, NetworkFacts, Port
 from seatrial_agent.probes.network.judge import FabricView, NetworkJudge
-from seatrial_agent.probes.network.selection import map_rails
+from seatrial_agent.probes.network.selection import map_rails, shared_bridges
 from seatrial_agent.probes.part import NODE
 from seatrial_agent.probes.settings import ProbeSettings
 from seatrial_agent.probes.settling import Settling
@@ -105,6 +105,7 @@ class Assessor:
                 and "host" not in self._settings.disabled
             ):
                 of_host += _judge_gpu_direct(host, expected)
+                of_host += _judge_topology(gpu.gpus, fabric, host, expected)
         health = NodeHealth(
             inventory=self._inventory(gpu, fabric, host, expected),
             findings=(*of_gpus, *of_network, *of_host),
@@ -244,3 +245,20 @@ def _judge_gpu_direct(host: HostFacts, expected: ExpectedHardware) -> Iterator[F
         yield NODE.warn("AcsEnabled", f"ACS slows GPUDirect on PCIe bridges {listed(bridges)}.")
     if any(gpu.iommu_translates for gpu in host.gpus):
         yield NODE.warn("IommuEnabled", "The IOMMU translates the GPUs' DMA. Boot with iommu=pt.")
+
+
+def _judge_topology(
+    gpus: Sequence[GpuReading], fabric: FabricView, host: HostFacts, expected: ExpectedHardware
+) -> Iterator[Finding]:
+    # EFA's plugin brings its own description, and Grace has no PCIe switch to hide.
+    if fabric.kind == "efa" or (expected.gpu and not expected.gpu.pcie):
+        return
+    ports = fabric.selection.members
+    is_flat = host.gpus and not any(shared_bridges(one, p) for one in host.gpus for p in ports)
+    if host.virtual and is_flat and host.has_nccl_topology is False and _has_nvlink(gpus, expected):
+        yield NODE.warn(
+            "NcclTopologyMissing",
+            "This VM hides its PCIe switches, so NCCL cannot tell which NIC is beside which GPU, "
+            "and trials may be slow. Give the agent your cloud's topology file for this VM size, "
+            "and name it in NCCL_TOPO_FILE. On Azure, use the azure overlay.",
+        )

@@ -1,5 +1,6 @@
 """What the machine around the GPUs looks like: its model, PCI tree and driver set-up."""
 
+import os
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -15,6 +16,8 @@ _PEER_MEMORY_MODULES = ("nvidia_peermem", "nv_peer_mem", "efa_nv_peermem")
 _FIRST_EXTENDED_CAPABILITY, _ACS_CAPABILITY, _MOST_CAPABILITIES = 0x100, 0x0D, 64
 _HOST_PID_NAMESPACE = "pid:[4026531836]"
 _NO_SERIAL = re.compile(r"(?i)to be filled|not (specified|applicable)|default|none|0+$|system ser")
+_TOPOLOGY_SETTING = re.compile(r"^NCCL_TOPO_FILE=(.+)", re.MULTILINE)
+_DEFAULT_TOPOLOGY = "/var/run/nvidia-topologyd/virtualTopology.xml"
 _CLOUDS = re.compile(r"Amazon EC2(?!.*metal)|Microsoft|Google|QEMU|KVM|VMware|Xen|OpenStack")
 
 
@@ -47,6 +50,8 @@ class HostFacts:
     """The version of the NVIDIA kernel module that is loaded."""
     imex: bool | None = None
     """Whether an IMEX channel is in sight, and the host's own daemon runs."""
+    has_nccl_topology: bool | None = None
+    """Whether NCCL, started by the agent, would find a file that describes the PCIe tree."""
 
 
 def sees_host_processes(proc: Path = Path("/proc")) -> bool:
@@ -99,6 +104,7 @@ class SysfsHost:
             gpu_direct=self._has_gpu_direct(),
             driver_module=sysfs.text(self._root / "module/nvidia/version"),
             imex=self._has_imex(),
+            has_nccl_topology=self._has_nccl_topology(),
         )
 
     def _has_hypervisor(self) -> bool:
@@ -109,6 +115,17 @@ class SysfsHost:
             return None
         channels = sysfs.children(self._proc.parent / "dev/nvidia-caps-imex-channels")
         return bool(channels and self._runs(_is_host_imex))
+
+    def _has_nccl_topology(self) -> bool | None:
+        """It looks where NCCL does. In a container, that is not among the host's files."""
+        if self._proc is None:
+            return None
+        root = self._proc.parent
+        own = os.environ.get("NCCL_CONF_FILE") or os.path.expanduser("~/.nccl.conf")  # noqa: PTH111
+        files = (sysfs.raw(root / name.lstrip("/"), 1 << 16) for name in (own, "etc/nccl.conf"))
+        named = (path for file in files for path in _TOPOLOGY_SETTING.findall(os.fsdecode(file)))
+        path = os.environ.get("NCCL_TOPO_FILE") or next(named, _DEFAULT_TOPOLOGY)
+        return bool(sysfs.raw(root / path.lstrip("/"), 1))
 
     def _runs(self, is_it: Callable[[Path], bool]) -> bool | None:
         if self._proc is None or not sees_host_processes(self._proc):

@@ -87,8 +87,17 @@ class TrialWatch:
             message = "NVML stopped giving samples, so a fault under load may have gone unseen."
             findings.append(NODE.warn("GpuSamplingStopped", message))
         self.report = LoadReport(
-            findings=tuple(findings), traffic_bytes=dict(traffic), counter_rises=tuple(risen)
+            findings=tuple(findings),
+            traffic_bytes=dict(traffic),
+            counter_rises=tuple(risen),
+            power_share=self._least_power_share(),
         )
+
+    def _least_power_share(self) -> float | None:
+        """A loaded GPU that does not tell its power may be the one that drew least."""
+        shares = [gpu.power_share for gpu in self._gpus.values() if gpu.was_loaded]
+        known = [share for share in shares if share is not None]
+        return min(known, default=None) if len(known) == len(shares) else None
 
 
 class GpuSampler:

@@ -21,13 +21,14 @@ from seatrial_agent.probes.kernel.latch import KernelLatch
 from seatrial_agent.probes.load import GpuSampler, TrialParts, TrialWatch
 from seatrial_agent.probes.memory import MemoryFile
 from seatrial_agent.probes.network.facts import Port
-from seatrial_agent.probes.part import NODE
+from seatrial_agent.probes.part import NODE, device_of
 from seatrial_agent.probes.readers import KernelReader, Readers
 from seatrial_agent.probes.settings import ProbeSettings
 from seatrial_agent.probes.source import Census, HealthSource, LoadWatch, ProbeOutcome, ProbeRun
 from seatrial_catalog.results.events import Check
 from seatrial_catalog.results.findings import Finding, Status
 from seatrial_catalog.results.health import NodeHealth
+from seatrial_catalog.results.parts import PartType
 from seatrial_common.clock import SYSTEM_CLOCK, Clock
 
 __all__ = ["Monitor", "ProbeSettings", "Readers", "open_monitor"]
@@ -306,7 +307,8 @@ class Monitor:
         network, signs = self._readers.network, self._readers.maintenance
         while network or signs:
             faults = (one for one in self._health().findings if one.status is Status.FAIL)
-            awaits_reset = self._paused or any(f.entity and f.entity.type == "GPU" for f in faults)
+            parts = filter(None, (device_of(fault.entity) for fault in faults))
+            awaits_reset = self._paused or any(part.type == PartType.GPU for part in parts)
             await self._clock.sleep(_RESET_POLL_SECONDS if awaits_reset else _LINK_POLL_SECONDS)
             if network and self._links and await network.links_have_changed(self._links):
                 self._sweep_now.set()

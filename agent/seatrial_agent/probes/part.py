@@ -4,7 +4,17 @@ from dataclasses import dataclass
 from typing import Self
 
 from seatrial_catalog.results.findings import Finding, Status
-from seatrial_catalog.results.parts import Part
+from seatrial_catalog.results.parts import Part, PartType
+
+NVLINK_PART = "NVLink"
+"""One link of one GPU, named by the GPU's address and the link's number: `0000:5d:00.0/7`."""
+
+
+def device_of(part: Part | None) -> Part | None:
+    """A link cannot be reset or replaced apart from its GPU."""
+    if part and part.type == NVLINK_PART:
+        return Part(type=PartType.GPU, value=part.value.partition("/")[0])
+    return part
 
 
 @dataclass(frozen=True)

@@ -9,6 +9,7 @@ from collections.abc import Iterator, Sequence
 from math import inf
 
 from seatrial_agent.probes.memory import LinkTrouble, Memory
+from seatrial_agent.probes.part import device_of
 from seatrial_catalog.results.finding_codes import LINKS, NVLINK
 from seatrial_catalog.results.findings import Finding, Status
 
@@ -108,7 +109,8 @@ class Settling:
 
 
 def _key(finding: Finding) -> object:
-    return finding.code, finding.entity
+    """A second link that goes down does not start a GPU's wait again."""
+    return finding.code, device_of(finding.entity)
 
 
 def _is_of_gpus(link: LinkTrouble) -> bool:

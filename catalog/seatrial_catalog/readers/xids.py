@@ -3,7 +3,7 @@
 import re
 from dataclasses import replace
 from functools import cache, lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 from seatrial_catalog.readers.kernel_events import PCI_ADDRESS, KernelEvent, Repeated
 from seatrial_catalog.readers.lines import excerpt, load_table
@@ -17,7 +17,22 @@ _CAUSE = re.compile(r"caused by previous Xid (\d{1,6})")
 _SEVERITY = re.compile(r"\b(Non-?fatal|Fatal)\b(?:\s+XC\d\s+i(\d))?")
 _NEW_ACTION = re.compile(r"\bto 0x([0-9a-fA-F]{1,8}) \(([^)]{0,64})\)")
 _NVLINK5 = range(144, 151)
-_NO_ACTION, _REBOOT_ACTION = 0, 2
+_NO_ACTION = 0
+
+
+class RecoveryAction(NamedTuple):
+    need: str
+    """It follows the words "it needs"."""
+    status: Status
+    remedy: NodeAction
+    advice: str
+
+
+def recovery_action(number: int) -> RecoveryAction:
+    unlisted = {"need": f"recovery action {number}", "remedy": NodeAction.GPU_RESET}
+    row = _table()["recoveryActions"].get(number, unlisted)
+    status, remedy = Status(row.get("status", "fail")), NodeAction(row.get("remedy", "none"))
+    return RecoveryAction(row["need"], status, remedy, row.get("advice", ""))
 
 
 def match_xid(text: str) -> KernelEvent | None:
@@ -78,8 +93,9 @@ def _with_new_action(event: KernelEvent, detail: str) -> KernelEvent:
     if action == _NO_ACTION:
         reading = "Xid 154: the GPU needs no recovery action any more"
         return replace(event, status=Status.PASS, remedy=NodeAction.NONE, reading=reading)
-    remedy = NodeAction.REBOOT if action == _REBOOT_ACTION else event.remedy
-    return replace(event, remedy=remedy, reading=f"{event.reading}: {new[2]}")
+    _, status, remedy, advice = recovery_action(action)
+    reading = f"{event.reading}: {new[2]}"
+    return replace(event, status=status, remedy=remedy, advice=advice, reading=reading)
 
 
 @lru_cache(maxsize=512)  # A storm repeats a few events.
@@ -104,5 +120,9 @@ def _table() -> Any:
 
 @cache
 def _classes() -> dict[int, tuple[dict[str, str], str]]:
-    rows = _table()["classes"]
-    return {number: (row, meaning) for row in rows for number, meaning in row["xids"].items()}
+    classes: dict[int, tuple[dict[str, str], str]] = {}
+    for row in _table()["classes"]:
+        classes |= {number: (row, meaning) for number, meaning in row.get("xids", {}).items()}
+        for meaning, numbers in row.get("alike", {}).items():
+            classes |= dict.fromkeys(numbers, (row, meaning))
+    return classes

@@ -3,11 +3,13 @@
 import os
 import subprocess
 import sys
+from dataclasses import replace
 
 import psutil
 import pytest
 
 from seatrial_agent.probes.gpu.nvml import NvmlReader
+from seatrial_agent.probes.hardware import real_readers
 from seatrial_agent.probes.host import SysfsHost, sees_host_processes
 from seatrial_agent.probes.monitor import Monitor
 from seatrial_agent.probes.readers import Readers
@@ -16,7 +18,7 @@ from seatrial_catalog.results.findings import Status, overall
 from tests.support.clock import ControlledClock
 from tests.support.nvml import CRASH, DEADLOCK, H100, H100_PCIE, HANG, L40S, LOST, UNSUPPORTED
 from tests.support.probed_node import concerns
-from tests.support.sysfs import gpu_address, write
+from tests.support.sysfs import Sysfs, gpu_address, write
 
 GPU3 = gpu_address(3)
 A_DAY = 86_400
@@ -62,6 +64,12 @@ async def test_the_inventory_has_the_links_that_floors_are_derived_from(node, ch
         ({"handle": "!999"}, "fail GpuLost"),
         ({"temperature": "!16"}, "fail GpuResetRequired"),
         ({"field_230": 1}, "fail GpuRecoveryNeeded"),
+        ({"field_230": 5}, "unknown GpuRecoveryNeeded"),
+        ({"field_230": 6}, "fail GpuRecoveryNeeded"),
+        ({"field_230": 99}, "fail GpuRecoveryNeeded"),
+        ({"channel_repair": 1}, "fail GpuRepairPending"),
+        ({"tpc_repair": 1}, "fail GpuRepairPending"),
+        ({"unrepairable": 1}, "fail MemoryUnrepairable"),
         ({"ecc_uncorrected": 2}, "fail EccUncorrected"),
         ({"ecc_uncorrected": "!999"}, "unknown GpuPartlyRead"),
         ({"ecc": 0}, "warn EccDisabled"),
@@ -79,7 +87,7 @@ async def test_the_inventory_has_the_links_that_floors_are_derived_from(node, ch
         ({"power_limit": 500_000}, "warn PowerCapped"),
         ({"pcie_width": 8}, "warn PcieNarrow"),
         ({"max_pcie_generation": 4}, "warn PcieSlotLimited"),
-        ({"active_nvlinks": 17}, "fail NvlinkDown"),
+        ({"active_nvlinks": 16}, "fail NvlinkDown"),
         ({"active_nvlinks": 0}, "fail NvlinkDown"),
         ({"nvlinks": UNSUPPORTED}, "unknown NvlinksUnreported"),
         ({"p2p_status": 5}, "warn NvlinkNoPeerAccess"),
@@ -88,6 +96,11 @@ async def test_the_inventory_has_the_links_that_floors_are_derived_from(node, ch
         ({"fabric_status": 999, "fabric_version": 2}, "fail NvlinkFabricError"),
         ({"fabric_health": 2}, "fail NvlinkFabricUnhealthy"),
         ({"fabric_health": 3}, "warn NvlinkFabricLimited"),
+        ({"fabric_version": 2, "fabric_mask": 0xA9}, "warn NvlinkFabricLimited"),
+        ({"fabric_version": 2, "fabric_mask": 0xA6}, "unknown NvlinkFabricRecovering"),
+        ({"fabric_version": 2, "fabric_mask": 0x69}, "unknown NvlinkFabricRecovering"),
+        ({"fabric_version": 2, "fabric_mask": 0x9A}, "fail NvlinkFabricUnhealthy"),
+        ({"fabric_health": 0, "fabric_mask": 0x4AA}, "fail NvlinkFabricUnhealthy"),
         ({"persistence": 0}, "warn PersistenceModeOff"),
         ({"mig": 1, "active_nvlinks": 0, "remapped_rows": UNSUPPORTED}, "warn MigMode"),
         ({"inforom": "!14"}, "warn InforomCorrupt"),
@@ -122,11 +135,21 @@ async def test_only_a_lasting_slowdown_counts(node):
         L40S,
         H100 | {"pcie_generation": 1, "remapped_rows": 7, "ecc_corrected": 10**7},
         H100 | {"nvlink_recoveries": 4, "pcie_replays": 9000, "fabric_version": 2},
+        H100 | {"fabric_health": 0, "fabric_mask": 0x1AA, "field_138/all": "!999", "power": "!4"},
         H100 | {"product": "NVIDIA GB200", "pcie_width": 1, "max_pcie_generation": 4},
         H100 | {"pid": "!4", "memory_used": "!4", "slowdown_temperature": 2},
         {"handle": 0, "product": "NVIDIA Z1", "pci_id": 0xFFFF},
     ],
-    ids=["unbridged", "no-nvlink", "idle", "old-errors", "grace", "unprivileged", "bare-minimum"],
+    ids=[
+        "unbridged",
+        "no-nvlink",
+        "idle",
+        "old-errors",
+        "no-detail",
+        "grace",
+        "unprivileged",
+        "bare-minimum",
+    ],
 )
 async def test_a_healthy_gpu_raises_no_alarm(make_node, model):
     health = await make_node(gpus=2, ports=0, model=model).monitor().sweep()
@@ -240,11 +263,11 @@ async def test_counters_count_by_their_rise_and_for_an_hour(node):
     node.nvml.set(4, field_214=1)
     node.nvml.set(5, pcie_replays=30, ecc_corrected=2)
     expected = {
-        f"warn NvlinkErrorsRising {gpu_address(0)}",
+        f"warn NvlinkErrorsRising {gpu_address(0)}/0",
         f"warn PcieReplaysRising {gpu_address(1)}",
         f"warn EccCorrectedRising {gpu_address(2)}",
-        f"fail NvlinkRecovery {GPU3}",
-        f"fail NvlinkRecovery {gpu_address(4)}",
+        f"fail NvlinkRecovery {GPU3}/0",
+        f"fail NvlinkRecovery {gpu_address(4)}/0",
     }
     assert concerns(await monitor.sweep()) == expected
     clock.advance(3000)
@@ -316,3 +339,38 @@ async def test_settings_that_slow_gpudirect_warn_on_bare_metal(node):
     node.tree.set_machine("QEMU", "Standard PC")
     write(node.tree.root / "module", {"nvidia_peermem/refcnt": 0})
     assert concerns(await node.monitor().sweep()) == set()
+
+
+@pytest.mark.parametrize(
+    ("change", "warns"),
+    [
+        ({}, True),
+        ({"variable": "/gone.xml"}, True),
+        ({"variable": "/topo.xml"}, False),
+        ({"files": {"etc/nccl.conf": "NCCL_DEBUG=WARN\nNCCL_TOPO_FILE=/topo.xml"}}, False),
+        ({"files": {"var/run/nvidia-topologyd/virtualTopology.xml": "<system/>"}}, False),
+        ({"vendor": "Supermicro"}, False),
+        ({"has_switches": True}, False),
+        ({"efa": True}, False),
+        ({"model": L40S}, False),
+    ],
+)
+async def test_a_vm_that_hides_its_switches_needs_a_topology_file(
+    make_node, tmp_path, monkeypatch, change, warns
+):
+    make_node(gpus=2, ports=0, model=change.get("model", H100))
+    root = tmp_path / "vm"
+    tree = Sysfs(root / "sys")
+    tree.set_machine(change.get("vendor", "QEMU"), "Standard PC")
+    for index in range(2):
+        switch = index if change.get("has_switches") else None
+        tree.add_gpu(index, switch=switch)
+        (tree.add_efa if change.get("efa") else tree.add_port)(f"nic{index}", switch=switch)
+    write(root, {"topo.xml": "<system/>", **change.get("files", {})})
+    monkeypatch.setenv("NCCL_TOPO_FILE", change.get("variable", ""))
+    settings = ProbeSettings(sysfs=tree.root, settle_seconds=0)
+    host = SysfsHost(tree.root, proc=root / "proc")
+    health = await Monitor(
+        settings, replace(real_readers(settings), host=host, kernel=None)
+    ).sweep()
+    assert concerns(health) == ({"warn NcclTopologyMissing"} if warns else set())

@@ -33,13 +33,15 @@ def fold(*lines):
     ("numbers", "status", "remedy"),
     [
         ([13, 31, 43, 45, 8, 11, 25, 32, 39, 40, 41, 68, 69, 80], "pass", "none"),
-        ([63, 92, 94, 61, 9999], "warn", "none"),
+        ([70, 71, 72, 75, 76, 77, 85, *range(126, 136), 60, 82, 105, 139], "pass", "none"),
+        ([63, 92, 94, 61, 157, 160, 161, 9999], "warn", "none"),
+        ([167, 169, 171, 172], "fail", "gpu-reset"),
         (
             [48, 95, 140, 46, 62, 109, 110, 119, 120, 136, 143, 155, 156, 158, 74],
             "fail",
             "gpu-reset",
         ),
-        ([54, 79], "fail", "reboot"),
+        ([54, 79, 151], "fail", "reboot"),
         ([64], "fail", "replace"),
     ],
 )
@@ -63,6 +65,21 @@ def test_an_xid_has_the_status_and_remedy_of_its_class(numbers, status, remedy):
 def test_every_form_of_line_gives_the_same_event(line):
     assert match(line) == match(XID_79)
     assert match(line).pci_address == GPU
+
+
+@pytest.mark.parametrize(
+    ("number", "status", "remedy"),
+    [
+        (4, "fail", "gpu-reset"),
+        (5, "unknown", "none"),
+        (6, "fail", "reboot"),
+        (7, "fail", "reboot"),
+        (9, "fail", "gpu-reset"),
+    ],
+)
+def test_each_recovery_action_has_its_own_remedy(number, status, remedy):
+    event = match(action(f"0x{number} (its name)"))
+    assert (event.status, event.remedy) == (status, remedy)
 
 
 def test_xid_45_at_job_teardown_is_not_a_failure():

@@ -34,6 +34,7 @@ H100 = {
     "slowdown_temperature": 89,
     "field_82": 40,  # memory temperature
     "max_memory_temperature": 95,
+    "power": 71_000,
     "power_limit": 700_000,
     "default_power_limit": 700_000,
     "field_230": 0,  # recovery action
@@ -45,6 +46,9 @@ H100 = {
     "remapped_rows": 0,
     "remap_pending": 0,
     "remap_failed": 0,
+    "channel_repair": 0,
+    "tpc_repair": 0,
+    "unrepairable": 0,
     "pcie_generation": 5,
     "pcie_width": 16,
     "max_pcie_generation": 5,
@@ -54,10 +58,14 @@ H100 = {
     "active_nvlinks": 18,
     "nvlink_recoveries": 0,
     "nvlink_errors": 0,
+    "nvlink_far_end": 2,  # a switch
+    "field_138/all": 5_000_000,  # KiB sent
+    "field_139/all": 5_000_000,  # KiB received
     "p2p_status": 0,
     "fabric_version": 3,
     "fabric_state": 3,
     "fabric_health": 1,
+    "fabric_mask": 0xAA,
     "pid": 0,
     "memory_used": 450 << 20,
     "memory_total": 81_559 << 20,
@@ -106,6 +114,10 @@ class FakeNvml:
     def set(self, index, **values):
         self._gpus[index].update(values)
         self._write()
+
+    def set_links(self, index, key, by_link):
+        """`by_link` has links' numbers, and "all" for the rest."""
+        self.set(index, **{f"{key}/{link}": value for link, value in by_link.items()})
 
     def set_all(self, **values):
         for gpu in self._gpus:

@@ -4,6 +4,8 @@
  * that is absent is not supported. A value of `!N` gives NVML error N, `!hang` never returns,
  * `!deadlock` also blocks every other call, and `!crash` aborts. `3.all` governs every call on that
  * GPU. The file is read again whenever it changes.
+ *
+ * A link's reading is that of `KEY/LINK`, or else of `KEY/all`, or else 0 for a KEY that is link 0's.
  */
 #include <pthread.h>
 #include <stdint.h>
@@ -80,6 +82,18 @@ static int narrow(device handle, const char *key, unsigned *out) {
     return error;
 }
 
+static int of_link(device handle, const char *key, unsigned link, u64 *out) {
+    char own[48], common[48];
+    snprintf(own, sizeof own, "%s/%u", key, link);
+    snprintf(common, sizeof common, "%s/all", key);
+    int error = wide(handle, own, out);
+    if (error == NOT_SUPPORTED) error = wide(handle, common, out);
+    if (error != NOT_SUPPORTED) return error;
+    error = wide(handle, key, out);
+    if (link) *out = 0;
+    return error;
+}
+
 #define TEXT(name, key) \
     int name(device d, char *out, unsigned size) { return text(index_of(d), key, out, size); }
 #define NUMBER(name, key) \
@@ -105,6 +119,7 @@ NUMBER(nvmlDeviceGetCurrPcieLinkWidth, "pcie_width")
 NUMBER(nvmlDeviceGetMaxPcieLinkGeneration, "max_pcie_generation")
 NUMBER(nvmlDeviceGetMaxPcieLinkWidth, "max_pcie_width")
 NUMBER(nvmlDeviceGetPcieReplayCounter, "pcie_replays")
+NUMBER(nvmlDeviceGetPowerUsage, "power")
 NUMBER(nvmlDeviceGetEnforcedPowerLimit, "power_limit")
 NUMBER(nvmlDeviceGetPowerManagementDefaultLimit, "default_power_limit")
 NUMBER(nvmlDeviceGetPersistenceMode, "persistence")
@@ -157,6 +172,20 @@ int nvmlDeviceGetRemappedRows(device d, unsigned *corrected, unsigned *uncorrect
     return narrow(d, "remapped_rows", uncorrected);
 }
 
+struct repairs { unsigned version, channel, tpc; };
+
+int nvmlDeviceGetRepairStatus(device d, struct repairs *out) {
+    if (out->version != (1 << 24 | sizeof *out)) return BAD_VERSION;
+    narrow(d, "tpc_repair", &out->tpc);
+    return narrow(d, "channel_repair", &out->channel);
+}
+
+struct unrepairable { unsigned version, flag; };
+
+int nvmlDeviceGetUnrepairableMemoryFlag_v1(device d, struct unrepairable *out) {
+    return narrow(d, "unrepairable", &out->flag);
+}
+
 int nvmlDeviceGetRetiredPages(device d, int cause, unsigned *count, u64 *pages) {
     int error = narrow(d, cause ? "retired_double_bit" : "retired_single_bit", count);
     return error ? error : *count && !pages ? INSUFFICIENT_SIZE : OK;
@@ -171,10 +200,13 @@ int nvmlDeviceGetNvLinkState(device d, unsigned link, unsigned *out) {
     return error;
 }
 
-/* A scenario's link errors are all on link 0. */
+int nvmlDeviceGetNvLinkRemoteDeviceType(device d, unsigned link, unsigned *out) {
+    return narrow(d, "nvlink_far_end", out);
+}
+
 int nvmlDeviceGetNvLinkErrorCounter(device d, unsigned link, int counter, u64 *out) {
-    int error = wide(d, counter == 1 ? "nvlink_recoveries" : "nvlink_errors", out);
-    if (link || counter > 1) *out = 0;
+    int error = of_link(d, counter == 1 ? "nvlink_recoveries" : "nvlink_errors", link, out);
+    if (counter > 1) *out = 0;
     return error;
 }
 
@@ -193,8 +225,7 @@ int nvmlDeviceGetFieldValues(device d, int count, struct field *fields) {
         char key[32];
         snprintf(key, sizeof key, "field_%u", field->id);
         field->type = 3; /* unsigned long long */
-        field->error = wide(d, key, &field->value);
-        if (field->scope) field->value = 0;
+        field->error = of_link(d, key, field->scope, &field->value);
     }
     return OK;
 }
@@ -211,6 +242,7 @@ int nvmlDeviceGetGpuFabricInfoV(device d, struct fabric *out) {
     narrow(d, "fabric_state", &state);
     narrow(d, "fabric_status", &out->status);
     narrow(d, "fabric_clique", &out->clique);
+    narrow(d, "fabric_mask", &out->mask);
     narrow(d, "fabric_health", &health);
     narrow(d, "fabric_cluster", &cluster);
     out->state = state;

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from seatrial_agent.probes.gpu.facts import GpuReading, NvmlError
 from seatrial_agent.probes.part import PartFindings
 from seatrial_catalog.hardware.profiles.model import GpuProfile, SystemProfile
+from seatrial_catalog.readers.xids import recovery_action
 from seatrial_catalog.results.findings import Finding, Status
 
 SLOWDOWNS = {
@@ -14,16 +15,9 @@ SLOWDOWNS = {
     0x08: (Status.FAIL, "GpuHardwareSlowdown", "its hardware", "Check its cooling and power."),
     0x20: (Status.WARN, "GpuRunningHot", "the driver, for heat", "Check its cooling."),
 }
-_RECOVERY_ACTIONS = {
-    1: "a reset",
-    2: "a reboot",
-    3: "its peer-to-peer traffic drained",
-    4: "to be drained and reset",
-}
 _ESSENTIAL_READINGS = {"ecc", "remapped_rows", "retired_pages", "nvlinks", "fabric", "temperature"}
 _MOST_REMAPPED_ROWS, _MOST_RETIRED_PAGES = 512, 63
 _CORRECTED_ERRORS, _GEN3_REPLAYS = 1000, 25
-_FABRIC_COMPLETED, _FABRIC_UNHEALTHY, _FABRIC_LIMITED = 3, 2, 3
 # Newer GPUs give some thresholds as a margin, which is no temperature.
 _LOWEST_THRESHOLD = 50
 
@@ -61,8 +55,6 @@ def judge_reading(gpu: GpuReading, around: Surroundings) -> Iterator[Finding]:
     yield from judge_slowdown(gpu.sustained_clock_reasons or 0, part, "for 2 s on end")
     yield from judge_temperature(gpu, gpu, part)
     yield from _pcie(gpu, around, part)
-    yield from _nvlinks(gpu, around, part)
-    yield from _fabric(gpu, around, part)
     yield from _settings(gpu, around.system, part)
 
 
@@ -94,14 +86,12 @@ def judge_rises(rises: Mapping[str, int], gpu: GpuReading, when: str) -> Iterato
     part = part_of(gpu)
     # Each generation doubles the bits, and so the replays, of a link that is just as sound.
     replays = _GEN3_REPLAYS << max(0, min(gpu.max_pcie_generation or 3, 8) - 3)
-    for counter, least, status, code, what in (
-        ("nvlinkRecoveries", 1, Status.FAIL, "NvlinkRecovery", "NVLink recoveries"),
-        ("nvlinkErrors", 1, Status.WARN, "NvlinkErrorsRising", "NVLink errors"),
-        ("pcieReplays", replays, Status.WARN, "PcieReplaysRising", "PCIe replays"),
-        ("eccCorrected", _CORRECTED_ERRORS, Status.WARN, "EccCorrectedRising", "Corrected errors"),
+    for counter, least, code, what in (
+        ("pcieReplays", replays, "PcieReplaysRising", "PCIe replays"),
+        ("eccCorrected", _CORRECTED_ERRORS, "EccCorrectedRising", "Corrected errors"),
     ):
         if rises.get(counter, 0) >= least:
-            yield part.finding(status, code, f"{what} rose by {rises[counter]:,} {when}.")
+            yield part.warn(code, f"{what} rose by {rises[counter]:,} {when}.")
 
 
 def judge_uncorrected(gpu: GpuReading) -> Iterator[Finding]:
@@ -135,13 +125,15 @@ def _unread(gpu: GpuReading, part: PartFindings) -> Iterator[Finding]:
 
 
 def _memory(gpu: GpuReading, part: PartFindings) -> Iterator[Finding]:
-    if action := gpu.recovery_action:
-        need = _RECOVERY_ACTIONS.get(action, f"recovery action {action}")
-        yield part.fail("GpuRecoveryNeeded", f"The driver says that it needs {need}.")
+    if gpu.recovery_action:
+        need, status, _, advice = recovery_action(gpu.recovery_action)
+        message = f"The driver says that it needs {need}. {advice}".rstrip()
+        yield part.finding(status, "GpuRecoveryNeeded", message)
     yield from judge_uncorrected(gpu)
     rows, pages = gpu.remapped_uncorrectable_rows or 0, gpu.retired_pages or 0
     for wrong, code, message in (
         (gpu.sram_threshold_exceeded, "SramErrors", "Its SRAM errors are past the limit."),
+        (gpu.memory_unrepairable, "MemoryUnrepairable", "It has bad memory with no spare left."),
         (gpu.remap_failed, "RowRemapFailed", "A bad memory row could not be remapped."),
         (rows >= _MOST_REMAPPED_ROWS, "RowRemapsExhausted", f"{rows} bad rows are remapped."),
         (pages >= _MOST_RETIRED_PAGES, "RetiredPagesExhausted", f"{pages} pages are retired."),
@@ -150,6 +142,9 @@ def _memory(gpu: GpuReading, part: PartFindings) -> Iterator[Finding]:
             yield part.fail(code, f"{message} Replace the GPU.")
     if gpu.remap_pending:
         yield part.fail("RowRemapPending", "A bad memory row awaits remapping. Reset the GPU.")
+    if gpu.repair_pending:
+        message = "A bad memory channel or group of cores awaits its repair. Reset the GPU."
+        yield part.fail("GpuRepairPending", message)
     if gpu.retirement_pending:
         yield part.fail("PageRetirementPending", "A bad page awaits retirement. Reset the GPU.")
 
@@ -166,40 +161,6 @@ def _pcie(gpu: GpuReading, around: Surroundings, part: PartFindings) -> Iterator
             f"Its slot allows Gen{generation} x{width}, "
             f"and it could use Gen{link.generation} x{link.width}.",
         )
-
-
-def _nvlinks(gpu: GpuReading, around: Surroundings, part: PartFindings) -> Iterator[Finding]:
-    wanted = around.profile.nvlinks if around.profile else 0
-    if gpu.mig_enabled or "nvlinks" in gpu.unread:
-        return
-    if not wanted:
-        unprofiled_sxm = not around.profile and "SXM" in (gpu.product or "")
-        if unprofiled_sxm and gpu.active_nvlinks == 0 and not around.alone:
-            yield part.fail("NvlinkDown", "None of its NVLinks is active. Reset the GPU.")
-    elif gpu.active_nvlinks is None:
-        if not around.alone:
-            yield part.unknown("NvlinksUnreported", f"NVML knows none of its {wanted} NVLinks.")
-    elif gpu.active_nvlinks < wanted:
-        status = Status.WARN if around.alone and not gpu.active_nvlinks else Status.FAIL
-        message = f"{gpu.active_nvlinks} of its {wanted} NVLinks are active. Reset the GPU."
-        yield part.finding(status, "NvlinkDown", message)
-
-
-def _fabric(gpu: GpuReading, around: Surroundings, part: PartFindings) -> Iterator[Finding]:
-    fabric, advice = gpu.fabric, "Read the fabric manager's log."
-    if fabric is None or gpu.mig_enabled or (around.alone and not gpu.active_nvlinks):
-        return
-    if around.profile and not around.profile.nvlinks:
-        return  # A card has no fabric to join, whatever it says of one.
-    if fabric.state != _FABRIC_COMPLETED:
-        yield part.fail("NvlinkFabricStuck", f"It has not joined its NVLink fabric. {advice}")
-    elif fabric.status not in (0, NvmlError.NOT_SUPPORTED):
-        message = f"Joining its NVLink fabric ended in NVML error {fabric.status}. {advice}"
-        yield part.fail("NvlinkFabricError", message)
-    elif fabric.health == _FABRIC_UNHEALTHY:
-        yield part.fail("NvlinkFabricUnhealthy", f"Its NVLink fabric is unhealthy. {advice}")
-    elif fabric.health == _FABRIC_LIMITED:
-        yield part.warn("NvlinkFabricLimited", f"Its NVLink fabric has lost capacity. {advice}")
 
 
 def _settings(

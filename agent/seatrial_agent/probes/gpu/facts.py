@@ -29,8 +29,34 @@ class NvlinkFabric(Model):
     state: int
     status: int
     health: int | None = None
+    """NVML's summary, which only newer drivers give."""
+    health_mask: int | None = None
     cluster: str
     clique: int
+
+
+class NvlinkState(IntEnum):
+    DOWN = 0
+    ACTIVE = 1
+    ASLEEP = 2
+    """It saves power while idle, and wakes for traffic."""
+    TRAFFIC_DISABLED = 3
+
+
+class Nvlinks(Model):
+    """Each list is indexed by the link's number. A fleet has 144 links a node, so no objects."""
+
+    states: tuple[int | None, ...] = ()
+    errors: tuple[int | None, ...] = ()
+    recoveries: tuple[int | None, ...] = ()
+    bytes_moved: tuple[int | None, ...] = ()
+    """Sent and received."""
+    to_switches: bool | None = None
+
+    @property
+    def up(self) -> list[int]:
+        working = (NvlinkState.ACTIVE, NvlinkState.ASLEEP)
+        return [link for link, state in enumerate(self.states) if state in working]
 
 
 class GpuReading(Model):
@@ -55,6 +81,9 @@ class GpuReading(Model):
     remapped_uncorrectable_rows: int | None = None
     retirement_pending: bool | None = None
     retired_pages: int | None = None
+    repair_pending: bool | None = None
+    """A memory channel or a group of cores is to be replaced with a spare one."""
+    memory_unrepairable: bool | None = None
     inforom_corrupt: bool | None = None
     counters: dict[str, int] = {}
     """eccCorrected, eccUncorrected, pcieReplays, nvlinkRecoveries and nvlinkErrors."""
@@ -67,6 +96,7 @@ class GpuReading(Model):
     slowdown_temperature: int | None = None
     memory_temperature: int | None = None
     max_memory_temperature: int | None = None
+    power_watts: int | None = None
     power_limit_watts: int | None = None
     default_power_limit_watts: int | None = None
 
@@ -76,6 +106,8 @@ class GpuReading(Model):
     """The most that the GPU and its slot can do together."""
     max_pcie_width: int | None = None
     active_nvlinks: int | None = None
+    """Those that are asleep count too."""
+    nvlinks: Nvlinks | None = None
     nvlink_peers_unreachable: int | None = None
     fabric: NvlinkFabric | None = None
 
@@ -92,10 +124,11 @@ class GpuReading(Model):
     @property
     def needs_reset(self) -> bool:
         """Whether it shows a sign that only a reset takes away."""
-        reset, drain_and_reset = 1, 4
+        reset, drain_and_reset, bus_reset = 1, 4, 6
         return bool(
-            self.recovery_action in (reset, drain_and_reset)
+            self.recovery_action in (reset, drain_and_reset, bus_reset)
             or self.remap_pending
+            or self.repair_pending
             or self.counters.get("eccUncorrected")
         )
 

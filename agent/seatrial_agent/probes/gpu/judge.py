@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from seatrial_agent.probes.expectation import ExpectedHardware
-from seatrial_agent.probes.gpu import conditions
+from seatrial_agent.probes.gpu import conditions, nvlink
 from seatrial_agent.probes.gpu.facts import GpuFacts, GpuReading, NvmlError
 from seatrial_agent.probes.gpu.tenants import holds_memory
 from seatrial_agent.probes.host import HostFacts
@@ -77,6 +77,7 @@ class GpuJudge:
         for gpu in answered:
             around = surroundings(gpu, host, expected, count=len(facts.gpus))
             findings += conditions.judge_reading(gpu, around)
+            findings += nvlink.judge_reading(gpu, around)
             findings += self._rises(gpu, now, is_starting=is_starting)
             if holds_memory(gpu) and not in_trial:
                 message = (
@@ -134,8 +135,9 @@ class GpuJudge:
         part = f"{gpu.pci_address}/{gpu.active_nvlinks}"
         if is_starting:
             self._memory.counters.rebase(f"{part} nvlink")
-        rises = self._memory.counters.observe(part, gpu.counters, now)
-        return conditions.judge_rises(rises, gpu, "in the last hour")
+        rises = self._memory.counters.observe(part, nvlink.counters(gpu), now)
+        yield from nvlink.judge_rises(rises, gpu, "in the last hour")
+        yield from conditions.judge_rises(rises, gpu, "in the last hour")
 
 
 def _driver(facts: GpuFacts, host: HostFacts) -> Iterator[Finding]:

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator
 
-from seatrial_agent.probes.gpu import conditions
+from seatrial_agent.probes.gpu import conditions, nvlink
 from seatrial_agent.probes.gpu.facts import GpuReading
 from seatrial_catalog.results.findings import Finding, Status
 
@@ -23,6 +23,19 @@ class GpuUnderLoad:
         self._slowed: Counter[int] = Counter()
         self._best_generation = self._best_width = 0
         self._lowest_clock: int | None = None
+        self._watts = self._power_samples = 0
+
+    @property
+    def was_loaded(self) -> bool:
+        return self._loaded >= _FEWEST_LOADED
+
+    @property
+    def power_share(self) -> float | None:
+        """Of the limit that was enforced, what it drew on average while it was loaded."""
+        limit = self._counted.power_limit_watts
+        if not limit or self._power_samples < _FEWEST_LOADED:
+            return None
+        return round(self._watts / self._power_samples / limit, 3)
 
     def add(self, sample: GpuReading) -> None:
         if sample.error is not None:
@@ -30,11 +43,16 @@ class GpuUnderLoad:
             return
         if sample.counters:
             self._counted = sample
+            # A trial that joins another's stream of samples may start between two with counters.
+            self.first = self.first if self.first.counters else sample
         for finding in conditions.judge_temperature(sample, self.first, conditions.part_of(sample)):
             self._overheated.setdefault(finding.code, finding)
         if (sample.utilization or 0) < _LOADED_PERCENT:
             return
         self._loaded += 1
+        if sample.power_watts:
+            self._watts += sample.power_watts
+            self._power_samples += 1
         self._best_generation = max(self._best_generation, sample.pcie_generation or 0)
         self._best_width = max(self._best_width, sample.pcie_width or 0)
         reasons = [bit for bit in conditions.SLOWDOWNS if (sample.clock_reasons or 0) & bit]
@@ -48,13 +66,10 @@ class GpuUnderLoad:
             yield conditions.judge_error(self._broken)
         yield from self._overheated.values()
         yield from conditions.judge_uncorrected(last)
-        if last.active_nvlinks == first.active_nvlinks:
-            rises = {name: n - first.counters.get(name, n) for name, n in last.counters.items()}
-            yield from conditions.judge_rises(rises, first, "during the trial")
-        elif last.active_nvlinks is not None and last.active_nvlinks < (first.active_nvlinks or 0):
-            message = f"Active NVLinks fell from {first.active_nvlinks} to {last.active_nvlinks}."
-            yield conditions.part_of(first).fail("NvlinkDown", message)
-        if self._loaded >= _FEWEST_LOADED:
+        yield from nvlink.judge_trial(first, last)
+        rises = {name: n - first.counters.get(name, n) for name, n in last.counters.items()}
+        yield from conditions.judge_rises(rises, first, "during the trial")
+        if self.was_loaded:
             yield from self._slowdown()
             yield from self._downtraining(around)
 

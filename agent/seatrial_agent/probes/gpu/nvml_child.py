@@ -12,7 +12,7 @@ import os
 import sys
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import pynvml as nvml
@@ -27,6 +27,29 @@ _NOT_APPLICABLE = {
 }
 _FATAL = {nvml.NVML_ERROR_GPU_IS_LOST, nvml.NVML_ERROR_RESET_REQUIRED}
 _SLOWDOWNS = 0x8 | 0x20 | 0x40 | 0x80
+_LINK_IS_UP = (nvml.NVML_NVLINK_STATE_ACTIVE, nvml.NVML_NVLINK_STATE_SLEEP)
+_FAR_END_IS_SWITCH: dict[int | None, bool] = {
+    nvml.NVML_NVLINK_DEVICE_TYPE_SWITCH: True,
+    nvml.NVML_NVLINK_DEVICE_TYPE_GPU: False,
+}
+_LINK_ERROR_COUNTERS = (
+    nvml.NVML_NVLINK_ERROR_DL_REPLAY,
+    nvml.NVML_NVLINK_ERROR_DL_CRC_FLIT,
+    nvml.NVML_NVLINK_ERROR_DL_CRC_DATA,
+)
+_LINK_ERROR_FIELDS = (
+    nvml.NVML_FI_DEV_NVLINK_COUNT_LINK_RECOVERY_SUCCESSFUL_EVENTS,
+    nvml.NVML_FI_DEV_NVLINK_COUNT_EFFECTIVE_ERRORS,
+    nvml.NVML_FI_DEV_NVLINK_COUNT_SYMBOL_ERRORS,
+)
+# The fields for what a link sent and received, and their unit: NVLink 5's, and then the older.
+_LINK_TRAFFIC = (
+    ((nvml.NVML_FI_DEV_NVLINK_COUNT_XMIT_BYTES, nvml.NVML_FI_DEV_NVLINK_COUNT_RCV_BYTES), 1),
+    (
+        (nvml.NVML_FI_DEV_NVLINK_THROUGHPUT_DATA_TX, nvml.NVML_FI_DEV_NVLINK_THROUGHPUT_DATA_RX),
+        1024,
+    ),
+)
 _SAMPLE_SECONDS = 0.25
 _SAMPLES_PER_COUNT = 8
 _MIB = 1 << 20
@@ -39,6 +62,10 @@ _output = threading.Lock()
 def _emit(message: dict[str, Any]) -> None:
     with _output:
         print(json.dumps(message), flush=True)
+
+
+def _on_each(links: Iterable[int], readings: Sequence[int]) -> list[tuple[int, int]]:
+    return [(reading, link) for link in links for reading in readings]
 
 
 class _Gpu:
@@ -58,34 +85,36 @@ class _Gpu:
     def begin(self) -> None:
         self.facts: dict[str, Any] = {**self.identity, "unread": {}, "counters": {}}
 
-    def ask(self, name: str, call: Callable[..., Any], *arguments: Any) -> Any:
+    def ask(self, name: str | None, call: Callable[..., Any], *arguments: Any) -> Any:
+        """A reading with no name only adds detail, so that it failed is not worth telling."""
         try:
             return call(self.handle, *arguments)
         except nvml.NVMLError as error:
             self._note(name, error.value)
             return None
 
-    def _note(self, name: str, error: int) -> None:
+    def _note(self, name: str | None, error: int) -> None:
         if error in _FATAL:
             raise nvml.NVMLError(error)
-        if error not in _NOT_APPLICABLE:
+        if name and error not in _NOT_APPLICABLE:
             self.facts["unread"][name] = error
 
     def take(self, name: str, call: Callable[..., Any], *arguments: Any) -> None:
         self.facts[name] = self.ask(name, call, *arguments)
 
-    def fields(self, name: str, ids: Sequence[int | tuple[int, int]]) -> list[int]:
-        """The values that could be read: each has a return code of its own."""
-        values = []
-        for field in self.ask(name, nvml.nvmlDeviceGetFieldValues, ids) or ():
+    def fields(self, name: str | None, ids: Sequence[tuple[int, int]]) -> dict[int, int]:
+        """For pairs of a field and its scope, the sum in each scope of those that could be read."""
+        sums: dict[int, int] = {}
+        for field in (ids and self.ask(name, nvml.nvmlDeviceGetFieldValues, ids)) or ():
             if field.nvmlReturn == nvml.NVML_SUCCESS:
-                values.append(int(getattr(field.value, _VALUE_MEMBERS[field.valueType])))
+                value = int(getattr(field.value, _VALUE_MEMBERS[field.valueType]))
+                sums[field.scopeId] = sums.get(field.scopeId, 0) + value
             else:
                 self._note(name, field.nvmlReturn)
-        return values
+        return sums
 
     def take_field(self, name: str, field: int) -> None:
-        self.facts[name] = next(iter(self.fields(name, [field])), None)
+        self.facts[name] = self.fields(name, [(field, 0)]).get(0)
 
     def read_activity(self) -> None:
         if rates := self.ask("utilization", nvml.nvmlDeviceGetUtilizationRates):
@@ -94,6 +123,8 @@ class _Gpu:
         self.facts["clock_reasons"] = self._clock_reasons()
         self.take("temperature", nvml.nvmlDeviceGetTemperature, nvml.NVML_TEMPERATURE_GPU)
         self.take_field("memory_temperature", nvml.NVML_FI_DEV_MEMORY_TEMP)
+        if milliwatts := self.ask(None, nvml.nvmlDeviceGetPowerUsage):
+            self.facts["power_watts"] = milliwatts // 1000
         self.take("pcie_generation", nvml.nvmlDeviceGetCurrPcieLinkGeneration)
         self.take("pcie_width", nvml.nvmlDeviceGetCurrPcieLinkWidth)
 
@@ -118,6 +149,12 @@ class _Gpu:
         self.take("max_memory_temperature", threshold, nvml.NVML_TEMPERATURE_THRESHOLD_MEM_MAX)
         self.take("max_pcie_generation", nvml.nvmlDeviceGetMaxPcieLinkGeneration)
         self.take("max_pcie_width", nvml.nvmlDeviceGetMaxPcieLinkWidth)
+        for name, call in (
+            ("power_limit_watts", nvml.nvmlDeviceGetEnforcedPowerLimit),
+            ("default_power_limit_watts", nvml.nvmlDeviceGetPowerManagementDefaultLimit),
+        ):
+            if milliwatts := self.ask(name, call):
+                self.facts[name] = milliwatts // 1000
 
     def read_counters(self) -> None:
         ecc, volatile = nvml.nvmlDeviceGetTotalEccErrors, nvml.NVML_VOLATILE_ECC
@@ -132,40 +169,58 @@ class _Gpu:
         self.facts["counters"] = {key: n for key, n in counters.items() if n is not None}
 
     def _read_nvlinks(self) -> dict[str, int]:
-        # The binding's maximum is not the count: links past the last are invalid arguments.
-        states = {
-            link: self.ask("nvlinks", nvml.nvmlDeviceGetNvLinkState, link)
-            for link in range(nvml.NVML_NVLINK_MAX_LINKS)
-        }
-        active = [link for link, state in states.items() if state]
-        if "nvlinks" not in self.facts["unread"] and set(states.values()) != {None}:
-            self.facts["active_nvlinks"] = len(active)
-        recoveries = self._link_counters(active, [1]) or self._link_fields(
-            active, [nvml.NVML_FI_DEV_NVLINK_COUNT_LINK_RECOVERY_FAILED_EVENTS]
-        )
-        errors = self._link_counters(active, [0, 2, 3]) or self._link_fields(
-            active,
-            [
-                nvml.NVML_FI_DEV_NVLINK_COUNT_LINK_RECOVERY_SUCCESSFUL_EVENTS,
-                nvml.NVML_FI_DEV_NVLINK_COUNT_EFFECTIVE_ERRORS,
-                nvml.NVML_FI_DEV_NVLINK_COUNT_SYMBOL_ERRORS,
-            ],
-        )
-        # A sum that lacks one link would look like a rise when the link next answers.
-        if {"nvlinks", "nvlink_errors"} & self.facts["unread"].keys():
+        states = self._link_states()
+        if not states or "nvlinks" in self.facts["unread"]:
             return {}
+        up = [link for link, state in states.items() if state in _LINK_IS_UP]
+        recoveries = self._link_counters(up, [nvml.NVML_NVLINK_ERROR_DL_RECOVERY])
+        errors = self._link_counters(up, _LINK_ERROR_COUNTERS)
+        # NVLink 5 has fields in place of the older counters.
+        failed = [nvml.NVML_FI_DEV_NVLINK_COUNT_LINK_RECOVERY_FAILED_EVENTS]
+        recoveries = recoveries or self.fields("nvlink_errors", _on_each(up, failed))
+        errors = errors or self.fields("nvlink_errors", _on_each(up, _LINK_ERROR_FIELDS))
+        if "nvlink_errors" in self.facts["unread"]:
+            # A sum that lacks one counter would look like a rise when that one next answers.
+            recoveries = errors = {}
+        columns = {
+            "states": states,
+            "errors": errors,
+            "recoveries": recoveries,
+            "bytes_moved": self._link_bytes(up),
+        }
+        far_end = self.ask(None, nvml.nvmlDeviceGetNvLinkRemoteDeviceType, up[0]) if up else None
+        self.facts["active_nvlinks"] = len(up)
+        self.facts["nvlinks"] = {
+            name: [values.get(link) for link in range(max(states) + 1)]
+            for name, values in columns.items()
+            if values
+        } | {"to_switches": _FAR_END_IS_SWITCH.get(far_end)}
         sums = {"nvlinkRecoveries": recoveries, "nvlinkErrors": errors}
-        return {name: sum(values) for name, values in sums.items() if values}
+        return {name: sum(values.values()) for name, values in sums.items() if values}
 
-    def _link_counters(self, links: list[int], counters: list[int]) -> list[int]:
+    def _link_states(self) -> dict[int, int]:
+        # The binding's maximum is not the count: links past the last are invalid arguments.
+        possible = range(nvml.NVML_NVLINK_MAX_LINKS)
+        said = {link: self.ask("nvlinks", nvml.nvmlDeviceGetNvLinkState, link) for link in possible}
+        states = {link: state for link, state in said.items() if state is not None}
+        # That call knows only on and off. From Hopper on, a field also tells a link that sleeps.
+        finer = self.fields(None, _on_each(states or possible, [nvml.NVML_FI_DEV_NVLINK_GET_STATE]))
+        return finer | {link: finer.get(link) or state for link, state in states.items()}
+
+    def _link_counters(self, links: list[int], counters: Sequence[int]) -> dict[int, int]:
         call = nvml.nvmlDeviceGetNvLinkErrorCounter
-        values = (self.ask("nvlink_errors", call, link, n) for link in links for n in counters)
-        return [value for value in values if value is not None]
+        sums: dict[int, int] = {}
+        for counter, link in _on_each(links, counters):
+            if (value := self.ask("nvlink_errors", call, link, counter)) is not None:
+                sums[link] = sums.get(link, 0) + value
+        return sums
 
-    def _link_fields(self, links: list[int], ids: list[int]) -> list[int]:
-        """NVLink 5 has fields in place of the older counters."""
-        scoped = [(field, link) for link in links for field in ids]
-        return self.fields("nvlink_errors", scoped) if scoped else []
+    def _link_bytes(self, links: list[int]) -> dict[int, int]:
+        for fields, unit in _LINK_TRAFFIC:
+            sent, received = (self.fields(None, _on_each(links, [field])) for field in fields)
+            if both := sent.keys() & received.keys():
+                return {link: (sent[link] + received[link]) * unit for link in both}
+        return {}
 
     def read_memory_health(self) -> None:
         self.take_field("recovery_action", nvml.NVML_FI_DEV_GET_GPU_RECOVERY_ACTION)
@@ -185,6 +240,11 @@ class _Gpu:
             pages = (self.ask("retired_pages", nvml.nvmlDeviceGetRetiredPages, n) for n in (0, 1))
             self.facts["retired_pages"] = sum(len(each or ()) for each in pages)
             self.facts["retirement_pending"] = bool(pending)
+        if repairs := self.ask("repairs", nvml.nvmlDeviceGetRepairStatus):
+            self.facts["repair_pending"] = any(repairs)
+        # The oldest binding that we take lacks it.
+        if unrepairable := getattr(nvml, "nvmlDeviceGetUnrepairableMemoryFlag_v1", None):
+            self.take("memory_unrepairable", unrepairable)
 
     def read_fabric(self) -> None:
         for call, info in (
@@ -200,6 +260,7 @@ class _Gpu:
                     "state": info.state,
                     "status": info.status,
                     "health": getattr(info, "healthSummary", None),
+                    "health_mask": getattr(info, "healthMask", None),
                     "cluster": bytes(info.clusterUuid).hex(),
                     "clique": info.cliqueId,
                 }
@@ -227,12 +288,6 @@ class _Gpu:
         self.take("persistence_mode", nvml.nvmlDeviceGetPersistenceMode)
         if modes := self.ask("mig_enabled", nvml.nvmlDeviceGetMigMode):
             self.facts["mig_enabled"] = bool(modes[0])
-        for name, call in (
-            ("power_limit_watts", nvml.nvmlDeviceGetEnforcedPowerLimit),
-            ("default_power_limit_watts", nvml.nvmlDeviceGetPowerManagementDefaultLimit),
-        ):
-            if milliwatts := self.ask(name, call):
-                self.facts[name] = milliwatts // 1000
 
     def read_use(self) -> None:
         running = self.ask("processes", nvml.nvmlDeviceGetComputeRunningProcesses)
@@ -284,6 +339,7 @@ def _sample(index: int) -> None:
             if taken % _SAMPLES_PER_COUNT == 0:
                 gpu.read_limits()
                 gpu.read_counters()
+                gpu.read_fabric()
             _emit({"gpu": gpu.facts})
             taken += 1
             gpu.begin()

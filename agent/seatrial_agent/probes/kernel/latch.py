@@ -16,7 +16,7 @@ from seatrial_catalog.readers.kmsg import KernelLog, condition_of, is_announceme
 from seatrial_catalog.results.findings import Finding, NodeAction, Status
 from seatrial_catalog.results.parts import Part
 
-_RESET_DONE = re.compile(r"from 0x[14] \(.* to 0x0 \(")
+_RESET_DONE = re.compile(r"from 0x[146] \(.* to 0x0 \(")
 _RECORDS_PER_CONDITION = 3
 """Enough to show, when they are read again, that a fault came back after it was forgiven."""
 _LONGEST_TEXT = 1024

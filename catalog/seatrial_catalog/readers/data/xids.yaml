@@ -22,12 +22,17 @@ classes:
       11: invalid push buffer stream
       25: illegal push buffer stream
       32: corrupt push buffer stream
-      39: copy engine 0 exception
-      40: copy engine 1 exception
-      41: copy engine 2 exception
-      68: video decoder exception
       69: graphics engine class error
       80: corrupt data sent to the GPU
+  # The same, for kinds of engine that have an Xid for each instance
+  - status: pass
+    repeated: warn
+    advice: Restart the application; run diagnostics if it recurs.
+    alike:
+      copy engine exception:
+        [39, 40, 41, 70, 71, 72, 75, 76, 77, 85, 126, 127, 128, 129, 130, 131, 132, 133, 134, 135]
+      video or image engine exception:
+        [60, 68, 82, 83, 84, 86, 88, 89, 96, 97, 98, 99, 100, 101, 102, 103, 104, 105, 139]
   # Clean-up
   - status: pass
     xids:
@@ -43,6 +48,13 @@ classes:
     xids:
       63: a memory row was marked for remapping
       92: high rate of single-bit ECC errors
+  # Repair with spare parts of the GPU, of which NVML has the last word
+  - status: warn
+    advice: Look in nvidia-smi for a pending repair or unrepairable memory.
+    xids:
+      157: a resource could not be retired
+      160: a memory channel was marked for repair
+      161: a memory channel could not be repaired
   # Uncorrectable memory error
   - status: fail
     remedy: gpu-reset
@@ -50,6 +62,8 @@ classes:
       48: double-bit ECC error
       95: uncontained memory error
       140: unrecovered ECC error
+      171: uncorrectable DRAM error
+      172: uncorrectable SRAM error
   # Memory beyond repair
   - status: fail
     remedy: replace
@@ -70,6 +84,13 @@ classes:
       155: software-defined NVLink error
       156: a resource was retired
       158: fatal timeout
+      167: fatal PCIe timeout
+      169: the security micro-controller halted
+  # Confidential computing
+  - status: fail
+    remedy: reboot
+    xids:
+      151: key rotation failed
   # Power
   - status: fail
     remedy: reboot
@@ -102,6 +123,21 @@ classes:
     remedy: gpu-reset
     xids:
       154: the driver asks for a recovery action
+
+# What the driver asks for, in Xid 154 and through NVML. Any other number fails, with a GPU reset.
+recoveryActions:
+  1: {need: a reset, remedy: gpu-reset}
+  2: {need: a reboot, remedy: reboot}
+  3: {need: its peer-to-peer traffic drained, remedy: gpu-reset}
+  4: {need: to be drained and reset, remedy: gpu-reset}
+  # One cause raises it on every node of an NVLink domain, so it blames none of them.
+  5:
+    need: its IMEX domain recovered
+    status: unknown
+    advice: Check nvidia-imex on every node of the NVLink domain. This GPU may not be at fault.
+  # An ordinary GPU reset does not reset the bus, and a reboot does.
+  6: {need: a reset of its PCIe bus, remedy: reboot}
+  7: {need: a reboot of the whole system, remedy: reboot}
 
 unlisted:
   status: warn
