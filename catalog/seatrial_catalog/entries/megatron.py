@@ -23,10 +23,35 @@ ENVIRONMENT = {
     "CUDA_DEVICE_MAX_CONNECTIONS": "1",
     "PYTORCH_CUDA_ALLOC_CONF": "expandable_segments:True",
 }
+_VOCABULARY, _HEAD_SIZE = 131072, 128
+"""As `_ALWAYS` gives them."""
+_MEMORY_BYTES = {"a100": 85e9, "h100": 85e9, "h200": 150e9, "b200": 192e9, "gb200": 198e9}
+_HEADROOM_BYTES = 9e9
+"""For CUDA's context, NCCL's buffers, workspaces and the allocator's gaps."""
 
 
 def least_gpus(model: Pretraining, architecture: str | None) -> int:
-    return max(model.min_gpus, model.tensor_parallel.get(architecture or "", 1))
+    """The model's own least size, doubled while the optimizer's shares would not fit."""
+    tensor = model.tensor_parallel.get(architecture or "", 1)
+    stated = max(model.min_gpus, tensor)
+    if architecture in model.recompute_on or not (memory := _MEMORY_BYTES.get(architecture or "")):
+        return stated
+    sizes = (stated << doublings for doublings in range(4))
+    fitting = (n for n in sizes if bytes_per_gpu(model, tensor, n) + _HEADROOM_BYTES <= memory)
+    # Beyond that more GPUs hardly help, and whoever wrote the entry may know better.
+    return next(fitting, stated)
+
+
+def bytes_per_gpu(model: Pretraining, tensor: int, gpus: int) -> float:
+    """An estimate, for one sequence at a time with its activations kept."""
+    hidden, ffn = model.hidden_size, model.ffn_hidden_size
+    queries, keys = model.attention_heads * _HEAD_SIZE, model.query_groups * _HEAD_SIZE
+    parameters = 2 * hidden * (model.layers * (queries + keys + ffn) + _VOCABULARY)
+    # Weights in bfloat16 and gradients in float32. Adam's three float32 copies are shared out.
+    state = parameters * (2 + 4 + 12 * tensor / gpus)
+    in_a_layer = 2 * (4 * hidden + 2 * (queries + keys + ffn))
+    activations = model.sequence_length * (model.layers * in_a_layer + 8 * _VOCABULARY)
+    return (state + activations) / tensor
 
 
 def why_unfit(model: Pretraining, architecture: str | None, gpus: int) -> str | None:

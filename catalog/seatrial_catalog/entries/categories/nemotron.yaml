@@ -49,5 +49,6 @@ gpu:
         attentionHeads: 64
         queryGroups: 8
         sequenceLength: 8192
+        # On a100, h100 and h200 it is doubled, since by our estimate 32 leave no memory spare.
         minGpus: 32
         tensorParallel: {a100: 8, h100: 8, h200: 4, b200: 4, b300: 4, gb200: 4, gb300: 4}
