@@ -1,7 +1,8 @@
 # Built from the repository's root by `make images`, for amd64 or arm64.
 #
 # The target `core` needs only a Debian-family base, its packages and PyPI. The default target adds
-# DCGM, nccl-tests and EFA, and needs a base with NVIDIA's package repository and CUDA's runtime.
+# DCGM, nccl-tests, EFA and a perftest for GPU memory, and needs a base with NVIDIA's package
+# repository and CUDA's runtime.
 ARG CUDA_RELEASE=13.0.2
 ARG BASE=nvcr.io/nvidia/cuda:${CUDA_RELEASE}-base-ubuntu24.04
 
@@ -33,7 +34,7 @@ RUN --mount=type=secret,id=pip,target=/etc/pip.conf --mount=type=bind,target=/sr
 # A missing library would otherwise show only on a cluster, as a fall back to sockets.
 RUN python -c "import ctypes; [ctypes.CDLL(f'lib{x}.so.1') for x in ('ibverbs', 'mlx5', 'efa')]" \
  && python -c "import torch; assert torch.distributed.is_nccl_available() == bool(torch.version.cuda)" \
- && command -v ib_write_bw \
+ && command -v ib_write_bw && command -v ib_write_lat \
  && seatrial --version
 
 # Left to load, a network plugin could take InfiniBand's place. The efa overlay turns one on.
@@ -52,10 +53,30 @@ LABEL org.opencontainers.image.title="seatrial-agent" \
 ENTRYPOINT ["seatrial"]
 
 
+FROM nvcr.io/nvidia/cuda:${CUDA_RELEASE}-devel-ubuntu24.04 AS cuda-tools
+
+
+# The distribution's perftest reaches only host memory. This one loads CUDA's driver when it is
+# asked for GPU memory, so it also runs without one. The stub lets configure find DMA-BUF support.
+FROM cuda-tools AS perftest
+ARG PERFTEST_VERSION=25.10.0-0.128
+RUN --mount=type=bind,source=images/install-packages.sh,target=/install-packages.sh \
+    /install-packages.sh autoconf automake libtool pkg-config \
+      libibverbs-dev librdmacm-dev libibumad-dev libpci-dev
+ADD https://github.com/linux-rdma/perftest/archive/refs/tags/${PERFTEST_VERSION}.tar.gz /source.tar.gz
+RUN tar -xzf /source.tar.gz -C / \
+ && cd "/perftest-${PERFTEST_VERSION}" \
+ && export LIBRARY_PATH=/usr/local/cuda/lib64/stubs \
+ && ./autogen.sh \
+ && ./configure CUDA_H_PATH=/usr/local/cuda/include/cuda.h \
+ && make -j "$(nproc)" \
+ && install -D --strip -t /out ib_write_bw ib_write_lat
+
+
 # Against torch's own NCCL, so that one library is measured whichever of the two runs a trial.
 # Without MPI: the agent runs nccl-tests only inside a node.
-FROM nvcr.io/nvidia/cuda:${CUDA_RELEASE}-devel-ubuntu24.04 AS nccl-tests
-ARG NCCL_TESTS_VERSION=2.17.9
+FROM cuda-tools AS nccl-tests
+ARG NCCL_TESTS_VERSION=2.18.3
 COPY --from=torch /opt/seatrial/lib/python3.12/site-packages/nvidia/nccl /opt/nccl
 ADD https://github.com/NVIDIA/nccl-tests/archive/refs/tags/v${NCCL_TESTS_VERSION}.tar.gz /source.tar.gz
 RUN tar -xzf /source.tar.gz -C / \
@@ -87,6 +108,7 @@ RUN --mount=type=bind,source=images/install-packages.sh,target=/install-packages
       core "$cuda" proprietary "proprietary-$cuda")
 
 COPY --from=nccl-tests /out/ /usr/local/bin/
+COPY --from=perftest /out/ /usr/local/bin/
 RUN printf '%s\n' /opt/seatrial/lib/python3.12/site-packages/nvidia/nccl/lib \
       /opt/amazon/efa/lib /opt/amazon/ofi-nccl/lib > /etc/ld.so.conf.d/000-seatrial.conf \
  && ldconfig
@@ -95,5 +117,6 @@ RUN for library in libibverbs.so.1 libmlx5.so.1 libefa.so.1 libfabric.so.1 libnc
       python -c "import ctypes; ctypes.CDLL('$library')" || exit 1; \
     done \
  && test -e /opt/amazon/ofi-nccl/lib/libnccl-net-ofi.so \
- && ! ldd /usr/local/bin/all_reduce_perf "$(command -v ib_write_bw)" | grep 'not found' \
+ && ! ldd /usr/local/bin/all_reduce_perf /usr/local/bin/ib_write_* | grep 'not found' \
+ && ib_write_bw --help | grep -q -e --use_cuda_dmabuf \
  && command -v dcgmi
