@@ -141,7 +141,7 @@ def test_the_catalog_overlay_mounts_every_folder_that_a_catalog_may_have(control
 
 
 def test_the_azure_overlay_names_a_file_in_the_config_map_that_it_mounts(control_plane):
-    pod = pod_of(render(control_plane, MANIFESTS / "overlays" / "azure")[AGENT])
+    pod = pod_of(render(control_plane, MANIFESTS / "overlays" / "azure")[AGENT])["spec"]
     (agent,) = pod["containers"]
     env = {one["name"]: one.get("value") for one in agent["env"]}
     mounts = {one["mountPath"]: one["name"] for one in agent["volumeMounts"]}
