@@ -8,21 +8,18 @@ import torch
 import torch.distributed as dist
 
 from seatrial_agent.executor import SetupError
-from seatrial_agent.workers import phases
 from seatrial_agent.workers.job import RankJob
 from seatrial_agent.workloads import device as devices
 from seatrial_agent.workloads import rail, rendezvous
 from seatrial_agent.workloads.operations import (
+    Buffers,
     Operation,
     agreed_buffer_bytes,
-    allocate,
     part_elements,
-    time_each,
 )
 from seatrial_catalog.protocol.trials import Ending, NodeResult, SizeTiming
 from seatrial_catalog.spec.collectives import Collective
 from seatrial_catalog.spec.workloads import CollectiveSweep
-from seatrial_common.units import format_size
 
 
 def check(device: str) -> None:
@@ -40,45 +37,40 @@ def run(job: RankJob, on_running: Callable[[], None]) -> NodeResult:
         rendezvous.join(job, store, device)
         if job.assignment.rail is None:
             on_running()
-            (timings, wrong), times = measure(sweep, device), None
+            (timings, result), times = measure(sweep, device, part=job.component), None
         else:
-            measured = rail.measure(sweep, device, on_running)
-            timings, times = [measured.timing], measured.times
-            count = measured.wrong_values
-            wrong = {measured.timing.size_bytes: count} if count else {}
+            measured = rail.measure(sweep, device, on_running, part=job.component)
+            timings, times, result = [measured.timing], measured.times, measured.result
     rendezvous.leave(job, store)
-    if times and not wrong:
+    if times and result.ending is Ending.COMPLETED:
         rendezvous.disband(device)
-    first = next(iter(wrong), None)
-    return NodeResult(
-        ending=Ending.COMPLETED if first is None else Ending.CORRUPT,
-        message=""
-        if first is None
-        else f"{job.component} received {wrong[first]} wrong values at {format_size(first)}",
-        timings=tuple(timings),
-        planned_sizes=len(timings),
-        transport="gloo" if job.device == "cpu" else None,
-        rail=times,
+    return result.model_copy(
+        update={
+            "timings": tuple(timings),
+            "planned_sizes": len(timings),
+            "transport": "gloo" if job.device == "cpu" else None,
+            "rail": times,
+        }
     )
 
 
 def measure(
-    sweep: CollectiveSweep, device: torch.device
-) -> tuple[list[SizeTiming], dict[int, int]]:
-    """This rank's time at each size, and the count of wrong values at each size that had any."""
+    sweep: CollectiveSweep, device: torch.device, *, part: str = "this rank"
+) -> tuple[list[SizeTiming], NodeResult]:
+    """This rank's time at each size, and what the checks of its data found."""
     room, ranks = agreed_buffer_bytes(device), dist.get_world_size()
     sizes = [s for s in sweep.sizes(most=room) if part_elements(sweep.collective, s, ranks)]
     if not sizes:
         raise SetupError(f"maxBytes is too small to share among {ranks} ranks.")
-    send, receive = allocate(sweep.collective, sizes[-1], device)
-    timings, wrong = [], {}
-    for size in sizes:
-        operation = Operation(sweep.collective, size, send, receive)
-        # The check is also the untimed operation that nccl-tests runs before its clock starts.
-        if count := operation.count_wrong():
-            wrong[operation.size_bytes] = count
-        phases.step()
-        devices.repeat(operation, sweep.warmups, device)
-        seconds = fmean(time_each(operation, sweep.iterations, device) for _ in range(sweep.cycles))
-        timings.append(SizeTiming(size_bytes=operation.size_bytes, seconds=seconds))
-    return timings, wrong
+    buffers = Buffers(sweep.collective, sizes[-1], device, part=part)
+    operations = [Operation(sweep.collective, size, buffers) for size in sizes]
+    # The largest first, so that NCCL makes its connections while start-up's longer limit applies.
+    for operation in reversed(operations):
+        operation.check_integers()
+    timings = []
+    for operation in operations:
+        cycles = operation.time(
+            warmups=sweep.warmups, iterations=sweep.iterations, samples=sweep.cycles
+        )
+        timings.append(SizeTiming(size_bytes=operation.size_bytes, seconds=fmean(cycles)))
+    return timings, buffers.result()

@@ -78,6 +78,14 @@ def largest_buffer(device: torch.device) -> int:
     return 1 << (total // 4).bit_length() - 1
 
 
+def model(device: torch.device) -> str:
+    """Devices of one node with the same run the same kernels, and so get the same bits."""
+    if device.type == "cpu":
+        return "a CPU"
+    gpu = torch.cuda.get_device_properties(device)
+    return f"{gpu.name} with {gpu.multi_processor_count} SMs"
+
+
 class Stopwatch:
     """Times single operations. A GPU times its own, so the host can queue more meanwhile."""
 

@@ -8,8 +8,9 @@ import torch
 from seatrial_agent.executor import SetupError
 from seatrial_agent.workers.job import RankJob
 from seatrial_agent.workloads import device as devices
-from seatrial_agent.workloads import rendezvous
+from seatrial_agent.workloads import patterns, rendezvous
 from seatrial_catalog.protocol.trials import Ending, NodeResult, Reading
+from seatrial_catalog.protocol.wrong_data import WrongData
 from seatrial_catalog.readers.lines import excerpt
 from seatrial_catalog.spec.workloads import DEVICE_COPY, DEVICE_TO_HOST, HOST_TO_DEVICE
 from seatrial_common.units import format_size
@@ -17,8 +18,6 @@ from seatrial_common.units import format_size
 _WORD_BYTES = 8
 _MOST_HOST_BYTES = 128 << 20
 """Enough to fill a PCIe link. Every GPU pins two such buffers, out of the agent's memory limit."""
-_SPREAD = 0x9E3779B1
-"""Odd, so no two words are alike, and small enough that no word overflows."""
 
 check = devices.check
 
@@ -32,7 +31,8 @@ class _Route:
     expected: torch.Tensor
     """What the target must hold, made on the target's side and not copied there."""
     laps: list[float] = field(default_factory=list)
-    wrong: int = 0
+    wrong: WrongData | None = None
+    """Of its first wrong copy."""
 
     @property
     def gbps(self) -> float:
@@ -50,34 +50,43 @@ def run(job: RankJob, on_running: Callable[[], None]) -> NodeResult:
         near = min(words, _MOST_HOST_BYTES // _WORD_BYTES)
         source, target = (torch.empty(words, dtype=torch.int64, device=device) for _ in range(2))
         host_source, host_target = (_host_buffer(near, device) for _ in range(2))
-        _fill(source)
-        _fill(host_source)
         routes = [
             _Route(DEVICE_COPY, "within its own memory", source, target, source),
             _Route(HOST_TO_DEVICE, "from the host", host_source, target[:near], source[:near]),
             _Route(DEVICE_TO_HOST, "to the host", source[:near], host_target, host_source),
         ]
+        pattern = patterns.hashed(0, source.nbytes // patterns.WORD_BYTES)
+        stopwatch = devices.Stopwatch(device)
         on_running()
         # GPUs that copy at once share PCIe switches and host memory, and not evenly.
         with rendezvous.own_turn(job):
-            _measure(routes, copy.iterations, device)
-    if faults := [f"{r.wrong} of {len(r.laps)} copies {r.name}" for r in routes if r.wrong]:
-        message = f"{job.component} had wrong data in {', and '.join(faults)}"
-        return NodeResult(ending=Ending.CORRUPT, message=message, corrupt_parts=(job.component,))
+            # The first copy, which warms up, is of the complement. Every bit then has both values.
+            for data, copies in ((~pattern, 1), (pattern, copy.iterations)):
+                data.write(source)
+                data.write(host_source)
+                _measure(routes, copies, stopwatch, part=job.component)
+    if wrong := tuple(route.wrong for route in routes if route.wrong):
+        return NodeResult(
+            ending=Ending.CORRUPT,
+            message=wrong[0].summary,
+            corrupt_parts=(job.component,),
+            wrong_data=wrong,
+        )
     readings = (Reading(metric=r.metric, value=r.gbps, component=job.component) for r in routes)
     return NodeResult(ending=Ending.COMPLETED, readings=tuple(readings))
 
 
-def _measure(routes: list[_Route], iterations: int, device: torch.device) -> None:
+def _measure(routes: list[_Route], copies: int, stopwatch: devices.Stopwatch, *, part: str) -> None:
     """The routes alternate, so that a busy moment on the host spoils none of them whole."""
-    stopwatch = devices.Stopwatch(device)
-    for _ in range(1 + iterations):
+    for _ in range(copies):
         for route in routes:
             route.target.zero_()
             with stopwatch.lap():
                 route.target.copy_(route.source, non_blocking=True)
             route.laps += stopwatch.take()
-            route.wrong += not torch.equal(route.target, route.expected)
+            route.wrong = route.wrong or patterns.first_wrong(
+                route.target, route.expected, part=part, check=f"a copy {route.name}"
+            )
 
 
 def _host_buffer(words: int, device: torch.device) -> torch.Tensor:
@@ -91,9 +100,3 @@ def _host_buffer(words: int, device: torch.device) -> torch.Tensor:
             f"it cannot pin {format_size(words * _WORD_BYTES)} of host memory. Raise the agent's "
             f"memory limit: {excerpt(str(error))}"
         ) from error
-
-
-def _fill(buffer: torch.Tensor) -> None:
-    """Every bit takes both values, and no word is zero."""
-    torch.arange(len(buffer), out=buffer).mul_(_SPREAD)
-    buffer[::2].bitwise_not_()

@@ -76,6 +76,8 @@ class Multiplier:
         count = 1 if self._turns else len(self._kinds)
         for _ in range(count):
             self._take_turn()
+            if self.failure:
+                break
         self._next_turn_at = began + (time.monotonic() - began) / count / _TURN_SHARE
 
     def batch(self) -> None:
