@@ -125,3 +125,17 @@ def test_each_soft_roce_tree_names_what_was_planted(tmp_path, tree, status, code
     assert all(
         "link_downed" in p["counters"] for p in result["facts"]["network"]["ports"] if p["active"]
     )
+
+
+@pytest.mark.parametrize(("flags", "ports"), [((), []), (("--soft-roce",), ["rxe_0/1"])])
+def test_soft_roce_is_a_fabric_only_when_asked_for(tmp_path, flags, ports):
+    tree = Sysfs(tmp_path)
+    tree.add_roce("rxe_0", "eth0", rate=10)
+    done = seatrial("check", "--device", "cpu", "--sysfs", tree.root, "-o", "json", *flags)
+    found = json.loads(done.stdout)["inventory"]["ports"]
+    assert [(port["name"], port["card"]) for port in found] == [(p, "soft-roce") for p in ports]
+    assert done.returncode == (0 if ports else 3)
+
+
+def test_soft_roce_needs_the_network_probe():
+    assert seatrial("check", "--soft-roce", "--disable", "network").returncode == 2

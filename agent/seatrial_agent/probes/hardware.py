@@ -25,7 +25,13 @@ def real_readers(settings: ProbeSettings) -> Readers:
         else {"network"} - settings.disabled
     )
     rails = settings.rail_interfaces
-    network = SysfsNetwork(settings.sysfs, live=live, interface=settings.interface, rails=rails)
+    network = SysfsNetwork(
+        settings.sysfs,
+        live=live,
+        interface=settings.interface,
+        rails=rails,
+        soft_roce=settings.soft_roce,
+    )
     host = SysfsHost(settings.sysfs, proc=_PROC if live else None)
     maintenance = HostMaintenance(
         settings.sysfs,
@@ -53,6 +59,8 @@ def _check(settings: ProbeSettings) -> None:
         raise InputError(f"--interface: {settings.interface!r:.40} is not a name such as eth0.")
     if settings.expect_ports is not None and "network" in settings.disabled:
         raise InputError("--expect-ports needs the network probe. Drop it, or --disable network.")
+    if settings.soft_roce and "network" in settings.disabled:
+        raise InputError("--soft-roce needs the network probe. Drop it, or --disable network.")
     if settings.sysfs != ProbeSettings.sysfs and not (settings.sysfs / "class").is_dir():
         inner = settings.sysfs / "sys"
         advice = (

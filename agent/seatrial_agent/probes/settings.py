@@ -25,6 +25,8 @@ class ProbeSettings:
     """The network interface that collectives use, if one is configured."""
     rail_interfaces: tuple[str, ...] = ()
     """On a CPU, the network interface of each rail."""
+    soft_roce: bool = False
+    """Whether Soft-RoCE devices may be the fabric's ports."""
     disabled: frozenset[str] = frozenset()
     some_gpus: bool = False
     """Whether this process was given only some of the node's GPUs, so that none is missed."""

@@ -23,6 +23,7 @@ _SUBJECTS = {
 def check(
     sysfs: options.SysfsOption = Path("/sys"),
     expect_ports: options.ExpectPortsOption = None,
+    soft_roce: options.SoftRoceOption = False,
     profile: options.ProfileOption = None,
     catalog: options.CatalogOption = None,
     device: options.DeviceOption = options.DeviceChoice.GPU,
@@ -64,6 +65,7 @@ def check(
         catalog_dirs=tuple(catalog or ()),
         expect_ports=expect_ports,
         interface=interface,
+        soft_roce=soft_roce,
         disabled=frozenset(disable or ()),
         some_gpus=preflight,
         settle_seconds=options.settle_seconds(settle_time, is_a_copy=not is_live(sysfs)),

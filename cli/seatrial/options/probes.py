@@ -43,6 +43,9 @@ InterfaceOption = Annotated[
     str | None,
     typer.Option("--interface", metavar="NAME", help="The network interface that collectives use."),
 ]
+SoftRoceOption = Annotated[
+    bool, typer.Option("--soft-roce", help="Let Soft-RoCE (rxe) devices be the fabric's ports.")
+]
 DisableOption = Annotated[
     list[str] | None,
     typer.Option(

@@ -13,7 +13,7 @@ from seatrial_agent.probes import sysfs
 from seatrial_agent.probes.host import EFA_DEVICES
 from seatrial_agent.probes.network import counters
 from seatrial_agent.probes.network.facts import Gid, Netdev, NetworkFacts, PcieLink, Port
-from seatrial_catalog.results.health import Fabric
+from seatrial_catalog.results.health import SOFT_ROCE, Fabric
 
 # iWARP, software RDMA and Azure's front end, for trees that lack the files that would say so.
 _OUTSIDE_ANY_FABRIC = re.compile(r"i40iw|cxgb|iwp|siw|rxe|scif|usnic|mlx5_an\d")
@@ -27,9 +27,16 @@ _IFF_UP, _IFF_LOWER_UP = 0x1, 0x10000
 
 class SysfsNetwork:
     def __init__(
-        self, root: Path, *, live: bool, interface: str | None, rails: Sequence[str] = ()
+        self,
+        root: Path,
+        *,
+        live: bool,
+        interface: str | None,
+        rails: Sequence[str] = (),
+        soft_roce: bool = False,
     ) -> None:
         self._root, self._live, self._rails = root, live, rails
+        self._soft_roce = soft_roce
         # `eth0:1` labels an address of eth0.
         self._interface = interface.partition(":")[0] if interface else None
         self._scans = sysfs.OffLoop[list[Port]]()
@@ -89,8 +96,12 @@ class SysfsNetwork:
                     yield self._counted(port) if port.kind and port.cabled else port
 
     def _read_port(self, device: Path, folder: Path) -> Port:
-        kind, card = _kind(device, folder), _card(device)
-        gids = _gids(folder) if kind == "roce" else None
+        is_soft = is_soft_roce(device)
+        kind = "roce" if is_soft and self._soft_roce else _kind(device, folder)
+        card = _card(device)
+        table = read_gids(folder) if kind == "roce" else None
+        gids = None if table is None else tuple(table.values())
+        model = sysfs.text(device / "hca_type") or sysfs.text(card / "device")
         return Port(
             device=device.name,
             number=int(folder.name),
@@ -98,7 +109,7 @@ class SysfsNetwork:
             state=_state(folder / "state"),
             physical_state=_state(folder / "phys_state"),
             rate_gbps=sysfs.number(folder / "rate"),
-            model=sysfs.text(device / "hca_type") or sysfs.text(card / "device"),
+            model=SOFT_ROCE if is_soft else model,
             board=sysfs.text(device / "board_id"),
             firmware=sysfs.text(device / "fw_ver"),
             guid=sysfs.text(device / "node_guid"),
@@ -176,6 +187,11 @@ def is_interface_name(name: str) -> bool:
     return re.fullmatch(r"(?!:)[!-~]{1,15}", name) is not None and "/" not in name
 
 
+def is_soft_roce(device: Path) -> bool:
+    # Whoever adds such a device may give it any name.
+    return device.name.startswith("rxe") or sysfs.text(device / "node_desc") == "rxe"
+
+
 def _card(device: Path) -> Path:
     """The PCI function. A capture may lack the `device` link and still lie beneath it."""
     place = sysfs.real(device)
@@ -222,10 +238,11 @@ def _numbers(folder: Path, names: Iterable[str]) -> dict[str, int]:
     return {name: n for name in names if (n := sysfs.integer(folder / name)) is not None}
 
 
-def _gids(folder: Path) -> tuple[Gid, ...] | None:
+def read_gids(folder: Path) -> dict[int, Gid] | None:
+    """A port's GIDs that are in use, by index. None where the kernel does not give their types."""
     if not sysfs.children(folder / "gid_attrs"):
         return None
-    gids, last_used = [], 0
+    gids, last_used = {}, 0
     for slot in range(_GID_SLOTS):
         if slot > last_used + _EMPTY_SLOTS_TO_STOP:
             break
@@ -237,9 +254,9 @@ def _gids(folder: Path) -> tuple[Gid, ...] | None:
             version = sysfs.text(folder / f"gid_attrs/types/{slot}") or ""
             netdev = sysfs.text(folder / f"gid_attrs/ndevs/{slot}")
             text = str(address.ipv4_mapped or address)
-            gids.append(Gid(address=text, roce_v2="v2" in version, netdev=netdev))
+            gids[slot] = Gid(address=text, roce_v2="v2" in version, netdev=netdev)
             last_used = slot
-    return tuple(gids)
+    return gids
 
 
 async def read_links(names: Iterable[str]) -> dict[str, Netdev]:
