@@ -6,13 +6,14 @@ import select
 import subprocess
 import sys
 import time
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
 from seatrial_agent.executor import SetupError
-from seatrial_agent.workers import process
+from seatrial_agent.workers import phases, process
 from seatrial_agent.workers.job import RankJob
 from seatrial_catalog.protocol.trials import LOG_TAIL_BYTES
 from seatrial_catalog.readers.lines import excerpt
@@ -31,6 +32,8 @@ class Output:
     status: int | None
     """Negative for a signal. None where the tool had to be stopped."""
     timed_out: bool
+    was_dismissed: bool
+    """It was stopped because it was no longer wanted."""
     fate: str
     """How it ended, to follow its name in a message."""
 
@@ -55,22 +58,34 @@ class Tool:
     def seconds_left(self) -> float:
         return self._deadline - time.monotonic()
 
-    def run(self, *arguments: str, within: float = math.inf) -> Output:
+    def run(
+        self,
+        *arguments: str,
+        within: float = math.inf,
+        env: Mapping[str, str] | None = None,
+        is_wanted: Callable[[], bool] = lambda: True,
+        logged: bool = True,
+    ) -> Output:
+        """`is_wanted` is asked several times a second, and the tool is stopped once it is not."""
         allowed = max(min(within, self.seconds_left), 0)
         deadline = time.monotonic() + allowed
-        child = self._start(arguments)
-        stdout, stderr = self._read(child, deadline)
+        child = self._start(arguments, env or {})
+        stdout, stderr = self._read(child, lambda: is_wanted() and time.monotonic() < deadline)
         flooded = len(stdout) > _MOST_OUTPUT_BYTES
-        if not flooded:
+        dismissed = child.poll() is None and not is_wanted()
+        if not flooded and not dismissed:
             with suppress(subprocess.TimeoutExpired):
                 child.wait(max(deadline - time.monotonic(), 0))
         status = None if flooded else child.returncode
         self._stop(child)
-        # Last, so that it is in the tail that a failure's log keeps.
-        sys.stderr.buffer.write(stdout[-LOG_TAIL_BYTES:])
-        sys.stderr.buffer.flush()
+        if logged:
+            # Last, so that it is in the tail that a failure's log keeps.
+            sys.stderr.buffer.write(stdout[-LOG_TAIL_BYTES:])
+            sys.stderr.buffer.flush()
         if flooded:
             fate = f"printed more than {format_size(_MOST_OUTPUT_BYTES)}"
+        elif dismissed:
+            fate = "was stopped"
         elif status is None:
             fate = f"gave no result within {format_duration(allowed)}"
         else:
@@ -79,29 +94,32 @@ class Tool:
             stdout=stdout.decode(errors="replace"),
             stderr=stderr.decode(errors="replace"),
             status=status,
-            timed_out=status is None and not flooded,
+            timed_out=status is None and not flooded and not dismissed,
+            was_dismissed=dismissed,
             fate=fate,
         )
 
-    def _start(self, arguments: tuple[str, ...]) -> subprocess.Popen[bytes]:
+    def _start(self, arguments: tuple[str, ...], env: Mapping[str, str]) -> subprocess.Popen[bytes]:
         try:
             return subprocess.Popen(
                 [self._program, *arguments],
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.PIPE,
-                env=self._env,
+                env={**self._env, **env},
                 preexec_fn=partial(process.die_with, os.getpid()),
             )
         except OSError as error:
             raise SetupError(f"{self._program} cannot be started: {error.strerror}.") from error
 
-    def _read(self, child: subprocess.Popen[bytes], deadline: float) -> tuple[bytearray, bytearray]:
+    def _read(
+        self, child: subprocess.Popen[bytes], go_on: Callable[[], bool]
+    ) -> tuple[bytearray, bytearray]:
         assert child.stdout
         assert child.stderr
         stdout, stderr = bytearray(), bytearray()
         pipes = {child.stdout.fileno(): stdout, child.stderr.fileno(): stderr}
-        while pipes and time.monotonic() < deadline and len(stdout) <= _MOST_OUTPUT_BYTES:
+        while pipes and go_on() and len(stdout) <= _MOST_OUTPUT_BYTES:
             # A daemon that the tool started can hold the pipes open after the tool has gone.
             exited = child.poll() is not None
             ready = select.select(list(pipes), [], [], 0 if exited else _POLL_SECONDS)[0]
@@ -114,6 +132,8 @@ class Tool:
                     sys.stderr.buffer.write(data)
                     sys.stderr.buffer.flush()
                     del stderr[:-LOG_TAIL_BYTES]
+                elif data:
+                    phases.step()
                 if not data:
                     del pipes[pipe]
         return stdout, stderr

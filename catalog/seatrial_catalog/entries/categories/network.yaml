@@ -3,11 +3,15 @@ name: network/rdma-bandwidth
 description: perftest's RDMA writes on every rail
 scope: group
 nodesPerJob: 2
-gpu: &bandwidth
+gpu:
   timeout: 3m
   workload:
     rdma: {test: bandwidth, sizeBytes: 1M}
-cpu: *bandwidth
+cpu:
+  timeout: 3m
+  workload:
+    # This still fills a NIC, and gives Soft-RoCE on a slow link enough writes to count.
+    rdma: {test: bandwidth, sizeBytes: 32K}
 ---
 schemaVersion: 1
 name: network/rdma-latency
