@@ -19,7 +19,10 @@ _FOLDERS = ("proto", "catalog", "agent", "aggregator", "simulator", "cli")
 
 @contextmanager
 def old_code(nics: Sequence[str]) -> Iterator[dict[str, str]]:
-    """Gives the environment in which `python -m seatrial` is that commit's."""
+    """Gives the environment in which `python -m seatrial` is that commit's.
+
+    With no `nics`, it is not edited.
+    """
     # The lab runs as root, often in a clone that is somebody else's.
     git = ["git", "-c", f"safe.directory={_ROOT}", "-C", str(_ROOT)]
     archive = subprocess.run([*git, "archive", COMMIT, *_FOLDERS], capture_output=True, check=False)
@@ -30,7 +33,7 @@ def old_code(nics: Sequence[str]) -> Iterator[dict[str, str]]:
         )
     with tempfile.TemporaryDirectory(prefix="seatrial-old-") as folder:
         subprocess.run(["tar", "-x", "-C", folder], input=archive.stdout, check=True)
-        for name, before, after in _edits(tuple(nics)):
+        for name, before, after in _edits(tuple(nics)) if nics else ():
             path = Path(folder, name)
             head, tail = path.read_text().split(before)
             path.write_text(head + after + tail)

@@ -65,6 +65,7 @@ spec:
             - --token-file=/var/run/secrets/seatrial/token
             - --metrics=:9444
             - --exit-for-driver
+            - --nccl-conf=/proc/1/root/etc/nccl.conf
           env:
             - name: NODE_NAME
               valueFrom:

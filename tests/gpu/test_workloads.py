@@ -11,7 +11,7 @@ import pytest
 from seatrial_catalog.results.health import Gpu
 from seatrial_catalog.spec.collectives import Collective
 from seatrial_catalog.spec.training import TFLOPS
-from seatrial_catalog.spec.workloads import MemoryCopy
+from seatrial_catalog.spec.workloads import PEER_COPY, MemoryCopy
 from tests.agent.workloads.certifying import certify
 from tests.support.cluster import Services
 
@@ -83,8 +83,9 @@ def values(trial, metric):
 
 @pytest.mark.usefixtures("cuda")
 @pytest.mark.parametrize("name", ["compute/gemm", "test/bfloat16", "test/float16", "test/float32"])
-def test_every_gpu_multiplies_exactly_at_a_plausible_rate(services, gpus, name):
+def test_every_gpu_multiplies_exactly_at_a_plausible_rate(services, gpus, name, record_property):
     rates = values(passing_trial(services, name, duration="6s"), TFLOPS)
+    record_property(f"{name}, lowest TFLOP/s", round(min(rates.values())))
     assert list(rates) == gpus
     assert all(1 < rate < 10_000 for rate in rates.values()), rates
 
@@ -105,6 +106,15 @@ def test_each_collective_runs_over_nccl(services, collective):
     trial = passing_trial(services, name, testScale="intra-node")
     assert trial["busBandwidthGBps"] > 1
     assert "nccl-tests" not in trial.get("message", "")
+
+
+@pytest.mark.usefixtures("cuda", "several")
+def test_every_pair_of_gpus_copies_over_nvlink(services, record_property):
+    if not services.json("check", "--disable", "kernel-log")["inventory"].get("hasNvlink"):
+        pytest.skip("needs NVLink between all the GPUs")
+    (rate,) = values(passing_trial(services, "communication/nvlink-pairs"), PEER_COPY).values()
+    record_property("slowest NVLink pair, GB/s", round(rate))
+    assert 10 < rate < 3000
 
 
 @pytest.mark.usefixtures("cuda", "several")

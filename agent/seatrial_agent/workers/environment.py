@@ -1,5 +1,6 @@
 """The environment that steers a trial's traffic onto the path that it is meant to test."""
 
+import logging
 import os
 from collections.abc import Sequence
 from pathlib import Path
@@ -9,7 +10,11 @@ from seatrial_agent.executor import SetupError
 from seatrial_catalog.protocol.trials import Assignment
 from seatrial_catalog.results.health import Gpu, Inventory, Rail
 from seatrial_catalog.spec.environment import ALLOWED, only_allowed
+from seatrial_common.retrying import LastProblem
 
+log = logging.getLogger(__name__)
+
+_conf_problem = LastProblem()
 _ONE_NIC = {
     # Each of these would let NCCL reach the partner by another NIC, or by none.
     "NCCL_PXN_DISABLE": "1",
@@ -89,6 +94,13 @@ def site_settings(assignment: Assignment, nccl_conf: Path | None) -> dict[str, s
     return assignment.platform_env | _host_tuning(nccl_conf) | own | assignment.workload.env
 
 
+def chosen_path(assignment: Assignment, nccl_conf: Path | None) -> dict[str, str]:
+    """The settings that excuse a path. Only a spec can ask for TCP, since the report shows that."""
+    site = site_settings(assignment, nccl_conf)
+    kept = {name: site[name] for name in site.keys() - {"NCCL_NET", "NCCL_IB_DISABLE"}}
+    return kept | assignment.workload.env
+
+
 def _host_tuning(path: Path | None) -> dict[str, str]:
     """A container has its own /etc, so NCCL would not find the host's file by itself."""
     try:
@@ -96,7 +108,9 @@ def _host_tuning(path: Path | None) -> dict[str, str]:
     except FileNotFoundError:
         return {}
     except OSError as error:
-        raise SetupError(f"it cannot read {path}: {error.strerror}. Check --nccl-conf.") from None
+        if _conf_problem.is_new(error):
+            log.warning("Trials run without the host's NCCL tuning: %s: %s", path, error.strerror)
+        return {}
     settings = {name.strip(): value.strip() for name, _, value in (x.partition("=") for x in lines)}
     settings.pop("NCCL_ALGO", None)  # It suits the host's jobs, and could hide a weak NIC.
     return only_allowed({name: value for name, value in settings.items() if value})

@@ -14,7 +14,13 @@ from seatrial_agent.deadline import TrialDeadline
 from seatrial_agent.executor import SetupError
 from seatrial_agent.workers import ras
 from seatrial_agent.workers.client import TOOL_GRACE_SECONDS, ForkClient, GroupExit, ServerGoneError
-from seatrial_agent.workers.environment import choose_gpus, rail_of, rank_environment, site_settings
+from seatrial_agent.workers.environment import (
+    choose_gpus,
+    chosen_path,
+    rail_of,
+    rank_environment,
+    site_settings,
+)
 from seatrial_agent.workers.job import RankJob
 from seatrial_agent.workers.rdma_devices import make_rdma_devices
 from seatrial_agent.workers.summary import summarise
@@ -122,7 +128,7 @@ class ProcessExecutor:
             inventory,
             deadline,
             on_first_running,
-            asked_for=site_settings(assignment, self._nccl_conf) if workload.uses_nccl else {},
+            asked_for=chosen_path(assignment, self._nccl_conf) if workload.uses_nccl else {},
             ras_port=self._ras_ports[assignment.rail] if _RAS_ADDRESS in job.env else None,
         )
         processes = 1 if job.program or workload.nvlink_pairs else assignment.local_ranks

@@ -72,6 +72,7 @@ spec:
             - --token-file=/var/run/secrets/seatrial/token
             - --metrics=:{{ int $agent.metricsPort }}
             - --exit-for-driver
+            - --nccl-conf=/proc/1/root/etc/nccl.conf
             {{- if eq $agent.device "cpu" }}
             - --device=cpu
             {{- end }}

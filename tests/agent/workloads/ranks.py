@@ -2,6 +2,7 @@
 
 import asyncio
 import socket
+from unittest.mock import Mock
 
 from seatrial_agent.deadline import TrialDeadline
 from seatrial_agent.workers.client import ForkClient
@@ -65,7 +66,7 @@ class Ranks:
         jobs = [first.model_copy(update={"local_rank": rank}) for rank in range(count)]
         # Beyond the job's own timeout, so that a stalled test machine cannot decide who is first.
         deadline = TrialDeadline(timeout=150, lease_until=float("inf"))
-        trial = asyncio.create_task(self._forks.run(module, jobs, deadline, lambda: None))
+        trial = asyncio.create_task(self._forks.run(module, jobs, deadline, Mock()))
         if cancel_when:
             await asyncio.to_thread(cancel_when)
             deadline.cut(Ending.CANCELLED, "cancelled")

@@ -13,7 +13,7 @@ from tests.support.logs import nccl_run, text
 from tests.support.nvml import FakeNvml
 from tests.support.sysfs import Sysfs, gpu_address
 
-ON_CPU = [entry for entry in load_entries().values() if entry.cpu]
+ON_CPU = [entry for entry in load_entries().values() if entry.cpu and not entry.is_rdma]
 CPUS = ["c0", "c1"]
 
 
@@ -58,7 +58,7 @@ def cpu_report(services):
 def test_each_category_measures_and_passes_cpu_nodes(cpu_report, entry):
     category = cpu_report["categories"][ON_CPU.index(entry)]
     assert (category["status"], category["verdict"]["passed"]) == ("Succeeded", CPUS), category
-    assert entry.metrics[0] in {one["metric"] for one in category["measurements"]}
+    assert set(entry.metrics[:1]) <= {one["metric"] for one in category["measurements"]}
 
 
 def test_a_threshold_that_no_device_meets_fails_the_run_and_no_node(services):

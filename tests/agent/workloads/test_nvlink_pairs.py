@@ -1,14 +1,13 @@
 """The copies between GPUs, on CPU buffers."""
 
 import pytest
+import torch
 
 from seatrial_agent.workers.job import RankJob
+from seatrial_agent.workloads import nvlink_pairs
 from seatrial_catalog.protocol.trials import Ending
 from seatrial_catalog.spec.workloads import NvlinkPairs, Workload
 from tests.agent.workloads.test_supervision import assignment
-
-torch = pytest.importorskip("torch")
-from seatrial_agent.workloads import nvlink_pairs  # noqa: E402
 
 
 def copied(monkeypatch, spoils=lambda sender, receiver: False, *, spoil=None):

@@ -56,8 +56,9 @@ async def test_a_node_with_no_partner_is_ready_on_a_loaded_check(yard):
 async def test_every_required_check_must_pass_as_hard_as_its_suite_runs_it(yard):
     await yard.start(fleet(4), require=("quick",))
     await yard.operator.certify(spec("diagnostics/node-health", ALL_REDUCE, GEMM, duration="1s"))
-    assert (await yard.node(NODE)).needs == (GEMM,)
-    await yard.operator.certify(spec(GEMM))
+    needs = (await yard.node(NODE)).needs
+    assert needs == (GEMM, "communication/nccl-loopback-nvswitch")
+    await yard.operator.certify(spec(*needs))
     assert await having(yard, "ready") == yard.nodes
 
 

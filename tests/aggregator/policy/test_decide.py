@@ -271,9 +271,9 @@ def test_the_policy_in_the_docs_is_valid_and_a_suite_can_be_named():
     sent = CertificationSpec.model_validate(launch.spec)
     assert tuple(resolve(sent, CATALOG)) == by_suite.usual.categories
     terms = list(map(RetestConditions.of, by_suite.usual.categories))
-    assert (
-        list(map(RetestConditions.of, specs.retest(terms[:1], by_suite, "gpu").categories)) == terms
-    )
+    again = specs.retest(terms[:1], by_suite, "gpu", ("nvlink", "multi-node-nvlink"))
+    assert list(map(RetestConditions.of, again.categories)) == terms
+    assert len(specs.retest(terms[:1], by_suite, "gpu").categories) == len(terms) - 4
 
 
 def test_a_cpu_agent_is_not_due_for_ever_for_a_suites_gpu_tests():

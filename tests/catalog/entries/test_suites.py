@@ -4,7 +4,7 @@ import pytest
 
 from seatrial_catalog.entries.library import load_entries
 from seatrial_catalog.entries.resolve import resolve
-from seatrial_catalog.entries.schedule import deadline_of, for_devices
+from seatrial_catalog.entries.schedule import deadline_of, for_devices, for_features
 from seatrial_catalog.spec.certification import CertificationSpec
 from seatrial_common import documents
 from seatrial_common.errors import InputError
@@ -32,7 +32,7 @@ def with_own(folder, category="compute/gemm"):
 @pytest.mark.parametrize("name", ["quick", "return-to-service", "acceptance"])
 def test_cpu_agents_can_run_all_that_a_suite_keeps_for_them(name):
     categories = resolve(spec(suite=name), CATALOG)
-    kept = for_devices(categories, {"cpu"})
+    kept = for_devices(for_features(categories, ()), {"cpu"})
     assert all(category.cpu for category in kept)
     assert "left out diagnostics/node-health" in kept[0].notes[0]
     assert for_devices(categories, {"cpu", "gpu"}) == categories
