@@ -77,6 +77,15 @@ class LoggedStep(Model):
     mfu_percent: float | None = None
 
 
+class Slowdown(Model):
+    """Steps became slower and stayed so, with no more work in each."""
+
+    step: int
+    """The first slow step that was logged."""
+    before_seconds: float
+    after_seconds: float
+
+
 class TrainingSummary(Model):
     framework: str
     ending: JobEnding | None = None
@@ -87,6 +96,9 @@ class TrainingSummary(Model):
     """The latest of a long run."""
     non_finite_loss_at: int | None = None
     """The first step whose loss was NaN or infinite."""
+    diverged_at: int | None = None
+    """The first step whose loss or grad norm was not finite, and that was not merely skipped."""
+    slowdown: Slowdown | None = None
     checkpoints_started: int = 0
     checkpoints_finished: int = 0
     checkpoint_seconds: float | None = None
