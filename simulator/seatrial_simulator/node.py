@@ -8,12 +8,12 @@ import uuid
 from collections import Counter
 from collections.abc import AsyncGenerator, Sequence
 
-from seatrial_agent.probes.gpu.facts import GpuFacts, GpuProcess, GpuReading, NvlinkFabric
 from seatrial_agent.probes.host import HostFacts, PciGpu
 from seatrial_agent.probes.kernel.records import KernelBatch, KernelRecord
 from seatrial_agent.probes.network.facts import Gid, Netdev, NetworkFacts, PcieLink, Port
 from seatrial_agent.probes.readers import Readers
 from seatrial_agent.probes.settings import ProbeSettings
+from seatrial_catalog.readers.gpu.facts import GpuFacts, GpuProcess, GpuReading, NvlinkFabric
 from seatrial_simulator.faults import FaultKind, PlantedFault
 from seatrial_simulator.hardware import gpu_address
 from seatrial_simulator.layout import Site

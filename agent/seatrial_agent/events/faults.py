@@ -3,12 +3,12 @@
 from collections.abc import Iterator
 from datetime import datetime
 
-from seatrial_agent.probes.part import device_of
 from seatrial_agent.probes.source import ProbeOutcome
 from seatrial_catalog.results.events import Check, NodeFault
 from seatrial_catalog.results.finding_codes import LINKS, NO_PART_AT_FAULT
 from seatrial_catalog.results.findings import Finding, NodeAction, Status
 from seatrial_catalog.results.health import Inventory
+from seatrial_catalog.results.part_findings import device_of
 
 _REMEDIES = {
     "EccUncorrected": NodeAction.GPU_RESET,

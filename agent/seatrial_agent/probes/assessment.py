@@ -8,7 +8,6 @@ from typing import NamedTuple
 from pydantic import JsonValue
 
 from seatrial_agent.probes.expectation import ExpectationSource, ExpectedHardware
-from seatrial_agent.probes.gpu.facts import GpuFacts, GpuReading
 from seatrial_agent.probes.gpu.judge import GpuJudge, identify
 from seatrial_agent.probes.gpu.tenants import Tenants
 from seatrial_agent.probes.host import HostFacts
@@ -16,15 +15,16 @@ from seatrial_agent.probes.memory import Memory
 from seatrial_agent.probes.network.facts import Netdev, NetworkFacts, Port
 from seatrial_agent.probes.network.judge import FabricView, NetworkJudge
 from seatrial_agent.probes.network.selection import map_rails, shared_bridges
-from seatrial_agent.probes.part import NODE
 from seatrial_agent.probes.settings import ProbeSettings
 from seatrial_agent.probes.settling import Settling
 from seatrial_agent.probes.source import Census
 from seatrial_catalog.hardware.profiles.links import pcie_rate
+from seatrial_catalog.readers.gpu.facts import GpuFacts, GpuReading
 from seatrial_catalog.readers.ports import Selection
 from seatrial_catalog.results.events import Check
 from seatrial_catalog.results.findings import Finding, Status
 from seatrial_catalog.results.health import FabricPort, Inventory, NodeHealth, Rail
+from seatrial_catalog.results.part_findings import NODE
 from seatrial_common.errors import listed
 
 

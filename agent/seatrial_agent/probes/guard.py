@@ -5,11 +5,11 @@ import time
 from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
-from seatrial_agent.probes.gpu.facts import GpuFacts
 from seatrial_agent.probes.network.facts import NetworkFacts
-from seatrial_agent.probes.part import PartFindings
 from seatrial_agent.probes.source import ProbeRun
+from seatrial_catalog.readers.gpu.facts import GpuFacts
 from seatrial_catalog.results.findings import Finding
+from seatrial_catalog.results.part_findings import PartFindings
 
 T = TypeVar("T")
 

@@ -6,16 +6,16 @@ from collections import Counter
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import aclosing, asynccontextmanager
 
-from seatrial_agent.probes.gpu.conditions import Surroundings
-from seatrial_agent.probes.gpu.facts import GpuReading
 from seatrial_agent.probes.gpu.load import GpuUnderLoad
 from seatrial_agent.probes.network import counters
 from seatrial_agent.probes.network.facts import Port
 from seatrial_agent.probes.network.judge import part_of
-from seatrial_agent.probes.part import NODE, PartFindings
 from seatrial_agent.probes.readers import GpuReader
+from seatrial_catalog.readers.gpu.conditions import Surroundings
+from seatrial_catalog.readers.gpu.facts import GpuReading
 from seatrial_catalog.results.findings import Finding
 from seatrial_catalog.results.health import CounterRise, Inventory, LoadReport
+from seatrial_catalog.results.part_findings import NODE, PartFindings
 from seatrial_catalog.results.parts import PartType
 
 log = logging.getLogger(__name__)

@@ -8,8 +8,6 @@ from math import inf
 from typing import TypeVar
 
 from seatrial_agent.probes.assessment import Assessor
-from seatrial_agent.probes.gpu.conditions import Surroundings
-from seatrial_agent.probes.gpu.facts import GpuFacts, GpuReading, NvmlError
 from seatrial_agent.probes.gpu.judge import surroundings
 from seatrial_agent.probes.gpu.maintenance import MaintenanceSign, Pause
 from seatrial_agent.probes.gpu.resets import ResetWatch
@@ -21,13 +19,15 @@ from seatrial_agent.probes.kernel.latch import KernelLatch
 from seatrial_agent.probes.load import GpuSampler, TrialParts, TrialWatch
 from seatrial_agent.probes.memory import MemoryFile
 from seatrial_agent.probes.network.facts import Port
-from seatrial_agent.probes.part import NODE, device_of
 from seatrial_agent.probes.readers import KernelReader, Readers
 from seatrial_agent.probes.settings import ProbeSettings
 from seatrial_agent.probes.source import Census, HealthSource, LoadWatch, ProbeOutcome, ProbeRun
+from seatrial_catalog.readers.gpu.conditions import Surroundings
+from seatrial_catalog.readers.gpu.facts import GpuFacts, GpuReading, NvmlError
 from seatrial_catalog.results.events import Check
 from seatrial_catalog.results.findings import Finding, Status
 from seatrial_catalog.results.health import NodeHealth
+from seatrial_catalog.results.part_findings import NODE, device_of
 from seatrial_catalog.results.parts import PartType
 from seatrial_common.clock import SYSTEM_CLOCK, Clock
 

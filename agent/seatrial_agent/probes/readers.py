@@ -4,11 +4,11 @@ from collections.abc import AsyncGenerator, Callable, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
-from seatrial_agent.probes.gpu.facts import GpuFacts, GpuReading
 from seatrial_agent.probes.gpu.maintenance import MaintenanceSign
 from seatrial_agent.probes.host import HostFacts
 from seatrial_agent.probes.kernel.records import KernelBatch
 from seatrial_agent.probes.network.facts import NetworkFacts, Port
+from seatrial_catalog.readers.gpu.facts import GpuFacts, GpuReading
 
 
 class GpuReader(Protocol):

@@ -9,9 +9,9 @@ from collections.abc import Iterator, Sequence
 from math import inf
 
 from seatrial_agent.probes.memory import LinkTrouble, Memory
-from seatrial_agent.probes.part import device_of
 from seatrial_catalog.results.finding_codes import LINKS, NVLINK
 from seatrial_catalog.results.findings import Finding, Status
+from seatrial_catalog.results.part_findings import device_of
 
 _READINGS = 3
 _PORT_SECONDS = 15

@@ -10,12 +10,12 @@ from pathlib import Path
 import psutil
 import pytest
 
-from seatrial_agent.probes.gpu.facts import GpuFacts, GpuProcess, GpuReading
 from seatrial_agent.probes.gpu.nvml import NvmlReader
 from seatrial_agent.probes.monitor import Monitor, open_monitor
 from seatrial_agent.probes.readers import Readers
 from seatrial_agent.probes.settings import ProbeSettings
 from seatrial_agent.probes.sysfs import OffLoop
+from seatrial_catalog.readers.gpu.facts import GpuFacts, GpuProcess, GpuReading
 from seatrial_catalog.results.health import CounterRise
 from seatrial_common.clock import SYSTEM_CLOCK
 from seatrial_common.errors import InputError

@@ -6,11 +6,11 @@ from datetime import UTC, datetime
 import pytest
 
 from seatrial_agent.events.faults import faults_in, has_passed
-from seatrial_agent.probes.gpu.conditions import Surroundings
-from seatrial_agent.probes.gpu.facts import GpuReading, NvlinkFabric, Nvlinks
 from seatrial_agent.probes.gpu.nvml import NvmlReader
 from seatrial_agent.probes.load import TrialParts, TrialWatch
 from seatrial_agent.probes.source import ProbeOutcome
+from seatrial_catalog.readers.gpu.conditions import Surroundings
+from seatrial_catalog.readers.gpu.facts import GpuReading, NvlinkFabric, Nvlinks
 from seatrial_catalog.results.events import Check
 from seatrial_catalog.results.findings import Status
 from seatrial_catalog.results.parts import Part

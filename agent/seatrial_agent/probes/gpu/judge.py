@@ -3,14 +3,14 @@
 from collections.abc import Iterator, Sequence
 
 from seatrial_agent.probes.expectation import ExpectedHardware
-from seatrial_agent.probes.gpu import conditions, nvlink
-from seatrial_agent.probes.gpu.facts import GpuFacts, GpuReading, NvmlError
 from seatrial_agent.probes.gpu.tenants import holds_memory
 from seatrial_agent.probes.host import HostFacts
 from seatrial_agent.probes.memory import Memory
-from seatrial_agent.probes.part import NODE, PartFindings
+from seatrial_catalog.readers.gpu import conditions, nvlink
+from seatrial_catalog.readers.gpu.facts import GpuFacts, GpuReading, NvmlError
 from seatrial_catalog.results.findings import Finding, Status
 from seatrial_catalog.results.health import Gpu
+from seatrial_catalog.results.part_findings import NODE, PartFindings
 from seatrial_common.errors import listed
 
 _HANGS_TO_FAIL = 3
@@ -156,19 +156,8 @@ def _driver(facts: GpuFacts, host: HostFacts) -> Iterator[Finding]:
             yield NODE.unknown(
                 "NoGpu", "There is no NVIDIA GPU on the PCI bus, and no driver runs."
             )
-        case NvmlError.DRIVER_NOT_LOADED:
-            yield NODE.fail("DriverNotLoaded", "The NVIDIA driver is not loaded.")
-        case NvmlError.VERSION_MISMATCH:
-            message = "The NVIDIA library and kernel module differ in version. Reboot."
-            yield NODE.fail("DriverMismatch", message)
-        case NvmlError.GPU_IS_LOST | NvmlError.RESET_REQUIRED:
-            yield NODE.fail(
-                "GpuLost", f"A lost GPU keeps NVML from starting (error {facts.error})."
-            )
-        case NvmlError.NO_PERMISSION:
-            yield NODE.unknown("NvmlUnavailable", "No GPU was checked: no access to /dev/nvidia*.")
         case error:
-            yield NODE.unknown("NvmlUnavailable", f"No GPU was checked: NVML gave error {error}.")
+            yield conditions.judge_driver(error)
 
 
 def _peer_access(gpus: Sequence[GpuReading]) -> Iterator[Finding]:

@@ -3,8 +3,8 @@
 from collections import Counter
 from collections.abc import Iterator
 
-from seatrial_agent.probes.gpu import conditions, nvlink
-from seatrial_agent.probes.gpu.facts import GpuReading
+from seatrial_catalog.readers.gpu import conditions, nvlink
+from seatrial_catalog.readers.gpu.facts import GpuReading
 from seatrial_catalog.results.findings import Finding, Status
 
 _LOADED_PERCENT = 50

@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from seatrial_agent.probes import sysfs
-from seatrial_agent.probes.gpu.facts import GpuFacts, NvmlError
 from seatrial_agent.probes.memory import Memory
+from seatrial_catalog.readers.gpu.facts import GpuFacts, NvmlError
 
 LONGEST_PAUSE_SECONDS = 1800
 """A reset or an upgrade that takes longer has failed, and must not hide the GPUs for good."""

@@ -14,8 +14,8 @@ from typing import Any
 
 import psutil
 
-from seatrial_agent.probes.gpu.facts import GpuFacts, GpuProcess, GpuReading
 from seatrial_agent.probes.host import sees_host_processes
+from seatrial_catalog.readers.gpu.facts import GpuFacts, GpuProcess, GpuReading
 
 _CHILD = Path(__file__).with_name("nvml_child.py")
 _INFOROM_SECONDS = 3600

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from seatrial_agent.probes.gpu.facts import GpuReading
 from seatrial_agent.probes.gpu.maintenance import MaintenanceSign
+from seatrial_catalog.readers.gpu.facts import GpuReading
 
 _LEAST_SECONDS = 1.5
 """A reset takes several. A refusal comes at once."""

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Sequence
 
-from seatrial_agent.probes.gpu.facts import GpuProcess, GpuReading
+from seatrial_catalog.readers.gpu.facts import GpuProcess, GpuReading
 
 # A trial's DCGM diagnostic runs under DCGM's own daemon, and so is no descendant of the agent.
 _DIAGNOSTICS = ("nvvs", "nvbandwidth", "BwChecker")

@@ -6,14 +6,14 @@ What is kept is the records themselves, so a later release judges them by its ow
 import re
 from collections.abc import Mapping, Sequence
 
-from seatrial_agent.probes.gpu.facts import GpuReading
 from seatrial_agent.probes.kernel.devices import PciDevice, placed, slot_of
 from seatrial_agent.probes.kernel.records import KernelBatch, KernelRecord
 from seatrial_agent.probes.memory import WINDOW_SECONDS, LatchedRecord, Memory
-from seatrial_agent.probes.part import NODE
+from seatrial_catalog.readers.gpu.facts import GpuReading
 from seatrial_catalog.readers.kernel_events import KernelEvent
 from seatrial_catalog.readers.kmsg import KernelLog, condition_of, is_announcement, match
 from seatrial_catalog.results.findings import Finding, NodeAction, Status
+from seatrial_catalog.results.part_findings import NODE
 from seatrial_catalog.results.parts import Part
 
 _RESET_DONE = re.compile(r"from 0x[146] \(.* to 0x0 \(")

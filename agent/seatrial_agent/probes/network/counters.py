@@ -3,8 +3,8 @@
 from collections.abc import Iterator, Mapping
 
 from seatrial_agent.probes.network.facts import Port
-from seatrial_agent.probes.part import PartFindings
 from seatrial_catalog.results.findings import Finding, Status
+from seatrial_catalog.results.part_findings import PartFindings
 
 # The least rise that is worth a warning. Congestion and peers cause some loss on a sound link.
 LINK_ERRORS = {

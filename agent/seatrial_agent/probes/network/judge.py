@@ -17,7 +17,6 @@ from seatrial_agent.probes.network.selection import (
     select,
     shared_bridges,
 )
-from seatrial_agent.probes.part import NODE, PartFindings
 from seatrial_catalog.hardware.profiles.model import ExpectedPorts
 from seatrial_catalog.readers.ports import (
     Selection,
@@ -28,6 +27,7 @@ from seatrial_catalog.readers.ports import (
 )
 from seatrial_catalog.results.findings import Finding, Status
 from seatrial_catalog.results.health import Fabric
+from seatrial_catalog.results.part_findings import NODE, PartFindings
 from seatrial_common.errors import listed
 
 _FULL_8_BITS = 255

@@ -3,11 +3,11 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
-from seatrial_agent.probes.gpu.facts import GpuReading, NvmlError
-from seatrial_agent.probes.part import PartFindings
 from seatrial_catalog.hardware.profiles.model import GpuProfile, SystemProfile
+from seatrial_catalog.readers.gpu.facts import GpuReading, NvmlError
 from seatrial_catalog.readers.xids import recovery_action
 from seatrial_catalog.results.findings import Finding, Status
+from seatrial_catalog.results.part_findings import NODE, PartFindings
 
 SLOWDOWNS = {
     0x40: (Status.FAIL, "GpuThermalSlowdown", "heat", "Check its cooling."),
@@ -33,6 +33,21 @@ class Surroundings:
 
 def part_of(gpu: GpuReading) -> PartFindings:
     return PartFindings.of("GPU", gpu.pci_address or str(gpu.index))
+
+
+def judge_driver(error: int) -> Finding:
+    """For the error that kept NVML from starting."""
+    match error:
+        case NvmlError.DRIVER_NOT_LOADED:
+            return NODE.fail("DriverNotLoaded", "The NVIDIA driver is not loaded.")
+        case NvmlError.VERSION_MISMATCH:
+            message = "The NVIDIA library and kernel module differ in version. Reboot."
+            return NODE.fail("DriverMismatch", message)
+        case NvmlError.GPU_IS_LOST | NvmlError.RESET_REQUIRED:
+            return NODE.fail("GpuLost", f"A lost GPU keeps NVML from starting (error {error}).")
+        case NvmlError.NO_PERMISSION:
+            return NODE.unknown("NvmlUnavailable", "No GPU was checked: no access to /dev/nvidia*.")
+    return NODE.unknown("NvmlUnavailable", f"No GPU was checked: NVML gave error {error}.")
 
 
 def judge_error(gpu: GpuReading) -> Finding:

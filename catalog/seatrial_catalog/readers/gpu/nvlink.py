@@ -5,10 +5,10 @@ A finding about one link has that link as its part. One about several has their 
 
 from collections.abc import Iterator, Mapping, Sequence
 
-from seatrial_agent.probes.gpu.conditions import Surroundings, part_of
-from seatrial_agent.probes.gpu.facts import GpuReading, NvlinkFabric, Nvlinks, NvmlError
-from seatrial_agent.probes.part import NVLINK_PART, PartFindings
+from seatrial_catalog.readers.gpu.conditions import Surroundings, part_of
+from seatrial_catalog.readers.gpu.facts import GpuReading, NvlinkFabric, Nvlinks, NvmlError
 from seatrial_catalog.results.findings import Finding, Status
+from seatrial_catalog.results.part_findings import NVLINK_PART, PartFindings
 from seatrial_common.errors import listed
 
 _RISES = (
@@ -30,7 +30,7 @@ _READ_THE_LOG = "Read the fabric manager's log."
 def judge_reading(gpu: GpuReading, around: Surroundings) -> Iterator[Finding]:
     if not gpu.mig_enabled:
         yield from _links(gpu, around)
-        yield from _fabric(gpu, around)
+        yield from judge_fabric(gpu, around)
 
 
 def counters(gpu: GpuReading) -> dict[str, int]:
@@ -117,7 +117,7 @@ def _links(gpu: GpuReading, around: Surroundings) -> Iterator[Finding]:
         yield _part(gpu, down).finding(status, "NvlinkDown", f"{message} Reset the GPU.")
 
 
-def _fabric(gpu: GpuReading, around: Surroundings) -> Iterator[Finding]:
+def judge_fabric(gpu: GpuReading, around: Surroundings) -> Iterator[Finding]:
     part, fabric = part_of(gpu), gpu.fabric
     if fabric is None or (around.alone and not gpu.active_nvlinks):
         return
