@@ -47,6 +47,11 @@ _ENDINGS = {
     Fate.UNREADABLE: Ending.INCONCLUSIVE,
     Fate.ECHO: Ending.INCONCLUSIVE,
 }
+_AT_THE_PARTNER: dict[Fate | None, str] = {
+    Fate.PORT_DOWN: "its partner's port is down",
+    Fate.DEAD: "its partner's writes did not arrive",
+    Fate.HUNG: "its partner's run did not end",
+}
 
 
 class _RunEnded(Model):
@@ -292,7 +297,8 @@ def _ending(rail: _RailRuns) -> Ending:
 def _account(rail: _RailRuns) -> str:
     assert rail.own is not None
     memory = " from GPU memory, after it worked from host memory" if rail.is_in_gpu_pass else ""
-    why = rail.own.why if _is_own(rail) else "its partner's run failed"
+    theirs = _AT_THE_PARTNER.get(rail.failure, "its partner could not run perftest")
+    why = rail.own.why if _is_own(rail) else theirs
     return f"{rail.command.rail.nic}{memory}: {why}"
 
 
