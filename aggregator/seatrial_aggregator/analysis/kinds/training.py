@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from seatrial_aggregator.analysis.reading import LogExpectations, LogKind, ParsedLog
 from seatrial_catalog.readers.goodput.lines import Sieve
-from seatrial_catalog.readers.goodput.model import MINIMUM_GOODPUT, Goodput, TrainingSummary
+from seatrial_catalog.readers.goodput.model import MINIMUM_GOODPUT, TrainingSummary
 from seatrial_catalog.readers.goodput.reader import TrainingLog
 from seatrial_catalog.results.findings import Finding, Status
 from seatrial_common.errors import counted
@@ -18,7 +18,8 @@ class _Reader:
         self._sieve = Sieve(profiles)
 
     def feed(self, block: str) -> None:
-        for place in self._sieve.concerned(block):
+        begun = [place for place, log in enumerate(self._logs) if log.events]
+        for place in self._sieve.concerned(block, begun):
             for line in block.split("\n"):
                 self._logs[place].feed(line)
 
@@ -34,28 +35,54 @@ class _Reader:
 
 
 def _ending(summary: TrainingSummary, *, saving: bool) -> Finding:
-    where = f"after step {summary.steps[-1].step:,}{', during a checkpoint save' * saving}"
+    where = f"after {_step(summary, summary.last_step or 0)}{', during a checkpoint save' * saving}"
     status, code, told = {
         "exited": (Status.PASS, "TrainingCompleted", f"The job exited {where}."),
         "killed": (Status.FAIL, "TrainingKilled", f"The job was killed {where}."),
         "cancelled": (Status.UNKNOWN, "TrainingCancelled", f"The job was cancelled {where}."),
         None: (Status.UNKNOWN, "TrainingUnfinished", f"The log stops {where}, with no ending."),
     }[summary.ending]
-    return Finding(status=status, code=code, message=f"{told}{_speed(summary.goodput)}")
+    return Finding(status=status, code=code, message=f"{told}{_speed(summary)}")
 
 
-def _speed(goodput: Goodput | None) -> str:
-    if not goodput or not goodput.mean_step_seconds:
+def _step(summary: TrainingSummary, step: int) -> str:
+    return f"{'loss line' if summary.steps_are_counted else 'step'} {step:,}"
+
+
+def _speed(summary: TrainingSummary) -> str:
+    goodput = summary.goodput
+    if not goodput or not goodput.mean_step_seconds or summary.steps_are_counted:
         return ""
     rate = goodput.tflops_per_gpu
     at = f", at {format_number(rate)} TFLOP/s per GPU" if rate else ""
     return f" A step took {format_number(goodput.mean_step_seconds)} s{at}."
 
 
-def _concerns(summary: TrainingSummary) -> Iterator[Finding]:
-    if (step := summary.non_finite_loss_at) is not None:
-        message = f"The loss was not a finite number at step {step:,}."
+def _numerics(summary: TrainingSummary) -> Iterator[Finding]:
+    diverged, bad_loss = summary.diverged_at, summary.non_finite_loss_at
+    if diverged is not None and diverged != bad_loss:
+        message = (
+            f"Training diverged at {_step(summary, diverged)}: the gradients or the loss became "
+            "NaN or infinite."
+        )
+        yield Finding(status=Status.FAIL, code="TrainingDiverged", message=message)
+    elif diverged is not None:
+        message = f"Training diverged at {_step(summary, diverged)}: the loss was NaN or infinite."
         yield Finding(status=Status.FAIL, code="NonFiniteLoss", message=message)
+    elif bad_loss is not None:
+        message = f"The loss was NaN or infinite at {_step(summary, bad_loss)}, which was skipped."
+        yield Finding(status=Status.WARN, code="StepSkipped", message=message)
+
+
+def _concerns(summary: TrainingSummary) -> Iterator[Finding]:
+    yield from _numerics(summary)
+    if slow := summary.slowdown:
+        message = (
+            f"Training slowed at {_step(summary, slow.step)}: each took "
+            f"{format_number(slow.before_seconds)} s before it, and "
+            f"{format_number(slow.after_seconds)} s from then on."
+        )
+        yield Finding(status=Status.WARN, code="TrainingSlowed", message=message)
     if not (goodput := summary.goodput):
         return
     if goodput.restarts:

@@ -40,7 +40,7 @@ def profiles_for(job: Program, known: LogProfiles) -> list[LogProfile]:
 class Meter:
     def __init__(self, job: Job, profiles: Sequence[LogProfile]) -> None:
         self._job = job
-        self._candidates = [TrainingLog(profile) for profile in profiles]
+        self._candidates = [TrainingLog(profile, is_live=True) for profile in profiles]
         self._tables: dict[str, NcclTestsReader] = {}
         self._clock_ahead = -math.inf
         self.last_speaker: str | None = None
@@ -121,8 +121,8 @@ class Meter:
         if log and not result.goodput:
             why = "its log shows no training steps to measure. Check logProfileRef"
             return _ending(result, Ending.INCONCLUSIVE, why)
-        if log and log.non_finite_loss_at is not None and log.summary().steps[-1].loss is None:
-            why = f"its loss was not a number from step {log.non_finite_loss_at}"
+        if log and log.divergence.lasts:
+            why = f"its loss or grad norm was not a number from step {log.divergence.step}"
             return _ending(result, Ending.FAILED, why)
         if self._job.bandwidth_measurement:
             return _with_bandwidth(result, [run for one in tests for run in one.runs])

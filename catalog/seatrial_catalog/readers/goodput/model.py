@@ -94,6 +94,10 @@ class TrainingSummary(Model):
     """With those that several ranks print."""
     steps: tuple[LoggedStep, ...] = ()
     """The latest of a long run."""
+    last_step: int | None = None
+    """The last that the log shows, in a progress bar too."""
+    steps_are_counted: bool = False
+    """The log does not number its steps, so each step here is a count of its loss lines."""
     non_finite_loss_at: int | None = None
     """The first step whose loss was NaN or infinite."""
     diverged_at: int | None = None

@@ -16,7 +16,10 @@ from seatrial_common.model import UserModel
 
 _DATA = Path(__file__).with_name("data")
 MAX_PROFILES = 32
-_MEASURES = ("seconds", "milliseconds", "loss", "tflops", "tokensPerSecond", "mfu")
+_MEASURES = (
+    *("seconds", "milliseconds", "loss", "tflops", "tokensPerSecond", "mfu", "total"),
+    *("gradNorm", "lossScale", "skipped", "nanSteps", "batchSize", "sequenceLength"),
+)
 
 
 def _capturing(*names: str, must: str = "") -> AfterValidator:
@@ -33,6 +36,9 @@ _Plain = Annotated[str, _capturing()]
 _Lines = Annotated[tuple[_Plain, ...], *_MANY]
 _Steps = Annotated[tuple[Annotated[str, _capturing("step", *_MEASURES, must="step")], ...], *_MANY]
 _Measures = Annotated[tuple[Annotated[str, _capturing(*_MEASURES)], ...], *_MANY]
+_Reports = Annotated[tuple[Annotated[str, _capturing("values", *_MEASURES)], ...], *_MANY]
+_Bar = Annotated[str, _capturing("step", "total", "elapsed", "seconds", "perSecond", must="step")]
+_AtAStep = Annotated[tuple[Annotated[str, _capturing("step")], ...], *_MANY]
 _Checkpoints = Annotated[
     tuple[Annotated[str, _capturing("step", "seconds", "milliseconds")], ...], *_MANY
 ]
@@ -40,8 +46,11 @@ _Checkpoints = Annotated[
 
 class Patterns(UserModel):
     start: _Lines = ()
-    restore: Annotated[tuple[Annotated[str, _capturing("step")], ...], *_MANY] = ()
+    restore: _AtAStep = ()
     step: _Steps = ()
+    progress: Annotated[tuple[_Bar, ...], *_MANY] = ()
+    report: _Reports = ()
+    """A step's line that has no number. It takes the progress bar's, or else is counted."""
     step_fields: _Measures = ()
     """Looked for on a step's line, where any may be absent."""
     before_step: _Measures = ()
@@ -51,6 +60,9 @@ class Patterns(UserModel):
     """An asynchronous save no longer holds training up."""
     checkpoint_done: _Checkpoints = ()
     checkpoint_timer: _Checkpoints = ()
+    evaluation: _Lines = ()
+    diverged: _AtAStep = ()
+    """The trainer stops because a number is not finite."""
     exited: _Lines = ()
     killed: _Lines = ()
     cancelled: _Lines = ()
@@ -64,6 +76,8 @@ class LogProfile(UserModel):
     measures: Literal["goodput", "bandwidth"] = "goodput"
     """Bandwidth is read from nccl-tests' table, by the reader that `analyze` uses."""
     warmup_steps: int = Field(default=0, ge=0, le=100_000)
+    skips_silently: bool = False
+    """Its lines do not say when loss scaling skipped a step."""
     dialects: dict[Name, _Plain] = Field(default={}, max_length=16)
     """Forks that log alike, each with a line that only it prints."""
     patterns: Patterns = Field(default_factory=Patterns)
@@ -74,7 +88,7 @@ class LogProfile(UserModel):
 
     @model_validator(mode="after")
     def _patterns_suit_the_measure(self) -> Self:
-        if self.measures == "goodput" and not self.patterns.step:
+        if self.measures == "goodput" and not (self.patterns.step or self.patterns.report):
             raise ValueError("patterns.step: this field is required.")
         if self.measures == "bandwidth" and self.patterns.model_fields_set:
             raise ValueError("patterns: bandwidth is read from nccl-tests' table. Remove them.")
