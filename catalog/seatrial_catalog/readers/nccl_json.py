@@ -106,8 +106,9 @@ def _run(document: _Document, collective: str | None, settings: Settings) -> Run
         groups=1 + max((device.group for device in config.devices), default=0),
     )
     for result in document.results:
-        halves = _timing(result.out_of_place), _timing(result.in_place)
-        run.add_row(Row(result.size, result.redop.strip(), *halves))
+        in_place = _timing(result.in_place)
+        out_of_place = _timing(result.out_of_place) if result.out_of_place else in_place
+        run.add_row(Row(result.size, result.redop.strip(), out_of_place, in_place))
     if checks := document.out_of_bounds:
         run.out_of_bounds = max(checks.count, int(not checks.okay))
     if average := document.average:

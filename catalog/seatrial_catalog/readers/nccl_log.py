@@ -2,8 +2,8 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
 from functools import cache
 
 from seatrial_catalog.readers.lines import excerpt, load_table, plain
@@ -12,6 +12,7 @@ from seatrial_catalog.results.parts import Part
 
 MAX_FINDINGS_PER_CODE = 16
 _MAX_NAMES = 256
+_MAX_HOSTS = 16_384
 
 _NETWORK = re.compile(r"Using network ([A-Za-z][\w -]{0,40})$")
 _CHANNEL = re.compile(r"([A-Za-z][\w -]{0,40})/\d+(?:\(\d+\))?(?:(/GDRDMA)|(?:/Shared)?$)")
@@ -19,12 +20,33 @@ _HCA = re.compile(r"\[\d+\]([\w.+-]{1,64}):\d+/(IB|RoCE)")
 _PROVIDER = re.compile(r"NET/OFI Selected [Pp]rovider is ([A-Za-z]\w{0,31})")
 _RDMA_OFF = re.compile(r"NCCL_IB_DISABLE set by environment to 1|NCCL_NET set by \w+ to Socket")
 _REPORTER = re.compile(
-    r"(?<![\w.-])([\w.-]{1,255})(?::\d+:\d+ \[-?\d+\]|: Test (?:NCCL|CUDA|timeout))"
+    r"(?<![\w.-])([\w.-]{1,255})(?::\d+:\d+ \[-?\d+\]|: Test (?:NCCL|CUDA|HIP|timeout))"
 )
 _PEER = re.compile(r"(?:peer|onnect to) ([\w.:%-]{1,255})<\d+>")
 _NIC = re.compile(r"\bhca ([\w.-]{1,64})|(?:on dev|NET/IB ?:) ([\w.-]{1,64}):(\d+)")
-_SAYING = re.compile(r"NCCL WARN |(?=Test (?:NCCL|CUDA|timeout))")
-_ALIASES = {"fastrak": "tcpxo", "gpudirecttcpx": "tcpx", "tcp": "socket", "sockets": "socket"}
+_SAYING = re.compile(r"NCCL WARN |(?=Test (?:NCCL|CUDA|HIP|timeout))")
+_ALIASES = {"fastrak": "tcpxo", "gpudirecttcpx": "tcpx", "tcp": "socket"}
+_TCP_PROVIDERS = frozenset({"tcp", "sockets", "net", "udp"})
+"""Those of libfabric that use the kernel's network stack."""
+
+
+@dataclass(frozen=True, slots=True)
+class ErrorLine:
+    host: str
+    """Empty where the line names none."""
+    is_launch_mistake: bool = False
+    is_echo: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class NetworkChannel:
+    host: str
+    gpu_direct: bool
+
+
+@dataclass(frozen=True, slots=True)
+class TcpProvider:
+    """NCCL's libfabric plugin found nothing better than TCP."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,6 +67,9 @@ class NcclLog:
     """Each host that reported a failure on a NIC of its own, with that NIC."""
     local_errors: frozenset[str] = frozenset()
     """The hosts that reported an error which no other host can have caused."""
+    gpu_direct: Mapping[str, bool] = field(default_factory=dict)
+    """For each host with a network channel, whether any of them bypassed host memory."""
+    tcp_provider: bool = False
 
     @property
     def only_nvlink(self) -> bool:
@@ -63,6 +88,8 @@ class _Rule:
     aftermath: bool = False
     local: bool = False
     setup: bool = False
+    launch: bool = False
+    echo: bool = False
 
 
 def read_nccl_log(lines: Iterable[str]) -> NcclLog:
@@ -85,15 +112,21 @@ class NcclLogReader:
         self._findings: dict[Finding, _Rule] = {}
         self._nic_errors: set[tuple[str, str]] = set()
         self._local_errors: set[str] = set()
+        self._gpu_direct: dict[str, bool] = {}
         self._per_code: Counter[str] = Counter()
 
     def feed(self, line: str) -> str | None:
         """If the line reports a failure, returns its host, or "" where it names none."""
+        said = self.read(line)
+        return said.host if isinstance(said, ErrorLine) and not said.is_launch_mistake else None
+
+    def read(self, line: str) -> ErrorLine | NetworkChannel | TcpProvider | None:
+        """Like `feed`, for a caller that must know which run each thing happened in."""
         # NCCL also logs at INFO what it goes on to retry, in the same words as the final error.
         if "NCCL INFO" in line and "NCCL WARN" not in line and ": Test " not in line:
-            if "NET" in line or "Using network" in line or "IB_DISABLE" in line:
-                self._read_info(line)
             self._saw_mnnvl = self._saw_mnnvl or "via P2P/MNNVL" in line
+            if "NET" in line or "Using network" in line or "IB_DISABLE" in line:
+                return self._read_info(line)
             return None
         if not _any_rule().search(line):
             return None
@@ -102,13 +135,15 @@ class NcclLogReader:
                 reporter = _REPORTER.search(line)
                 host = reporter[1] if reporter else ""
                 self._read_error(rule, line, host)
-                return host if rule.status == Status.FAIL else None
+                is_error = rule.status == Status.FAIL or rule.launch
+                return ErrorLine(host, rule.launch, rule.echo) if is_error else None
         return None
 
     def result(self) -> NcclLog:
         has_cause = any(
             rule.status == Status.FAIL and not rule.aftermath for rule in self._findings.values()
         )
+        is_mislaunched = any(rule.launch for rule in self._findings.values())
         return NcclLog(
             transport=self._transport(),
             gdrdma=self._gdrdma,
@@ -116,7 +151,7 @@ class NcclLogReader:
             findings=tuple(
                 finding
                 for finding, rule in self._findings.items()
-                if not (rule.aftermath and has_cause)
+                if not (rule.aftermath and has_cause) and not (rule.echo and is_mislaunched)
             ),
             rdma_disabled=self._rdma_disabled,
             any_gdrdma=self._any_gdrdma,
@@ -124,23 +159,30 @@ class NcclLogReader:
             setup_error=next((one for one, rule in self._findings.items() if rule.setup), None),
             nic_errors=frozenset(self._nic_errors),
             local_errors=frozenset(self._local_errors),
+            gpu_direct=dict(self._gpu_direct),
+            tcp_provider=bool(self._providers & _TCP_PROVIDERS),
         )
 
-    def _read_info(self, line: str) -> None:
+    def _read_info(self, line: str) -> NetworkChannel | TcpProvider | None:
         if (start := line.find("via NET/")) >= 0:
             if channel := _CHANNEL.match(line, start + len("via NET/")):
                 _remember(self._networks, channel[1])
                 self._gdrdma = bool(channel[2]) and self._gdrdma is not False
                 self._any_gdrdma |= bool(channel[2])
+                seen = NetworkChannel(_logger(line), bool(channel[2]))
+                note_channel(self._gpu_direct, seen)
+                return seen
         elif network := _NETWORK.search(line):
             _remember(self._networks, network[1])
         elif provider := _PROVIDER.search(line):
             _remember(self._providers, provider[1].lower())
+            return TcpProvider() if provider[1].lower() in _TCP_PROVIDERS else None
         elif "IB : Using" in line and len(self._link_layers) < _MAX_NAMES:
             for merged, layer in _HCA.findall(line):
                 self._link_layers |= dict.fromkeys(map(_device, merged.split("+")), layer)
         elif _RDMA_OFF.search(line):
             self._rdma_disabled = True
+        return None
 
     def _read_error(self, rule: _Rule, line: str, host: str) -> None:
         self._saw_gids = self._saw_gids or "localGid" in line
@@ -181,8 +223,23 @@ class NcclLogReader:
             is_roce = layers["RoCE"] > layers["IB"] if layers else self._saw_gids
             return "roce" if is_roce else "ib"
         if "libfabric" in name or name == "ofi":
-            name = min(self._providers, default="libfabric")
+            on_tcp = self._providers & _TCP_PROVIDERS
+            name = "socket" if on_tcp else min(self._providers, default="libfabric")
         return _ALIASES.get(name, name.replace(" ", "-"))
+
+
+def note_channel(gpu_direct: dict[str, bool], channel: NetworkChannel) -> None:
+    """A GPU far from its NIC rightly goes through host memory, so one channel clears its host."""
+    if channel.host in gpu_direct or len(gpu_direct) < _MAX_HOSTS:
+        gpu_direct[channel.host] = channel.gpu_direct or gpu_direct.get(channel.host, False)
+
+
+def _logger(line: str) -> str:
+    """The host of an INFO line. There are millions, so the search starts close to it."""
+    end = line.rfind("NCCL INFO", 0, line.find("via NET/"))
+    word = line.rfind(" ", 0, max(line.rfind(" [", 0, end), 0)) + 1
+    found = _REPORTER.search(line, word, end)
+    return found[1] if found else ""
 
 
 def _remember(names: set[str], name: str) -> None:

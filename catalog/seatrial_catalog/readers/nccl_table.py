@@ -1,7 +1,8 @@
 """The result rows of nccl-tests, in each layout that it has had.
 
 A row is some leading columns, then the same group of cells out of place and in place. It is
-written in three pieces, between which NCCL's log can break in.
+written in three pieces, between which NCCL's log can break in. rccl-tests can leave the first
+group out.
 """
 
 import itertools
@@ -18,6 +19,7 @@ _START = re.compile(
     r"(?<![\w.])(\d{1,20})\s++\d{1,20}\s++(?:u?int\d*|char|half|b?float\d*|double|fp?8\w*)"
     r"(?:\s++(sum|prod|max|min|avg|mulsum|none))?"
 )
+_ANY_ROW = re.compile(r"(?:^|[:\]])\s*+(\d{1,20})\s++\d{1,20}\s++[a-z]\S*+\s.*\d\.\d\d\s")
 _LOG_LINE = re.compile(r":\d+:\d+ \[-?\d+\] |: Test |NCCL version ")
 _TIMESTAMP = re.compile(r"\d{4}-\d\d-\d\d \d\d:\d\d:\d\d$")
 _DEVIATION = re.compile(r"\de[+-]\d\d")
@@ -32,11 +34,15 @@ class TableColumns:
     has_root: bool
     counts_wrong: bool
     microseconds_per_unit: int
+    halves: int = 2
 
 
 def read_header(line: str) -> TableColumns | None:
     names = line.split()
     starts = [place for place, name in enumerate(names) if name == "algbw"]
+    if len(starts) == 1 and {"size", "busbw", "#wrong"} <= set(names):
+        width = 2 * _GROUP if "i_min" in names else _GROUP
+        return TableColumns(width, "root" in names, True, microseconds_per_unit=1, halves=1)
     if len(starts) != 2 or starts[1] - starts[0] < _GROUP:
         return None
     return TableColumns(
@@ -65,13 +71,14 @@ class PendingRow:
     def finished(self) -> Row | None:
         guess = 2 * _GROUP if len(self.cells) >= 4 * _GROUP else _GROUP
         width = self.layout.width if self.layout else guess
-        if len(self.cells) != 2 * width:
+        length = width * (self.layout.halves if self.layout else 2)
+        if len(self.cells) != length:
             return None
         try:
-            halves = [self._timing(self.cells[start : start + _GROUP]) for start in (0, width)]
+            halves = [self._timing(self.cells[at : at + _GROUP]) for at in range(0, length, width)]
         except (ValueError, OverflowError):
             return None
-        return Row(self.size_bytes, self.redop, *halves)
+        return Row(self.size_bytes, self.redop, halves[0], halves[-1])
 
     def _timing(self, cells: list[str]) -> Timing:
         time, alg, bus = (math.nan if cell == "N/A" else float(cell) for cell in cells[:3])
@@ -88,18 +95,31 @@ def begin_row(line: str, layout: TableColumns | None) -> PendingRow | None:
     start = _START.search(line)
     if start is None:
         return None
-    cells = _words(line[start.end() :])
+    cells = _words(line[start.end() :], tag=line[: start.start()].strip())
     if cells and _ROOT.fullmatch(cells[0]) and (layout is None or layout.has_root):
         del cells[0]
     readable = list(itertools.takewhile(_CELL.fullmatch, cells))
     return PendingRow(int(start[1]), start[2] or "", layout, readable)
 
 
-def _words(text: str) -> list[str]:
-    """The words before any log line that broke in, whose host name is glued to the last cell."""
+def size_of_unknown_row(line: str) -> int | None:
+    """For a line of a table that has the shape of a row, in a form that is not known here."""
+    row = _ANY_ROW.search(line, 0, 400)
+    return int(row[1]) if row else None
+
+
+def _words(text: str, *, tag: str = "") -> list[str]:
+    """The words before any log line that broke in, whose host name is glued to the last cell.
+
+    A launcher may put its tag before each of a row's pieces.
+    """
     intruder = _LOG_LINE.search(text) if ":" in text or "NCCL" in text else None
     if intruder is None:
-        return (text[:-19] if _TIMESTAMP.fullmatch(text[-19:]) else text).split()
-    words = text[: intruder.start()].split()
+        return _untagged(text[:-19] if _TIMESTAMP.fullmatch(text[-19:]) else text, tag)
+    words = _untagged(text[: intruder.start()], tag)
     glued = _CELL_BEFORE_A_HOST.match(words.pop()) if words else None
     return [*words, glued[0]] if glued else words
+
+
+def _untagged(text: str, tag: str) -> list[str]:
+    return (text.replace(f"{tag} ", " ") if tag.endswith((":", "]")) else text).split()

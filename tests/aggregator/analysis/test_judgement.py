@@ -273,7 +273,7 @@ def test_a_host_is_not_blamed_for_launching_jobs_that_failed_to_start(verdict_of
 def test_an_error_of_a_hosts_own_counts_against_no_other(verdict_of, on_partner, failed):
     def odd(pair):
         host = min(set(pair) - {"n3"}) if on_partner else "n3"
-        error = f"{host}: Test CUDA failure common.cu:9 'out of memory'"
+        error = f"{host}: Test CUDA failure common.cu:9 'unspecified launch failure'"
         return "n3" in pair and crashed(pair, error)
 
     verdict = verdict_of(all_pairs(odd))

@@ -11,9 +11,12 @@ from seatrial_aggregator.analysis.reading import (
 )
 from seatrial_catalog.readers.nccl_json import read_nccl_json
 from seatrial_catalog.readers.nccl_runs import NcclTests
-from seatrial_catalog.readers.nccl_tests import NcclTestsReader
+from seatrial_catalog.readers.nccl_tests import ABORT_MARKERS, NcclTestsReader
 
-_MARKERS = ("NCCL", "NET/", "Test ", "nccl-", "nThread", " Rank", "algbw", " bounds ", "Avg bus")
+_MARKERS = (
+    *("NCCL", "NET/", "Test ", "nccl-", "nThread", " Rank", "algbw", " bounds ", "Avg bus"),
+    *("_perf: ", "number of GPUs: "),
+)
 _JSON = re.compile(
     r'\{\s*"version"\s*:\s*\d+\s*,\s*"(?:start_time|args|env)"'
     r'|"(?:nccl_version|out_of_place)"\s*:'
@@ -37,6 +40,8 @@ class _Reader:
             self._json.feed(block)
         elif self._text.in_table or any(marker in block for marker in _MARKERS):
             self._has_log = self._has_log or "NCCL INFO" in block
+            self._read(block)
+        elif self._text.has_runs and any(marker in block for marker in ABORT_MARKERS):
             self._read(block)
         elif first:
             self._read(block[:_HEAD].rpartition("\n")[0])  # Rows pasted without their header.

@@ -5,6 +5,64 @@
 #   aftermath    listed only when the log shows no other failure
 #   local        it arises on the host that prints it, and no other host can have caused it
 #   setup        it comes of software or settings, so a trial that logs it is a set-up error
+#   launch       the job was started wrongly, which is no evidence against any GPU or host
+#   echo         any rank may print it when another stops, so a launch mistake accounts for it
+- code: LaunchMistake
+  text: invalid device ordinal
+  when: Test (?:CUDA|HIP) failure|NCCL WARN
+  status: unknown
+  launch: true
+  message: &too-many-ranks >-
+    {host} was asked for more GPUs than it can see, which is a launch mistake. The ranks on each
+    host, times -t and -g, must not exceed its GPUs: with one rank for each GPU, use -g 1. If the
+    numbers are right, check CUDA_VISIBLE_DEVICES and count the GPUs with nvidia-smi -L.
+- code: LaunchMistake
+  text: Invalid number of GPUs
+  when: \d+ requested but only \d+
+  status: unknown
+  launch: true
+  message: *too-many-ranks
+- code: LaunchMistake
+  text: Duplicate GPU detected
+  when: NCCL WARN
+  status: unknown
+  launch: true
+  message: >-
+    {host} found two ranks on one GPU, which is a launch mistake. Start one rank for each GPU, and
+    let each see all of its host's GPUs.
+- code: LaunchMistake
+  text: Test CUDA failure
+  when: >-
+    failure .{0,200}'(?:no kernel image|invalid device function|CUDA driver
+    version is insufficient|the provided PTX was compiled|named symbol not found)
+  status: unknown
+  launch: true
+  message: >-
+    {host} ran a program that was built for another GPU model or a newer CUDA, which is a launch
+    mistake. Use a build that suits this host: {line}
+- code: LaunchMistake
+  text: Test CUDA failure
+  when: failure .{0,200}'(?:out of memory|[^']{0,40}busy or unavailable)
+  status: unknown
+  launch: true
+  message: >-
+    {host} had no room on a GPU, which is usually a launch mistake. Check that no other job or rank
+    holds it, or lower -e: {line}
+- code: LaunchMistake
+  text: "'invalid usage"
+  when: Test NCCL failure
+  status: unknown
+  launch: true
+  message: >-
+    NCCL refused the way that it was started on {host}, which is a launch mistake, such as two ranks
+    on one GPU or a wrong NCCL variable. Run again with NCCL_DEBUG=WARN.
+- code: LaunchMistake
+  text: "_perf: error while loading shared libraries"
+  status: unknown
+  launch: true
+  message: >-
+    nccl-tests could not start, which is a launch mistake. Pass LD_LIBRARY_PATH to every rank:
+    {line}
 - code: RdmaRetriesExceeded
   text: Got completion
   when: IBV_WC_RETRY_EXC_ERR|(?:status=|with error )12\b
@@ -62,10 +120,12 @@
 - code: PeerClosed
   text: Connection closed by remote peer
   status: fail
+  echo: true
   message: "{host} lost its connection to {peer}, which probably died first. Read that one's log."
 - code: ConnectFailed
   text: onnect to
   when: '[Cc]onnect to \S{1,100}<\d+> (?:returned|failed)'
+  echo: true
   status: fail
   message: "{host} could not connect to {peer}. Check NCCL_SOCKET_IFNAME and the firewall."
 - code: NoSocketInterface
@@ -123,8 +183,14 @@
   status: fail
   local: true
   message: "{host} had a CUDA error, which points to its own GPU or driver: {line}"
+- code: CudaFailure
+  text: Test HIP failure
+  status: fail
+  local: true
+  message: "{host} had a HIP error, which points to its own GPU or driver: {line}"
 - code: NcclFailure
   text: Test NCCL failure
+  echo: true
   status: fail
   message: "{host} reported an error, and may be a bystander: {line}"
 - code: TestTimeout
