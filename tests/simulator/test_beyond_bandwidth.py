@@ -2,8 +2,13 @@
 
 import pytest
 
+from seatrial_aggregator.report.rail_matrix import rail_matrix
+from seatrial_catalog.protocol.rdma import GPU_DIRECT_FAILED
+from seatrial_catalog.protocol.trials import Ending, NodeResult
 from seatrial_catalog.results.faults import Symptom
+from seatrial_catalog.results.findings import Finding, Status
 from seatrial_catalog.results.remedies import Remedy
+from seatrial_simulator import workloads
 from seatrial_simulator.cluster import Cluster
 from seatrial_simulator.rig import rigged
 from seatrial_simulator.scenario import Scenario, SimilarNodes
@@ -99,6 +104,7 @@ async def test_perftest_passes_a_healthy_fleet_in_pairs_on_every_rail(category, 
 async def test_perftest_names_a_slow_nic(category):
     report = await certify_exactly(fleet(9, f"slow-nic:node={NODE},nic=3"), category)
     assert (blamed(report), report.verdict.failed[0].remedy) == ({NODE: ("mlx5_3",)}, "check-cable")
+    assert bool(rail_matrix(report, report.categories[0])) is (category == BANDWIDTH)
     assert {len(one.nodes) for one in trials(report)} == {2}
 
 
@@ -106,6 +112,21 @@ async def test_perftest_tells_the_pcie_path_from_the_nic():
     report = await certify_exactly(fleet(8, f"slow-pcie-path:node={NODE},gpu=3"), BANDWIDTH)
     (failed,) = report.verdict.failed
     assert (failed.components, failed.remedy) == (("GPU 3", "mlx5_3"), Remedy.CHECK_PCIE_PATH)
+
+
+async def test_writes_that_fail_only_from_gpu_memory_do_not_blame_the_cable(monkeypatch):
+    measure = workloads.Performance._perftest
+    clue = Finding(status=Status.FAIL, code=GPU_DIRECT_FAILED, message="No write arrived.")
+
+    def failing(self, test):
+        if 3 in self._trial.gpus and NODE in (node.site.name for node in self._trial.nodes):
+            return [NodeResult(ending=Ending.FAILED, clues=(clue,))] * 2
+        return measure(self, test)
+
+    monkeypatch.setattr(workloads.Performance, "_perftest", failing)
+    (failed,) = (await certify(fleet(8), BANDWIDTH))[0].verdict.failed
+    assert (failed.name, failed.components) == (NODE, ("GPU 3", "mlx5_3"))
+    assert failed.remedy is Remedy.CHECK_GPU_DIRECT
 
 
 @pytest.mark.parametrize("fault", ["slow-leaf:domain=rack-2,rail=1", "slow-fleet"])

@@ -19,7 +19,7 @@ from seatrial_agent.workloads.perftest_command import Memory, RailCommand, rail_
 from seatrial_agent.workloads.perftest_fates import Account, Fate, account_of, joint_fate
 from seatrial_agent.workloads.perftest_partner import Greeting, Partner, meet
 from seatrial_agent.workloads.tool import Tool
-from seatrial_catalog.protocol.rdma import RdmaSpeeds
+from seatrial_catalog.protocol.rdma import GPU_DIRECT_FAILED, RdmaSpeeds
 from seatrial_catalog.protocol.trials import Ending, NodeResult
 from seatrial_catalog.readers.perftest import Cause, read_version
 from seatrial_catalog.results.findings import Finding, Status
@@ -312,7 +312,7 @@ def _clue(rail: _RailRuns) -> Finding:
     elif rail.is_in_gpu_pass:
         code, part = "PeerClosed", None
         if gpu and rail.gpu_memories:
-            code, part = "GpuDirectFailed", Part(type=PartType.GPU, value=gpu.pci_address)
+            code, part = GPU_DIRECT_FAILED, Part(type=PartType.GPU, value=gpu.pci_address)
     elif rail.own.cause is Cause.RETRIES_EXCEEDED:
         code = "RdmaRetriesExceeded"
     else:

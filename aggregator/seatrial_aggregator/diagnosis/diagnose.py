@@ -219,7 +219,8 @@ class DiagnoseStrategy:
         seen = " ".join([node.seen, *(f"Last trial: {note}." for note in notes if note)])
         member = self._members[node.name]
         parts = tuple(_part(name, member) for name in dict.fromkeys(names))
-        return node.model_copy(update={"seen": seen, "parts": parts})
+        node = node.model_copy(update={"seen": seen, "parts": parts})
+        return rdma_faults.with_gpu_failures(node, bad, member)
 
     def _gpus_behind(self, node: FailedNode, bad: Sequence[TrialRecord]) -> list[str]:
         """A rail is a GPU and a NIC. Links have checksums, so wrong data suggests the GPU."""

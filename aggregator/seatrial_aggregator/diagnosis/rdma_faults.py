@@ -1,4 +1,4 @@
-"""Tells a bad NIC or cable from a bad PCIe path, for a node that perftest found slow."""
+"""Tells a bad NIC or cable from a bad PCIe path, for a node that perftest failed."""
 
 from collections.abc import Sequence
 from itertools import chain
@@ -6,6 +6,7 @@ from statistics import median
 
 from seatrial_aggregator.diagnosis.explain import shortfall_of, why_bad
 from seatrial_aggregator.model.records import Judgement, Member, Rounds, TrialRecord
+from seatrial_catalog.protocol.rdma import GPU_DIRECT_FAILED
 from seatrial_catalog.results.faults import FailedNode
 from seatrial_catalog.results.parts import Part, PartType
 from seatrial_catalog.results.remedies import Remedy
@@ -55,6 +56,20 @@ def described(
             "remedy": Remedy.CHECK_PCIE_PATH if gpus and len(gpus) == len(parts) else remedy,
         }
     )
+
+
+def with_gpu_failures(node: FailedNode, bad: Sequence[TrialRecord], member: Member) -> FailedNode:
+    """A NIC that always wrote from host memory, and never from its GPU's, has a sound cable."""
+    gpus = []
+    for number, rail in enumerate(member.inventory.rails):
+        own = [record for record in bad if record.rail == number and rail.nic in node.components]
+        codes = [{clue.code for clue in record.clues.get(node.name, ())} for record in own]
+        if codes and all(GPU_DIRECT_FAILED in found for found in codes):
+            gpus.append(Part(type=PartType.GPU, value=str(rail.gpu_index)))
+    if not gpus:
+        return node
+    remedy = Remedy.CHECK_GPU_DIRECT if len(gpus) == len(node.parts) else Remedy.CHECK_RAIL
+    return node.model_copy(update={"parts": (*gpus, *node.parts), "remedy": remedy})
 
 
 def _from_host(records: Sequence[TrialRecord]) -> float | None:

@@ -15,9 +15,12 @@ _Trials = dict[int, list[TrialReport]]
 
 
 def rail_matrix(report: Report, category: CategoryReport) -> tuple[RailRow, ...]:
+    """Empty for a category that measures no bandwidth, such as one of latency."""
     ran: dict[str, _Trials] = defaultdict(lambda: defaultdict(list))
     for trials in category.rounds:
         for trial in trials:
+            if trial.outcome is Outcome.COMPLETED and trial.passed and not trial.bus_gbps:
+                return ()
             if trial.rail is not None:
                 for name in trial.nodes:
                     ran[name][trial.rail].append(trial)

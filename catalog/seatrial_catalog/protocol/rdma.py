@@ -2,6 +2,9 @@
 
 from seatrial_common.model import compact
 
+GPU_DIRECT_FAILED = "GpuDirectFailed"
+"""The clue of a rail that wrote from host memory, and then could not from its GPU's."""
+
 
 @compact
 class RdmaSpeeds:
@@ -14,4 +17,4 @@ class RdmaSpeeds:
     """The same, where each node that can uses its GPU's memory."""
     used_gpu_memory: bool = False
     latency_seconds: float = 0
-    """The typical time of a small write, one way."""
+    """The mean time of a small write, one way."""

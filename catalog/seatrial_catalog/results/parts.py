@@ -6,7 +6,7 @@ from typing import Self
 
 from seatrial_common.model import Model
 
-_NIC_NAME = re.compile(r"(mlx\d_|rdma|efa|ib|roce|bnxt|ionic)\S*", re.IGNORECASE)
+_NIC_NAME = re.compile(r"(mlx\d_|rdma|efa|ib|roce|bnxt|ionic|rxe)\S*", re.IGNORECASE)
 
 
 class PartType(StrEnum):
