@@ -10,7 +10,16 @@ from typing import Any, NamedTuple
 
 from pydantic import ValidationError
 
-from seatrial_catalog.readers.dcgm_document import DcgmDocument, DcgmResult, Problem, Test
+from seatrial_catalog.readers.dcgm_document import (
+    CONFIG,
+    ISOLATE,
+    MONITOR,
+    RESET,
+    DcgmDocument,
+    DcgmResult,
+    Problem,
+    Test,
+)
 from seatrial_catalog.readers.json_text import json_objects, misshapen
 from seatrial_catalog.readers.lines import excerpt, load_table, plain
 from seatrial_catalog.readers.xids import xid_event
@@ -24,7 +33,6 @@ _THIS_MACHINE = re.compile(r"(?:localhost|127\.0\.0\.1)(?::\d+)?")
 _BUSY = re.compile(r"already running|Return: \(-39\)")
 _XID = re.compile(r"\bXID (\d{1,6})", re.IGNORECASE)
 _EXIT_BUSY = 217
-_MONITOR, _ISOLATE, _CONFIG, _RESET = 1, 2, 5, 6
 _INTERNAL = 16
 _SKIPPED = ("skip", "not run")
 
@@ -86,7 +94,17 @@ class DcgmReport:
 
 def read_dcgm(output: str, *, exit_status: int | None = None) -> DcgmReport:
     """Reads all that dcgmi printed. The exit status, where known, guards against lost output."""
-    documents, unreadable = _documents(output)
+    return judge_documents(*_documents(output), output=output, exit_status=exit_status)
+
+
+def judge_documents(
+    documents: list[DcgmDocument],
+    unreadable: str | None,
+    *,
+    output: str,
+    exit_status: int | None = None,
+) -> DcgmReport:
+    """`unreadable` says why there may have been more. `output` holds what dcgmi said besides."""
     diagnostics = [document.diagnostic for document in documents if document.diagnostic]
     tests = [t for each in diagnostics for group in each.test_categories for t in group.tests]
     runtime_error = next((each.runtime_error for each in diagnostics if each.runtime_error), None)
@@ -197,7 +215,7 @@ def _passes(tests: list[Test]) -> Iterator[Subject]:
 
 def _judge(document: DcgmDocument) -> Iterator[tuple[Subject, ErrorClass, Finding]]:
     cards = document.device_ids
-    unbridged = bool(cards) and cards <= set(_table()["pcieCards"])
+    unbridged = cards <= set(_table()["pcieCards"]) if cards else None
     for category in document.diagnostic.test_categories if document.diagnostic else ():
         for test in category.tests:
             for result in _results(test):
@@ -209,7 +227,7 @@ def _judge(document: DcgmDocument) -> Iterator[tuple[Subject, ErrorClass, Findin
 
 
 def _read_result(
-    test: str, result: DcgmResult, unbridged: bool
+    test: str, result: DcgmResult, unbridged: bool | None
 ) -> Iterator[tuple[ErrorClass, str, str]]:
     said, optional = result.status.lower(), _table()["optionalTests"].get(test)
     if said in _SKIPPED and optional != Status.PASS:
@@ -224,6 +242,8 @@ def _read_result(
         kind, code, advice = _classify(error_id, problem, failed=said == "fail")
         if error_id == _table()["nvlinkDown"] and unbridged:
             kind, advice = ErrorClass.WARNING, "That is normal if these PCIe cards have no bridge."
+        elif error_id == _table()["nvlinkDown"] and unbridged is None:
+            advice = "The output names no model. Ignore this if they are PCIe cards with no bridge."
         if said in _SKIPPED and optional and kind is not ErrorClass.FAULT:
             continue
         text = excerpt(problem.text, length=400) or f"marked {said}, with no reason given."
@@ -242,12 +262,12 @@ def _classify(
         kind = ErrorClass.FAULT if is_fault else ErrorClass.WARNING
         return kind, "DcgmXid", "See the kernel log."
     # Only an early 3.x, with no ids, or a release newer than the table gets this far.
-    if problem.error_severity in (_ISOLATE, _RESET):
+    if problem.error_severity in (ISOLATE, RESET):
         return ErrorClass.FAULT, "DcgmTestFailed", ""
     if not failed:
         return ErrorClass.WARNING, "DcgmWarning", ""
     # DCGM gives the lowest severity also to errors that kept a test from running.
-    if problem.error_severity in (_MONITOR, _CONFIG) or problem.error_category == _INTERNAL:
+    if problem.error_severity in (MONITOR, CONFIG) or problem.error_category == _INTERNAL:
         return ErrorClass.NOT_MEASURED, "DcgmNotMeasured", ""
     return ErrorClass.FAULT, "DcgmTestFailed", ""
 

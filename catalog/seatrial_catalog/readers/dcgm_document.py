@@ -5,6 +5,8 @@ from typing import Annotated, Any
 from pydantic import AliasChoices, BaseModel, BeforeValidator, Field, model_validator
 
 ROOT_KEYS = ("DCGM Diagnostic", "DCGM GPU Diagnostic")
+MONITOR, ISOLATE, CONFIG, RESET = 1, 2, 5, 6
+"""DCGM's severities of an error."""
 
 
 def _without_nulls(value: Any) -> Any:

@@ -118,3 +118,62 @@ namedTests:
 # What 3.x prints in place of a test's name.
 printedNames:
   gpu memory: memory
+
+# dcgmi's table has no ids. Each of these patterns finds an id in a message, in any letter case and
+# whatever its spaces. Ids of one class that are worded alike share a pattern. A failure that
+# matches none is a fault.
+messages:
+  3: PCIe replays per minute
+  4: volatile double-bit ECC|double-bit ECC error has|\d ecc_dbe
+  5: single-bit ECC error|\d ecc_sbe
+  6: pending retired page|pending page retirements
+  7: retired pages (due to DBEs )?have been detected
+  9: corrupt InfoROM
+  10: due to thermal violation
+  12: due to power violation
+  13: NvLink errors (on|found)
+  14: NvLink link \d+ is currently down
+  15: Detected fatal (errors on )?NvSwitch
+  16: nonfatal errors on NvSwitch
+  17: NvLink (port \d+ is currently|\d+ is) down
+  18: could not be accessed directly|permissions to create a file|different than the number of devices
+  22: Cannot open library
+  23: driver on the (deny|black)list
+  25: graphics contexts open
+  27: Could not query field|reliably read the power|collect stat|calling NVML API|using DCGM API
+  28: performance-limiting environment variable
+  29: Persistence mode .{0,20} disabled
+  30: minimum required bandwidth
+  31: maximum allowed latency
+  33: Detected [\d.]+ (?!ecc_|pcie_replay|volatile|[\d.])\w+ for GPU \d+ (?!\d|which is below)
+  38: memory copy utilization
+  39: met or exceeded the threshold
+  40: thermal violations totaling
+  42: maximum allowed temperature
+  43: Clocks are being throttled|because of (a )?clocks? event
+  44: internal error during the test|aborted early|Bad parameter to function
+  45: running at PCI link generation
+  46: running at PCI link width
+  48: test is skipped for this GPU|ECC is not enabled|ECC Memory is not turned on
+  50: desired stress level
+  51: Error using CUDA API|API call \w+ failed|create a CUDA context|corresponding CUDA device
+  52: faulty memory elements|NaN-value memory elements
+  56: allocate at least|bytes on the host
+  58: memory mismatch was detected|miscompare
+  62: only achieved a memory bandwidth
+  63: desired power minimum
+  68: without 2 or more gpus
+  72: Enforced power limit on GPU
+  77: Had to restore GPU state
+  78: does not support the L1 cache test
+  80: row remapping failed
+  81: uncontained error
+  84: rows were remapped
+  85: remappings are pending
+  86: in a peer-to-peer test
+  98: host-side PCIe replay|\d pcie_replay
+  99: NvLinks are up out of
+  101: Detected XID \d
+  110: which is below the threshold
+  118: SRAM threshold
+  122: IMEX (daemon|channel|domain|status)
