@@ -1,19 +1,35 @@
 """What the kinds of GPU tools share: a file may hold the output of many runs, on many hosts."""
 
+import re
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from pydantic import JsonValue
 
 from seatrial_aggregator.analysis.reading import ParsedLog, about
+from seatrial_catalog.readers.json_text import MAX_CHARACTERS
 from seatrial_catalog.readers.senders import MAX_VALUES
 from seatrial_catalog.results.findings import Finding
 from seatrial_catalog.results.part_findings import NODE
+
+_PDSH_LINE = re.compile(r"^([A-Za-z][\w.-]{0,254}): (.*)$", re.MULTILINE)
 
 
 class HostOutput(NamedTuple):
     host: str | None
     findings: Sequence[Finding]
+
+
+def json_by_host(text: str, roots: Sequence[str]) -> dict[str | None, str]:
+    """Each host's own lines, where pdsh or clush named the host of every document."""
+    lines = defaultdict(list)
+    for host, line in _PDSH_LINE.findall(text) if len(text) <= MAX_CHARACTERS else ():
+        lines[host].append(line)
+    own = {host: "\n".join(each) for host, each in lines.items()}
+    if any(text.count(root) != sum(each.count(root) for each in own.values()) for root in roots):
+        return {None: text}
+    return {host: each for host, each in own.items() if any(root in each for root in roots)}
 
 
 def joined(

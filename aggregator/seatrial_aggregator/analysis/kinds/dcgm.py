@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 
 from pydantic import JsonValue
 
-from seatrial_aggregator.analysis.gpu_tools import HostOutput, joined
+from seatrial_aggregator.analysis.gpu_tools import HostOutput, joined, json_by_host
 from seatrial_aggregator.analysis.reading import Capture, LogExpectations, LogKind, ParsedLog
 from seatrial_catalog.readers.dcgm import read_dcgm
 from seatrial_catalog.readers.dcgm_document import ROOT_KEYS
@@ -27,10 +27,16 @@ class _Reader:
     def result(self) -> ParsedLog | None:
         text = self._capture.text()
         has_json = any(root in text for root in _ROOTS)
+        documents = json_by_host(text, _ROOTS) if has_json else {}
         # Beside JSON, what dcgmi says outside a table is about the JSON.
-        tables = [(host, one) for host, one in self._senders if one.has_table or not has_json]
+        tables = [
+            (host, parser)
+            for host, parser in self._senders
+            if parser.has_table or not (host in documents or None in documents)
+        ]
         reports = [(host, report) for host, parser in tables for report in parser.reports()]
-        if has_json or (text and not reports):
+        reports += [(host, read_dcgm(own)) for host, own in documents.items()]
+        if text and not reports:
             reports.append((None, read_dcgm(text)))
         details: dict[str, JsonValue] = {
             "dcgmVersion": next((one.version for _, one in reports if one.version), None),

@@ -5,7 +5,7 @@ from itertools import groupby
 from pydantic import JsonValue
 
 from seatrial_aggregator.analysis.copy_rates import CopyJudge
-from seatrial_aggregator.analysis.gpu_tools import HostOutput, joined
+from seatrial_aggregator.analysis.gpu_tools import HostOutput, joined, json_by_host
 from seatrial_aggregator.analysis.reading import Capture, LogExpectations, LogKind, ParsedLog
 from seatrial_catalog.hardware.profiles.library import load_profiles
 from seatrial_catalog.readers.gpu.nvbandwidth import (
@@ -29,7 +29,8 @@ class _Reader:
     def result(self) -> ParsedLog | None:
         runs = [(host, run) for host, parser in self._senders for run in parser.runs()]
         if text := self._capture.text():
-            runs += [(None, run) for run in read_nvbandwidth_json(text)]
+            for host, own in json_by_host(text, JSON_MARKERS).items():
+                runs += [(host, run) for run in read_nvbandwidth_json(own)]
         outputs = []
         tests: list[JsonValue] = []
         for sender, run in runs:

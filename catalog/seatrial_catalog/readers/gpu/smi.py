@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from seatrial_catalog.hardware.profiles.library import Profiles
 from seatrial_catalog.readers.gpu import conditions, nvlink
-from seatrial_catalog.readers.gpu.facts import GpuReading
+from seatrial_catalog.readers.gpu.facts import GpuReading, NvmlError
 from seatrial_catalog.readers.gpu.smi_listing import ListedGpu, SmiListing
 from seatrial_catalog.readers.gpu.smi_reading import reading_of
 from seatrial_catalog.results.findings import Finding, Status
@@ -59,8 +59,12 @@ def judge_listing(listing: SmiListing, profiles: Profiles) -> SmiReport:
 def _judge_gpu(gpu: GpuReading, around: conditions.Surroundings) -> Iterator[Finding]:
     if gpu.error is not None:
         yield conditions.judge_error(gpu)
-    yield from conditions.judge_reading(gpu, around)
     reasons, part = gpu.clock_reasons or 0, conditions.part_of(gpu)
+    # Words that are not understood could be anything, whichever reading they stand for.
+    is_unclear = NvmlError.UNKNOWN in gpu.unread.values()
+    for finding in conditions.judge_reading(gpu, around):
+        is_open = is_unclear and finding.code == "GpuPartlyRead"
+        yield part.unknown(finding.code, finding.message) if is_open else finding
     for finding in conditions.judge_slowdown(reasons, part, "when it was read"):
         if finding.code == conditions.SLOWDOWNS[_UNEXPLAINED_SLOWDOWN][1]:
             again = "A change of power state does this for an instant, so read it again."

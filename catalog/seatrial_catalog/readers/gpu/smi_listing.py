@@ -20,7 +20,6 @@ SMI_LINES = ToolLines(
     markers=(
         "NVSMI LOG",
         "Attached GPUs",
-        "Product Name  ",
         "<gpu id=",
         "nvidia_smi_log>",
         "NVIDIA bug report log",

@@ -117,7 +117,7 @@ def reading_of(gpu: ListedGpu, index: int) -> GpuReading:
         mig_enabled=values.flag("mig_enabled"),
     )
     numbers = {name: values.number(name) for name in _PLAIN_NUMBERS}
-    return reading.model_copy(update={**numbers, "unread": values.unread})
+    return reading.model_copy(update={**numbers, "unread": {} if gpu.error else values.unread})
 
 
 def _clock_reasons(values: _Values) -> int | None:
