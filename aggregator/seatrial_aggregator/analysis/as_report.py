@@ -68,6 +68,7 @@ def as_report(analysis: Analysis, *, name: str = "logs") -> Report:
             for node in verdict.failed
         ),
         verdict=verdict,
+        job=analysis.job,
         topology=lay_out(names, places),
         findings=tuple(_findings(analysis)),
         categories=(*categories, *_trained(analysis)),

@@ -17,6 +17,7 @@ from seatrial_aggregator.analysis.series import Sample, SeriesKey, series
 from seatrial_aggregator.diagnosis.planner import Case
 from seatrial_aggregator.model.planning import Node, Options, Outcome, Trial, TrialResult
 from seatrial_aggregator.topology.cabling import Cabling, short_name
+from seatrial_catalog.readers.job_story import JobStory
 from seatrial_catalog.readers.nccl_runs import Run
 from seatrial_catalog.results.faults import FabricFault, FailedNode, Symptom
 from seatrial_catalog.results.findings import Finding, Status
@@ -73,14 +74,21 @@ def judge_series(files: Sequence[File], topology: Cabling | None = None) -> list
 
 
 def judge(
-    files: Sequence[File], judged: Sequence[JudgedSeries], topology: Cabling | None = None
+    files: Sequence[File],
+    judged: Sequence[JudgedSeries],
+    topology: Cabling | None = None,
+    job: JobStory | None = None,
 ) -> Verdict | None:
-    """None unless the files name several hosts."""
+    """None unless the files name several hosts, or one that a kernel or a job shows at fault."""
     ran = {host.name for one in judged for each in one.samples for host in each.run.hosts}
     probed = _own_findings(files, ran)
-    if len(ran | probed.keys()) < 2:
+    logged = (one for file in files for one in file.reading.timed if one.host)
+    proven = (job and job.faulty_nodes) or any(one.finding.status is Status.FAIL for one in logged)
+    if len(ran | probed.keys()) < 2 and not proven:
         return None
     verdicts = [_hardware_verdict(probed, ran), *(one.verdict for one in judged)]
+    if job:
+        verdicts.append(_job_verdict(job, ran | probed.keys()))
     lone = [str(one.shape) for one in judged if one.is_lone]
     notes = []
     if lone:
@@ -231,6 +239,23 @@ def _own_findings(files: Iterable[File], ran: set[str]) -> dict[str, list[tuple[
             name = host if host in ran else spelling.get(short_name(host), host)
             failures[name] += [(file, each) for each in findings if each.status is Status.FAIL]
     return failures
+
+
+def _job_verdict(job: JobStory, known: Iterable[str]) -> Verdict:
+    """One failed job fails only a host whose own hardware reported the fault."""
+    spelling = {short_name(name): name for name in sorted(known)}
+    names = {node: spelling.get(short_name(node), node) for node in job.nodes}
+    file = job.first_event and job.first_event.file
+    failed = (
+        FailedHost(
+            name=name, symptom=Symptom.FINDING, seen=job.message, files=(file,) if file else ()
+        )
+        for node, name in names.items()
+        if node in job.faulty_nodes
+    )
+    why = f"It is a suspect in the job's failure. {job.message}"
+    suspects = (OpenNode(name=name, message=why) for name in names.values())
+    return Verdict(failed=tuple(failed), undecided=tuple(suspects))
 
 
 def _hardware_verdict(probed: dict[str, list[tuple[File, Finding]]], ran: set[str]) -> Verdict:

@@ -9,6 +9,10 @@ from pydantic import JsonValue
 from seatrial_catalog.hardware.profiles.model import ExpectedPorts
 from seatrial_catalog.readers.goodput.model import TrainingSummary
 from seatrial_catalog.readers.goodput.profiles import LogProfiles, load_log_profiles
+from seatrial_catalog.readers.jobs.dumps import Dump
+from seatrial_catalog.readers.jobs.log import JobLog
+from seatrial_catalog.readers.jobs.model import HostFinding
+from seatrial_catalog.readers.jobs.ras import RasReport
 from seatrial_catalog.readers.json_text import MAX_CHARACTERS
 from seatrial_catalog.readers.nccl_runs import Run
 from seatrial_catalog.results.findings import Finding
@@ -39,6 +43,13 @@ class ParsedLog:
     nic_errors: frozenset[tuple[str, str]] = frozenset()
     local_errors: frozenset[str] = frozenset()
     training: TrainingSummary | None = None
+    job: JobLog | None = None
+    dump: Dump | None = None
+    ras: Sequence[RasReport] = ()
+    timed: Sequence[HostFinding] = ()
+    """Findings on a host's own hardware, each with its time if the file gives one."""
+    last_resort: bool = False
+    """Its findings count only if no other kind knows the file."""
     private: bool = False
     """The file may hold secrets, so no other kind may quote from it."""
 

@@ -7,10 +7,12 @@ from pathlib import Path
 from typing import Any
 
 from seatrial_aggregator.analysis.files import File, read_file
+from seatrial_aggregator.analysis.job import job_files
 from seatrial_aggregator.analysis.judgement import JudgedSeries, judge, judge_series
 from seatrial_aggregator.analysis.reading import LogExpectations
 from seatrial_aggregator.analysis.sources import sources
 from seatrial_aggregator.topology.cabling import Cabling
+from seatrial_catalog.readers.job_story import HostFinding, JobStory, story_of
 from seatrial_catalog.readers.nccl_runs import Run
 from seatrial_catalog.results.findings import Status
 from seatrial_catalog.results.verdict import Result, Verdict
@@ -25,11 +27,14 @@ class Analysis:
     verdict: Verdict | None
     series: Sequence[JudgedSeries] = ()
     topology: Cabling | None = None
+    job: JobStory | None = None
 
     @property
     def status(self) -> Status:
-        """The worst of the files and the verdict."""
+        """The worst of the files, the job and the verdict."""
         statuses = [file.status for file in self.files]
+        if self.job:
+            statuses.append(self.job.status)
         if self.verdict:
             statuses.append(_STATUS_OF.get(self.verdict.result, Status.UNKNOWN))
         return max(statuses, key=list(Status).index, default=Status.UNKNOWN)
@@ -38,6 +43,7 @@ class Analysis:
         return {
             "schemaVersion": SCHEMA_VERSION,
             "status": self.status.value,
+            **({"job": self.job.model_dump(mode="json", exclude_none=True)} if self.job else {}),
             "files": [_file_json(file) for file in self.files],
             "verdict": self.verdict and _verdict_json(self.verdict),
         }
@@ -49,9 +55,16 @@ def analyze(
     expectations: LogExpectations | None = None,
     topology: Cabling | None = None,
 ) -> Analysis:
-    files = [read_file(source, expectations or LogExpectations()) for source in sources(paths)]
-    series = judge_series(files, topology)
-    return Analysis(files, judge(files, series, topology), series, topology)
+    expectations = expectations or LogExpectations()
+    return conclude([read_file(source, expectations) for source in sources(paths)], topology)
+
+
+def conclude(
+    files: Sequence[File], topology: Cabling | None = None, *, seen: Iterable[HostFinding] = ()
+) -> Analysis:
+    """`seen` is what agents saw on the hosts. The story keeps what falls in its period."""
+    series, job = judge_series(files, topology), story_of(job_files(files, seen))
+    return Analysis(files, judge(files, series, topology, job), series, topology, job)
 
 
 def _file_json(file: File) -> dict[str, Any]:

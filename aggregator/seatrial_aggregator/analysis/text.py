@@ -12,6 +12,7 @@ from seatrial_aggregator.report.text.report import report_lines
 from seatrial_aggregator.report.text.training import goodput_lines
 from seatrial_aggregator.report.text.verdict import finding_lines
 from seatrial_aggregator.topology.domains import common_domain
+from seatrial_catalog.readers.job_story import story_lines
 from seatrial_catalog.results.findings import Status
 from seatrial_catalog.results.verdict import Verdict
 from seatrial_common.layout import paragraph
@@ -27,19 +28,24 @@ _OUTCOME = {Status.FAIL: "FAILED", Status.UNKNOWN: "INCOMPLETE"}
 
 def analysis_lines(analysis: Analysis, *, name: str) -> Iterator[str]:
     folder = _shared_folder(analysis) if analysis.verdict else ""
+    if analysis.job:
+        yield from [*story_lines(analysis.job), ""]
     if analysis.verdict:
-        yield from report_lines(readable_report(analysis, name=name))
+        report = readable_report(analysis, name=name)
+        yield from report_lines(report.model_copy(update={"job": None}))
         yield ""
         if folder:
             yield from [*paragraph(f"The files below are in {folder}"), ""]
         if evidence := list(_evidence_lines(analysis.verdict, folder)):
             yield from [*evidence, ""]
     files = list(analysis.files)
-    brief = len(files) > _MOST_FILES
+    brief = len(files) > (_MOST_FILES_BESIDE_A_VERDICT if analysis.job else _MOST_FILES)
     if brief:
         files = [file for file in files if file.status is not Status.PASS]
         files.sort(key=lambda file: _WORST_FIRST.index(file.status))
-        del files[_MOST_FILES_BESIDE_A_VERDICT if analysis.verdict else _MOST_FILES :]
+        del files[
+            _MOST_FILES_BESIDE_A_VERDICT if analysis.verdict or analysis.job else _MOST_FILES :
+        ]
     for file in files:
         yield from _file_lines(file, folder, brief=brief)
         yield ""

@@ -23,6 +23,7 @@ from seatrial_catalog.protocol.paths import NcclPath
 from seatrial_catalog.protocol.trials import Reading
 from seatrial_catalog.protocol.wrong_data import WrongData
 from seatrial_catalog.readers.goodput.model import Goodput
+from seatrial_catalog.readers.jobs.model import JobStory
 from seatrial_catalog.results.faults import Judge, Reason, TrialRef
 from seatrial_catalog.results.findings import Finding
 from seatrial_catalog.results.health import CounterRise, Device, Inventory
@@ -213,6 +214,8 @@ class Report(Document):
     failed_nodes: tuple[str, ...]
     failed_node_details: tuple[FailedNodeDetail, ...]
     verdict: Verdict
+    job: JobStory | None = None
+    """Of a workload run, or of logs, that tell of a job which failed, hung or slowed."""
     faults: tuple[ReportedFault, ...] = ()
     topology_keys: tuple[str, ...] | None = None
     """Only if the spec chose them."""

@@ -6,7 +6,7 @@ from pydantic import BaseModel, ValidationError
 
 from seatrial_common.model import compact
 
-_NO_ERROR = (0, 7)
+NO_ERROR = (0, 7)
 """ncclSuccess and ncclInProgress."""
 
 
@@ -22,28 +22,34 @@ class RasStatus:
 
 class _RankStatus(BaseModel, defer_build=True):
     async_error: int = 0
+    init_state: int = 0
+    unresponsive: bool = False
+    considered_dead: bool = False
 
 
-class _Rank(BaseModel, defer_build=True):
+class RasRank(BaseModel, defer_build=True):
     rank: int
+    host: str = ""
+    pid: int = 0
     status: _RankStatus | None = None
     collective_counts: dict[str, int] = {}
 
 
 class _Communicator(BaseModel, defer_build=True):
+    hash: str = ""
     size: int
-    ranks: list[_Rank] = []
-    missing_ranks: list[_Rank] = []
+    ranks: list[RasRank] = []
+    missing_ranks: list[RasRank] = []
 
 
-class _Status(BaseModel, defer_build=True):
+class RasDocument(BaseModel, defer_build=True):
     communicators: list[_Communicator] = []
 
 
 def read_ras(text: str, *, world_size: int) -> RasStatus | None:
     """Of the communicator that holds all of a trial's ranks, if the text has one."""
     try:
-        status = _Status.model_validate_json(text)
+        status = RasDocument.model_validate_json(text)
     except ValidationError:
         return None
     if not (whole := [one for one in status.communicators if one.size == world_size]):
@@ -53,6 +59,6 @@ def read_ras(text: str, *, world_size: int) -> RasStatus | None:
     usual = max(Counter(launched.values()).items(), key=lambda pair: pair[::-1], default=(0, 0))[0]
     return RasStatus(
         missing=tuple(one.rank for one in whole[-1].missing_ranks if 0 <= one.rank < world_size),
-        in_error=tuple(r.rank for r in ranks if r.status and r.status.async_error not in _NO_ERROR),
+        in_error=tuple(r.rank for r in ranks if r.status and r.status.async_error not in NO_ERROR),
         behind=tuple(rank for rank, count in launched.items() if count < usual),
     )

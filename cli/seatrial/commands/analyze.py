@@ -34,12 +34,14 @@ def analyze(
     catalog: CatalogOption = None,
     output: ReportFormatOption = ReportFormat.TEXT,
 ) -> None:
-    """Read nccl-tests, dcgmi, kernel, ibstat and training logs from elsewhere.
+    """Explain a failed job, or judge logs and tools' output from elsewhere.
 
-    Each file's kind is told by its content. Logs that name several hosts also get a verdict.
+    Each file's kind is told by its content. A job's logs, flight-recorder dumps and kernel logs
+    are joined into one story. Logs that name several hosts also get a verdict.
 
     \b
     Examples:
+      seatrial analyze slurm-4182.out dumps/ kernel-logs/
       seatrial analyze pairwise.tar.gz --topology topology.conf
       seatrial analyze logs/ -o html > logs.html
       dmesg | seatrial analyze -

@@ -1,6 +1,8 @@
 """Kernel logs. A healthy one has no event to be known by, so it is known by its lines' form."""
 
 import re
+from collections.abc import Iterator
+from datetime import datetime
 
 from pydantic import JsonValue
 
@@ -11,7 +13,9 @@ from seatrial_aggregator.analysis.reading import (
     ParsedLog,
     about,
 )
-from seatrial_catalog.readers.kmsg import KernelLog, marked_lines
+from seatrial_catalog.readers.jobs.model import HostFinding
+from seatrial_catalog.readers.jobs.times import time_on
+from seatrial_catalog.readers.kmsg import Condition, KernelLog, condition_of, marked_lines, match
 from seatrial_catalog.results.findings import Finding, Status
 
 _MAX_CONDITIONS = 10_000
@@ -40,6 +44,9 @@ _PDSH_HOST = re.compile(r"(?!NVRM:|kernel:|mce:)([A-Za-z][\w.-]{0,254}): (?=[\[\
 class _Reader:
     def __init__(self, _: LogExpectations) -> None:
         self._logs: dict[str, KernelLog] = {}
+        self._times: dict[tuple[str, Condition], tuple[datetime, datetime]] = {}
+        """Of each condition's first and last line."""
+        self._failing: set[str] = set()
         self._conditions = 0
         self._host = ""
         self._first = True
@@ -62,11 +69,7 @@ class _Reader:
 
     def result(self) -> ParsedLog | None:
         by_host = {host: log.findings() for host, log in self._logs.items()}
-        findings = [
-            finding
-            for host, found in by_host.items()
-            for finding in about(host if len(by_host) > 1 else None, found)
-        ]
+        findings = [finding for host, found in by_host.items() for finding in about(host, found)]
         if not findings and not self._is_kernel_log:
             return None
         clean = Finding(status=Status.PASS, code="NoXids", message=_CLEAN)
@@ -79,7 +82,15 @@ class _Reader:
             findings=findings or [clean],
             details={"events": events},
             hosts={host: found for host, found in by_host.items() if host},
+            timed=list(self._timed()),
         )
+
+    def _timed(self) -> Iterator[HostFinding]:
+        for host, log in self._logs.items():
+            for event, lines in log.events():
+                times = self._times.get((host, condition_of(event)), [None])
+                for at in dict.fromkeys(times) if event.status is not Status.PASS else ():
+                    yield HostFinding(host=host, finding=event.finding(lines), at=at)
 
     def _read(self, line: str) -> None:
         # The journal names the host only on the first line of an entry, and indents the rest.
@@ -88,7 +99,15 @@ class _Reader:
         if host not in self._logs:
             self._logs[host] = KernelLog()
             self._conditions += 1
-        self._conditions += self._logs[host].feed(line) is not None
+        news = self._logs[host].feed(line)
+        self._conditions += news is not None
+        if news and news.status is Status.FAIL:
+            self._failing.add(host)
+        # A fault that was logged long ago may come back just as a job dies.
+        at = time_on(line) if news or host in self._failing else None
+        if at and (event := news or match(line)) and len(self._times) < _MAX_CONDITIONS:
+            key = host, condition_of(event)
+            self._times[key] = self._times.get(key, (at, at))[0], at
 
 
 def _host(line: str) -> str:

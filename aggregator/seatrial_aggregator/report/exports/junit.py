@@ -9,6 +9,7 @@ from xml.etree.ElementTree import Element, SubElement, indent, tostring
 from seatrial_aggregator.model.report import CategoryReport, FailedGroup, Report
 from seatrial_aggregator.model.report_parts import ReportedFault
 from seatrial_aggregator.report.text import failure_log, headline
+from seatrial_catalog.readers.jobs.words import story_lines
 from seatrial_catalog.results.findings import Status
 from seatrial_catalog.results.verdict import Result
 from seatrial_common.text import printable
@@ -46,6 +47,7 @@ def _overall(report: Report) -> Iterator[_Case]:
         yield _Case("result")
         return
     lines = [report.failure_reason] if report.failure_reason else []
+    lines += story_lines(report.job) if report.job else ()
     lines += [line for fault in report.faults for line in _fault_lines(fault)]
     lines += [f"{f.hosts}: {f.example}" for f in report.folded_findings if f.status is Status.FAIL]
     message = f"{headline.tally(report)}; {headline.measured_on(report)}"

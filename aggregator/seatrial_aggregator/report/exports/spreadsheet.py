@@ -21,6 +21,8 @@ _FORMULA_STARTS = tuple("=+-@\uff1d\uff0b\uff0d\uff20")
 _LONGEST_CELL = 32_000
 """Excel holds 32,767 characters."""
 
+_STATUSES = {Status.FAIL: "failed", Status.UNKNOWN: "undecided", Status.WARN: "warning"}
+
 _Row = dict[str, str]
 
 
@@ -30,7 +32,7 @@ def render_csv(report: Report) -> str:
     # Quoting every cell keeps a semicolon from starting a new one where that is the separator.
     writer = csv.DictWriter(text, COLUMNS, quoting=csv.QUOTE_ALL, lineterminator="\n")
     text.write(",".join(COLUMNS) + "\n")
-    for row in (*_node_rows(report), *_fault_rows(report), *_file_rows(report)):
+    for row in (*_node_rows(report), *_fault_rows(report), *_job_rows(report), *_file_rows(report)):
         writer.writerow({column: safe_cell(value) for column, value in (row | shared).items()})
     return text.getvalue()
 
@@ -75,14 +77,25 @@ def _fault_rows(report: Report) -> Iterator[_Row]:
         }
 
 
+def _job_rows(report: Report) -> Iterator[_Row]:
+    if job := report.job:
+        yield {
+            "kind": "job",
+            "name": report.name,
+            "status": _STATUSES[job.status],
+            "reason": job.cause,
+            "parts": brief_ranges(job.nodes, width=_LONGEST_CELL // 2),
+            "message": " ".join([job.message, *(step.message for step in job.next_steps)]),
+        }
+
+
 def _file_rows(report: Report) -> Iterator[_Row]:
     """What an analysis found in each log, which may name no host at all."""
-    statuses = {Status.FAIL: "failed", Status.UNKNOWN: "undecided", Status.WARN: "warning"}
     for finding in report.findings if report.kind == "Analysis" else ():
         yield {
             "kind": "finding",
             "name": finding.node,
-            "status": statuses[finding.status],
+            "status": _STATUSES[finding.status],
             "reason": finding.code,
             "parts": finding.entity.value if finding.entity else "",
             "message": finding.message,

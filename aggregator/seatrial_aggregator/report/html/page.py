@@ -20,6 +20,7 @@ from seatrial_aggregator.report.html.standings import LABELS, open_nodes, standi
 from seatrial_aggregator.report.text import failure_log, headline, measures, trial_details
 from seatrial_aggregator.report.text.burn_in import power_sentence
 from seatrial_aggregator.topology.hostlist import brief_ranges, host_ranges
+from seatrial_catalog.readers.jobs import words as job_words
 from seatrial_common.errors import counted
 from seatrial_common.layout import shell_words
 from seatrial_common.text import printable
@@ -62,6 +63,7 @@ def _templates() -> jinja2.Environment:
     )
     environment.globals.update(
         headline=headline,
+        job_words=job_words,
         failure_log=failure_log,
         measures=measures,
         trial_details=trial_details,
