@@ -99,7 +99,7 @@ class CategoryJudge:
         probes = probe_verdict(findings, otherwise_passed=trials.passed)
         leaves = self._admitted.dead_leaves
         left_out = Verdict(untested=tuple(barred), fabric=leaves, notes=self._notes())
-        verdict = merge([probes, left_out, trials])
+        verdict = self._with_switch_ports(merge([probes, left_out, trials]))
         outcomes = {record.outcome for records in self._state.rounds for record in records}
         if targets & self._setup_errors.keys() and outcomes <= {Outcome.NOT_RUN}:
             verdict = self._with_one_setup_error(verdict)
@@ -295,6 +295,12 @@ class CategoryJudge:
                 "untested": tuple(map(self._with_cause, verdict.untested)),
             }
         )
+
+    def _with_switch_ports(self, verdict: Verdict) -> Verdict:
+        if not (wiring := self._admitted.wiring) or not (verdict.failed or verdict.fabric):
+            return verdict
+        domains = {name: member.domains for name, member in self._members.items()}
+        return wiring.named_in(verdict, domains, {node.name: node.nics for node in self._nodes})
 
     def _with_cause(self, node: OpenNode) -> OpenNode:
         if node.cause:

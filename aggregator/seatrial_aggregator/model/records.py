@@ -11,6 +11,7 @@ from pydantic import Field, TypeAdapter
 from seatrial_aggregator.model.conditions import FleetReference, OpenCheck, suspects_in
 from seatrial_aggregator.model.origin import Origin
 from seatrial_aggregator.model.planning import Outcome, Trial
+from seatrial_aggregator.topology.wiring import Wiring
 from seatrial_catalog.entries.category import Category
 from seatrial_catalog.protocol.hangs import Phase
 from seatrial_catalog.protocol.pairs import PairRates
@@ -315,6 +316,8 @@ class Admitted(Model):
     open_checks: tuple[OpenCheck, ...] = ()
     """What the fleet's state held against the members."""
     references: tuple[FleetReference, ...] = ()
+    wiring: Wiring | None = None
+    """The members' switch ports, where the topology file lists cables."""
 
     @cached_property
     def suspects(self) -> frozenset[str]:

@@ -7,7 +7,14 @@ from pydantic import Field
 
 from seatrial_aggregator.model.records import MissedThreshold, NodeTime, Straggler
 from seatrial_catalog.readers.goodput.model import Goodput
-from seatrial_catalog.results.faults import FabricKind, Reason, Shortfall, Symptom, TrialRef
+from seatrial_catalog.results.faults import (
+    FabricKind,
+    Reason,
+    Shortfall,
+    SwitchPort,
+    Symptom,
+    TrialRef,
+)
 from seatrial_catalog.results.findings import Status
 from seatrial_catalog.results.remedies import Remedy
 from seatrial_catalog.spec.training import STEP_TIME, TFLOPS
@@ -46,6 +53,8 @@ class ReportedFault(Model):
     """The nodes blamed if `kind` is `node`. Otherwise those affected, which are not blamed."""
     parts: dict[str, tuple[str, ...]] | None = None
     """The GPUs and NICs that are blamed, by node."""
+    switch_ports: tuple[SwitchPort, ...] | None = None
+    """Those of the blamed NICs, or of the uplink, where the topology file lists cables."""
     reason: Reason | None = None
     symptom: Symptom | None = None
     shortfall: Shortfall | None = None

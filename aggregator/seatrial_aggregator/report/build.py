@@ -108,8 +108,13 @@ def _with_every_part(verdicts: list[Verdict]) -> Verdict:
         first = failed[later.name]
         if more := [part for part in later.parts if part not in first.parts]:
             also = f"Also {', '.join(part.name for part in more)}: {later.seen}"
+            ports = dict.fromkeys([*(first.switch_ports or ()), *(later.switch_ports or ())])
             failed[later.name] = first.model_copy(
-                update={"parts": (*first.parts, *more), "seen": f"{first.seen} {also}"}
+                update={
+                    "parts": (*first.parts, *more),
+                    "seen": f"{first.seen} {also}",
+                    "switch_ports": tuple(ports) or None,
+                }
             )
     return whole.model_copy(update={"failed": tuple(failed.values())})
 

@@ -66,6 +66,7 @@ async def admit(run: Submitted, fleet: Fleet) -> Admitted:
             for one in fleet.state.references
             if one.level.of.category in categories and one.level.of.hardware in hardware
         ),
+        wiring=topology.on_file and topology.on_file.wiring_of(one.name for one in members),
     )
 
 

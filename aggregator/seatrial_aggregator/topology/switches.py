@@ -24,7 +24,7 @@ def from_cabling(
     names: dict[Switches, str] = {}
     taken: Counter[str] = Counter()
     for _ in range(MAX_LEVELS):
-        domain_of = _cluster(Counter(level.values()))
+        domain_of = cluster(Counter(level.values()))
         above = {}
         for domain in dict.fromkeys(domain_of.values()):
             above[domain] = frozenset(up for each in domain for up in parents.get(each, ()))
@@ -40,7 +40,7 @@ def from_cabling(
     return Cabling(paths, _zones(leaves, links, paths))
 
 
-def _cluster(uses: Counter[Switches]) -> dict[Switches, Switches]:
+def cluster(uses: Counter[Switches]) -> dict[Switches, Switches]:
     """A set joins a commoner one that has most of it, so a loose or stray cable moves no node."""
     domain_of = {}
     owner: dict[str, Switches] = {}

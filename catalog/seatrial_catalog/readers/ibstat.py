@@ -1,16 +1,20 @@
-"""The ports that `ibstat` lists, and whether those of the fabric are up to speed.
+"""The ports that `ibstat`, `ibstatus` or `ibv_devinfo` lists, and whether the fabric's are up.
 
 The listing does not say which ports are the fabric's, and a port that is down gives a false rate.
 With no expectation there are no peers to ask either, as an agent has. So ports are grouped by
 adapter type and link layer, and the group with most capacity is held to a plausible count.
 """
 
+import math
 import re
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from seatrial_catalog.hardware.profiles.model import ExpectedPorts
+from seatrial_catalog.readers.line_tags import Tag, tag_of
+from seatrial_catalog.readers.lines import excerpt
+from seatrial_catalog.readers.port_lines import ABORT, NO_RATE, read_line
 from seatrial_catalog.readers.ports import (
     PortLink,
     Selection,
@@ -19,6 +23,7 @@ from seatrial_catalog.readers.ports import (
     judge_count,
     judge_link,
     select_expected,
+    usual_rate,
 )
 from seatrial_catalog.results.findings import Finding, Status
 from seatrial_catalog.results.health import Fabric
@@ -29,13 +34,8 @@ _FULL_SET = 8
 """One port for each GPU. With this many up, the other ports of their kind may be spares."""
 _PLAUSIBLE_COUNTS = (1, 2, 4)
 _KINDS: dict[str, Fabric] = {"InfiniBand": "ib", "Ethernet": "roce", "Unknown": "efa"}
+_LAYERS = {"IB": "InfiniBand", "Unspecified": "Unknown"}
 
-_LINE = re.compile(
-    r"\bCA\s+['\u2018](?P<adapter>[\w.-]{1,64})['\u2019]|\bPort\s+(?P<port>\d{1,3}):$"
-    r"|\b(?P<key>CA type|Number of ports|System image GUID|Physical state|State|Rate|Link layer)"
-    r":\s+(?P<value>\S{1,64})"
-)
-_HOST = re.compile(r"([A-Za-z][\w.-]{0,254}):(?=\s)")
 _RATE = re.compile(r"\d{1,5}(?:\.\d)?")
 
 
@@ -65,44 +65,62 @@ class IbstatReader:
 
     def __init__(self, expected: ExpectedPorts | None = None) -> None:
         self._expected = expected
-        self._listings: list[tuple[str | None, dict[str, _Adapter]]] = []
-        self._current: dict[str | None, dict[str, _Adapter]] = {}
+        self._listings: list[tuple[Tag, dict[str, _Adapter]]] = []
+        self._current: dict[Tag, dict[str, _Adapter]] = {}
+        self._aborts: dict[Tag, str] = {}
         self._size = 0
 
     def feed(self, line: str) -> None:
-        found = _LINE.search(line) if self._size <= MAX_PORTS else None
-        if found is None:
+        if self._size > MAX_PORTS:
             return
-        tagged = _HOST.match(line, 0, found.start())
-        host = tagged[1] if tagged else None
-        adapters = self._current.get(host)
-        if name := found["adapter"]:
-            if adapters is None or name in adapters:
-                adapters = self._current[host] = {}
-                self._listings.append((host, adapters))
-            adapters[name] = _Adapter()
+        if abort := ABORT.search(line):
+            self._aborts.setdefault(tag_of(line, abort.start()), excerpt(abort[0]))
             self._size += 1
-        elif adapters:
-            adapter = next(reversed(adapters.values()))
-            if found["port"]:
-                self._size += bool(adapter.ports)
-                adapter.ports[found["port"]] = {}
-            else:
+        elif found := read_line(line):
+            tag = tag_of(line, found.start)
+            if found.adapter:
+                self._begin(tag, found.adapter, found.port)
+            if adapters := self._current.get(tag):
+                adapter = next(reversed(adapters.values()))
+                if found.port:
+                    self._size += bool(adapter.ports)
+                    adapter.ports[found.port] = {}
                 fields = next(reversed(adapter.ports.values()), adapter.fields)
-                fields.setdefault(found["key"], found["value"])
+                for key, value in found.fields.items():
+                    fields.setdefault(key, value)
+
+    def _begin(self, tag: Tag, name: str, port: str | None) -> None:
+        adapters = self._current.get(tag)
+        last = next(reversed(adapters or {}), None)
+        if adapters and port and name == last and port not in adapters[name].ports:
+            return  # ibstatus names the adapter again for each port.
+        if adapters is None or name in adapters:
+            adapters = self._current[tag] = {}
+            self._listings.append((tag, adapters))
+        adapters[name] = _Adapter()
+        self._size += 1
 
     def result(self) -> list[IbstatListing]:
         listings = []
-        for host, adapters in self._listings:
+        # Other programs can print the weaker signs of an abort, so those alone are no listing.
+        unlisted = [
+            tag
+            for tag, line in self._aborts.items()
+            if tag not in self._current and (self._listings or "IB device" in line)
+        ]
+        for tag, adapters in [*self._listings, *((tag, {}) for tag in unlisted)]:
             ports, unreadable = _ports(adapters)
+            findings = _judge(ports, self._expected)
+            gaps = []
+            if abort := self._aborts.get(tag):
+                gaps.append(_unknown("ListingAborted", f"Not every adapter was listed: {abort}"))
             if unreadable or self._size > MAX_PORTS:
                 why = f"cut off or garbled at {listed(unreadable)}" if unreadable else "too long"
+                gaps.append(_unknown("Unreadable", f"The listing is {why}."))
+            if gaps:
                 # Ports may be missing from the file, and not from the host.
-                findings = [_unknown("Unreadable", f"The listing is {why}.")]
-                findings += [f for f in _judge(ports, self._expected) if f.entity]
-            else:
-                findings = _judge(ports, self._expected)
-            listings.append(IbstatListing(host, tuple(ports), tuple(findings)))
+                findings = [*gaps, *(finding for finding in findings if finding.entity)]
+            listings.append(IbstatListing(tag.host, tuple(ports), tuple(findings)))
         return listings
 
 
@@ -114,11 +132,15 @@ def _ports(adapters: dict[str, _Adapter]) -> tuple[list[IbstatPort], list[str]]:
         if not adapter.ports or (stated.isdecimal() and int(stated) > len(adapter.ports)):
             unreadable.append(name)
         for number, fields in adapter.ports.items():
-            rate, layer = _RATE.match(fields.get("Rate", "")), fields.get("Link layer", "")
-            layer = "InfiniBand" if layer == "IB" else layer
-            if not (rate and layer in _KINDS and "State" in fields and "Physical state" in fields):
+            rate, layer = _rate(fields), fields.get("Link layer", "")
+            layer = _LAYERS.get(layer, layer)
+            is_brief = NO_RATE in adapter.fields and "Verbose" not in adapter.fields
+            has_link = rate is not None and "Physical state" in fields
+            is_efa = layer == "Unknown" and NO_RATE in adapter.fields
+            if not (layer in _KINDS and "State" in fields and (has_link or is_brief or is_efa)):
                 unreadable.append(f"{name}/{number}")
                 continue
+            implied = None if fields["State"] == "Down" else "LinkUp"
             ports.append(
                 IbstatPort(
                     device=name,
@@ -128,11 +150,17 @@ def _ports(adapters: dict[str, _Adapter]) -> tuple[list[IbstatPort], list[str]]:
                     card=adapter.fields.get("System image GUID", name),
                     link_layer=layer,
                     state=fields["State"],
-                    physical_state=fields["Physical state"],
-                    rate_gbps=float(rate[0]),
+                    physical_state=fields.get("Physical state", implied),
+                    rate_gbps=rate,
                 )
             )
     return ports, unreadable
+
+
+def _rate(fields: dict[str, str]) -> float | None:
+    parts = [fields["Rate"]] if "Rate" in fields else [fields.get(k, "") for k in ("Lanes", "Lane")]
+    numbers = [float(found[0]) for part in parts if (found := _RATE.match(part))]
+    return math.prod(numbers) if len(numbers) == len(parts) else None
 
 
 def _judge(ports: Sequence[IbstatPort], expected: ExpectedPorts | None) -> list[Finding]:
@@ -147,7 +175,13 @@ def _judge(ports: Sequence[IbstatPort], expected: ExpectedPorts | None) -> list[
         selection = _select_plausible(fabric, rate)
     members = selection.members
     findings = list(judge_count(kind, selection, expected))
-    findings += (finding for port in members for finding in judge_link(port, rate))
+    unrated = [port for port in members if port.active and port.rate_gbps is None]
+    findings += (f for port in members if port not in unrated for f in judge_link(port, rate))
+    if unrated and kind != "efa":
+        # Only the user's expectation asks for what this form of the listing never shows.
+        status = Status.UNKNOWN if expected else Status.PASS
+        message = "This listing shows no rates, so a slow port would go unseen. Add -v."
+        findings.append(Finding(status=status, code="RatesNotListed", message=message))
     if any(finding.status is Status.FAIL for finding in findings):
         return findings
     if not expected and len(members) < _FULL_SET and len(members) not in _PLAUSIBLE_COUNTS:
@@ -178,7 +212,7 @@ def _fabric_ports(ports: Sequence[IbstatPort]) -> list[IbstatPort]:
     groups = defaultdict(list)
     for port in ports:
         groups[port.model, port.link_layer].append(port)
-    fastest = max((port.working_gbps for port in ports if port.active), default=1)
+    fastest = max((port.working_gbps for port in ports if port.active), default=0) or 1
     has_infiniband = any(port.active and port.link_layer == "InfiniBand" for port in ports)
 
     def capacity(group: list[IbstatPort]) -> tuple[float, bool]:
@@ -191,9 +225,7 @@ def _fabric_ports(ports: Sequence[IbstatPort]) -> list[IbstatPort]:
 
 
 def _usual_rate(ports: Sequence[IbstatPort]) -> float:
-    """The rate at which the active ports together carry most, so that odd ones do not set it."""
-    rates = sorted((port.working_gbps for port in ports if port.active), reverse=True)
-    return max(enumerate(rates, 1), key=lambda pair: pair[0] * pair[1], default=(0, 0))[1]
+    return usual_rate(port.working_gbps for port in ports if port.active)
 
 
 def _without_uncabled_halves(ports: list[IbstatPort]) -> list[IbstatPort]:
@@ -205,7 +237,7 @@ def _without_uncabled_halves(ports: list[IbstatPort]) -> list[IbstatPort]:
         return ports
     pairs = [sorted(pair, key=lambda port: (len(port.name), port.name)) for pair in cards.values()]
     for used, spare in ((0, 1), (1, 0)):
-        if all(pair[spare].physical_state in ("Polling", "Disabled") for pair in pairs):
+        if all(pair[spare].physical_state in ("Polling", "Disabled", None) for pair in pairs):
             return [pair[used] for pair in pairs]
     return ports
 

@@ -47,8 +47,9 @@ _SIGNS = {
     Cause.WRITE_FAILED: r"Failed status \d+:|poll CQ failed|Couldn't post send",
     Cause.PARTNER_LEFT: r"Failed to (?:exchange|close connection|negotiate)",
 }
+_ANY_SIGN = re.compile("|".join(_SIGNS.values()))
 # Old releases write MB and mean MiB.
-_BYTES_IN = {"Gb": 1e9 / 8, "MiB": 2**20, "MB": 2**20}
+BYTES_IN = {"Gb": 1e9 / 8, "MiB": 2**20, "MB": 2**20}
 _HEADING = re.compile(r"(?:BW |MsgRate)[^\[]{0,20}\[[^\]]{0,9}\]|\S+")
 _BANDWIDTH = re.compile(r"BW average\[(Gb|MiB|MB)/sec\]")
 _COUNT = re.compile(r"[0-9]{1,20}")
@@ -84,7 +85,7 @@ def read_perftest(stdout: str, stderr: str = "") -> PerftestRun:
     return PerftestRun(
         connected=bool(tables),
         row=_row(lines[tables[0] :]) if len(tables) == 1 else None,
-        trouble=_trouble([*map(plain, stderr.splitlines()), *lines]),
+        trouble=trouble_in([*map(plain, stderr.splitlines()), *lines]),
     )
 
 
@@ -94,11 +95,15 @@ def read_version(output: str) -> str | None:
     return found[1] if found else None
 
 
+def headings_of(line: str) -> list[str]:
+    return _HEADING.findall(line.replace("% percentile", "%").replace("tps average", "tps"))
+
+
 def _row(table: list[str]) -> Row | None:
     end = next((n for n, line in enumerate(table) if line.startswith("-----")), 0)
     # A warning about the CPU's clock can come between the heading and its row.
     rows = [words for line in table[1:end] if (words := line.split()) and words[0].isdigit()]
-    headings = _HEADING.findall(table[0].replace("% percentile", "%").replace("tps average", "tps"))
+    headings = headings_of(table[0])
     if len(rows) != 1 or len(rows[0]) != len(headings):
         return None
     cells = dict(zip(headings, rows[0], strict=True))
@@ -111,12 +116,12 @@ def _row(table: list[str]) -> Row | None:
     return Row(
         size_bytes=int(size),
         iterations=int(iterations),
-        bytes_per_second=_positive(cells.get(rate[0]), _BYTES_IN[rate[1]]) if rate else None,
-        latency_seconds=_positive(latency, 1e-6),
+        bytes_per_second=positive(cells.get(rate[0]), BYTES_IN[rate[1]]) if rate else None,
+        latency_seconds=positive(latency, 1e-6),
     )
 
 
-def _positive(cell: str | None, unit: float) -> float | None:
+def positive(cell: str | None, unit: float) -> float | None:
     try:
         value = float(cell or "") * unit
     except ValueError:
@@ -124,8 +129,9 @@ def _positive(cell: str | None, unit: float) -> float | None:
     return value if 0 < value < math.inf else None
 
 
-def _trouble(lines: list[str]) -> Trouble | None:
-    for cause, sign in _SIGNS.items():
+def trouble_in(lines: list[str]) -> Trouble | None:
+    lines = [line for line in lines if _ANY_SIGN.search(line)]
+    for cause, sign in _SIGNS.items() if lines else ():
         for line in lines:
             if re.search(sign, line):
                 return Trouble(cause, excerpt(line))

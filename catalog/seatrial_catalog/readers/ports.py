@@ -6,7 +6,7 @@ was active earlier, or the count falls short and it is the only port that could 
 """
 
 from collections import Counter
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
@@ -125,6 +125,12 @@ def of_usual_model(ports: Sequence[L], like: Sequence[L]) -> list[L]:
     return [port for port in ports if port.model == usual[0][0]]
 
 
+def usual_rate(rates: Iterable[float]) -> float:
+    """The rate at which links together carry most, so that odd ones do not set it."""
+    ranked = enumerate(sorted(rates, reverse=True), 1)
+    return max(ranked, key=lambda pair: pair[0] * pair[1], default=(0, 0))[1]
+
+
 def judge_count(
     kind: Fabric | None,
     selection: Selection[L],
@@ -158,7 +164,8 @@ def judge_link(port: PortLink, gbps: float, *, rate_is_a_guess: bool = False) ->
         message = f"Its link is up, but its state is {port.state}. Check the subnet manager."
         yield port.finding(Status.FAIL, "PortNotActive", message)
     elif not port.active:
-        message = f"It is not active ({port.state}, {port.physical_state}). {_advice(port)}"
+        states = ", ".join(filter(None, [port.state, port.physical_state]))
+        message = f"It is not active ({states}). {_advice(port)}"
         yield port.finding(Status.FAIL, "PortDown", message)
     elif port.rate_gbps is None and port.kind != "efa":
         message = "It is active, but its rate could not be read."
@@ -182,7 +189,7 @@ def _advice(port: PortLink) -> str:
 
 def all_active(members: Sequence[PortLink], expected: ExpectedPorts | None) -> Finding:
     kind, rate = members[0].kind, min(port.working_gbps for port in members)
-    speed = "" if kind == "efa" else f" at {rate:g} Gb/s"
+    speed = "" if kind == "efa" or not rate else f" at {rate:g} Gb/s"
     basis = f"Expected {expected}." if expected else "Nothing says how many there should be."
     message = f"Active {FABRIC_NAMES[kind]} ports: {len(members)}{speed}. {basis}"
     return Finding(status=Status.PASS, code="PortsActive", message=message)

@@ -83,6 +83,25 @@ class Shortfall(Model):
     judge: Judge
 
 
+class SwitchPort(Model):
+    """Where a cable enters a switch, and what is at its other end."""
+
+    switch: str
+    port: int
+    node: str | None = None
+    nic: str | None = None
+    peer: str | None = None
+    """The other end where it is not a node: a switch, or an adapter with no host's name."""
+    peer_port: int | None = None
+
+    @property
+    def label(self) -> str:
+        """`leaf-3 port 7 to gpu-0413 mlx5_3`, or `leaf-3 port 33 to spine-1 port 3`."""
+        far = " ".join(filter(None, [self.node, self.nic, self.peer]))
+        far += f" port {self.peer_port}" if self.peer and self.peer_port else ""
+        return f"{self.switch} port {self.port}" + (f" to {far}" if far else "")
+
+
 class Fault(Model):
     symptom: Symptom | None = None
     shortfall: Shortfall | None = None
@@ -92,6 +111,8 @@ class Fault(Model):
     category: str | None = None
     """The category whose rounds `evidence` points into."""
     evidence: tuple[TrialRef, ...] = ()
+    switch_ports: tuple[SwitchPort, ...] | None = None
+    """Those of a node's faulty NICs, or of an uplink, where the topology file lists cables."""
 
     @model_validator(mode="before")
     @classmethod

@@ -1,19 +1,21 @@
-"""The output of `ibstat`, from one host or from many."""
+"""The output of `ibstat`, `ibstatus` or `ibv_devinfo`, from one host or from many."""
 
 from pydantic import JsonValue
 
 from seatrial_aggregator.analysis.reading import LogExpectations, LogKind, ParsedLog, about
 from seatrial_catalog.readers.ibstat import IbstatListing, IbstatReader
-
-_MARKERS = ("CA '", "CA type:", "Physical state:", "Link layer:")
+from seatrial_catalog.readers.port_lines import MARKERS
 
 
 class _Reader:
     def __init__(self, expectations: LogExpectations) -> None:
         self._reader = IbstatReader(expectations.ports)
+        self._was_marked = False
 
     def feed(self, block: str) -> None:
-        if any(marker in block for marker in _MARKERS):
+        # The last lines of a port may be all that the next block has of the listing.
+        follows, self._was_marked = self._was_marked, any(marker in block for marker in MARKERS)
+        if follows or self._was_marked:
             for line in block.split("\n"):
                 self._reader.feed(line.rstrip())
 
@@ -46,4 +48,4 @@ def _ports(listing: IbstatListing) -> list[JsonValue]:
     ]
 
 
-KIND = LogKind("ibstat", "ibstat output", 40, _Reader)
+KIND = LogKind("ibstat", "a listing of ports", 40, _Reader)

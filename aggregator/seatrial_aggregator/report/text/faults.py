@@ -18,7 +18,7 @@ from seatrial_aggregator.topology.hostlist import brief_ranges, host_ranges
 from seatrial_catalog.results.faults import IN_A_DOMAIN
 from seatrial_catalog.results.findings import Status
 from seatrial_catalog.results.verdict import OpenNode
-from seatrial_common.errors import counted
+from seatrial_common.errors import counted, listed
 from seatrial_common.layout import WIDTH, Tone, command, labelled, paragraph, shortened, toned
 
 _INDENT = 13
@@ -71,6 +71,9 @@ def _in_full(report: Report, number: int, fault: ReportedFault) -> Iterator[str]
     yield from (toned(line, Tone.BAD) for line in paragraph(f"{number}. {fault_title(fault)}"))
     example = f"On {fault.nodes[0]}: " if fault.kind == "node" and len(fault.nodes) > 1 else ""
     yield from _field("Part", _parts(fault))
+    yield from _field(
+        "Switch", listed((at.label for at in fault.switch_ports or ()), most=_MOST_PARTS)
+    )
     for sides in (one.sides for one in report.verdict.fabric if fault.kind == "boundary"):
         if sides and tuple(name for side in sides for name in side) == fault.nodes:
             for place, side in enumerate(sides[:_MOST_ALIKE]):
