@@ -2,6 +2,7 @@
 
 import json
 import random
+from dataclasses import replace
 from math import prod
 
 from seatrial_catalog.protocol.pairs import pairs
@@ -252,7 +253,7 @@ class Performance:
 
     def _perftest(self, test: RdmaTest) -> list[NodeResult]:
         trial, fabric, speeds = self._trial, self._fabric, []
-        on_gpus = test.test == "bandwidth" and all(map(fabric.has_gpu_direct, trial.nodes))
+        on_gpus = test.test == "bandwidth" and any(map(fabric.has_gpu_direct, trial.nodes))
         for rail in trial.gpus:
             host, gpu = (fabric.write_bandwidth(trial, rail, from_gpu=one) for one in (False, True))
             # A bad link sends again what it lost, and a small message waits for that.
@@ -264,14 +265,17 @@ class Performance:
                     rail,
                     host_gbps=(self._noisy(host), self._noisy(host)),
                     gpu_gbps=(self._noisy(gpu), self._noisy(gpu)) if on_gpus else (),
-                    used_gpu_memory=on_gpus,
                     latency_seconds=1 / self._noisy(1 / seconds),
                 )
             )
-        result = NodeResult(
-            ending=Ending.COMPLETED, rdma=tuple(speeds), transport=self._transport()
-        )
-        return [result] * len(trial.nodes)
+        return [
+            NodeResult(
+                ending=Ending.COMPLETED,
+                rdma=tuple(replace(one, used_gpu_memory=used) for one in speeds),
+                transport=self._transport(),
+            )
+            for used in (on_gpus and fabric.has_gpu_direct(node) for node in trial.nodes)
+        ]
 
     def _diagnostic(self, node: SimulatedNode, level: int) -> NodeResult:
         tests = [

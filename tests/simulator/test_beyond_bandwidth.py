@@ -10,6 +10,7 @@ from seatrial_catalog.results.findings import Finding, Status
 from seatrial_catalog.results.remedies import Remedy
 from seatrial_simulator import workloads
 from seatrial_simulator.cluster import Cluster
+from seatrial_simulator.faults import PlantedFault
 from seatrial_simulator.rig import rigged
 from seatrial_simulator.scenario import Scenario, SimilarNodes
 from tests.support.simulated import blamed, certify, certify_exactly, fleet, trials
@@ -140,3 +141,46 @@ async def test_perftest_alone_makes_no_node_ready():
             {"categories": [{"domain": "network", "variant": "rdma-bandwidth"}]}
         )
         assert "ready" not in {one.readiness for one in (await rig.operator.nodes()).values()}
+
+
+async def test_a_node_without_gpu_memory_neither_hides_a_slow_path_nor_blames_the_fabric():
+    faults = (f"slow-pcie-path:node={NODE},gpu=3", "no-gpu-direct:node=gpu-0001")
+    verdict = (await certify(fleet(4, *faults), BANDWIDTH))[0].verdict
+    remedies = {one.name: one.remedy for one in verdict.failed}
+    assert remedies == {"gpu-0001": Remedy.CHECK_GPU_DIRECT, NODE: Remedy.CHECK_PCIE_PATH}
+    assert not verdict.fabric
+
+
+async def test_a_pass_from_host_memory_releases_no_failure_from_gpu_memory():
+    cluster = Cluster(fleet(4, f"slow-pcie-path:node={NODE},gpu=3"))
+    spec = {"categories": [{"domain": "network", "variant": "rdma-bandwidth"}]}
+    async with rigged(cluster) as rig:
+        await rig.operator.certify(spec)
+        cluster.plant(PlantedFault.parse("fleet-without-gpu-direct"))
+        report = await rig.operator.certify(spec)
+        assert (report.categories[0].gpu_direct, report.not_released_nodes) == (False, (NODE,))
+        assert (await rig.operator.nodes())[NODE].readiness == "not-ready"
+
+
+async def test_a_slow_gpu_on_every_node_is_no_reference_for_the_others():
+    faults = [f"slow-gpu-links:node=gpu-000{n},gpu={n},speed=0.8" for n in (1, 2, 3)]
+    report = await certify_exactly(fleet(3, *faults), PAIRS)
+    assert blamed(report) == {f"gpu-000{n}": (f"GPU {n}",) for n in (1, 2, 3)}
+
+
+async def test_a_node_whose_gpus_are_mostly_slow_does_not_pass_on_its_own():
+    faults = [f"slow-gpu-links:node=gpu-0001,gpu={gpu},speed=0.8" for gpu in range(5)]
+    assert [*blamed((await certify(fleet(1, *faults), PAIRS))[0])] == ["gpu-0001"]
+
+
+async def test_a_stopped_gpu_fails_its_node_though_no_trial_completed():
+    scenario = fleet(2, "stopped-rank:node=gpu-0002,gpu=5")
+    report, _ = await certify(scenario, testScale="full-scale")
+    assert (blamed(report), report.verdict.passed) == ({"gpu-0002": ("GPU 5",)}, ())
+
+
+@pytest.mark.parametrize(("hardware", "passed"), [("gb200-ib", 2), ("h100-ib", 0)])
+async def test_a_node_with_no_nvlink_to_another_does_not_pass_multi_node_nvlink(hardware, passed):
+    scenario = fleet(3, hardware=hardware, nodes_per_rack=2)
+    verdict = (await certify(scenario, "communication/nccl-multi-node-nvlink"))[0].verdict
+    assert (len(verdict.passed), len(verdict.untested)) == (passed, 3 - passed)

@@ -82,7 +82,9 @@ class Supervision:
             for job, exit_ in zip(jobs, ended.ranks, strict=True)
             if exit_.stalled
         )
-        if not ranks or result.ending is Ending.COMPLETED:
+        # One process drives all the GPUs of the pairs, so its silence points at none of them.
+        is_anyones = self._job.assignment.workload.nvlink_pairs
+        if not ranks or is_anyones or result.ending is Ending.COMPLETED:
             return result
         ras = self._ras.result() if self._ras and self._ras.done() else None
         return result.model_copy(update={"stall": Stall(ranks, ras)})

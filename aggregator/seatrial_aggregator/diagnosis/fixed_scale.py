@@ -117,7 +117,8 @@ class FixedScaleStrategy:
         failed = [group for group, tally in self._tallies.items() if tally.is_blamed]
         shown = [in_order(parts)[-1].ref for parts in self._own.failed.values()]
         shown += [self._tallies[group].bad[-1].ref for group in failed]
-        if shown and not self._anything_ran():
+        own = Verdict(failed=tuple(map(self._failed_parts, self._own.failed)))
+        if failed and not self._anything_ran():
             return self._setup_error(shown[0])
         # A failure, or wrong data, still counts after a node's departure has regrouped the rest.
         corrupt = [group for group, tally in self._tallies.items() if tally.has_wrong_data]
@@ -128,7 +129,6 @@ class FixedScaleStrategy:
             for node in self._nodes.values()
             if node.name not in grouped and not node.borrowed
         ]
-        own = Verdict(failed=tuple(map(self._failed_parts, self._own.failed)))
         rest = Verdict(
             undecided=tuple(map(self._doubted_parts, self._own.doubted)), untested=tuple(left_out)
         )
@@ -225,13 +225,18 @@ class FixedScaleStrategy:
         judges = []
         if not is_left_to_thresholds(metric, category):
             own = [one.value for one in record.readings if one.metric == metric]
-            own = list(record.pair_rates.rates) if record.pair_rates else own
+            usual = median_high(own)
+            if record.pair_rates:
+                own = list(record.pair_rates.rates)
+                usual = healthy_rate(own, tolerance=category.peer_tolerance)
             levels = {
                 Judge.PEERS: self._peers.get(self._peer_key(record, metric)),
-                Judge.OWN_GPUS: median_high(own) if len(own) > 1 else None,
+                Judge.OWN_GPUS: usual if len(own) > 1 else None,
             }
             # A node's own GPUs can show up one of them, and say nothing of the node as a whole.
-            if min(own) >= median_high(own) * (1 - category.peer_tolerance) or levels[Judge.PEERS]:
+            # Peers' figures are of their slowest pairs, so each of them may have a slow GPU too.
+            is_left_to_peers = levels[Judge.PEERS] and not record.pair_rates
+            if min(own) >= usual * (1 - category.peer_tolerance) or is_left_to_peers:
                 del levels[Judge.OWN_GPUS]
             judges = [
                 Expectation(

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
 
+from seatrial_aggregator.evidence.rdma import without_gpu_memory
 from seatrial_aggregator.model.records import Member, TrialRecord
 from seatrial_catalog.entries.category import Category
 from seatrial_catalog.protocol.paths import NcclPath, PathFault, asks_for_tcp
@@ -36,6 +37,7 @@ def path_faults(
 ) -> dict[str, PathFault]:
     """Those that the agents found, and those that take the whole group to see."""
     faults = {name: one.path_fault for name, one in results.items() if one.path_fault}
+    faults |= dict.fromkeys(without_gpu_memory(results), PathFault.NO_GPU_DIRECT)
     if record.transport == "socket" and _needs_rdma(record, members, workload):
         on_tcp = (name for name, one in results.items() if one.transport == "socket")
         faults |= dict.fromkeys(on_tcp, PathFault.TCP_FALLBACK)

@@ -60,7 +60,11 @@ class Proof:
 
     def load_on(self, name: str) -> Load:
         member = self._references.members[name]
-        return load_of(self._category, member.device, member.inventory)
+        load = load_of(self._category, member.device, member.inventory)
+        if not self._category.rdma:
+            return load
+        ran = (*self.good[name], *(record for record, _ in self.bad[name]))
+        return replace(load, gpu_memory=any(one.path and one.path.gpu_direct for one in ran))
 
     def metric_without_reference(self, name: str) -> str | None:
         """A speed of the node that nothing outside it was there to judge."""

@@ -14,6 +14,7 @@ from seatrial_aggregator.model.records import (
 )
 from seatrial_aggregator.topology.domains import levels_crossed
 from seatrial_catalog.hardware.profiles.library import Profiles
+from seatrial_catalog.protocol.paths import NcclPath
 from seatrial_catalog.protocol.trials import NodeResult, Reading
 from seatrial_catalog.results.faults import Judge
 from seatrial_catalog.results.health import SOFT_ROCE, Inventory
@@ -54,10 +55,25 @@ def measured(
         "readings": (Reading(RDMA_BANDWIDTH, min(map(min, judged))),),
         "floor": floor and FloorRecord(floor.value, floor.source),
     }
+    if inventories[0].gpus:
+        update["path"] = NcclPath(gpu_direct=on_gpus)
     if record.rail is not None:
         from_host = min(rails[0].host_gbps) if on_gpus else None
         update["rail_record"] = RailRecord((), judged[0], 0, from_host)
     return record.model_copy(update=update)
+
+
+def without_gpu_memory(results: Mapping[str, NodeResult]) -> list[str]:
+    """The nodes that could not use it on a rail where their partner did.
+
+    Such a trial says nothing of the partner's path to its GPU, and is no peer of the others.
+    """
+    used = {one.rail for result in results.values() for one in result.rdma if one.used_gpu_memory}
+    return [
+        name
+        for name, result in results.items()
+        if any(one.rail in used and not one.used_gpu_memory for one in result.rdma)
+    ]
 
 
 class LatencyLimits:

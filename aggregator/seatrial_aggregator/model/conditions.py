@@ -38,6 +38,7 @@ class Gap(StrEnum):
 
     FEWER_GPUS = "fewer-gpus"
     NO_NVLINK = "no-nvlink"
+    NO_GPU_MEMORY = "no-gpu-memory"
     SMALLER_MESSAGES = "smaller-messages"
     SHORTER = "shorter"
     OTHER_SETTINGS = "other-settings"
@@ -57,6 +58,7 @@ class Gap(StrEnum):
 _PHRASES = {
     Gap.FEWER_GPUS: "ran on too few of its GPUs",
     Gap.NO_NVLINK: "ran without multi-node NVLink",
+    Gap.NO_GPU_MEMORY: "wrote only from host memory",
     Gap.SMALLER_MESSAGES: "sent messages that were too small",
     Gap.SHORTER: "ran for too short a time",
     Gap.OTHER_SETTINGS: "ran with other NCCL settings",
@@ -81,11 +83,14 @@ class Load:
     length: float = 0
     """Iterations, steps or seconds, whichever its workload counts, over all repeats."""
     env: tuple[tuple[str, str], ...] = ()
+    gpu_memory: bool = False
+    """Whether perftest wrote from the GPUs' memory too."""
 
     def gap_to(self, needed: "Load") -> Gap | None:
         gaps = {
             Gap.FEWER_GPUS: self.gpus and (not needed.gpus or self.gpus < needed.gpus),
             Gap.NO_NVLINK: needed.nvlink and not self.nvlink,
+            Gap.NO_GPU_MEMORY: needed.gpu_memory and not self.gpu_memory,
             Gap.SMALLER_MESSAGES: self.message_bytes < needed.message_bytes,
             Gap.SHORTER: self.length < needed.length,
             Gap.OTHER_SETTINGS: self.env != needed.env,

@@ -5,6 +5,7 @@ claim it, so a collective becomes a Job. With neither, the trials go over the NI
 says that NVLink is untested. A missing IMEX is a matter of set-up, and never blames a node.
 """
 
+from collections import Counter
 from collections.abc import Collection, Iterator
 
 from seatrial_aggregator.model.records import Member
@@ -15,6 +16,11 @@ _REMEDY = (
     "Start nvidia-imex on the hosts, or install NVIDIA's DRA driver and run it from a namespace "
     "where Seatrial may start Jobs"
 )
+_ALONE = (
+    "no other node of its NVLink domain is available to run with. If it should have one, compare "
+    "its cluster UUID and clique with its rack's: nvidia-smi -q"
+)
+_IN_NO_DOMAIN = "its GPUs are in no multi-node NVLink domain"
 
 
 def lacks_imex(category: Category, members: Collection[Member]) -> bool:
@@ -55,6 +61,20 @@ def why_without_imex(category: Category, member: Member) -> str | None:
             "alone, set enableMNNVL: false."
         )
     return None
+
+
+def without_nvlink_partner(category: Category, members: Collection[Member]) -> dict[str, str]:
+    """For a category that is there to test multi-node NVLink: who would use only its NICs."""
+    sweep = category.gpu and category.gpu.workload.collective
+    is_for_it = sweep and sweep.path == "nvlink" and category.spans_nodes
+    if not is_for_it or category.enable_mnnvl is False:
+        return {}
+    sizes = Counter(member.inventory.nvlink_domain for member in members)
+    return {
+        member.name: _ALONE if domain else _IN_NO_DOMAIN
+        for member in members
+        if not (domain := member.inventory.nvlink_domain) or sizes[domain] == 1
+    }
 
 
 def imex_notes(category: Category, members: Collection[Member]) -> Iterator[str]:

@@ -47,7 +47,7 @@ class PathFault(StrEnum):
 _PHRASES = {
     PathFault.TCP_FALLBACK: "NCCL fell back to TCP sockets",
     PathFault.WRONG_NIC: "NCCL used another NIC than the fabric's or the rail's",
-    PathFault.NO_GPU_DIRECT: "NCCL sent through host memory, with GPUDirect RDMA off",
+    PathFault.NO_GPU_DIRECT: "data went through host memory, with GPUDirect RDMA off",
     PathFault.NO_NVLINK: "NCCL used the NICs, and not multi-node NVLink",
 }
 _REMEDIES = {
