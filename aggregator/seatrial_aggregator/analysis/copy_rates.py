@@ -34,7 +34,6 @@ _UNEVEN_SHARE = 0.5
 _ONE_DIRECTION = (" Read1 ", " Read2 ", " Write1 ", " Write2 ")
 """Half of a test in both directions. Only the total is steady."""
 _UNKNOWN_DEVICE = Device("", None, None)
-_LEAST_FOR_A_QUARTILE = 4
 
 
 class HostFinding(NamedTuple):
@@ -46,7 +45,7 @@ class HostFinding(NamedTuple):
 class _Slow(NamedTuple):
     status: Status
     gpus: tuple[int, ...]
-    """One GPU, or the two ends of a link."""
+    """One GPU, the two ends of a link, or none where no few of them explain it."""
     copies: str
     test: str
     rate: float
@@ -114,9 +113,16 @@ class CopyJudge:
             for column, rate in enumerate(cells)
             if rate and row != column
         }
-        usual = self._usual_pair(sorted(rates.values()))
+        usual = self._usual_pair(list(rates.values()))
         bad = [(a, b) for (a, b), rate in rates.items() if status_of(rate, usual) is Status.FAIL]
         faults = faults_behind(bad, names)
+        ends = [fault for fault in faults if fault.role != "link"]
+        # Where two halves are slow to each other, either half would explain it.
+        if any(2 * sum(_explains(end, pair) for pair in bad) <= len(names) for end in ends):
+            status = Status.FAIL if self._is_switched else Status.WARN
+            worst = min(rates[pair] for pair in bad)
+            yield _Slow(status, (), f"between {len(bad)} pairs of GPUs", matrix.test, worst, usual)
+            return
         for fault in faults:
             worst = min(rates[pair] for pair in bad if _explains(fault, pair))
             is_fault = self._is_switched or (fault.role != "link" and self._is_one_model)
@@ -128,16 +134,17 @@ class CopyJudge:
             yield _Slow(status, gpus, copies, matrix.test, worst, usual)
 
     def _usual_pair(self, rates: list[float]) -> float:
-        if len(rates) < _LEAST_FOR_A_QUARTILE:
-            return max(rates, default=0)
-        # One bad GPU of four slows half of the pairs.
-        return rates[len(rates) * 3 // 4] if self._is_switched else median_low(rates)
+        if self._is_switched or len(rates) <= 2:
+            return usual_rate(rates) or 0
+        return median_low(rates)
 
     def _finding(self, slow: list[_Slow]) -> HostFinding:
         worst = min(slow, key=lambda one: (one.status is not Status.FAIL, one.rate / one.usual))
         devices = [self._device(index) for index in worst.gpus]
         names = tuple(f"GPU {index}" for index in worst.gpus)
-        if len(devices) > 1:
+        if not devices:
+            part, code = NODE, "GpuPairsSlow"
+        elif len(devices) > 1:
             part, code = PartFindings(Part.named(PairFault("link", names).part)), "GpuPairSlow"
         else:
             part, code = PartFindings.of("GPU", devices[0].address or str(worst.gpus[0])), "GpuSlow"
@@ -150,7 +157,7 @@ class CopyJudge:
             message += "Check its PCIe link's width and generation, and that nothing else used it."
         else:
             message += "Check how the GPUs are joined (nvidia-smi topo -m), and their links."
-        hosts = {device.host for device in devices}
+        hosts = {device.host for device in devices or self._run.devices}
         host = hosts.pop() if len(hosts) == 1 else None
         return HostFinding(host, part.finding(worst.status, code, message))
 

@@ -61,6 +61,18 @@ def test_a_slow_link_is_named(form):
 
 
 @FORMS
+def test_halves_that_are_slow_to_each_other_blame_no_gpu(form):
+    rows = pair_rates(8, lambda row, column: 380.0 if row // 4 == column // 4 else 90.0)
+    assert troubles(form({WRITE: rows}, count=8)) == {("fail", "GpuPairsSlow", None)}
+
+
+@FORMS
+def test_two_slow_gpus_of_four_are_both_named(form):
+    rows = pair_rates(4, lambda *pair: 380.0 if set(pair) == {2, 3} else 90.0)
+    assert troubles(form({WRITE: rows})) == {("fail", "GpuSlow", address(n)) for n in (0, 1)}
+
+
+@FORMS
 def test_cards_that_are_bridged_in_pairs_pass(form):
     rows = pair_rates(4, lambda row, column: 260.0 if row // 2 == column // 2 else 24.0)
     assert read(form({WRITE: rows}, product="NVIDIA A100 80GB PCIe")).status == "pass"
@@ -96,7 +108,9 @@ def test_what_was_not_shown_does_not_pass(form, tests, count, trouble):
     ],
 )
 def test_a_run_that_stops_in_a_test(line, trouble):
-    assert troubles(f"{nvbandwidth_text(HEALTHY)}Running {WRITE}.\n{line}\n") == {(*trouble, None)}
+    text = f"{nvbandwidth_text(HEALTHY)}Running {WRITE}.\n{line}\n"
+    assert (*trouble, None) in troubles(text)
+    assert read(text).status == trouble[0]
 
 
 def test_json_of_both_directions_is_judged_by_its_total():

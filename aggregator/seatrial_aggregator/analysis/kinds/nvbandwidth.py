@@ -37,9 +37,9 @@ class _Reader:
             # The sender of a run on several hosts only printed it.
             is_local = len({device.host for device in run.devices}) < 2
             found = CopyJudge(run, load_profiles()).findings()
-            for host, own in groupby(found, key=lambda each: each.host):
+            for host, group in groupby(found, key=lambda each: each.host):
                 named = (sender if is_local else None) or host
-                outputs.append(HostOutput(named, [each.finding for each in own]))
+                outputs.append(HostOutput(named, [each.finding for each in group]))
             tests += [
                 {"name": matrix.test, "title": matrix.title, "rows": [[*r] for r in matrix.rows]}
                 for matrix in run.matrices
