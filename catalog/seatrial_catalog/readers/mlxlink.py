@@ -36,7 +36,7 @@ _SECTION = re.compile(rf"(?<![\w\"])({'|'.join((*MARKERS, MODULE, EYE))})$")
 _COMMAND = re.compile(r"\b(?:mlx|mst)link\b.{0,200}?\s(?:-d|--device)[ =]([\w.:/-]{1,80})")
 _ERROR = re.compile(r"(?<!\S)-E- .*")
 _IN_JSON = re.compile(rf'"{OPERATION}"\s*+:')
-_SPEED = re.compile(r"(?:IB-)?(FDR10|[A-Z]DR)|(\d{1,4})G")
+_SPEED = re.compile(r"(?:IB-)?(FDR10|[A-Z]DR)|(\d{1,4})G", re.IGNORECASE)
 _LANES = re.compile(r"(\d{1,2})[xX]")
 
 
@@ -48,6 +48,10 @@ class LinkReport:
     sections: set[str] = field(default_factory=set)
     fields: dict[str, str] = field(default_factory=dict)
     error: str | None = None
+
+    @property
+    def is_active(self) -> bool:
+        return self.fields.get("State", "").casefold().startswith("active")
 
     @property
     def lanes(self) -> int | None:
@@ -72,7 +76,7 @@ class LinkReport:
         """InfiniBand names the speed of a lane, and Ethernet that of the link."""
         if speed and speed[2]:
             return float(speed[2])
-        return (LANE_GBPS.get(speed[1], 0) * (self.lanes or 0) or None) if speed else None
+        return (LANE_GBPS.get(speed[1].upper(), 0) * (self.lanes or 0) or None) if speed else None
 
 
 def read_mlxlink(text: str) -> list[LinkReport]:
@@ -136,7 +140,7 @@ def _from_json(text: str) -> list[LinkReport]:
 
 def _of_document(document: dict[str, Any], host: str | None) -> LinkReport:
     report, status = LinkReport(host), _mapping(document.get("status"))
-    if status.get("code"):
+    if status.get("code", 0) not in (0, "0"):
         report.error = excerpt(str(status.get("message")))
     for section, fields in _mapping(_mapping(document.get("result")).get("output")).items():
         if section in (*MARKERS, MODULE, EYE, "Supported Info"):

@@ -35,7 +35,7 @@ _NEEDED = {mlxlink.COUNTERS: "Raw Physical BER", mlxlink.MODULE: "Temperature [C
 def judge_report(report: LinkReport, expected: ExpectedPorts | None) -> list[Finding]:
     entity = Part(type=PartType.NIC, value=report.device) if report.device else None
     findings = [*_gaps(report), *_link(report, expected), *_advice(report)]
-    if report.fields.get("State") == "Active":
+    if report.is_active:
         # A port that is down has no signal to judge, and its counters are N/A.
         findings += [*_errors(report), *_module(report), *_eyes(report)]
     return [finding.model_copy(update={"entity": entity}) for finding in findings]
@@ -53,15 +53,15 @@ def _gaps(report: LinkReport) -> Iterator[Finding]:
 
 def _link(report: LinkReport, expected: ExpectedPorts | None) -> Iterator[Finding]:
     state, gbps = report.fields.get("State"), report.gbps
-    if state is None or not (state == "Active" or "Physical state" in report.fields):
+    if state is None or not (report.is_active or "Physical state" in report.fields):
         return
     physical = "Disabled" if state.startswith("Disable") else report.fields.get("Physical state")
     port = PortLink(
         device=report.device or "",
         kind="ib",
-        state=state,
+        state="Active" if report.is_active else state,
         # Ethernet names the states of its own negotiation, even on a link that is up.
-        physical_state="LinkUp" if state == "Active" else physical,
+        physical_state="LinkUp" if report.is_active else physical,
         rate_gbps=gbps,
     )
     if found := list(judge_link(port, expected.gbps if expected else 0)):

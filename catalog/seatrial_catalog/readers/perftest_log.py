@@ -27,7 +27,7 @@ _SETTING = re.compile(
 _ON_GPU = re.compile(r"initializing CUDA|allocated GPU buffer|Using ROCm Device")
 _CELLS = re.compile(r"(?:\s++(?:\d[\d.]{0,24}+|-?nan|-?inf)(?=\s|$))++$")
 _OPENING = re.compile(r'\btest_info"?\s*+:\s*+\{')
-_PAIR = re.compile(r'(?<![\w.-])"?([A-Za-z][\w.]{0,40})"?\s*+: *+"?([\w.+-]{1,80})')
+_PAIR = re.compile(r'(?<![\w.-])"?([A-Za-z][\w.]{0,40})"?\s*+:(?= *+"?([\w.+-]{1,80}))')
 _UNIT = re.compile(r"BW average\[(Gb|MiB|MB)/sec\]")
 _LONGEST_LINE = 400
 _JSON_SETTINGS = {

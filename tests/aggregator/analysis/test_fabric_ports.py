@@ -10,6 +10,7 @@ from seatrial_aggregator.analysis.fabric_joins import join_fabric_files
 from seatrial_aggregator.analysis.reading import LogExpectations
 from seatrial_aggregator.analysis.report import analyze
 from seatrial_catalog.hardware.profiles.model import ExpectedPorts
+from tests.support.infiniband import iblinkinfo, ibnetdiscover, ibqueryerrors, rail_optimised
 from tests.support.logs import ibstat_adapter, text
 from tests.support.needs import samples
 
@@ -153,6 +154,7 @@ forms = pytest.mark.parametrize("form", [mlxlink_text, mlxlink_json])
         ({}, None),
         ({"Speed": "400G", "Physical state": "ETH_AN_FSM_ENABLE"}, None),
         ({"State": "Polling", "Physical state": "Disabled"}, ("fail", "PortDown")),
+        ({"State": "ACTIVE", "Symbol BER": "3E-10"}, ("fail", "HighBitErrorRate")),
         ({"Speed": "IB-HDR"}, ("warn", "PortSlow")),
         ({"Width": "1x"}, ("warn", "PortSlow")),
         ({"Status Opcode": "15"}, ("warn", "LinkAdvice")),
@@ -250,6 +252,25 @@ def test_the_lines_of_two_hosts_may_be_mixed(read, good, bad):
     pairs = zip(good.splitlines(), bad.splitlines(), strict=True)
     file = read("".join(f"a: {one}\nb: {other}\n" for one, other in pairs), "8x400")
     assert [f.message[:2] for f in file.reading.findings if f.status != "pass"] == ["b:"]
+
+
+@pytest.mark.parametrize(
+    "prefix", ["gpu-1: ", " 3: ", "[1,0]<stdout>:", "2026-01-02T03:04:05.6Z stdout F "]
+)
+def test_a_prefix_on_every_line_changes_nothing(read, prefix):
+    for content in (
+        eight(ibstatus, lanes=1),
+        eight(devinfo, lanes=1),
+        mlxlink_text({"Symbol BER": "1E-9"}),
+        mlxlink_json({"Symbol BER": "1E-9"}),
+        perftest(50),
+        perftest_json(50, 0.095).replace('"', "").replace(", ", ",\n"),
+        iblinkinfo(rail_optimised(hosts=1, rails=2)),
+        ibnetdiscover(rail_optimised(hosts=1, rails=2)),
+        ibqueryerrors("leaf", 2, SymbolErrors=4),
+    ):
+        tagged = text(prefix + line for line in content.splitlines())
+        assert troubles(read(tagged, "8x400")) == troubles(read(content, "8x400")) != []
 
 
 LINES = (ibstatus("a") + devinfo("b") + mlxlink_text({}) + perftest()).split("\n")
