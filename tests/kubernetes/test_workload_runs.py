@@ -11,6 +11,7 @@ from functools import partial
 import pytest
 
 from seatrial_aggregator.kube.job_objects.placement import HOSTNAME
+from seatrial_aggregator.kube.job_objects.recorder import MARKER
 from seatrial_simulator.scenario import Scenario, SimilarNodes
 from tests.kubernetes.installed import ALL_REDUCE, SimulatedNodes, gpu_pod
 from tests.kubernetes.workloads import IMAGE, IMAGES, Launching, shell, workload_run
@@ -245,6 +246,29 @@ def test_a_two_node_torch_run_really_trains_and_reports(site, tmp_path):
     assert site.call("workloadrun", "status", "torch").stdout.startswith("WorkloadRun torch: PASS")
     passed = site.plane.get("configmap", site.status("torch")["succeededNodesRef"]["name"])
     assert passed["data"]["succeeded-nodes.txt"].split() == nodes
+
+
+@pytest.mark.parametrize(
+    ("how", "reason", "cause"),
+    [("sleeps", "WorkloadStalled", "hang"), ("raises", "Error", "software")],
+)
+def test_a_failed_torch_run_names_the_rank_that_began_it(site, how, reason, cause):
+    nodes, framework = SPARE[4:6], {"torch": {"script": "/app/stuck.py", "args": [how]}}
+    measured = GOODPUT if how == "sleeps" else {}
+    site.submit(how, nodes, framework=framework, gpusPerNode=2, **measured)
+    ended, report = site.outcome(how)
+    job = report["job"]
+    assert (ended, job["cause"], job["ranks"], job["step"]) == (reason, cause, [3], 5), job
+    assert job["nodes"] == (nodes[1:] if cause == "hang" else [])
+    assert MARKER not in failure_log(report)["tail"]
+    assert_nobody_is_blamed(site, report, nodes)
+
+
+def test_a_job_that_is_no_torch_program_has_a_story_too(together):
+    causes = {"oom": "out-of-memory", "stalled": "hang", "buggy": "unknown", "fast": None}
+    for name, cause in causes.items():
+        job = together.outcome(name)[1].get("job", {})
+        assert (job.get("cause"), job.get("nodes", [])) == (cause, []), name
 
 
 def test_an_mpi_run_spans_its_pods_and_a_rank_that_fails_fails_it(site):

@@ -28,6 +28,7 @@ from seatrial_catalog.protocol.paths import PathFault
 from seatrial_catalog.protocol.secondary_errors import first_hand_clue, is_an_echo
 from seatrial_catalog.protocol.trials import Ending, NodeResult, Reading, mean_timings
 from seatrial_catalog.protocol.wrong_data import WrongData
+from seatrial_catalog.readers.jobs.model import JobStory
 from seatrial_catalog.spec.collectives import Collective
 from seatrial_catalog.spec.training import TFLOPS
 from seatrial_catalog.spec.workloads import (
@@ -61,6 +62,7 @@ class Launched:
     results: Mapping[str, NodeResult]
     start_seconds: float | None = None
     seconds: float = 0
+    story: JobStory | None = None
 
 
 class TrialReader:
@@ -104,6 +106,7 @@ class TrialReader:
             "counter_rises": {n: r.counter_rises for n, r in results.items() if r.counter_rises},
             "corrupt_parts": worst.corrupt_parts,
             "failure_log": log and NodeFailureLog(node_name=node, **dict(log)),
+            "story": launched.story,
         }
         record = TrialRecord(
             nodes=trial.nodes,

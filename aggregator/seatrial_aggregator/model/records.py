@@ -19,6 +19,7 @@ from seatrial_catalog.protocol.paths import NcclPath, PathFault
 from seatrial_catalog.protocol.trials import FailureLog, Reading, SizeTiming
 from seatrial_catalog.protocol.wrong_data import WrongData
 from seatrial_catalog.readers.goodput.model import Goodput
+from seatrial_catalog.readers.jobs.model import JobStory
 from seatrial_catalog.results.faults import FabricFault, Judge, TrialRef
 from seatrial_catalog.results.findings import Finding
 from seatrial_catalog.results.health import CounterRise, Device, Inventory
@@ -200,6 +201,8 @@ class TrialRecord(Model):
     counter_rises: dict[str, tuple[CounterRise, ...]] = {}
     """By node, on the ports that the trial used. A node on which none rose is left out."""
     failure_log: NodeFailureLog | None = None
+    story: JobStory | None = None
+    """Of a WorkloadRun's Job that failed, hung or slowed."""
     start_seconds: float | None = None
     """From dispatch until every rank was running."""
     seconds: float = 0

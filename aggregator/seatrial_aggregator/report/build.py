@@ -10,6 +10,8 @@ from seatrial_aggregator.report import category as categories
 from seatrial_aggregator.report.digest import complete, inventories, lay_out
 from seatrial_catalog.entries.category import Category
 from seatrial_catalog.entries.unused_options import notes_on
+from seatrial_catalog.readers.jobs.model import JobStory
+from seatrial_catalog.results.findings import Status
 from seatrial_catalog.results.verdict import OpenNode, Result, Verdict, merge
 
 
@@ -48,6 +50,7 @@ def build_report(run: RunState, *, ended_at: datetime | None) -> Report:
             for node in verdict.failed
         ),
         verdict=verdict,
+        job=_story(run),
         topology_keys=submitted.topology_keys,
         topology=lay_out([*run.all_targets, *members], places),
         inventory=inventories(members, verdict, findings) or None,
@@ -55,6 +58,13 @@ def build_report(run: RunState, *, ended_at: datetime | None) -> Report:
         categories=parts,
     )
     return complete(report)
+
+
+def _story(run: RunState) -> JobStory | None:
+    """Of the first job that failed, or else the first that was stopped or slowed."""
+    records = (record for state in run.categories for one in state.rounds for record in one)
+    stories = (record.story for record in records if record.story)
+    return max(stories, key=lambda story: list(Status).index(story.status), default=None)
 
 
 def _not_released(run: RunState, verdict: Verdict) -> tuple[str, ...]:

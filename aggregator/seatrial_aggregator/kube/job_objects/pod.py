@@ -3,15 +3,23 @@
 from seatrial_aggregator.kube.job_objects.devices import Devices, ranks_per_pod
 from seatrial_aggregator.kube.job_objects.launch import Launch
 from seatrial_aggregator.kube.job_objects.placement import placement
+from seatrial_aggregator.kube.job_objects.recorder import DUMP_NAMES, PIPE_NAME
 from seatrial_catalog.entries import megatron
 from seatrial_catalog.hardware.platforms.model import Platform
 from seatrial_catalog.spec.job import CHECKPOINTS, CONTAINER, OWN_PREFIX, Job
 from seatrial_catalog.spec.kubernetes import Json, without_empty
 
+SCRIPTS = ("start.py", "recorder.py")
 _START = "/seatrial"
 _INDEX = "metadata.annotations['batch.kubernetes.io/job-completion-index']"
 _GRACE_SECONDS = 10
 _IPC_LOCK = "IPC_LOCK"
+_FLIGHT_RECORDER = {
+    ("TORCH_FR_BUFFER_SIZE", "TORCH_NCCL_TRACE_BUFFER_SIZE"): "2000",
+    ("TORCH_NCCL_DUMP_ON_TIMEOUT",): "1",
+    DUMP_NAMES: "/dev/shm/seatrial-dump-",
+}
+"""Each setting under all its names, since torch has renamed some."""
 
 
 def pod_spec(job: Job, launch: Launch, platform: Platform, devices: Devices) -> Json:
@@ -79,7 +87,7 @@ def _environment(job: Job, launch: Launch, platform: Platform, devices: Devices)
         "NPROC_PER_NODE": {"value": str(ranks_per_pod(job, launch, platform))},
         "NODE_RANK": _field(_INDEX),
     }
-    settings = {**platform.env, **platform.pod_env, **devices.host.env}
+    settings = {**_flight_recorder(job), **platform.env, **platform.pod_env, **devices.host.env}
     if job.pretraining:
         settings |= megatron.ENVIRONMENT
     if _uses_nvlink(launch, platform):
@@ -107,6 +115,19 @@ def _environment(job: Job, launch: Launch, platform: Platform, devices: Devices)
         secret = {"secretKeyRef": {"name": launch.name, "key": "token"}}
         variables["SEATRIAL_TOKEN"] = {"valueFrom": secret}
     return [{"name": name, **source} for name, source in variables.items()]
+
+
+def _flight_recorder(job: Job) -> dict[str, str]:
+    """A setting that the spec gives under one name must not lose to ours under the other."""
+    written = {variable.name for variable in job.env}
+    # Only the script that starts torchrun asks for dumps.
+    asking = {(PIPE_NAME,): "/dev/shm/seatrial-ask-"} if job.framework.torch else {}
+    unset = (pair for pair in (_FLIGHT_RECORDER | asking).items() if written.isdisjoint(pair[0]))
+    settings = {name: value for names, value in unset for name in names}
+    if written.isdisjoint(DUMP_NAMES):
+        # Naming the frames takes seconds, and nobody sees those of a dump that goes with its pod.
+        settings["TORCH_INCLUDE_STACK_TRACE"] = "0"
+    return settings
 
 
 def _uses_nvlink(launch: Launch, platform: Platform) -> bool:
@@ -152,7 +173,7 @@ def _volumes(job: Job, launch: Launch, devices: Devices) -> dict[str, Json]:
     """By where each is mounted. A mount in the spec takes the place of ours."""
     sources: dict[str, Json] = {"/dev/shm": {"emptyDir": {"medium": "Memory"}}}
     if not job.framework.exec:
-        files = [{"key": name, "path": name} for name in ("start.py", "nodes")]
+        files = [{"key": name, "path": name} for name in (*SCRIPTS, "nodes")]
         sources[_START] = {"secret": {"secretName": launch.name, "items": files}}
     if job.config:
         existing = job.config.config_map_ref

@@ -4,6 +4,7 @@ import math
 from dataclasses import replace
 
 from seatrial_aggregator.kube.job_objects.launch import Launch, object_name
+from seatrial_aggregator.kube.job_objects.pod import SCRIPTS
 from seatrial_aggregator.kube.job_objects.render import render
 from seatrial_catalog.entries.category import Category
 from seatrial_catalog.entries.megatron import least_gpus
@@ -15,7 +16,7 @@ from seatrial_common.errors import InputError
 from seatrial_common.model import Model
 
 _TOKEN = "drawn-anew-for-each-launch"
-_SCRIPT = "# Left out here: the script by which the pods meet, and start torchrun or mpirun."
+_SCRIPT = "# Left out here: a script by which the pods meet, and start torchrun or mpirun."
 
 
 class TrialPreview(Model):
@@ -75,7 +76,7 @@ def _trial(category: Category, launch: Launch, target: Target, platform: Platfor
         objects = tuple(render(job, launch, platform))
         for item in objects:
             if item["kind"] == "Secret":
-                item["stringData"]["start.py"] = _SCRIPT
+                item["stringData"] |= dict.fromkeys(SCRIPTS, _SCRIPT)
     return TrialPreview(category=category.name, agent_env=env, objects=objects)
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from seatrial_aggregator.kube.job_objects.devices import Devices, devices_for
 from seatrial_aggregator.kube.job_objects.launch import JOB_LABEL, Launch
-from seatrial_aggregator.kube.job_objects.pod import pod_spec, resources
+from seatrial_aggregator.kube.job_objects.pod import SCRIPTS, pod_spec, resources
 from seatrial_catalog.hardware.platforms.model import Platform
 from seatrial_catalog.spec.job import Job
 from seatrial_catalog.spec.kubernetes import Json, multiplied, without_empty
@@ -64,8 +64,8 @@ def path_of(item: Json) -> str:
 def _inputs(job: Job, launch: Launch) -> Iterator[Json]:
     if not job.framework.exec:
         # In a ConfigMap, whoever may write those could swap the script, and so run code in a Job.
-        files = {"start.py": _start_script(), "nodes": "\n".join(launch.nodes)}
-        files["token"] = launch.token
+        files = {name: _script(name) for name in SCRIPTS}
+        files |= {"nodes": "\n".join(launch.nodes), "token": launch.token}
         yield _object("Secret", launch.name, launch, immutable=True, stringData=files)
     if job.config and job.config.inline is not None:
         files = job.config.inline
@@ -147,5 +147,5 @@ def _labels(launch: Launch) -> dict[str, str]:
 
 
 @cache
-def _start_script() -> str:
-    return Path(__file__).with_name("start.py").read_text()
+def _script(name: str) -> str:
+    return Path(__file__).with_name(name).read_text()

@@ -147,7 +147,8 @@ def _torch(arguments: list[str]) -> NoReturn:
         os.environ[f"{prefix}NODE_RANK"] = str(place["rank"])
         os.environ[f"{prefix}MASTER_ADDR"] = place["first"]
     del os.environ["SEATRIAL_TOKEN"]
-    os.execv(sys.executable, [sys.executable, "-m", "torch.distributed.run", *arguments])
+    recorder = str(Path(__file__).with_name("recorder.py"))
+    os.execv(sys.executable, [sys.executable, recorder, "-m", "torch.distributed.run", *arguments])
 
 
 def _mpi(mpirun: str, binary: str, *arguments: str) -> int:

@@ -14,9 +14,11 @@ from typing import Literal
 
 from seatrial_aggregator.kube.client.api import ApiError, retry_transient
 from seatrial_aggregator.kube.job_objects.launch import Launch
+from seatrial_aggregator.kube.job_objects.recorder import MAX_LINE
 from seatrial_aggregator.kube.jobs import failures
 from seatrial_aggregator.kube.jobs.failures import Failure, quoted
 from seatrial_aggregator.kube.jobs.group import Group
+from seatrial_aggregator.kube.jobs.last_words import LastWords, without_dumps
 from seatrial_aggregator.kube.jobs.logs import (
     BURST_BYTES,
     BURST_BYTES_PER_PEER,
@@ -30,7 +32,7 @@ from seatrial_aggregator.kube.jobs.states import PodState
 from seatrial_aggregator.kube.jobs.waiting import Waiting
 from seatrial_aggregator.kube.jobs.workspace import Workspace
 from seatrial_aggregator.model.records import Cause
-from seatrial_catalog.protocol.trials import Ending
+from seatrial_catalog.protocol.trials import LOG_TAIL_BYTES, Ending
 from seatrial_catalog.spec.job import CONTAINER, Job
 from seatrial_common.units import format_duration
 
@@ -57,7 +59,9 @@ class JobAttempt:
         meter: Meter,
         workspace: Workspace,
         logs: PodLogs,
+        last_words: LastWords | None = None,
     ) -> None:
+        self.last_words = last_words
         self.phase: Phase = "queued"
         self.group, self.waiting = group, waiting
         self.unread: str | None = None
@@ -89,7 +93,7 @@ class JobAttempt:
             if group.lost and (evicted := await self.waiting.eviction()):
                 return evicted
             if group.lost or group.job.failure or group.job.deleted:
-                failure = await self._post_mortem()
+                failure, _ = await asyncio.gather(self._post_mortem(), self._hear_out())
                 # A Job may succeed with pods left, and they are deleted before it says so.
                 if (job := await self._workspace.look_up(self._launch.name)) and job.succeeded:
                     break
@@ -102,7 +106,12 @@ class JobAttempt:
 
     async def vacated(self) -> None:
         """Once its Job is deleted. A restart must not meet pods that still write a checkpoint."""
+        await self._hear_out()
         await self._until(lambda: not self._is_at_work, _TERMINATION_SECONDS)
+
+    async def _hear_out(self) -> None:
+        if self.last_words:
+            await self.last_words.follow()
 
     @property
     def _is_at_work(self) -> bool:
@@ -178,6 +187,8 @@ class JobAttempt:
     async def _cut_short(self, cause: Cause, why: str) -> Failure:
         pods = self._pods
         pod = next((one for one in pods if one.name == self._meter.last_speaker), pods[0])
+        if self.last_words:
+            await self.last_words.read_before_stopping()
         return Failure(cause, Ending.TIMEOUT, why, pod, await self._tail(pod))
 
     async def _flooded(self) -> Failure | None:
@@ -237,7 +248,9 @@ class JobAttempt:
 
     async def _tail(self, pod: PodState) -> str | None:
         container = pod.crash.container if pod.crash else CONTAINER
-        return await self._logs.tail(self._launch.namespace, pod.name, container)
+        size = LOG_TAIL_BYTES + MAX_LINE
+        tail = await self._logs.tail(self._launch.namespace, pod.name, container, size=size)
+        return tail and without_dumps(tail)
 
     async def _read_on(self) -> None:
         self.unread = None

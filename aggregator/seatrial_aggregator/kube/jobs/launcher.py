@@ -257,7 +257,9 @@ class JobLauncher:
             checkpoint_claim=object_name(stem, *place) if self._keeps else name,
         )
         new_meter = partial(Meter, job, profiles_for(job, self._cluster.log_profiles))
-        return JobTrial(job, launch, nodes, new_meter, self._context)
+        # In a diagnosis the verdict over many jobs says more than any one job's story.
+        tells_story = self._run.is_workload_run and order.category.scale is not Scale.DIAGNOSE
+        return JobTrial(job, launch, nodes, new_meter, self._context, tells_story=tells_story)
 
     def _like(self, node: str) -> list[str]:
         """The pods ask for one kind of node's devices."""

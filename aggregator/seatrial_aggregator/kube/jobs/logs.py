@@ -105,17 +105,19 @@ class PodLogs:
                 if line := await anext(lines, None):
                     heads.insert(0, (line, lines))
 
-    async def tail(self, namespace: str, pod: str, container: str = CONTAINER) -> str | None:
-        """The last 32 KiB, if there is a log to be had."""
+    async def tail(
+        self, namespace: str, pod: str, container: str = CONTAINER, *, size: int = LOG_TAIL_BYTES
+    ) -> str | None:
+        """The last `size` bytes, if there is a log to be had."""
         query, kept = {"container": container, "limitBytes": str(BURST_BYTES)}, b""
         try:
             for lines in _TAIL_LINES:
-                query["tailLines"], size = str(lines), 0
+                query["tailLines"], read = str(lines), 0
                 async with self._turns:
                     async for data in self._api.stream(_path(namespace, pod), **query):
-                        kept = ((kept if size else b"") + data)[-LOG_TAIL_BYTES:]
-                        size += len(data)
-                if size < BURST_BYTES:
+                        kept = ((kept if read else b"") + data)[-size:]
+                        read += len(data)
+                if read < BURST_BYTES:
                     break
         except ApiError as error:
             log.info("no log of %s/%s: %s", namespace, pod, error)

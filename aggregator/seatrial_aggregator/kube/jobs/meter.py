@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from seatrial_aggregator.kube.jobs.logs import Line
 from seatrial_catalog.protocol.trials import Ending, NodeResult, Reading, SizeTiming
 from seatrial_catalog.readers.goodput.events import CheckpointSaved
+from seatrial_catalog.readers.goodput.model import TrainingSummary
 from seatrial_catalog.readers.goodput.profiles import LogProfile, LogProfiles
 from seatrial_catalog.readers.goodput.reader import TrainingLog
 from seatrial_catalog.readers.goodput.stalls import Stall, StallRule
@@ -104,6 +105,10 @@ class Meter:
     def found_wrong_data(self) -> bool:
         tests = self._tests() if self._job.bandwidth_measurement else ()
         return any(run.corrupt for one in tests for run in one.runs)
+
+    def summary(self) -> TrainingSummary | None:
+        log = self._training
+        return log.summary() if log and log.step_lines else None
 
     def of_failure(self, result: NodeResult) -> NodeResult:
         """The goodput so far still shows where the time went."""

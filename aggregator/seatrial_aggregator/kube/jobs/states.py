@@ -35,6 +35,7 @@ class PodState:
     """The UID of the Job that controls it."""
     index: int
     node: str | None = None
+    address: str | None = None
     gated: bool = False
     unschedulable: str | None = None
     """The scheduler's explanation, while it can find no node."""
@@ -102,6 +103,7 @@ def read_pod(item: Json) -> PodState | None:
         job=job,
         index=int(index),
         node=spec.get("nodeName"),
+        address=status.get("podIP"),
         gated=gated,
         unschedulable=unplaced.message if unplaced and not gated else None,
         obstacle=_obstacle(states),

@@ -4,29 +4,38 @@ After a Kueue eviction it starts as a new Job. Resuming the old one would not re
 had completed, and one rank cannot run without the others.
 """
 
+import asyncio
 import math
 import secrets
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 
 from seatrial_aggregator.evidence.readings import Launched
 from seatrial_aggregator.kube.client.api import ApiError
-from seatrial_aggregator.kube.job_objects.devices import devices_for
+from seatrial_aggregator.kube.job_objects.devices import devices_for, ranks_per_pod
 from seatrial_aggregator.kube.job_objects.launch import Launch, object_name
 from seatrial_aggregator.kube.job_objects.pod import adds_ipc_lock
 from seatrial_aggregator.kube.job_objects.render import render
 from seatrial_aggregator.kube.jobs import failures
 from seatrial_aggregator.kube.jobs.attempt import JobAttempt
 from seatrial_aggregator.kube.jobs.failures import Failure, quoted
+from seatrial_aggregator.kube.jobs.last_words import LastWords
 from seatrial_aggregator.kube.jobs.logs import PodLogs
 from seatrial_aggregator.kube.jobs.meter import Meter
 from seatrial_aggregator.kube.jobs.nodes import Nodes
+from seatrial_aggregator.kube.jobs.story import (
+    EXPLAINED,
+    JobRemains,
+    story_of_failure,
+    story_of_success,
+)
 from seatrial_aggregator.kube.jobs.waiting import Waiting
 from seatrial_aggregator.kube.jobs.workspace import Workspace
 from seatrial_aggregator.model.records import Cause
 from seatrial_catalog.protocol.trials import Ending, FailureLog, NodeResult
+from seatrial_catalog.readers.jobs.model import JobStory
 from seatrial_catalog.readers.nccl_log import read_nccl_log
 from seatrial_catalog.results.findings import Finding
 from seatrial_catalog.spec.job import Job
@@ -61,13 +70,17 @@ class JobTrial:
         planned: Sequence[str],
         new_meter: Callable[[], Meter],
         context: JobContext,
+        *,
+        tells_story: bool = False,
     ) -> None:
         """`planned` are the nodes that it is put down to, unless the scheduler picks them all."""
         self.restarts = self.requeues = 0
         self.has_ended = False
         self._job, self._launch, self._planned = job, launch, tuple(planned)
         self._new_meter, self._meter, self._context = new_meter, new_meter(), context
+        self._tells_story = tells_story
         self._attempt: JobAttempt | None = None
+        self._remains: JobRemains | None = None
         self._has_added_ipc_lock = self._has_dropped_ipc_lock = False
 
     @property
@@ -106,7 +119,30 @@ class JobTrial:
             failure = failures.without_ipc_lock(failure)
         first_start = first_start or (self._attempt.running_since if self._attempt else None)
         results = self._of_failure(failure) if failure else self._of_success()
-        return Launched(results, first_start and first_start - began, time.monotonic() - began)
+        launched = Launched(results, first_start and first_start - began, time.monotonic() - began)
+        return replace(launched, story=await self._story(failure, results))
+
+    async def _story(
+        self, failure: Failure | None, results: Mapping[str, NodeResult]
+    ) -> JobStory | None:
+        if not (self._remains and self._attempt):
+            return None
+        training = self._meter.summary()
+        if not failure:
+            if training and all(one.ending is not Ending.FAILED for one in results.values()):
+                # It recovered, as by going back to a checkpoint.
+                training = training.model_copy(update={"diverged_at": None})
+            return training and story_of_success(training)
+        if failure.cause not in EXPLAINED or failure.ending is Ending.CORRUPT:
+            return None
+        places = {node: place for place, node in enumerate(self._launch.nodes)}
+        pods = sorted(
+            self._attempt.group.pods.values(),
+            key=lambda pod: (places.get(pod.node or "", 0), pod.index),
+        )
+        remains = replace(self._remains, pods=pods, training=training)
+        # Megabytes of logs would hold up the other trials' clocks.
+        return await asyncio.to_thread(story_of_failure, failure, remains)
 
     async def _try(self, seconds: float) -> Failure | None:
         job, workspace, nodes = self._job, self._context.workspace, self._context.nodes
@@ -138,6 +174,14 @@ class JobTrial:
             why = workspace.explain(error) if isinstance(error, ApiError) else str(error)
             why = why.replace(name, "")
             return failures.not_created(quoted(why), why)
+        last_words = None
+        if self._tells_story:
+            is_torch = bool(job.framework.torch)
+            last_words = LastWords(group, self._context.logs, launch.namespace, has_dumps=is_torch)
+            # The spec can give torchrun another layout.
+            is_usual = is_torch and not any(one.name.startswith("PET_N") for one in job.env)
+            ranks = ranks_per_pod(job, launch, platform) if is_usual else None
+            self._remains = JobRemains(name, (), last_words.tails, ranks, bool(job.framework.mpi))
         self._attempt = JobAttempt(
             job,
             launch,
@@ -146,6 +190,7 @@ class JobTrial:
             meter=self._meter,
             workspace=workspace,
             logs=self._context.logs,
+            last_words=last_words,
         )
         failure = await self._attempt.run(seconds)
         pod = failure.pod if failure and failure.cause is Cause.EVICTED else None
