@@ -5,6 +5,7 @@ import os
 import signal
 import subprocess
 from contextlib import contextmanager
+from datetime import UTC, datetime, timedelta
 from urllib.request import urlopen
 
 import pytest
@@ -14,6 +15,11 @@ from tests.docs.pages import PAGES
 from tests.support.cluster import ALL_REDUCE, Services
 from tests.support.command import SEATRIAL
 
+TIMED_OUT = (
+    "{at:%Y-%m-%d %H:%M:%S} [rank5]:[E ProcessGroupNCCL.cpp:616] [Rank 5] Watchdog caught "
+    "collective operation timeout: WorkNCCL(SeqNum=88, OpType=ALLREDUCE, NumelIn=64, NumelOut=64, "
+    "Timeout(ms)=600000) ran for 600021 milliseconds before timing out.\n"
+)
 SERVE = ("demo", "--serve", "--listen")
 
 
@@ -184,3 +190,28 @@ def test_a_signal_stops_it_in_mid_trial_and_leaves_nothing(tmp_path, ask, how):
         assert process.wait() == 0
         assert process.stdout.read() == ""
     assert not list(scratch.iterdir())
+
+
+def test_analyze_adds_what_the_agents_saw_while_the_job_failed(ask, tmp_path):
+    log = tmp_path / "job.log"
+
+    def analyze(*more, at):
+        log.write_text(TIMED_OUT.format(at=at))
+        return ask("analyze", log, "--nodes", "gpu-[0001-0004]", *more)
+
+    with serving("--nodes", 4) as (_, fleet):
+        where, now = ("--aggregator", fleet["aggregator"]), datetime.now(UTC)
+        status, quiet = ask("analyze", "--nodes", "GPU-0001.example,gpu-9", *where)
+        assert (status, [one["status"] for one in quiet["files"]]) == (3, ["pass", "unknown"])
+        assert ask("analyze", "--nodes", "gpu-9", *where)[0] == 2
+        assert analyze(*where, at=now)[1]["job"]["nodes"] == []
+
+        ask("demo", "plant", "xid:node=gpu-0003,xid=79", *where)
+        asked = (ask("analyze", "--nodes", "gpu-0003", *where)[0] for _ in range(1000))
+        assert 1 in asked
+        status, told = analyze(*where, at=now)
+        assert (status, told["job"]["cause"], told["job"]["nodes"]) == (1, "gpu", ["gpu-0003"])
+        assert [one["name"] for one in told["verdict"]["failed"]] == ["gpu-0003"]
+        # A fault that came later did not end that job.
+        _, earlier = analyze(*where, at=now - timedelta(hours=3))
+        assert (earlier["job"]["nodes"], earlier["verdict"]) == ([], None)

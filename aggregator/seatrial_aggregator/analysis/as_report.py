@@ -82,6 +82,15 @@ def _findings(analysis: Analysis) -> Iterator[NodeFinding]:
     for file in analysis.files:
         about = {host: found for host, found in file.reading.hosts.items() if found}
         whole = {file.path.split("/", len(shared))[-1]: file.reading.findings}
+        told = {finding.message for found in about.values() for finding in found}
+        between_switches = [
+            one
+            for one in file.reading.findings
+            if one.entity and one.entity.type in ("Switch", "SwitchPort")
+            if one.message not in told
+        ]
+        if about and between_switches:
+            about[next(iter(whole))] = between_switches
         for subject, findings in (about or whole).items():
             for finding in findings:
                 if finding.status is not Status.PASS:

@@ -2,11 +2,11 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from seatrial_aggregator.analysis.files import File
-from seatrial_catalog.readers.job_story import HostFinding, JobFiles
+from seatrial_catalog.readers.job_story import JobFiles
 from seatrial_catalog.readers.jobs.dumps import Dump
 from seatrial_catalog.readers.jobs.log import JobLog
 from seatrial_catalog.readers.jobs.placement import host_key
@@ -14,7 +14,7 @@ from seatrial_catalog.readers.jobs.placement import host_key
 _MOST_NAME_PARTS = 12
 
 
-def job_files(files: Sequence[File], seen: Iterable[HostFinding] = ()) -> JobFiles:
+def job_files(files: Sequence[File]) -> JobFiles:
     logs = list(_logs(files))
     hosts = {key: host for _, log in logs for key, host in log.placement.hosts.items()}
     findings = [
@@ -27,7 +27,7 @@ def job_files(files: Sequence[File], seen: Iterable[HostFinding] = ()) -> JobFil
         dumps=_latest_dumps(files),
         ras=[report for file in files for report in file.reading.ras],
         training=[file.reading.training for file in files if file.reading.training],
-        findings=[*findings, *seen],
+        findings=findings,
     )
 
 

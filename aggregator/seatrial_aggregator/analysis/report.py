@@ -6,13 +6,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from seatrial_aggregator.analysis.fabric_joins import join_fabric_files, with_switch_ports
 from seatrial_aggregator.analysis.files import File, read_file
 from seatrial_aggregator.analysis.job import job_files
 from seatrial_aggregator.analysis.judgement import JudgedSeries, judge, judge_series
 from seatrial_aggregator.analysis.reading import LogExpectations
 from seatrial_aggregator.analysis.sources import sources
 from seatrial_aggregator.topology.cabling import Cabling
-from seatrial_catalog.readers.job_story import HostFinding, JobStory, story_of
+from seatrial_catalog.readers.job_story import JobStory, story_of
 from seatrial_catalog.readers.nccl_runs import Run
 from seatrial_catalog.results.findings import Status
 from seatrial_catalog.results.verdict import Result, Verdict
@@ -55,16 +56,18 @@ def analyze(
     expectations: LogExpectations | None = None,
     topology: Cabling | None = None,
 ) -> Analysis:
-    expectations = expectations or LogExpectations()
-    return conclude([read_file(source, expectations) for source in sources(paths)], topology)
+    return conclude(read_files(paths, expectations or LogExpectations()), topology)
 
 
-def conclude(
-    files: Sequence[File], topology: Cabling | None = None, *, seen: Iterable[HostFinding] = ()
-) -> Analysis:
-    """`seen` is what agents saw on the hosts. The story keeps what falls in its period."""
-    series, job = judge_series(files, topology), story_of(job_files(files, seen))
-    return Analysis(files, judge(files, series, topology, job), series, topology, job)
+def read_files(paths: Iterable[Path], expectations: LogExpectations) -> list[File]:
+    return [read_file(source, expectations) for source in sources(paths)]
+
+
+def conclude(files: Sequence[File], topology: Cabling | None = None) -> Analysis:
+    files = join_fabric_files(files, topology)
+    series, job = judge_series(files, topology), story_of(job_files(files))
+    verdict = with_switch_ports(judge(files, series, topology, job), topology)
+    return Analysis(files, verdict, series, topology, job)
 
 
 def _file_json(file: File) -> dict[str, Any]:

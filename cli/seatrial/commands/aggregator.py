@@ -57,7 +57,8 @@ def aggregator(
     topology: Annotated[
         Path | None,
         typer.Option(
-            metavar="FILE", help="For unlabelled nodes: CSV, topology.conf or ibnetdiscover."
+            metavar="FILE",
+            help="For unlabelled nodes: CSV, Slurm's topology, ibnetdiscover or iblinkinfo.",
         ),
     ] = None,
     lease: Annotated[

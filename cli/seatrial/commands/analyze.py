@@ -1,33 +1,49 @@
 """`seatrial analyze`: judge logs that were made elsewhere."""
 
 import json
+from datetime import timedelta
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
+from seatrial.client.connection import Connection, connected
 from seatrial.options.probes import CatalogOption, ExpectPortsOption
 from seatrial.output import EXIT_FOR_STATUS, ReportFormat, ReportFormatOption, show, show_json
 from seatrial.reporting import print_report
 from seatrial_common.errors import InputError, listed
+from seatrial_common.units import parse_duration
 
+_LONGEST_WINDOW = timedelta(days=3650)
 _SWEEP_ROWS = 80
 """Of each log, for the chart of bandwidth by message size."""
 
 
+@connected
 def analyze(
+    connection: Connection,
     paths: Annotated[
-        list[Path],
+        list[Path] | None,
         typer.Argument(
             metavar="PATH...",
             help="Files, folders or tar archives, compressed or not. '-' is standard input.",
         ),
-    ],
+    ] = None,
+    nodes: Annotated[
+        list[str] | None,
+        typer.Option(metavar="LIST", help="Add what the agents saw on these, as in gpu-[01-16]."),
+    ] = None,
+    since: Annotated[
+        str | None,
+        typer.Option(
+            metavar="DURATION", help="With --nodes. Default: around the failure, or else 1h."
+        ),
+    ] = None,
     topology: Annotated[
         Path | None,
         typer.Option(
             metavar="FILE",
-            help="A CSV table, Slurm topology.conf or ibnetdiscover output that places the hosts.",
+            help="A CSV table, a Slurm topology, or the output of ibnetdiscover or iblinkinfo.",
         ),
     ] = None,
     expect_ports: ExpectPortsOption = None,
@@ -42,10 +58,12 @@ def analyze(
     \b
     Examples:
       seatrial analyze slurm-4182.out dumps/ kernel-logs/
+      seatrial analyze slurm-4182.out --nodes 'gpu-[01-16]'
       seatrial analyze pairwise.tar.gz --topology topology.conf
       seatrial analyze logs/ -o html > logs.html
       dmesg | seatrial analyze -
     """
+    from seatrial.submission import node_names
     from seatrial_aggregator.analysis import report
     from seatrial_aggregator.analysis.reading import LogExpectations
     from seatrial_aggregator.analysis.text import analysis_lines, readable_report
@@ -57,16 +75,24 @@ def analyze(
         ports = None if expect_ports is None else ExpectedPorts.parse(expect_ports)
     except ValueError as error:
         raise InputError(f"--expect-ports: {error}") from None
-    analysis = report.analyze(
-        paths,
-        expectations=LogExpectations(
-            ports=ports,
-            log_profiles=load_log_profiles(catalog or ()),
-            keep_rows=_SWEEP_ROWS if output is ReportFormat.HTML else 0,
-        ),
-        topology=read_topology(topology) if topology else None,
+    paths, names, window = paths or [], node_names(nodes or ()), _window(since, nodes)
+    if not paths and not names:
+        raise InputError("give a PATH to read, or --nodes to ask what their agents saw.")
+    client = connection.client() if names else None
+    cabling = read_topology(topology) if topology else None
+    expectations = LogExpectations(
+        ports=ports,
+        log_profiles=load_log_profiles(catalog or ()),
+        keep_rows=_SWEEP_ROWS if output is ReportFormat.HTML else 0,
     )
-    name = listed((path.name or str(path) for path in paths), most=2)
+    files = report.read_files(paths, expectations)
+    analysis = report.conclude(files, cabling)
+    if client:
+        from seatrial.agents_seen import agents_files
+
+        seen = agents_files(client, names, analysis, window)
+        analysis = report.conclude([*files, *seen], cabling)
+    name = listed([path.name or str(path) for path in paths] or names, most=2)
     if output is ReportFormat.JSON:
         show_json(json.dumps(analysis.to_json(), indent=2))
     elif output is ReportFormat.TEXT:
@@ -74,3 +100,17 @@ def analyze(
     else:
         print_report(readable_report(analysis, name=name), output)
     raise typer.Exit(EXIT_FOR_STATUS[analysis.status])
+
+
+def _window(since: str | None, nodes: list[str] | None) -> timedelta | None:
+    if since is None:
+        return None
+    if not nodes:
+        raise InputError("--since applies to what agents saw. Give --nodes too.")
+    try:
+        seconds = parse_duration(since)
+    except ValueError as error:
+        raise InputError(f"--since: {error}") from None
+    if not seconds:
+        raise InputError("--since: give a duration above zero, such as 6h.")
+    return timedelta(seconds=min(seconds, _LONGEST_WINDOW.total_seconds()))
