@@ -33,6 +33,8 @@ _AT_ONCE = ("all_to_host", "host_to_all", "multinode")
 _UNEVEN_SHARE = 0.5
 _ONE_DIRECTION = (" Read1 ", " Read2 ", " Write1 ", " Write2 ")
 """Half of a test in both directions. Only the total is steady."""
+_MOST_SLOW_GPUS = 8
+"""Two trays. More slow copies than so many GPUs have are the doing of the switches."""
 _UNKNOWN_DEVICE = Device("", None, None)
 
 
@@ -115,10 +117,12 @@ class CopyJudge:
         }
         usual = self._usual_pair(list(rates.values()))
         bad = [(a, b) for (a, b), rate in rates.items() if status_of(rate, usual) is Status.FAIL]
-        faults = faults_behind(bad, names)
+        is_widespread = len(bad) > 2 * _MOST_SLOW_GPUS * len(names)
+        faults = [] if is_widespread else faults_behind(bad, names)
         ends = [fault for fault in faults if fault.role != "link"]
         # Where two halves are slow to each other, either half would explain it.
-        if any(2 * sum(_explains(end, pair) for pair in bad) <= len(names) for end in ends):
+        is_split = any(2 * sum(_explains(end, pair) for pair in bad) <= len(names) for end in ends)
+        if is_widespread or is_split:
             status = Status.FAIL if self._is_switched else Status.WARN
             worst = min(rates[pair] for pair in bad)
             yield _Slow(status, (), f"between {len(bad)} pairs of GPUs", matrix.test, worst, usual)

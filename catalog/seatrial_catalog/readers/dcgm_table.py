@@ -19,7 +19,7 @@ _UNREACHABLE = "Error: unable to establish a connection to the specified host"
 _HEADER = re.compile(r"\|\s+Diagnostic\s+\|\s+Result\s+\|")
 _ITERATION = re.compile(r"Running iteration \d+ of \d+\.\.\.")
 TABLE_LINES = ToolLines(
-    markers=("| Diagnostic ", _RAN, _FAILED, _UNREACHABLE),
+    markers=("| Diagnostic ", _FAILED, _UNREACHABLE),
     opening=re.compile(rf"{_HEADER.pattern}|{_RAN}|(?P<quoted>{_FAILED}|{_UNREACHABLE})"),
 )
 _ROW = re.compile(r"\|([^|]{1,60})\|(.{0,200}?)\|?")

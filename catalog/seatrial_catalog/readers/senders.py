@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from typing import Generic, Protocol, TypeVar
 
 MAX_VALUES = 500_000
-"""Kept from one file, over all of its senders: the listings of about a thousand nodes."""
+"""Kept from one file, over all of its senders: the listings of some 900 nodes."""
 RECORD = 20
 """What a run, a GPU or a row of a table counts for, against that limit."""
 _MAX_PREFIX = 200

@@ -145,7 +145,7 @@ messages:
   29: Persistence mode .{0,20} disabled
   30: minimum required bandwidth
   31: maximum allowed latency
-  33: Detected [\d.]+ (?!ecc_|pcie_replay|volatile|[\d.])\w+ for GPU \d+ (?!\d|which is below)
+  33: Detected [\d.]+ (?!ecc_|pcie_replay|volatile|[\d.])\w{1,60} for GPU \d+ (?!\d|which is below)
   38: memory copy utilization
   39: met or exceeded the threshold
   40: thermal violations totaling
@@ -156,7 +156,7 @@ messages:
   46: running at PCI link width
   48: test is skipped for this GPU|ECC is not enabled|ECC Memory is not turned on
   50: desired stress level
-  51: Error using CUDA API|API call \w+ failed|create a CUDA context|corresponding CUDA device
+  51: Error using CUDA API|API call \w{1,60} failed|create a CUDA context|corresponding CUDA device
   52: faulty memory elements|NaN-value memory elements
   56: allocate at least|bytes on the host
   58: memory mismatch was detected|miscompare

@@ -14,18 +14,18 @@ from seatrial_common.errors import counted
 
 _STARTS = ("Using compare file: ", "Run length not specified in the command line")
 _LISTED = r"GPU (\d{1,3}): (.{1,100}) \(UUID: "
-_PERCENT = r"(\d{1,3}\.\d)%\s+proc['\u2019]d:"
+_PERCENT = r"(\d{1,3}\.\d)%\s+proc'd:"
 _TESTED = r"Tested (\d{1,3}) GPUs:$"
 _BURNING = r"Burning for \d+ seconds"
 BURN_LINES = ToolLines(
-    markers=("%  proc", "% proc", " (UUID: GPU-", " GPUs:\n", "Burning for ", *_STARTS),
+    markers=("proc'd:", " (UUID: GPU-", " GPUs:\n", "Burning for "),
     opening=re.compile("|".join([_LISTED, _PERCENT, _TESTED, _BURNING, *_STARTS])),
     redrawn="proc'd:",
 )
 _START = re.compile("|".join([_BURNING, *_STARTS]))
 _GPU = re.compile(_LISTED)
 _SUMMARY = re.compile(_TESTED)
-_PROGRESS = re.compile(rf"{_PERCENT}(.{{1,4000}}?)errors:(.{{1,4000}}?)temps:([-\d C/]*)")
+_PROGRESS = re.compile(rf"{_PERCENT}([^e]{{1,4000}})errors:([^t]{{1,4000}})temps:([-\d C/]*)")
 _WORK = re.compile(r"(-?\d{1,12})K?\s*(?:\((\d{1,12}|\S{1,20}) Gflop/s\))?")
 _ERRORS = re.compile(r"(-?\d{1,12})\s*(\(DIED!\))?")
 _DEGREES = re.compile(r"(\d{1,3}) C|--")

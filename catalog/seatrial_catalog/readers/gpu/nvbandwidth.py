@@ -24,7 +24,7 @@ _DEVICE = (
 )
 _TITLE = r"memcpy (?:CE|SM|local) [^\"]{0,80}\(column\)[^\"]{0,40}$"
 NVBANDWIDTH_LINES = ToolLines(
-    markers=(_BANNER, "(column)", "_memcpy_"),
+    markers=(_BANNER, "_memcpy_"),
     opening=re.compile(f"{_BANNER}|{_TEST}|{_TITLE}"),
 )
 _RUNNING, _LISTED = re.compile(_TEST), re.compile(_DEVICE)

@@ -18,7 +18,6 @@ _ADDRESS = r"([0-9A-Fa-f]{4,8}:[0-9A-Fa-f]{2}:[0-9A-Fa-f]{2}\.\d)"
 
 SMI_LINES = ToolLines(
     markers=(
-        "NVSMI LOG",
         "Attached GPUs",
         "<gpu id=",
         "nvidia_smi_log>",
