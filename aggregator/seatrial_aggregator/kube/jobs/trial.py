@@ -132,7 +132,7 @@ class JobTrial:
             if training and all(one.ending is not Ending.FAILED for one in results.values()):
                 # It recovered, as by going back to a checkpoint.
                 training = training.model_copy(update={"diverged_at": None})
-            return training and story_of_success(training)
+            return story_of_success(training) if training else None
         if failure.cause not in EXPLAINED or failure.ending is Ending.CORRUPT:
             return None
         places = {node: place for place, node in enumerate(self._launch.nodes)}
