@@ -156,6 +156,10 @@ def test_a_bug_report_fails_the_host_that_it_names(tmp_path):
 def test_the_kernel_log_of_a_bug_report_counts():
     file = read(bug_report(XID, smi_text([{}, {}])))
     assert (file.kind, file.status) == ("nvidia-smi", "fail")
+    failures = [each for each in file.reading.findings if each.status == "fail"]
+    assert [each.code for each in file.reading.hosts["gpu-07"] if each.status == "fail"] == [
+        each.code for each in failures
+    ]
 
 
 def test_the_nvlinks_of_a_bug_report_count():

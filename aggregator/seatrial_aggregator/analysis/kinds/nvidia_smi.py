@@ -1,21 +1,31 @@
 """The output of `nvidia-smi -q`, as text or XML, and nvidia-bug-report logs."""
 
+from dataclasses import replace
+
 from pydantic import JsonValue
 
 from seatrial_aggregator.analysis.gpu_tools import HostOutput, joined
 from seatrial_aggregator.analysis.reading import LogExpectations, LogKind, ParsedLog
 from seatrial_catalog.hardware.profiles.library import load_profiles
 from seatrial_catalog.readers.gpu.smi import judge_listing
-from seatrial_catalog.readers.gpu.smi_listing import SMI_LINES, SmiParser
+from seatrial_catalog.readers.gpu.smi_listing import REPORT_START, SMI_LINES, SmiParser
+from seatrial_catalog.readers.kmsg import KernelLog, marked_lines
 from seatrial_catalog.readers.senders import Senders
 
 
 class _Reader:
     def __init__(self, _: LogExpectations) -> None:
         self._senders = Senders(SMI_LINES, SmiParser)
+        self._dmesg: KernelLog | None = None
 
     def feed(self, block: str) -> None:
         self._senders.feed(block)
+        if self._dmesg is None and REPORT_START in block:
+            self._dmesg = KernelLog()
+        if self._dmesg is not None:
+            for line in marked_lines(block):
+                if " kernel: " not in line:
+                    self._dmesg.feed(line)
 
     def result(self) -> ParsedLog | None:
         outputs = []
@@ -29,7 +39,11 @@ class _Reader:
                     | gpu.model_dump(mode="json", exclude_defaults=True)
                     for gpu in report.gpus
                 ]
-        return joined(outputs, {"gpus": gpus}, is_too_large=self._senders.is_too_large)
+        log = joined(outputs, {"gpus": gpus}, is_too_large=self._senders.is_too_large)
+        if log and self._dmesg is not None and len(outputs) == 1 and (host := outputs[0].host):
+            # The kernel log's kind reports these lines, but only the report says whose they are.
+            return replace(log, hosts={host: [*log.hosts[host], *self._dmesg.findings()]})
+        return log
 
 
 KIND = LogKind("nvidia-smi", "nvidia-smi -q output", 35, _Reader)

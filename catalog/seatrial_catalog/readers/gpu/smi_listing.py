@@ -9,7 +9,7 @@ from seatrial_catalog.readers.gpu.facts import NvlinkState, NvmlError
 from seatrial_catalog.readers.lines import load_table
 from seatrial_catalog.readers.senders import RECORD, ToolLines
 
-_REPORT_START, _REPORT_END = "Start of NVIDIA bug report log", "End of NVIDIA bug report log"
+REPORT_START, _REPORT_END = "Start of NVIDIA bug report log", "End of NVIDIA bug report log"
 _XML_ROOT = "<nvidia_smi_log>"
 _NO_DRIVER = "NVIDIA-SMI has failed because it couldn"
 _NO_NVML = "Failed to initialize NVML: "
@@ -28,7 +28,7 @@ SMI_LINES = ToolLines(
         _NO_HANDLE,
     ),
     opening=re.compile(
-        rf"={{1,20}}NVSMI LOG|Attached GPUs\s+: \d|{_XML_ROOT}|{_REPORT_START}"
+        rf"={{1,20}}NVSMI LOG|Attached GPUs\s+: \d|{_XML_ROOT}|{REPORT_START}"
         rf"|<\?xml(?=.*{_XML_ROOT})|(?P<quoted>{_NO_DRIVER}|{_NO_NVML}|{_NO_HANDLE})"
     ),
 )
@@ -169,7 +169,7 @@ class SmiParser:
         return True
 
     def _read_report(self, text: str) -> None:
-        if text.startswith(_REPORT_START):
+        if text.startswith(REPORT_START):
             self._report = None
             self._report = self._begin()
             self._report.is_cut = True
