@@ -56,10 +56,17 @@ def instructions(patterns: Iterable[str]) -> int:
     return sum(_compiled(pattern).programsize for pattern in patterns)
 
 
+@lru_cache(maxsize=1024)
+def _groups(pattern: str) -> list[tuple[str, int]]:
+    """RE2 would work them out again for every match."""
+    return [(name.decode(), place) for name, place in _compiled(pattern).groupindex.items()]
+
+
 def captured(pattern: str, line: bytes) -> dict[str, str]:
-    found = _compiled(pattern).search(line)
-    groups = found.groupdict().items() if found else ()
-    return {name.decode(): text.decode(errors="replace") for name, text in groups if text}
+    if not (found := _compiled(pattern).search(line)):
+        return {}
+    spans = ((name, found.span(place)) for name, place in _groups(pattern))
+    return {name: line[a:b].decode(errors="replace") for name, (a, b) in spans if a < b}
 
 
 class PatternSet:
