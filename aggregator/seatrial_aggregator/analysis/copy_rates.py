@@ -119,10 +119,7 @@ class CopyJudge:
         bad = [(a, b) for (a, b), rate in rates.items() if status_of(rate, usual) is Status.FAIL]
         is_widespread = len(bad) > 2 * _MOST_SLOW_GPUS * len(names)
         faults = [] if is_widespread else faults_behind(bad, names)
-        ends = [fault for fault in faults if fault.role != "link"]
-        # Where two halves are slow to each other, either half would explain it.
-        is_split = any(2 * sum(_explains(end, pair) for pair in bad) <= len(names) for end in ends)
-        if is_widespread or is_split:
+        if bad and not faults:
             status = Status.FAIL if self._is_switched else Status.WARN
             worst = min(rates[pair] for pair in bad)
             yield _Slow(status, (), f"between {len(bad)} pairs of GPUs", matrix.test, worst, usual)

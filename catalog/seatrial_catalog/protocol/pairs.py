@@ -43,7 +43,10 @@ def pairs(gpus: Sequence[str]) -> Iterator[Pair]:
 
 
 def faults_behind(bad: Collection[Pair], gpus: Sequence[str]) -> list[PairFault]:
-    """None where every copy is bad, which is the switches' doing or the whole node's."""
+    """None where the switches or the whole node are at fault.
+
+    Then every copy is bad, or every copy between two sides that each do well inside.
+    """
     left, faults = set(bad), []
     if len(left) == len(gpus) * (len(gpus) - 1) > 2:
         return []
@@ -56,6 +59,9 @@ def faults_behind(bad: Collection[Pair], gpus: Sequence[str]) -> list[PairFault]
             break
         faults.append(fault)
         left -= own
+    named = sorted({fault.gpus[0] for fault in faults})
+    if len(named) > 1 and set(bad).isdisjoint(pairs(named)):
+        return []
     links = {tuple(sorted(pair, key=gpus.index)) for pair in left}
     return [*faults, *(PairFault("link", link) for link in sorted(links))]
 
