@@ -7,7 +7,10 @@ or hash a tuple that nests without end. So every opcode is checked first, and tu
 import io
 import pickle
 import re
-from typing import NoReturn
+from functools import cache
+from typing import Any, NoReturn
+
+import re2
 
 MAX_BYTES = 32 << 20
 MAX_CONTAINERS = 3_000_000
@@ -15,16 +18,17 @@ MAX_CONTAINERS = 3_000_000
 
 def _sized(most: int, padding: bytes = b"") -> bytes:
     """A length under `most`, and that many bytes."""
-    sizes = (re.escape(bytes([size])) + padding + b".{%d}" % size for size in range(most))
+    sizes = (rb"\x%02x" % size + padding + b".{%d}" % size for size in range(most))
     return b"(?:%s)" % b"|".join(sizes)
 
 
+_SHORT_TEXT = b"X" + _sized(64, rb"\x00" * 3)
 _PLAIN = [
-    rb"h.|K.|[](Neu}as\x88\x89\x94]|q.|M..|J....",
+    rb"h.|K.|[\](Neu}as\x88\x89\x94]|q.|M..|J....",
     rb"[jr]..[\x00-\x3f]\x00",  # A place in the memo, under four million.
-    b"\x8a" + _sized(10),
-    b"X" + _sized(64, b"\0\0\0"),
-    b"\x8c" + _sized(64),
+    rb"\x8a" + _sized(10),
+    _SHORT_TEXT,
+    rb"\x8c" + _sized(64),
     b"G.{8}",
 ]
 _PLAIN_RUN = re.compile(b"((?:%s)*+)(.?)" % b"|".join(_PLAIN), re.DOTALL)
@@ -56,11 +60,35 @@ def load_plain(data: bytes) -> object:
         raise PickleRefusedError(f"it is larger than the limit of {MAX_BYTES >> 20} MiB")
     if len(data) > MAX_CONTAINERS and sum(map(data.count, b"]}t)\x85\x86\x87")) > MAX_CONTAINERS:
         raise PickleRefusedError(f"it holds more than {MAX_CONTAINERS:,} lists and dicts")
-    checked = _checked(data)
+    checked = data if _is_as_torch_writes(data) else _checked(data)
     try:
         return _Unpickler(io.BufferedReader(io.BytesIO(checked), len(checked))).load()
     except (pickle.UnpicklingError, EOFError, TypeError, AttributeError, LookupError, UnicodeError):
         raise _damaged() from None
+
+
+def _is_as_torch_writes(data: bytes) -> bool:
+    """Five times as fast as `_checked`, for a pickle whose tuples cannot nest."""
+    position = 2 if data.startswith(pickle.PROTO) else 0
+    while True:
+        position = _torch_run().match(data, position).end()
+        if data[position : position + 1] != pickle.BINUNICODE:
+            return position == len(data) - 1 and data.endswith(pickle.STOP)
+        position += 5 + int.from_bytes(data[position + 1 : position + 5], "little")
+        if position >= len(data):
+            return False
+
+
+@cache
+def _torch_run() -> Any:
+    """A pair is made of strings or memo entries, and is covered before it can enter the memo."""
+    text = rb"(?:h.|j..[\x00-\x3f]\x00|%s(?:q.|r..[\x00-\x3f]\x00)?)" % _SHORT_TEXT
+    pair = rb"%s%s\x86(?:%s|u)" % (text, text, text)
+    options = re2.Options()
+    options.encoding = re2.Options.Encoding.LATIN1
+    options.dot_nl = options.longest_match = True
+    options.max_mem = 32 << 20
+    return re2.compile(b"(?:%s)*" % b"|".join([*_PLAIN, pair]), options)
 
 
 def _checked(data: bytes) -> bytes:

@@ -11,7 +11,7 @@ from seatrial_catalog.results.findings import Finding, Status
 
 _KEYS = ('"pg_config"', '"collective_seq_id"', '"profiling_name"', '"nccl_comm_state"')
 _JSON = re.compile(rb"\s*\{.{0,2000}?(?:%s)\s*:" % "|".join(_KEYS).encode(), re.DOTALL)
-_PIECE = 1 << 20
+_PIECE = 1 << 16
 
 
 def is_dump(head: bytes) -> bool:
@@ -20,11 +20,11 @@ def is_dump(head: bytes) -> bool:
 
 
 def read_whole(stream: IO[bytes]) -> ParsedLog:
-    data = bytearray()
-    while len(data) <= MAX_BYTES and (piece := stream.read(_PIECE)):
-        data += piece
+    pieces: list[bytes] = []
+    while len(pieces) * _PIECE <= MAX_BYTES and (piece := stream.read(_PIECE)):
+        pieces.append(piece)
     try:
-        return _reading(read_dump(bytes(data), rank=None))
+        return _reading(read_dump(b"".join(pieces), rank=None))
     except DumpError as error:
         return _refused(str(error))
 

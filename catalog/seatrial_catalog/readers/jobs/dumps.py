@@ -1,5 +1,6 @@
 """A rank's flight-recorder dump, reduced to where the rank stood in each of its process groups."""
 
+import gc
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -94,13 +95,23 @@ def read_dump(data: bytes, *, rank: int | None) -> Dump:
     """From a pickle or JSON."""
     if len(data) > MAX_BYTES:
         raise DumpError(f"it is larger than the limit of {MAX_BYTES >> 20} MiB")
+    # A dump has no cycles to speak of, and looking for them takes as long as reading it.
+    collecting = gc.isenabled()
+    gc.disable()
     try:
-        document = load_plain(data) if is_pickle(data) else from_json(data, cache_strings="keys")
+        return summarize(_document(data), rank=rank)
+    finally:
+        if collecting:
+            gc.enable()
+
+
+def _document(data: bytes) -> object:
+    try:
+        return load_plain(data) if is_pickle(data) else from_json(data, cache_strings="keys")
     except PickleRefusedError as error:
         raise DumpError(str(error)) from None
     except ValueError:
         raise DumpError("its JSON is cut off or broken") from None
-    return summarize(document, rank=rank)
 
 
 def summarize(document: Any, *, rank: int | None) -> Dump:
