@@ -14,7 +14,7 @@ from seatrial_aggregator.diagnosis.workload_run import WorkloadRunStrategy, with
 from seatrial_aggregator.evidence.proof import Proof
 from seatrial_aggregator.evidence.references import References
 from seatrial_aggregator.model.model_size import why_model_cannot_train
-from seatrial_aggregator.model.nvlink import imex_notes, why_without_imex
+from seatrial_aggregator.model.nvlink import imex_notes, why_without_imex, without_nvlink_partner
 from seatrial_aggregator.model.planning import Node, Options, Outcome, Trial
 from seatrial_aggregator.model.progress import Progress
 from seatrial_aggregator.model.records import Conclusion, FindingsByNode, Member, Rounds
@@ -236,6 +236,8 @@ class CategoryJudge:
     def _bar_lone(self) -> None:
         if self._category.runs_trials and self._category.spans_nodes:
             fit = [member for member in self._members.values() if member.name not in self._barred]
+            self._barred |= without_nvlink_partner(self._category, fit)
+            fit = [member for member in fit if member.name not in self._barred]
             alike = Counter(member.kind for member in fit)
             self._barred |= {member.name: _NO_PARTNER for member in fit if alike[member.kind] == 1}
 
