@@ -11,6 +11,7 @@ import signal
 import sys
 import time
 from datetime import timedelta
+from functools import partial
 from pathlib import Path
 
 import torch
@@ -57,7 +58,9 @@ def _break(
 def _dump(rank: int, options: argparse.Namespace) -> None:
     time.sleep(0.3)  # gloo's own thread may still be retiring the last entry.
     c10d = torch._C._distributed_c10d
-    dump = c10d._dump_fr_trace_json() if options.as_json else c10d._dump_fr_trace()
+    # Stack traces would have each rank spend seconds on importing torch's compiler.
+    as_pickle = partial(c10d._dump_fr_trace, includeStackTraces=False)
+    dump = c10d._dump_fr_trace_json() if options.as_json else as_pickle()
     (options.folder / "out" / f"trace_{rank}").write_bytes(dump)
 
 

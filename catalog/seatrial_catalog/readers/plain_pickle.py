@@ -63,7 +63,7 @@ def load_plain(data: bytes) -> object:
     checked = data if _is_as_torch_writes(data) else _checked(data)
     try:
         return _Unpickler(io.BufferedReader(io.BytesIO(checked), len(checked))).load()
-    except (pickle.UnpicklingError, EOFError, TypeError, AttributeError, LookupError, UnicodeError):
+    except (pickle.UnpicklingError, EOFError, TypeError, AttributeError, LookupError, ValueError):
         raise _damaged() from None
 
 

@@ -1,4 +1,5 @@
 import json
+from dataclasses import replace
 from datetime import UTC, datetime
 
 import pytest
@@ -7,11 +8,12 @@ from hypothesis import strategies as st
 
 from benchmarks.broken_jobs import Case, run_jobs
 from seatrial_aggregator.analysis.as_report import as_report
-from seatrial_aggregator.analysis.report import analyze, conclude
+from seatrial_aggregator.analysis.job import job_files
+from seatrial_aggregator.analysis.report import analyze
 from seatrial_aggregator.report.exports.junit import render_junit
 from seatrial_aggregator.report.exports.spreadsheet import render_csv
 from seatrial_aggregator.report.html.page import html_page
-from seatrial_catalog.readers.job_story import HostFinding, story_lines, tell_story
+from seatrial_catalog.readers.job_story import HostFinding, story_lines, story_of, tell_story
 from seatrial_catalog.readers.jobs.ras import read_ras_text
 from seatrial_catalog.results.findings import Finding
 from tests.support.needs import samples
@@ -159,7 +161,7 @@ def test_what_agents_saw_joins_the_story(analyzed):
     files = analyzed(log=PLACES + timeouts(0) + ended(0, -6)).files
     down = Finding(status="fail", code="PortDown", message="mlx5_2 is down.")
     seen = HostFinding(host="gpu-1", finding=down, at=datetime(2026, 3, 4, 10, 21, tzinfo=UTC))
-    job = conclude(files, seen=[seen]).job
+    job = story_of(replace(job_files(files), findings=[seen]))
     assert (job.cause, job.faulty_nodes) == ("network", ("gpu-1",))
 
 

@@ -1,10 +1,7 @@
 # The lines by which PyTorch, torchrun, NCCL, gloo, Slurm and Kubernetes tell of a failure. The
 # first rule with a matching pattern reads a line. The patterns are RE2's, and are also valid in
 # Python. `sign` is a value of jobs.model.Sign, or null for a line that only looks like a failure.
-#
-#   anywhere   other programs print it too, so alone it does not show that the file is a job's log
 - sign: null
-  anywhere: true
   patterns:
     - 'NCCL INFO .*(?:Got completion|onnect to|Connection closed|Cuda failure)'
     - 'elastic\.multiprocessing\.errors\.ChildFailedError'
@@ -34,43 +31,35 @@
     - 'CUDA error: (?:all )?CUDA-capable device\S* \S+ busy or unavailable'
     - 'RuntimeError: (?:CUDA unknown error|CUDA driver initialization failed|Unexpected error from cudaGetDeviceCount)'
 - sign: HostOutOfMemory
-  anywhere: true
   patterns:
     - 'Detected \d+ oom[-_]kill event|srun: error: \S+ tasks? [\d,-]+: Out Of Memory'
     - 'Reason: +OOMKilled|reason"?: "?OOMKilled'
     - 'DefaultCPUAllocator: (?:can.t allocate memory|not enough memory)|\bMemoryError(?::|$)'
 - sign: NodeFailed
-  anywhere: true
   patterns:
     - 'srun: error: Node failure on \S|CANCELLED AT \S+ DUE TO NODE FAILURE'
 - sign: JobPreempted
-  anywhere: true
   patterns:
     - 'CANCELLED AT \S+ DUE TO (?:PREEMPTION|JOB REQUEUE)'
     - 'Preempted by (?:pod |a pod |\S+ on node )|Preempted to accommodate|PreemptionByScheduler'
     - 'EvictionByEvictionAPI|Reason: +Evicted|Pod was terminated in response to imminent node shutdown'
 - sign: JobTimeLimit
-  anywhere: true
   patterns:
     - 'CANCELLED AT \S+ DUE TO TIME LIMIT|Job was active longer than specified deadline'
 - sign: JobTerminated
-  anywhere: true
   patterns:
     - '\*\*\* (?:JOB|STEP) \S+ ON \S+ CANCELLED AT \S+ (?:\*\*\*|DUE to SIGNAL)'
     - 'Received (?:Signals\.SIG(?:TERM|INT|HUP)|15|2|1) death signal|SignalException: Process \d+ got signal'
     - 'DataLoader worker .* killed by signal: Terminated'
 - sign: NicError
-  anywhere: true
   patterns:
     - 'NCCL WARN NET/IB.* async fatal event'
     - 'NCCL WARN NET/IB.* Got (?:non-fatal )?async (?:error )?event ?: port error'
 - sign: PeerLost
-  anywhere: true
   patterns:
     - 'Got completion .*(?:IBV_WC_WR_FLUSH_ERR|(?:status=|with error )5\b)'
     - 'Connection closed by remote peer'
 - sign: RdmaError
-  anywhere: true
   patterns:
     - 'Got completion (?:from peer|with error)'
     - 'NET/OFI Request \S+ completed with error'
@@ -93,9 +82,6 @@
 - sign: NoConnection
   patterns:
     - 'DistNetworkError: |DistStoreError: |RendezvousTimeoutError|Gloo connectFullMesh failed'
-- sign: NoConnection
-  anywhere: true
-  patterns:
     - 'NCCL WARN .*[Cc]onnect to \S+ (?:returned|failed)'
 - sign: CollectiveError
   patterns:
@@ -105,15 +91,12 @@
     - '[Ff]ound (?:NaN|Inf) in local|Unexpected result (?:nan|-?inf)\b|Current loss scale already at minimum'
     - 'Error: .*(?:[Ll]oss is (?:[Nn]a[Nn]|inf|not finite)|NaN loss|is non-finite|returned nan values|Minimum loss scale reached)'
 - sign: RankKilled
-  anywhere: true
   patterns:
     - 'srun: error: \S+ tasks? [\d,-]+: Killed|exited on signal 9\b|DataLoader worker .* killed by signal: Killed'
 - sign: RankCrashed
-  anywhere: true
   patterns:
     - 'srun: error: \S+ tasks? [\d,-]+: (?:Segmentation fault|Bus error)|exited on signal (?:7|11)\b'
     - 'Fatal Python error: (?:Segmentation fault|Bus error)'
 - sign: PythonException
-  anywhere: true
   patterns:
     - '(?:^|[\]:] ?|\dZ )(?:[a-z_]\w*\.)*[A-Z]\w*(?:Error|Exception)(?:: |$)'

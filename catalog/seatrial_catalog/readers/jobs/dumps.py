@@ -27,7 +27,7 @@ _HISTORY = 400
 _MOST_TRANSFERS = 64
 _SAME_SIZE = re.compile(r"(?:all_?reduce|broadcast|reduce|all_?gather_base|reduce_scatter_base)$")
 _TRANSFER = re.compile(r"(?:send|recv) (\d{1,6})(->|<-)(\d{1,6})")
-_RANK_IN_NAME = re.compile(r"(?:^|(?<=[_-])|(?<=rank)|(?<=trace))(\d{1,6})(?:\.[a-z][a-z\d]*)*$")
+_RANK_IN_NAME = re.compile(r"(?:^|(?<=[_-])|(?<=rank)|(?<=trace))(\d{1,6})(?:\.[A-Za-z]\w*)*$")
 _RANK_IN_PATH = re.compile(r"rank[_-]?(\d{1,6})(?!\d)")
 
 

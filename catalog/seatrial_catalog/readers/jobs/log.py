@@ -29,7 +29,10 @@ _OTHER_LINES = (
     r"|ut of memory: Killed process \d|failed \(exitcode: |[Ll]ast enqueued (?:NCCL )?work: "
     r"|\b(?:world[_ ]size|WORLD_SIZE)(?: ?[=:] ?| \.{3,} )\d|\[Gloo\] Rank \d+ is connected"
 )
-_TORCH = re.compile(r"\[rank\d+\]|\btorch[./]|ProcessGroup(?:NCCL|Gloo)")
+_TORCH = re.compile(
+    r"\[rank\d+\]|\btorch[./]|ProcessGroup(?:NCCL|Gloo)|Watchdog caught|RuntimeError: |Error: Rank "
+)
+"""nccl-tests and other tools print some of the same errors, and their files are not a job's."""
 _RANK = re.compile(r"\[rank ?(\d{1,6})\]:")
 _LESSER_RANK = re.compile(
     r"\[\d+,(\d{1,6})\]<std|(?:\(default_pg\) |PG 0 |Error: |process )[Rr]ank (\d{1,6})\b"
@@ -102,7 +105,6 @@ class JobLog:
 class _Rule(NamedTuple):
     sign: Sign | None
     pattern: re.Pattern[str]
-    anywhere: bool
 
 
 class JobLogReader:
@@ -158,7 +160,6 @@ class JobLogReader:
             ignored, self._ignoring = self._ignoring, False
             is_exception = rule.sign is Sign.EXCEPTION
             if rule.sign and not (is_exception and (ignored or not (tagged or self._in_traceback))):
-                log.from_torch |= not rule.anywhere
                 pid = int(process[2]) if process else None
                 self._read_failure(rule, line, rank, host, pid, uncaught=bool(tagged))
         elif (counts := _COUNTS.search(line)) and (group := _GROUP.search(line)):
@@ -299,7 +300,6 @@ def _rules() -> tuple[_Rule, ...]:
         _Rule(
             row["sign"] and Sign(row["sign"]),
             re.compile("|".join(row["patterns"])),
-            row.get("anywhere", False),
         )
         for row in load_table("job_signs")
     )
