@@ -32,12 +32,13 @@ def read_whole(stream: IO[bytes]) -> ParsedLog:
 class _Reader:
     def __init__(self, _: LogExpectations) -> None:
         self._capture: Capture | None = None
-        self._first = True
+        self._blocks = 0
 
     def feed(self, block: str) -> None:
-        if self._first and '"' in block and any(f"{key}:" in block for key in _KEYS):
+        self._blocks += 1
+        # A line with no end is a block of its own, so the dump may be the second.
+        if self._blocks <= 2 and not self._capture and any(f"{key}:" in block for key in _KEYS):
             self._capture = Capture("{")
-        self._first = False
         if self._capture:
             self._capture.feed(block)
 
