@@ -39,4 +39,4 @@ def agents_files(
 
 def _last_step(logs: Analysis) -> int | None:
     summaries = filter(None, (file.reading.training for file in logs.files))
-    return max((one.steps[-1].step for one in summaries if one.steps), default=None)
+    return max(filter(None, (one.last_step for one in summaries)), default=None)

@@ -88,7 +88,7 @@ def test_yaml_loads(text, tmp_path):
     ("language", "domains"), [("csv", ("block-a", "rack-2")), ("", ("spine", "leaf2"))]
 )
 def test_topology_files_load(language, domains, tmp_path):
-    [text] = PAGES["topology"].blocks(language)
+    text, *_ = PAGES["topology"].blocks(language)
     (tmp_path / "example").write_text(text)
     assert read_topology(tmp_path / "example").domains["gpu-017"] == domains
 

@@ -27,10 +27,10 @@ _OUTCOME = {Status.FAIL: "FAILED", Status.UNKNOWN: "INCOMPLETE"}
 
 
 def analysis_lines(analysis: Analysis, *, name: str) -> Iterator[str]:
-    folder = _shared_folder(analysis) if analysis.verdict else ""
+    folder = _shared_folder(analysis) if _adds_to_story(analysis) else ""
     if analysis.job:
         yield from [*story_lines(analysis.job), ""]
-    if analysis.verdict:
+    if analysis.verdict and _adds_to_story(analysis):
         report = readable_report(analysis, name=name)
         yield from report_lines(report.model_copy(update={"job": None}))
         yield ""
@@ -54,7 +54,17 @@ def analysis_lines(analysis: Analysis, *, name: str) -> Iterator[str]:
     hidden = len(analysis.files) - len(files)
     if hidden:
         yield f"{hidden} files are not shown; -o json lists all."
-    yield f"{_OUTCOME.get(analysis.status, 'PASSED')}. Files: {tally}."
+    otherwise = "WARNING" if analysis.job else "PASSED"
+    yield f"{_OUTCOME.get(analysis.status, otherwise)}. Files: {tally}."
+
+
+def _adds_to_story(analysis: Analysis) -> bool:
+    """A job's files test no node, so their verdict may say no more than the story has."""
+    verdict, job = analysis.verdict, analysis.job
+    if not verdict or not job:
+        return bool(verdict)
+    others = {node.name for node in verdict.failed}.difference(job.faulty_nodes)
+    return bool(analysis.series or verdict.fabric or others)
 
 
 def readable_report(analysis: Analysis, *, name: str) -> Report:

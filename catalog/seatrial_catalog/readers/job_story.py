@@ -87,5 +87,5 @@ def story_of(files: JobFiles, *, now: datetime | None = None) -> JobStory | None
 
 
 def _step(found: Blame, files: JobFiles) -> int | None:
-    last = (summary.steps[-1].step for summary in files.training if summary.steps)
+    last = (summary.last_step for summary in files.training if summary.last_step is not None)
     return max(last, default=None) if found.step is None else found.step
