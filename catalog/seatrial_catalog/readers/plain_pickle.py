@@ -44,7 +44,7 @@ class PickleRefusedError(ValueError):
 
 
 class _Unpickler(pickle.Unpickler):
-    persistent_load = staticmethod(list)  # type: ignore[assignment]
+    persistent_load = staticmethod(list)  # type: ignore[assignment, var-annotated]
 
     def find_class(self, module: str, name: str) -> NoReturn:
         raise _names_code()

@@ -286,7 +286,9 @@ def _exited(evidence: Evidence) -> Blame | None:
 
 def _slowed(evidence: Evidence) -> Blame | None:
     slowdown = next((one.slowdown for one in evidence.files.training if one.slowdown), None)
-    return slowdown and Blame(Cause.SLOWDOWN, Sign.SLOWED, step=slowdown.step, slowdown=slowdown)
+    if not slowdown:
+        return None
+    return Blame(Cause.SLOWDOWN, Sign.SLOWED, step=slowdown.step, slowdown=slowdown)
 
 
 def _ended(evidence: Evidence) -> Blame | None:

@@ -91,7 +91,7 @@ class _Job:
         for rank, dump in self._dumps.items():
             if dump.last and not dump.head:
                 last[dump.last.group, dump.last.sequence].append((rank, dump.last))
-        failed = {}
+        failed: dict[int, Operation] = {}
         for (group, sequence), ranks in last.items():
             here = {rank for rank, _ in ranks}
             others = [rank for rank in self._present[group] if rank not in here]
