@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import IO
 
 from seatrial_aggregator.analysis.blocks import text_blocks
-from seatrial_aggregator.analysis.kinds import all_kinds
+from seatrial_aggregator.analysis.kinds import all_kinds, job_log
 from seatrial_aggregator.analysis.kinds.flight_recorder import KIND as DUMP
 from seatrial_aggregator.analysis.kinds.flight_recorder import is_dump, read_whole
 from seatrial_aggregator.analysis.reading import LogExpectations, ParsedLog
@@ -56,8 +56,9 @@ def _read_text(path: str, content: IO[bytes], expectations: LogExpectations) -> 
     readings = [(name, reading) for name, reader in readers if (reading := reader.result())]
     job = next((reading.job for _, reading in readings if reading.job), None)
     if job and any(one.training and one.training.ending == "exited" for _, one in readings):
-        # It got over whatever went wrong on the way.
-        job, readings = replace(job, reports=[]), [each for each in readings if not each[1].job]
+        job = job.after_success()
+        readings = [each for each in readings if not each[1].job]
+        readings += [(job_log.KIND.name, job_log.parsed(job))] if job.reports else []
     known = [(name, reading) for name, reading in readings if not reading.last_resort]
     if not (readings := known or [each for each in readings if each[1].findings]):
         *others, last = (kind.description for kind in all_kinds())

@@ -70,7 +70,52 @@ def analyzed(tmp_path):
     return analyzed
 
 
+STEPS = "".join(f"step {number} loss 1.5\n" for number in range(9))
+FLAP = "gpu-1:72:9 [0] net_ib.cc:1 NCCL WARN NET/IB : mlx5_2:1 Got async event : port error\n"
+BUG = "[rank5]: KeyError: 'labels'\n"
+FINISHED = (
+    "{'loss': 2.9, 'grad_norm': 1.0, 'learning_rate': 1e-05, 'epoch': 0.5}\n" * 6
+    + "{'train_runtime': 612.4, 'train_samples_per_second': 1.63, 'epoch': 1.0}\n"
+)
 CASES = {
+    "a flap that it got over": (FLAP + STEPS + BUG, "software", [5], []),
+    "a flap that came back": (FLAP + STEPS + FLAP + timeouts(0), "network", [2], ["gpu-1"]),
+    "a caught lack of memory": (
+        "WARNING: skipping a batch: CUDA out of memory\n" + STEPS + timeouts(0),
+        "hang",
+        [],
+        [],
+    ),
+    "a rank that had joined": (timeouts(*range(7)) + counts(7, 9), "hang", [], []),
+    "requeued": (
+        CANCELLED.format("PREEMPTION").replace("T11", "T08") + timeouts(*range(7)),
+        "hang",
+        [7],
+        ["gpu-3"],
+    ),
+    "NCCL's own exception": (
+        retries(1, 2) + "[rank2]: RuntimeError: NCCL Error 2: unhandled system error\n",
+        "network",
+        [],
+        ["gpu-1", "gpu-2"],
+    ),
+    "a pod's alias": (f"worker-1: {ECC}{ended(5, 1)}", "gpu", [5], ["gpu-2"]),
+    "ecc with no rank": (ECC.removeprefix("[rank5]: ") + ended(5, 1), "gpu", [5], ["gpu-2"]),
+    "workers at the time limit": (
+        CANCELLED.format("TIME LIMIT")
+        + "[rank1]: RuntimeError: DataLoader worker (pid(s) 4) exited unexpectedly\n",
+        "preempted",
+        [],
+        [],
+    ),
+    "deepspeed": (
+        "[ERROR] [launch.py:1:sigkill_handler] ['python', 'a.py'] exits with return code = -11\n",
+        "software",
+        [],
+        [],
+    ),
+    "a bug after the last step": (FINISHED + BUG, "software", [5], []),
+    "ecc before a restart": (ECC + FINISHED, "gpu", [5], ["gpu-2"]),
     "ecc": (timeouts(0, 1) + ECC, "gpu", [5], ["gpu-2"]),
     "timeouts": (timeouts(0, 3) + ended(0, -6), "hang", [], []),
     "one silent": (timeouts(0, 1, 2, 4, 5, 6, 7), "hang", [3], ["gpu-1"]),
@@ -282,3 +327,8 @@ def test_real_gloo_jobs_that_were_broken(tmp_path):
         ("hang", (3,)),
         ("software", (2,)),
     ]
+
+
+@pytest.mark.parametrize("log", [FLAP + STEPS, BUG + FINISHED, FINISHED + LOST])
+def test_what_a_job_got_over_is_no_story(analyzed, log):
+    assert analyzed(log=PLACES + log).job is None

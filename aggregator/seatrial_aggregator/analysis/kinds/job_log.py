@@ -20,11 +20,14 @@ class _Reader:
         self._reader.feed(block)
 
     def result(self) -> ParsedLog:
-        log = self._reader.result()
-        # Any Python program can leave a traceback.
-        is_a_job = log.from_torch or any(r.event.sign is not Sign.EXCEPTION for r in log.reports)
-        findings = list(_findings(log)) if is_a_job else []
-        return ParsedLog(findings, job=log, last_resort=not (findings and log.from_torch))
+        return parsed(self._reader.result())
+
+
+def parsed(log: JobLog) -> ParsedLog:
+    # Any Python program can leave a traceback.
+    is_a_job = log.from_torch or any(r.event.sign is not Sign.EXCEPTION for r in log.reports)
+    findings = list(_findings(log)) if is_a_job else []
+    return ParsedLog(findings, job=log, last_resort=not (findings and log.from_torch))
 
 
 def _findings(log: JobLog) -> Iterator[Finding]:

@@ -7,7 +7,7 @@
     - 'elastic\.multiprocessing\.errors\.ChildFailedError'
     - 'subprocess\.CalledProcessError'
     - 'ProcessRaisedException'
-    - 'Error: .*\b[Rr]etrying\b'
+    - '(?:Error: |NCCL WARN ).*\b[Rr]etrying\b'
 - sign: GpuEccError
   patterns:
     - 'uncorrectable ECC error encountered'
@@ -20,6 +20,7 @@
   patterns:
     - 'CUDA error: (?:invalid device ordinal|no kernel image is available)|Duplicate GPU detected'
     - 'CUDA driver version is insufficient|NVIDIA driver on your system is too old'
+    - 'CUDA error: (?:all )?CUDA-capable device\S* \S+ busy or unavailable'
     - 'DistNetworkError: .*(?:EADDRINUSE|[Aa]ddress already in use)'
 - sign: ProgramError
   patterns:
@@ -28,7 +29,6 @@
   patterns:
     - 'uncorrectable NVLink error detected|Invalid access of peer GPU memory over nvlink'
     - '(?:CUDA error: |Cuda failure \d* ?.)(?:unspecified launch failure|unknown error|the launch timed out|system not yet initialized)'
-    - 'CUDA error: (?:all )?CUDA-capable device\S* \S+ busy or unavailable'
     - 'RuntimeError: (?:CUDA unknown error|CUDA driver initialization failed|Unexpected error from cudaGetDeviceCount)'
 - sign: HostOutOfMemory
   patterns:
@@ -69,6 +69,7 @@
 - sign: CollectiveTimeout
   patterns:
     - 'Watchdog caught collective operation timeout|Timed out waiting \d+ms for (?:recv|send) operation'
+    - 'dump signal due to a collective timeout from this local rank'
     - 'failed to pass monitoredBarrier|Application timeout caused pair closure'
     - 'is setting up NCCL communicator and retrieving ncclUniqueId|Error: .*(?:wait timeout after \d+ms|Socket Timeout)'
 - sign: WatchdogStuck
@@ -85,7 +86,7 @@
     - 'NCCL WARN .*[Cc]onnect to \S+ (?:returned|failed)'
 - sign: CollectiveError
   patterns:
-    - 'DistBackendError: |NCCL error in: |NCCL communicator was aborted|nccl(?:System|Internal|UnhandledCuda)Error: '
+    - 'DistBackendError: |NCCL error in: |Error: NCCL Error \d|NCCL communicator was aborted|nccl(?:System|Internal|UnhandledCuda)Error: '
 - sign: NotFinite
   patterns:
     - '[Ff]ound (?:NaN|Inf) in local|Unexpected result (?:nan|-?inf)\b|Current loss scale already at minimum'

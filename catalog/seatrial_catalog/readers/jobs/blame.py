@@ -7,6 +7,7 @@ dies makes its peers lose their connections and time out, and never the other wa
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
+from datetime import timedelta
 
 from seatrial_catalog.readers.goodput.model import Slowdown
 from seatrial_catalog.readers.jobs.evidence import Evidence
@@ -26,6 +27,8 @@ from seatrial_catalog.results.findings import Finding, Status
 NOT_THE_NODES = frozenset({Cause.SOFTWARE, Cause.OUT_OF_MEMORY, Cause.DIVERGED, Cause.PREEMPTED})
 _MOST_HOSTS = 2
 """More hosts than this do not break at one moment, unless something that they share does."""
+_LONGEST_GRACE = timedelta(minutes=35)
+"""After a pre-emption, those left behind take up to torch's 30 minutes to time out."""
 _SILENT_SHARE = 8
 """Silence singles ranks out only if no more than one in this many is silent."""
 
@@ -80,7 +83,9 @@ def _nobody(found: Blame) -> Blame:
 def _gpu_memory(evidence: Evidence) -> Blame | None:
     if not (reports := evidence.of(Sign.GPU_MEMORY_ERROR)):
         return None
-    found = _from(Cause.GPU, reports)
+    found, exits = _from(Cause.GPU, reports), evidence.of(Sign.EXITED)
+    if not (found.ranks or found.nodes) and len(exits) == 1:
+        return _at(found, exits[0].event)
     # Over NVLink, the GPUs that read the bad memory report the error too.
     return replace(found, faulty=found.nodes) if len(found.nodes) == 1 else found
 
@@ -96,9 +101,11 @@ def _own_hardware(evidence: Evidence) -> Blame | None:
 def _preempted(evidence: Evidence) -> Blame | None:
     if not (reports := evidence.of(Sign.PREEMPTED)):
         return None
-    at = reports[0].event.at
+    at = reports[-1].event.at
     failures = evidence.of(Sign.TIMEOUT, Sign.EXITED, Sign.ABORTED, Sign.CRASHED, Sign.RDMA_ERROR)
-    if at and any(one.event.at and one.event.at < at for one in failures):
+    times = [one.event.at for one in failures if one.event.at]
+    # It had failed already, or it was requeued and failed later.
+    if at and times and not at <= min(times) <= at + _LONGEST_GRACE:
         return None
     return _from(Cause.PREEMPTED, reports)
 
@@ -120,6 +127,9 @@ def _mismatch(evidence: Evidence) -> Blame | None:
 
 def _exception(evidence: Evidence) -> Blame | None:
     reports = evidence.of(Sign.EXCEPTION)
+    if evidence.of(Sign.TIME_LIMIT, Sign.TERMINATED):
+        # The scheduler's signal ends a rank's workers too.
+        reports = [one for one in reports if "DataLoader worker" not in one.event.text]
     if uncaught := [report for report in reports if report.uncaught]:
         return _from(Cause.SOFTWARE, uncaught)
     # A traceback with no rank may have been caught and logged, or be a launcher's own.
@@ -231,15 +241,22 @@ def _stopped_in_logs(evidence: Evidence) -> Blame | None:
         return replace(found, ranks=frozenset(stopped))
     size, stall = evidence.size, evidence.stall
     silent = frozenset(range(size)).difference(evidence.waited, stall.waiting if stall else ())
+    silent -= _busy(evidence)
     if len(evidence.waited) < min(2, size - 1) or len(silent) > max(1, size // _SILENT_SHARE):
         return None
     return replace(found, sign=Sign.SILENT, ranks=silent) if silent else None
 
 
+def _busy(evidence: Evidence) -> set[int]:
+    """The ranks whose watchdogs logged a collective that they had joined."""
+    counts = (item for _, log in evidence.files.logs for item in log.counts.items())
+    return {rank for (_, rank), own in counts if own.enqueued > own.completed}
+
+
 def _idle_and_behind(evidence: Evidence) -> set[int]:
     """By the counts that each watchdog logs when any rank times out."""
     counts = {key: own for _, log in evidence.files.logs for key, own in log.counts.items()}
-    busy = {rank for (_, rank), own in counts.items() if own.enqueued > own.completed}
+    busy = _busy(evidence)
     awaited: dict[str, int] = {}
     for (group, _), own in counts.items():
         if own.enqueued > own.completed:

@@ -98,10 +98,13 @@ class Evidence:
                 continue
             if event.sign in (Sign.TIMEOUT, Sign.PEER_LOST):
                 has_waited.add(rank)
+            own, placed = placement.name(event.host), placement.host_of(rank)
+            # A line's prefix may be a pod's name or a launcher's alias. NCCL's own has a pid.
+            host = own or placed if report.pid or event.sign in WAITS else placed or own
             joined = JobEvent(
                 sign=Sign.HOST_OUT_OF_MEMORY if is_exit and report.pid in starved else event.sign,
                 rank=rank,
-                host=placement.name(event.host) or placement.host_of(rank),
+                host=host,
                 peer=placement.name(event.peer),
                 at=dated(event.at, self._latest),
                 text=event.text,

@@ -6,6 +6,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from functools import cache
+from itertools import islice
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 import re2
@@ -27,6 +29,7 @@ _OTHER_LINES = (
     r"|NCCL INFO .*(?:\brank \d+ n[rR]anks \d+|Bootstrap ?: Using| OOB )"
     r"|(?:time|host|rank|exitcode) +: \S|Sending process \d+ closing signal"
     r"|ut of memory: Killed process \d|failed \(exitcode: |[Ll]ast enqueued (?:NCCL )?work: "
+    r"|exits with return code = "
     r"|\b(?:world[_ ]size|WORLD_SIZE)(?: ?[=:] ?| \.{3,} )\d|\[Gloo\] Rank \d+ is connected"
 )
 _TORCH = re.compile(
@@ -61,13 +64,19 @@ _COUNTS = re.compile(
 _GROUP = re.compile(r"PG (?:GUID |(?=\d))(\w{1,64})")
 _FIELD = re.compile(r"(?:^|[\s:\]])(time|host|rank|exitcode) +: (\S+)(?: \(\w+: (\d{1,9})\))?")
 _FAILED = re.compile(r"failed \(exitcode: (-?\d{1,3})\) local_rank: \d+ \(pid: (\d{1,9})\)")
+_DEEPSPEED_EXIT = re.compile(r"sigkill_handler\].* exits with return code = (-?\d{1,3})")
 _STARVED = re.compile(r"ut of memory: Killed process (\d{1,9})")
 _CLOSED = re.compile(r"Sending process (\d{1,9}) closing signal")
 _SAYING = re.compile(r"NCCL WARN |(?=\b[\w.]*[A-Za-z](?:Error|Exception)\b)")
 _SOURCE_FILE = re.compile(r"\[[^\s\]]{1,300}\.(?:cc|cpp|h):\d+\] ")
 _EXITS = {-9: Sign.KILLED, -6: Sign.ABORTED} | dict.fromkeys((-4, -7, -8, -11), Sign.CRASHED)
 _SENT_BY_OTHERS = (-15, -2, -1, 0)
+_AT_ANY_EXIT = WAITS | {Sign.NO_CONNECTION, Sign.TERMINATED, Sign.TIME_LIMIT}
+"""What may also be reported as a job that has finished comes apart."""
 _CAN_BE_CAUGHT = (Sign.EXCEPTION, Sign.GPU_OUT_OF_MEMORY)
+_NCCL_MAY_SURVIVE = (Sign.NIC_ERROR, Sign.PEER_LOST, Sign.NO_CONNECTION)
+_PROGRESS = re.compile(rb"(?i)\b(?:step|iter|iteration|loss)\b[^\n]*")
+_STEPS_TO_OUTLIVE = 5
 _OF_THE_WHOLE_JOB = (Sign.PREEMPTED, Sign.TIME_LIMIT, Sign.TERMINATED)
 
 
@@ -81,6 +90,8 @@ class Report:
     collective: Collective | None = None
     uncaught: bool = False
     """torch puts the rank before an exception only if it ends the process."""
+    is_warning: bool = False
+    """The line alone does not say that anything ended."""
 
 
 class WorkCounts(NamedTuple):
@@ -100,6 +111,18 @@ class JobLog:
     """The pids that a kernel log names."""
     from_torch: bool = False
     last_time: datetime | None = None
+    outlived: int = 0
+    """How many of the first reports were followed by more steps of training."""
+
+    def after_success(self) -> "JobLog":
+        """For a job that finished training: what went wrong afterwards, and any bad memory."""
+        reports = [
+            one
+            for place, one in enumerate(self.reports)
+            if one.event.sign is Sign.GPU_MEMORY_ERROR
+            or (place >= self.outlived and one.event.sign not in _AT_ANY_EXIT and not _caught(one))
+        ]
+        return replace(self, reports=reports, outlived=0)
 
 
 class _Rule(NamedTuple):
@@ -120,12 +143,17 @@ class JobLogReader:
         self._failure: dict[str, tuple[str, str | None]] = {}
         self._tail = "", ""
         self._last_failure = ""
+        self._steps_since = 0
         if host:
             self._log.placement.add_host(host)
 
     def feed(self, block: str) -> None:
-        for line in _marked_lines(block):
+        for before, line in _marked_lines(block):
+            self._count_steps(before)
+            known = len(self._log.reports)
             self._read(line)
+            if len(self._log.reports) > known:
+                self._steps_since = 0
         self._tail = self._tail[1][-_TAIL:], block[-_TAIL:]
 
     def result(self) -> JobLog:
@@ -134,12 +162,24 @@ class JobLogReader:
             tail = [line[:_MAX_LINE] for line in "".join(self._tail).split("\n") if line.strip()]
             log.last_time = next(filter(None, map(time_on, tail[: -_TAIL_LINES * 5 : -1])), None)
             # A program may catch an exception, log it and go on.
-            caught = all(
-                one.event.sign in _CAN_BE_CAUGHT and not one.uncaught for one in log.reports
-            )
+            caught = all(map(_caught, log.reports))
             if caught and self._last_failure not in map(str.rstrip, tail[-_TAIL_LINES:]):
                 log.reports = []
         return log
+
+    def _count_steps(self, text: memoryview) -> None:
+        """Steps that follow a warning show that the job got over it."""
+        log = self._log
+        if log.outlived == len(log.reports):
+            return
+        self._steps_since += len(list(islice(_PROGRESS.finditer(text), _STEPS_TO_OUTLIVE)))
+        if self._steps_since >= _STEPS_TO_OUTLIVE:
+            recent = log.reports[log.outlived :]
+            log.reports[log.outlived :] = [one for one in recent if not one.is_warning]
+            log.outlived = len(log.reports)
+            for one in filter(attrgetter("is_warning"), recent):
+                event = one.event
+                self._seen.discard((event.sign, (event.rank, event.host, event.peer, one.pid)))
 
     def _read(self, line: str) -> None:
         log = self._log
@@ -207,7 +247,8 @@ class JobLogReader:
         event = JobEvent(
             sign=rule.sign, rank=rank, host=host, peer=peer, at=time_on(line), text=text
         )
-        report = Report(event, pid, int(waited[1]) / 1000 if waited else 0, uncaught=uncaught)
+        seconds, is_warning = int(waited[1]) / 1000 if waited else 0, _is_warning(rule.sign, line)
+        report = Report(event, pid, seconds, uncaught=uncaught, is_warning=is_warning)
         if work:
             collective = Collective(operation=work[2].lower().strip("_"), sequence=int(work[1]))
             report = replace(report, collective=collective)
@@ -228,6 +269,8 @@ class JobLogReader:
                 self._log.killed_for_memory.add(int(found[1]))
         elif found := _FAILED.search(line):
             self._exit(int(found[1]), int(found[2]), None, host, time_on(line))
+        elif found := _DEEPSPEED_EXIT.search(line):
+            self._exit(int(found[1]), 0, None, host, time_on(line))
         elif found := _WORLD.search(line):
             self._log.placement.add_world(int(found[1]))
         elif found := _GLOO_PEERS.search(line):
@@ -265,6 +308,16 @@ class JobLogReader:
         return True
 
 
+def _caught(report: Report) -> bool:
+    return report.event.sign in _CAN_BE_CAUGHT and not report.uncaught
+
+
+def _is_warning(sign: Sign, line: str) -> bool:
+    if sign is Sign.GPU_OUT_OF_MEMORY:
+        return "Error" not in line and "NCCL" not in line
+    return sign in _NCCL_MAY_SURVIVE and "NCCL WARN" in line and "async fatal" not in line
+
+
 def _saying(rule: _Rule, line: str) -> str:
     """The line without what launchers and loggers put before it."""
     matched = rule.pattern.search(line)
@@ -283,15 +336,18 @@ def _number(found: re.Match[str] | None) -> int | None:
     return int(text) if text else None
 
 
-def _marked_lines(block: str) -> Iterator[str]:
+def _marked_lines(block: str) -> Iterator[tuple[memoryview, str]]:
+    """Each with the text since the one before. The last line is empty, and has the rest."""
     data, position = block.encode(errors="replace"), 0
     while found := _any_line().search(data, position):
         start = data.rfind(b"\n", 0, found.start()) + 1
+        before = memoryview(data)[position:start]
         position = data.find(b"\n", found.end()) + 1 or len(data)
         line = data[start : min(position, start + _MAX_LINE)].decode(errors="replace").rstrip()
         # nccl-tests' JSON holds the job's environment, which must not be quoted.
         if data.find(b'"env":', start, position) < 0:
-            yield line
+            yield before, line
+    yield memoryview(data)[position:], ""
 
 
 @cache
