@@ -15,7 +15,7 @@ CATALOG = load_entries()
 FLAG = re.compile(r"(?<![\w-])--[a-z][\w-]*")
 OTHER_PROGRAMS_FLAGS = {
     "building": {"--secret", "--target"},
-    "analyze": {"--host"},
+    "analyze": {"--host", "--json"},
     "helm": {"--create-namespace", "--force-conflicts", "--take-ownership"},
     "install": {"--constraint"},
     "nvsentinel": {"--reuse-values"},

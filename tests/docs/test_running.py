@@ -12,7 +12,7 @@ import pytest
 
 from tests.docs.in_process import exit_status
 from tests.docs.pages import PAGES
-from tests.support import logs
+from tests.support import infiniband, logs
 from tests.support.cluster import ALL_REDUCE, Services
 from tests.support.needs import ROOT
 from tests.support.played import members, play
@@ -74,6 +74,9 @@ def write_the_files_that_pages_name(page):
         "my-catalog/log-profiles/mine.yaml": example("patterns:", PAGES["goodput"]),
         "train.log": logs.text([*(f"batch {n} took 900ms" for n in range(1, 30)), "all done"]),
         "dmesg.txt": logs.text(["[    0.000000] Linux version 6.8.0"]),
+        "slurm-4182.out": logs.text(["[rank1]: KeyError: 'labels'"]),
+        "links.txt": infiniband.iblinkinfo(infiniband.rail_optimised()),
+        "errors.txt": infiniband.ibqueryerrors("u1-rail0", 1, SymbolErrorCounter=2),
         "dcgm.json": json.dumps(logs.dcgm_document(passing_test)),
         **dict.fromkeys(SAVED_REPORTS, play(members(4, device="gpu")).report().json_text()),
     }

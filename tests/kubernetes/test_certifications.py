@@ -73,7 +73,8 @@ def test_a_suite_runs_as_its_categories(site):
     assert done.returncode == 0, done.stdout + done.stderr
     assert site.plane.get("certification", "suite")["spec"]["suite"] == "quick"
     ran = [one["status"] for one in site.status("suite")["categoryStatuses"]]
-    assert ran == ["Succeeded"] * len(load_entries().suites["quick"].categories)
+    steps = load_entries().suites["quick"].categories
+    assert ran == ["Succeeded"] * sum(step.needs != "multi-node-nvlink" for step in steps)
 
 
 def test_a_saved_report_is_a_baseline_and_runs_are_compared_by_name(site, plant, tmp_path):

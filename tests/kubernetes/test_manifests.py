@@ -251,6 +251,7 @@ def test_the_arguments_name_real_flags_mounted_paths_and_declared_ports(control_
     assert flags.keys() <= set(seatrial(command, "--help").stdout.split())
 
     mounts = [f"{mount['mountPath']}/" for mount in workload.container["volumeMounts"]]
+    mounts += ["/proc/1/root/"] if workload.pod.get("hostPID") else []
     paths = [value for value in flags.values() if value.startswith("/")]
     assert paths
     assert all(f"{path}/".startswith(tuple(mounts)) for path in paths)

@@ -293,9 +293,10 @@ def test_an_mpi_run_spans_its_pods_and_a_rank_that_fails_fails_it(site):
 def test_a_diagnosis_names_the_node_that_spoils_every_job_and_a_bug_names_none(site):
     diagnose = {"orchestration": {"testScale": "diagnose"}}
     nodes, others = SPARE[:6], SPARE[6:]
-    spoiled = shell(f"sleep 0.3; [ $NODE != {nodes[3]} ]")
+    # Long enough for a busy scheduler to place the second pod before the first ends.
+    spoiled = shell(f"sleep 2; [ $NODE != {nodes[3]} ]")
     site.submit("narrowed", nodes, framework=spoiled, **diagnose)
-    site.submit("hopeless", others, framework=shell("sleep 0.3; exit 1"), **diagnose)
+    site.submit("hopeless", others, framework=shell("sleep 2; exit 1"), **diagnose)
     reason, report = site.outcome("narrowed")
     assert (reason, report["failedNodes"]) == ("FaultFound", [nodes[3]])
     assert len(report["verdict"]["passed"]) == 5

@@ -72,7 +72,8 @@ class Tool:
         child = self._start(arguments, env or {})
         stdout, stderr = self._read(child, lambda: is_wanted() and time.monotonic() < deadline)
         flooded = len(stdout) > _MOST_OUTPUT_BYTES
-        dismissed = child.poll() is None and not is_wanted()
+        # If it failed just then, the words that say why may not have been read.
+        dismissed = child.poll() != 0 and not is_wanted()
         if not flooded and not dismissed:
             with suppress(subprocess.TimeoutExpired):
                 child.wait(max(deadline - time.monotonic(), 0))

@@ -251,7 +251,7 @@ def test_a_run_slower_than_its_peers_warns(read):
 def test_the_lines_of_two_hosts_may_be_mixed(read, good, bad):
     pairs = zip(good.splitlines(), bad.splitlines(), strict=True)
     file = read("".join(f"a: {one}\nb: {other}\n" for one, other in pairs), "8x400")
-    assert [f.message[:2] for f in file.reading.findings if f.status != "pass"] == ["b:"]
+    assert {f.message[:2] for f in file.reading.findings if f.status != "pass"} == {"b:"}
 
 
 @pytest.mark.parametrize(

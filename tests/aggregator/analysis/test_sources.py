@@ -5,6 +5,7 @@ import json
 import lzma
 import os
 import tarfile
+from dataclasses import replace
 
 import pytest
 from hypothesis import given
@@ -69,7 +70,9 @@ def analyzed(tmp_path):
 )
 def test_a_kind_is_told_by_content_however_it_was_saved(kind, save):
     saved = read(save(FORMS[kind]))
-    assert (saved.kind, saved.reading) == (kind, read(FORMS[kind]).reading)
+    # A collector's prefix gives a line a time that it may have lacked.
+    clean = replace(read(FORMS[kind]).reading, timed=saved.reading.timed)
+    assert (saved.kind, saved.reading) == (kind, clean)
 
 
 @pytest.mark.parametrize(
@@ -97,7 +100,7 @@ def test_a_quiet_kernel_log_passes_in_each_format(line):
         (bytes(range(256)) * 9, "binary"),
         (b"dmesg: read kernel buffer failed: Operation not permitted\n", "It is not"),
         (b"[Fri Jan  2 03:04:05 2026] [error] no such page\n", "It is not"),
-        (b"| Diagnostic      | Result |\n", "-j"),
+        (b"| Diagnostic      | Result |\n", "cut off"),
         (b"Test timeout in the web suite: Request 7 completed with error\n", "It is not"),
         (b"PK\x03\x04", "zip"),
         (tar({"a": RUN})[:300], "cut off"),

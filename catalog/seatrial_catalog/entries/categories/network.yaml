@@ -15,7 +15,7 @@ cpu:
 ---
 schemaVersion: 1
 name: network/rdma-latency
-description: The time of a small RDMA write on every rail
+description: Small RDMA writes, timed on every rail
 scope: group
 nodesPerJob: 2
 gpu: &latency
