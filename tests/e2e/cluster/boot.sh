@@ -55,13 +55,19 @@ umount --lazy /mnt
 mount --make-rshared /
 hostname "$name"
 
+# As under systemd. A kubelet exits if it comes up before containerd listens.
+service() {
+    while true; do
+        "$@" || echo "$1 exited with $?"
+        sleep 1
+    done &> "/var/log/$1.log" &
+}
+
 # Until the test has plugged the node in.
 read -r
-containerd &> /var/log/containerd.log &
-kubelet --config /etc/kubelet.yaml --kubeconfig /etc/kubeconfig --node-ip "$address" \
-    &> /var/log/kubelet.log &
+service containerd
+service kubelet --config /etc/kubelet.yaml --kubeconfig /etc/kubeconfig --node-ip "$address"
 # With every setting of conntrack left alone, since those are the machine's.
-kube-proxy --kubeconfig /etc/kubeconfig --oom-score-adj 0 --conntrack-max-per-core 0 \
-    --conntrack-tcp-timeout-established 0 --conntrack-tcp-timeout-close-wait 0 \
-    &> /var/log/kube-proxy.log &
+service kube-proxy --kubeconfig /etc/kubeconfig --oom-score-adj 0 --conntrack-max-per-core 0 \
+    --conntrack-tcp-timeout-established 0 --conntrack-tcp-timeout-close-wait 0
 wait

@@ -52,7 +52,15 @@ class Cluster(ControlPlane):
         def all_hold():
             return sum(map(holds, self.get("nodes")["items"])) == len(NAMES)
 
-        wait_for(all_hold, what, seconds=180)
+        try:
+            wait_for(all_hold, what, seconds=180)
+        except TimeoutError as error:
+            # The cluster is gone by the time that anyone reads this.
+            listed = {one["metadata"]["name"]: one for one in self.get("nodes")["items"]}
+            for name, node in self.nodes.items():
+                if name not in listed or not holds(listed[name]):
+                    error.add_note(f"{name}: {listed.get(name)}\n{node.last_words()}")
+            raise
 
     def _install(self):
         default = {"storageclass.kubernetes.io/is-default-class": "true"}

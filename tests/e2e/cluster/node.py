@@ -86,6 +86,10 @@ class Node:
         folders = ("/", "/dev", "/etc", "/opt", "/run", "/var", "/var/lib")
         return set(self.inside("find", *folders, "-maxdepth", "1").split())
 
+    def last_words(self):
+        logs = sorted(self.root.glob("var/log/*.log"))
+        return "\n".join(f"{log.name}: {log.read_text()[-800:]}" for log in logs)
+
     def shape(self, mbits):
         """In both directions."""
         tbf = f"root tbf rate {mbits}mbit burst 64kb latency 50ms"
