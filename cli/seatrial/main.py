@@ -7,11 +7,12 @@ from typing import Annotated
 
 import typer
 
-from seatrial.commands import certification, cluster, demo, nodes, status, workloadrun
+from seatrial.commands import certification, cluster, demo, mcp, nodes, slurm, status, workloadrun
 from seatrial.commands.agent import agent
 from seatrial.commands.aggregator import aggregator, token
 from seatrial.commands.analyze import analyze
 from seatrial.commands.check import check
+from seatrial.commands.console import console
 from seatrial.commands.events import events
 from seatrial.commands.images import images
 from seatrial.commands.plan import plan
@@ -62,6 +63,9 @@ app.add_typer(status.fabric, name="fabric")
 app.add_typer(status.references, name="references")
 app.add_typer(nodes.app, name="nodes")
 app.add_typer(cluster.app, name="cluster")
+app.add_typer(slurm.app, name="slurm")
+app.command()(console)
+app.add_typer(mcp.app, name="mcp")
 app.command()(events)
 app.command()(check)
 app.command()(plan)
