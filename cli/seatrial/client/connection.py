@@ -1,18 +1,17 @@
 """How a client command reaches the aggregator: directly, or else through the kubeconfig."""
 
-import functools
 import inspect
 import os
 import shlex
-from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
 from seatrial.client.interface import Client
 from seatrial.options import connection as options
+from seatrial.options.groups import Command, with_options
 from seatrial_common.errors import InputError
 
 
@@ -83,17 +82,10 @@ def hand_down_options(invocation: typer.Context) -> None:
     invocation.default_map = {invocation.invoked_subcommand or "": given}
 
 
-def connected(command: Callable[..., None]) -> Callable[..., None]:
-    """Gives a command Connection's fields as options, in place of its `connection` parameter."""
-    shared = inspect.signature(Connection).parameters
-    own = [p for name, p in inspect.signature(command).parameters.items() if name != "connection"]
-
-    @functools.wraps(command)
-    def with_options(**given: Any) -> None:
-        connection = Connection(**{name: given.pop(name) for name in shared})
-        command(connection=connection, **given)
-
-    parameters = [*own, *shared.values()]
-    vars(with_options)["__signature__"] = inspect.Signature(parameters)
-    with_options.__annotations__ = {one.name: one.annotation for one in parameters}
-    return with_options
+def connected(command: Command) -> Command:
+    """Gives a command Connection's fields as options, after its own."""
+    signature = inspect.signature(command)
+    last = signature.parameters["connection"].replace(kind=inspect.Parameter.KEYWORD_ONLY)
+    others = [one for one in signature.parameters.values() if one.name != last.name]
+    vars(command)["__signature__"] = signature.replace(parameters=[*others, last])
+    return with_options(connection=Connection)(command)
