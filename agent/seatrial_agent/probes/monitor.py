@@ -21,7 +21,14 @@ from seatrial_agent.probes.memory import MemoryFile
 from seatrial_agent.probes.network.facts import Port
 from seatrial_agent.probes.readers import KernelReader, Readers
 from seatrial_agent.probes.settings import ProbeSettings
-from seatrial_agent.probes.source import Census, HealthSource, LoadWatch, ProbeOutcome, ProbeRun
+from seatrial_agent.probes.source import (
+    LONGEST_CONFIRMATION_SECONDS,
+    Census,
+    HealthSource,
+    LoadWatch,
+    ProbeOutcome,
+    ProbeRun,
+)
 from seatrial_catalog.readers.gpu.conditions import Surroundings
 from seatrial_catalog.readers.gpu.facts import GpuFacts, GpuReading, NvmlError
 from seatrial_catalog.results.events import Check
@@ -40,8 +47,6 @@ _LINK_POLL_SECONDS = 4.0
 """With the readings that confirm it, a port that stays down then fails in about 20 s."""
 _RESET_POLL_SECONDS = 1.0
 """While a GPU has a fault. A reset may take only a few."""
-_LONGEST_CONFIRMATION_SECONDS = 70
-"""The slowest link takes 60, and the aggregator waits 120 for its answer."""
 _BATCHES_PER_SWEEP = 200
 _LOG_CPU_SHARE = 0.05
 _LEAST_LOG_PAUSE_SECONDS = 0.02
@@ -111,11 +116,14 @@ class Monitor:
         async with self._sweeping:
             return await self._sweep()
 
-    async def confirmed_sweep(self) -> NodeHealth:
+    async def confirmed_sweep(self, *, within: float = LONGEST_CONFIRMATION_SECONDS) -> NodeHealth:
+        give_up = self._clock.monotonic() + within
         health, settling = await self.sweep(), self._assessor.settling
-        give_up = self._clock.monotonic() + _LONGEST_CONFIRMATION_SECONDS
         while (now := self._clock.monotonic()) < give_up and settling.is_confirming(now):
-            await self._clock.sleep(min(settling.next_reading(now), _LINK_POLL_SECONDS))
+            pause = min(settling.next_reading(now), _LINK_POLL_SECONDS)
+            if now + pause > give_up:
+                break
+            await self._clock.sleep(pause)
             health = await self.sweep()
         return health
 

@@ -25,11 +25,17 @@ class ProbeSettings:
     """The network interface that collectives use, if one is configured."""
     rail_interfaces: tuple[str, ...] = ()
     """On a CPU, the network interface of each rail."""
+    storage: tuple[str, ...] = ()
+    """The names of the folders that `storage/throughput` may write to."""
     soft_roce: bool = False
     """Whether Soft-RoCE devices may be the fabric's ports."""
     disabled: frozenset[str] = frozenset()
     some_gpus: bool = False
     """Whether this process was given only some of the node's GPUs, so that none is missed."""
+    visible_gpus: str | None = None
+    """The value of CUDA_VISIBLE_DEVICES, if only the GPUs that it names may be touched."""
+    in_job: bool = False
+    """Whether it runs in a user's job, where what only root can read cannot be asked for."""
     interval_seconds: float = 60.0
     """Between sweeps. Starting NVML is most of what an idle agent costs."""
     settle_seconds: float = SETTLE_SECONDS

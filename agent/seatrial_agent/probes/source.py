@@ -9,6 +9,9 @@ from seatrial_catalog.results.findings import Finding, NodeAction
 from seatrial_catalog.results.health import LoadReport, NodeHealth
 from seatrial_catalog.results.parts import Part
 
+LONGEST_CONFIRMATION_SECONDS = 80.0
+"""The slowest link takes 60 after the first reading, and the aggregator waits 120 in all."""
+
 
 class ProbeRun(NamedTuple):
     succeeded: bool
@@ -57,8 +60,11 @@ class HealthSource(Protocol):
     async def sweep(self) -> NodeHealth:
         """Probe the node now. A probe that breaks or hangs gives a finding, never an error."""
 
-    async def confirmed_sweep(self) -> NodeHealth:
-        """The same, after the further readings that a link which has just turned needs."""
+    async def confirmed_sweep(self, *, within: float = LONGEST_CONFIRMATION_SECONDS) -> NodeHealth:
+        """The same, after the further readings that a link which has just turned needs.
+
+        None of those starts later than `within` seconds from now. The link then stays unknown.
+        """
 
     def changes(self) -> AsyncIterator[NodeHealth]:
         """Watch the node until cancelled: yield its health at once, then whenever it changes."""

@@ -1,12 +1,17 @@
 """`seatrial agent`: the service on every node."""
 
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from seatrial.options import connection, events, flags, probes
+from seatrial.options import connection, events, flags
+from seatrial.options.groups import with_options
+from seatrial.options.probes import ProbeOptions
+from seatrial.options.storage import StorageOption, storage_paths
 from seatrial.service_log import LogFormat, LogFormatOption, start_logging
 from seatrial_agent.events.settings import Alone, EventSettings
 from seatrial_common.endpoint import Endpoint
@@ -16,11 +21,17 @@ if TYPE_CHECKING:
     import asyncio
 
     from seatrial_agent.agent import Agent
+    from seatrial_agent.probes.settings import ProbeSettings
+    from seatrial_agent.session.connection import ConnectionConfig
+
+_NCCL_CONF = Path("/etc/nccl.conf")
 
 
+@with_options(probes=ProbeOptions)
 def agent(
     node_name: Annotated[str, typer.Option(metavar="NAME", help="This node's name in reports.")],
     state: Annotated[Path, typer.Option(metavar="DIR", help="Where its faults are kept.")],
+    *,
     aggregator: connection.Aggregator = None,
     ca_file: connection.CaFile = None,
     token_file: connection.TokenFile = None,
@@ -28,14 +39,12 @@ def agent(
     label: Annotated[
         list[str] | None, typer.Option(metavar="K=V", help="For targets and topology. Repeatable.")
     ] = None,
-    device: probes.DeviceOption = probes.DeviceChoice.GPU,
     address: Annotated[
         str | None,
         typer.Option(
             metavar="IP", help="Where other nodes reach this one, if not as the aggregator does."
         ),
     ] = None,
-    interface: probes.InterfaceOption = None,
     rail_interface: Annotated[
         list[str] | None,
         typer.Option(
@@ -51,18 +60,12 @@ def agent(
             metavar="FILE",
             help="The host's NCCL tuning. Trials take the settings in it that a spec may set.",
         ),
-    ] = Path("/etc/nccl.conf"),
-    profile: probes.ProfileOption = None,
-    expect_ports: probes.ExpectPortsOption = None,
-    soft_roce: probes.SoftRoceOption = False,
-    catalog: probes.CatalogOption = None,
-    disable: probes.DisableOption = None,
-    sysfs: probes.SysfsOption = Path("/sys"),
-    kmsg: probes.KmsgOption = Path("/dev/kmsg"),
+    ] = _NCCL_CONF,
+    storage: StorageOption = None,
+    probes: ProbeOptions,
     probe_interval: Annotated[
         str, typer.Option(metavar="DURATION", help="Between sweeps of the probes.")
     ] = "1m",
-    settle_time: probes.SettleTimeOption = None,
     exit_for_driver: Annotated[
         bool,
         typer.Option(
@@ -90,29 +93,7 @@ def agent(
       seatrial agent --aggregator 127.0.0.1:7443 --node-name n0 --state state
     """
     start_logging(log_format, verbose=verbose)
-
-    from seatrial.daemon import run_until_stopped
-    from seatrial_agent.addresses import interface_with
-    from seatrial_agent.agent import Agent, Identity
-    from seatrial_agent.probes.monitor import open_monitor
-    from seatrial_agent.probes.settings import ProbeSettings
-    from seatrial_agent.software import installed_software
-    from seatrial_agent.workers.executor import ProcessExecutor
-    from seatrial_common.state_directory import exclusive
-
-    kind: Literal["gpu", "cpu"] = "cpu" if device is probes.DeviceChoice.CPU else "gpu"
     config = connection.config_from(aggregator, ca_file, token_file, insecure)
-    identity = Identity(
-        node=flags.node_name(node_name, flag="--node-name"),
-        device=kind,
-        labels=flags.pairs(label, flag="--label"),
-        software=installed_software(),
-        address=_data_address(address, interface),
-    )
-    rails = _rail_interfaces(rail_interface or [], kind)
-    idle = flags.seconds(worker_idle, flag="--worker-idle", least=1)
-    exported = None if metrics is None else Endpoint.parse(metrics, flag="--metrics")
-    interval = flags.seconds(probe_interval, flag="--probe-interval", least=1)
     publishing = EventSettings(
         state_dir=state,
         destination=events.destination(
@@ -126,51 +107,108 @@ def agent(
     if not publishing.destination and (store_only or publishing.actions):
         flag = "--store-only" if store_only else "--allow-action"
         raise InputError(f"{flag} needs --nvsentinel-socket or --nvsentinel-address.")
+    run_agent(
+        node=flags.node_name(node_name, flag="--node-name"),
+        state=state,
+        connection=config,
+        probes=probes.settings(
+            rail_interfaces=tuple(rail_interface or ()),
+            interval_seconds=flags.seconds(probe_interval, flag="--probe-interval", least=1),
+        ),
+        address=address,
+        labels=flags.pairs(label, flag="--label"),
+        storage=storage or (),
+        idle_seconds=flags.seconds(worker_idle, flag="--worker-idle", least=1),
+        nccl_conf=nccl_conf,
+        publishing=publishing,
+        exit_for_driver=exit_for_driver,
+        metrics=None if metrics is None else Endpoint.parse(metrics, flag="--metrics"),
+    )
+
+
+def run_agent(
+    *,
+    node: str,
+    state: Path,
+    connection: "ConnectionConfig",
+    probes: "ProbeSettings",
+    address: str | None = None,
+    stop_when: Callable[[], Awaitable[object]] | None = None,
+    labels: Mapping[str, str] | None = None,
+    storage: Sequence[str] = (),
+    idle_seconds: float = 600,
+    nccl_conf: Path = _NCCL_CONF,
+    publishing: EventSettings | None = None,
+    exit_for_driver: bool = False,
+    metrics: Endpoint | None = None,
+) -> None:
+    """Runs until SIGTERM or SIGINT, or until `stop_when` returns.
+
+    `storage` holds the values of --storage. Without `publishing`, it keeps no ledger of faults.
+    """
+    from seatrial.daemon import run_until_stopped
+    from seatrial_agent.addresses import interface_with
+    from seatrial_agent.agent import Agent, Identity
+    from seatrial_agent.probes.monitor import open_monitor
+    from seatrial_agent.software import installed_software
+    from seatrial_agent.workers.executor import ProcessExecutor
+    from seatrial_common.state_directory import exclusive
+
+    identity = Identity(
+        node=node,
+        device=probes.device,
+        labels=dict(labels or {}),
+        software=installed_software(),
+        address=_data_address(address, probes.interface),
+    )
+    _check_rail_interfaces(probes.rail_interfaces, probes.device)
+    paths = storage_paths(storage)
+    watched = probes.interface or (interface_with(address) if address else None)
     with exclusive(state, service="agent"):
         monitor = open_monitor(
-            ProbeSettings(
-                state_dir=state,
-                device=kind,
-                sysfs=sysfs,
-                kmsg=kmsg,
-                profile=profile,
-                catalog_dirs=tuple(catalog or ()),
-                expect_ports=expect_ports,
-                interface=interface or (interface_with(address) if address else None),
-                rail_interfaces=rails,
-                soft_roce=soft_roce,
-                disabled=frozenset(disable or ()),
-                interval_seconds=interval,
-                settle_seconds=probes.settle_seconds(settle_time),
-            )
+            replace(probes, state_dir=state, interface=watched, storage=tuple(paths))
         )
         executor = ProcessExecutor(
-            device=kind,
-            interface=interface,
-            idle_seconds=idle,
+            device="cpu" if probes.device == "cpu" else "gpu",
+            interface=probes.interface,
+            idle_seconds=idle_seconds,
             scratch=state / "training",
             nccl_conf=nccl_conf,
         )
         service = Agent(
             identity,
-            config,
+            connection,
             probes=monitor,
             executor=executor,
             events=publishing,
             exit_for_driver=exit_for_driver,
         )
-        serve = partial(_run_exported, service, exported) if exported else service.run
-        run_until_stopped(serve)
+        run_until_stopped(partial(_serve, service, metrics, stop_when))
 
 
-async def _run_exported(service: "Agent", address: Endpoint, stop: "asyncio.Event") -> None:
-    from seatrial_agent.metrics import exporting
+async def _serve(
+    service: "Agent",
+    metrics: Endpoint | None,
+    stop_when: Callable[[], Awaitable[object]] | None,
+    stop: "asyncio.Event",
+) -> None:
+    import asyncio
+    from contextlib import AsyncExitStack
 
-    async with exporting(service, address):
+    async with AsyncExitStack() as stack:
+        if metrics:
+            from seatrial_agent.metrics import exporting
+
+            await stack.enter_async_context(exporting(service, metrics))
+        waiting = asyncio.ensure_future((stop_when or stop.wait)())
+        waiting.add_done_callback(lambda _: stop.set())
+        stack.callback(waiting.cancel)
         await service.run(stop)
+        if waiting.done():
+            waiting.result()
 
 
-def _rail_interfaces(names: list[str], device: str) -> tuple[str, ...]:
+def _check_rail_interfaces(names: Sequence[str], device: str) -> None:
     from seatrial_agent.addresses import interface_addresses
     from seatrial_catalog.spec.workloads import MAX_RANKS_PER_NODE
 
@@ -186,7 +224,6 @@ def _rail_interfaces(names: list[str], device: str) -> tuple[str, ...]:
             raise InputError(f"--rail-interface: {name} has no IP address. Give it one.")
         if names.count(name) > 1:
             raise InputError(f"--rail-interface: {name} is given twice. Each rail needs its own.")
-    return tuple(names)
 
 
 def _data_address(address: str | None, interface: str | None) -> str | None:

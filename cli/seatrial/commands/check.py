@@ -5,7 +5,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from seatrial.options import probes as options
+from seatrial.options.groups import with_options
+from seatrial.options.probes import ProbeOptions
 from seatrial.output import EXIT_FOR_STATUS, Format, FormatOption, show, show_json
 
 if TYPE_CHECKING:
@@ -20,17 +21,9 @@ _SUBJECTS = {
 }
 
 
+@with_options(probes=ProbeOptions)
 def check(
-    sysfs: options.SysfsOption = Path("/sys"),
-    expect_ports: options.ExpectPortsOption = None,
-    soft_roce: options.SoftRoceOption = False,
-    profile: options.ProfileOption = None,
-    catalog: options.CatalogOption = None,
-    device: options.DeviceOption = options.DeviceChoice.GPU,
-    interface: options.InterfaceOption = None,
-    disable: options.DisableOption = None,
-    kmsg: options.KmsgOption = Path("/dev/kmsg"),
-    settle_time: options.SettleTimeOption = None,
+    probes: ProbeOptions,
     preflight: Annotated[
         bool,
         typer.Option(
@@ -52,24 +45,14 @@ def check(
     from dataclasses import replace
 
     from seatrial_agent.probes.monitor import open_monitor
-    from seatrial_agent.probes.settings import ProbeSettings
     from seatrial_agent.probes.sysfs import is_live
     from seatrial_aggregator.report.text.check import check_lines
     from seatrial_catalog.results.findings import overall
 
-    settings = ProbeSettings(
-        device="cpu" if device is options.DeviceChoice.CPU else "gpu",
-        sysfs=sysfs,
-        kmsg=kmsg,
-        profile=profile,
-        catalog_dirs=tuple(catalog or ()),
-        expect_ports=expect_ports,
-        interface=interface,
-        soft_roce=soft_roce,
-        disabled=frozenset(disable or ()),
-        some_gpus=preflight,
-        settle_seconds=options.settle_seconds(settle_time, is_a_copy=not is_live(sysfs)),
-    )
+    settings = probes.settings(some_gpus=preflight)
+    if probes.settle_time is None and not is_live(probes.sysfs):
+        # A copy of a sysfs tree never changes, and this host's boot says nothing of it.
+        settings = replace(settings, settle_seconds=0)
     contract = None
     if preflight:
         from seatrial.preflight import Preflight

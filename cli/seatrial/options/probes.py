@@ -1,12 +1,16 @@
 """The options that configure the probes, for `check` and `agent`."""
 
+from dataclasses import dataclass, fields, replace
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from seatrial.options import flags
+from seatrial.options.flags import seconds
+
+if TYPE_CHECKING:
+    from seatrial_agent.probes.settings import ProbeSettings
 
 
 class DeviceChoice(StrEnum):
@@ -63,10 +67,50 @@ SettleTimeOption = Annotated[
 ]
 
 
-def settle_seconds(given: str | None, *, is_a_copy: bool = False) -> float:
-    """A copy of a sysfs tree never changes, and this host's boot says nothing of it."""
-    from seatrial_agent.probes.settings import SETTLE_SECONDS
+@dataclass(frozen=True)
+class ProbeOptions:
+    """Each field's flag is its name, with hyphens."""
 
-    if given is None:
-        return 0 if is_a_copy else SETTLE_SECONDS
-    return flags.seconds(given, flag="--settle-time", least=0)
+    device: DeviceOption = DeviceChoice.GPU
+    interface: InterfaceOption = None
+    profile: ProfileOption = None
+    expect_ports: ExpectPortsOption = None
+    soft_roce: SoftRoceOption = False
+    catalog: CatalogOption = None
+    disable: DisableOption = None
+    sysfs: SysfsOption = Path("/sys")
+    kmsg: KmsgOption = Path("/dev/kmsg")
+    settle_time: SettleTimeOption = None
+
+    def settings(self, **overrides: Any) -> "ProbeSettings":
+        from seatrial_agent.probes.settings import SETTLE_SECONDS, ProbeSettings
+
+        settle = SETTLE_SECONDS
+        if self.settle_time is not None:
+            settle = seconds(self.settle_time, flag="--settle-time", least=0)
+        given = ProbeSettings(
+            device="cpu" if self.device is DeviceChoice.CPU else "gpu",
+            sysfs=self.sysfs,
+            kmsg=self.kmsg,
+            profile=self.profile,
+            catalog_dirs=tuple(self.catalog or ()),
+            expect_ports=self.expect_ports,
+            interface=self.interface,
+            soft_roce=self.soft_roce,
+            disabled=frozenset(self.disable or ()),
+            settle_seconds=settle,
+        )
+        return replace(given, **overrides)
+
+    @property
+    def flags(self) -> list[str]:
+        """Those that are not at their defaults, for another process's command line."""
+        words = []
+        for field in fields(self):
+            flag, value = "--" + field.name.replace("_", "-"), getattr(self, field.name)
+            if value is True:
+                words.append(flag)
+            elif value != field.default:
+                each = value if isinstance(value, list) else [value]
+                words += [word for one in each for word in (flag, str(one))]
+        return words
