@@ -7,11 +7,14 @@ from typing import Literal, Self
 from seatrial_aggregator.model.check_results import CheckResult
 from seatrial_aggregator.model.conditions import FleetReference
 from seatrial_aggregator.model.fabric_faults import OpenFabricFault
+from seatrial_aggregator.model.notices import MaintenanceWindow, Notice, Silence, SilenceNotice
+from seatrial_aggregator.model.open_faults import OpenNodeFault, WarningSummary
+from seatrial_aggregator.model.progress import Progress
 from seatrial_catalog.entries.library import Entry, suites_in
 from seatrial_catalog.results.events import Event
-from seatrial_catalog.results.faults import FabricKind, Shortfall, Symptom
+from seatrial_catalog.results.faults import FabricKind, Groups, Shortfall, SwitchPort, Symptom
 from seatrial_catalog.results.findings import Finding
-from seatrial_catalog.results.health import Device, Fabric
+from seatrial_catalog.results.health import Device, Fabric, Feature
 from seatrial_catalog.results.remedies import Remedy
 from seatrial_catalog.results.verdict import Result
 from seatrial_catalog.spec.certification import Scale
@@ -46,6 +49,15 @@ class RunSummary(Model):
     failed: int | None = None
     resource: str | None = None
     """The namespace and name of its Certification, which may have been deleted since."""
+
+
+class RunUnderWay(RunSummary):
+    progress: Progress | None = None
+    categories_done: int = 0
+    failing_nodes: tuple[str, ...] = ()
+    """Those that have failed a category so far. Readiness changes only when the run ends."""
+    fabric_faults: tuple[str, ...] = ()
+    """The titles of those that it has found so far."""
 
 
 class RunList(Document):
@@ -96,6 +108,7 @@ class NodeSummary(Model):
     driver: str | None = None
     fabric: Fabric | None = None
     imex: bool | None = None
+    features: tuple[Feature, ...] | None = None
     busy: str | None = None
     held_by: str | None = None
     address: str | None = None
@@ -106,6 +119,10 @@ class NodeSummary(Model):
     findings: tuple[Finding, ...] = ()
     certifications: tuple[CheckResult, ...] = ()
     events: tuple[Event, ...] | None = None
+    faults: tuple[OpenNodeFault, ...] | None = None
+    maintenance: Notice | None = None
+    silences: tuple[SilenceNotice, ...] | None = None
+    """Those that apply to it, whether or not it has such a finding now."""
 
 
 class NodeList(Document):
@@ -128,6 +145,8 @@ class FabricFaultSummary(Model):
     rail: int | None = None
     nodes: tuple[str, ...]
     """Those that it concerns. None of them is blamed."""
+    sides: Groups | None = None
+    """Of a boundary or a path."""
     blocks_nodes: bool
     """Whether they are `not-ready` for it."""
     categories: tuple[str, ...]
@@ -138,9 +157,13 @@ class FabricFaultSummary(Model):
     retest: str
     certification: str
     found_at: datetime
+    evidence: str = ""
+    """The message, without its advice."""
+    switch_ports: tuple[SwitchPort, ...] | None = None
+    silence: SilenceNotice | None = None
 
     @classmethod
-    def of(cls, open_: OpenFabricFault) -> Self:
+    def of(cls, open_: OpenFabricFault, silence: SilenceNotice | None = None) -> Self:
         fault = open_.fault
         return cls(
             id=open_.id,
@@ -149,6 +172,7 @@ class FabricFaultSummary(Model):
             domains=fault.domains,
             rail=fault.rail,
             nodes=(*open_.site.nodes, *open_.others),
+            sides=open_.site.sides if len(open_.site.sides) > 1 else None,
             blocks_nodes=bool(open_.blocked),
             categories=tuple(dict.fromkeys(one.category for one in open_.conditions)),
             symptom=fault.symptom,
@@ -158,6 +182,9 @@ class FabricFaultSummary(Model):
             retest=open_.retest,
             certification=open_.certification,
             found_at=open_.at,
+            evidence=fault.seen,
+            switch_ports=fault.switch_ports,
+            silence=silence,
         )
 
 
@@ -165,7 +192,68 @@ class ReferenceList(Document):
     references: tuple[FleetReference, ...] = ()
 
 
-class FleetStatus(ReferenceList):
+class NodesInNeed(Model):
+    category: str
+    scale: Scale
+    nodes: tuple[str, ...]
+
+
+class SuiteProgress(Model):
+    name: str
+    """A suite's, or a category's."""
+    total_nodes: int
+    done: int
+    """They hold a current pass of each of its checks, and are not `not-ready`."""
+    needs: tuple[NodesInNeed, ...] = ()
+    """In the suite's order, and only the checks that some node lacks."""
+    faulty: tuple[str, ...] = ()
+    """Those that are `not-ready`, whichever passes they hold."""
+
+
+ChangeKind = Literal[
+    "failed",
+    "undecided",
+    "released",
+    "raised",
+    "gone",
+    "changed",
+    "cleared",
+    "fabric-opened",
+    "fabric-closed",
+    "maintenance-began",
+    "maintenance-ended",
+    "silence-began",
+    "silence-ended",
+]
+
+
+class Change(Model):
+    """One kind of thing that happened, to every node that it happened to. A stored format."""
+
+    kind: ChangeKind
+    subject: str = ""
+    """A category, a finding's code, what changed, a fabric fault's title, or a notice's reason."""
+    nodes: tuple[str, ...] = ()
+    at: datetime
+    """The last time."""
+
+
+class Changes(Model):
+    since: datetime
+    runs: tuple[RunSummary, ...] = ()
+    """Those that ended."""
+    changes: tuple[Change, ...] = ()
+    """Oldest first."""
+    unavailable: str | None = None
+    """Why the two above say nothing, if they could not be had."""
+
+
+class NoticeList(Document):
+    maintenance: tuple[MaintenanceWindow, ...] = ()
+    silences: tuple[Silence, ...] = ()
+
+
+class FleetStatus(ReferenceList, NoticeList):
     devices: tuple[Device, ...] = ()
     total_nodes: int = 0
     ready: int = 0
@@ -175,6 +263,15 @@ class FleetStatus(ReferenceList):
     """What `--require` names. Empty for the default."""
     open_nodes: tuple[NodesByReason, ...] = ()
     fabric_faults: tuple[FabricFaultSummary, ...] = ()
+    node_faults: tuple[OpenNodeFault, ...] = ()
+    """In the order of the racks. Of very many, the first; the work list has them all."""
+    total_node_faults: int = 0
+    warnings: tuple[WarningSummary, ...] = ()
+    runs: tuple[RunUnderWay, ...] = ()
+    progress: tuple[SuiteProgress, ...] = ()
+    """Towards the suite asked for. Else towards what is required, and the longest suite run."""
+    changes: Changes | None = None
+    """Only if asked for."""
 
 
 class PublishedFleet(NodeList, CategoryList):

@@ -1,6 +1,6 @@
 """What a command may ask of the aggregator, whichever way it is reached."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Protocol
 
@@ -8,6 +8,7 @@ from seatrial_common.errors import InputError
 
 if TYPE_CHECKING:
     from seatrial_aggregator.model.progress import Progress
+    from seatrial_aggregator.model.requests import Request
 
 
 class RefusedError(InputError):
@@ -50,7 +51,21 @@ class Client(Protocol):
 
     def forget(self, node: str) -> None: ...
 
-    def status(self) -> str: ...
+    def status(self) -> str:
+        """A `FleetStatus`. For its changes or another suite, `ask` a `StatusRequest`."""
+
+    def ask(self, request: "Request") -> str:
+        """Raises InputError for a node, suite or category that the aggregator does not know."""
+
+    def gate(
+        self, nodes: Sequence[str], *, require: Sequence[str] = (), max_age: float | None = None
+    ) -> str:
+        """A `Gate`. `nodes` are names, not ranges, and `max_age` is in seconds."""
+        from seatrial_aggregator.model.requests import GateRequest
+        from seatrial_common import documents
+
+        fields = {"nodes": list(nodes), "require": list(require), "maxAgeSeconds": max_age}
+        return self.ask(documents.validate(fields, GateRequest, source="the gate"))
 
     def clear_fabric_fault(self, id_: str) -> None: ...
 

@@ -99,6 +99,11 @@ class ControlServiceStub:
                 request_serializer=seatrial__proto_dot_v1_dot_control__pb2.ResetReferencesRequest.SerializeToString,
                 response_deserializer=seatrial__proto_dot_v1_dot_control__pb2.ResetReferencesResponse.FromString,
                 _registered_method=True)
+        self.Ask = channel.unary_unary(
+                '/seatrial.v1.ControlService/Ask',
+                request_serializer=seatrial__proto_dot_v1_dot_control__pb2.AskRequest.SerializeToString,
+                response_deserializer=seatrial__proto_dot_v1_dot_control__pb2.AskResponse.FromString,
+                _registered_method=True)
 
 
 class ControlServiceServicer:
@@ -189,6 +194,13 @@ class ControlServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def Ask(self, request, context):
+        """The gate, the work list, the sign-off, maintenance, silences, and filtered listings.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_ControlServiceServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -256,6 +268,11 @@ def add_ControlServiceServicer_to_server(servicer, server):
                     servicer.ResetReferences,
                     request_deserializer=seatrial__proto_dot_v1_dot_control__pb2.ResetReferencesRequest.FromString,
                     response_serializer=seatrial__proto_dot_v1_dot_control__pb2.ResetReferencesResponse.SerializeToString,
+            ),
+            'Ask': grpc.unary_unary_rpc_method_handler(
+                    servicer.Ask,
+                    request_deserializer=seatrial__proto_dot_v1_dot_control__pb2.AskRequest.FromString,
+                    response_serializer=seatrial__proto_dot_v1_dot_control__pb2.AskResponse.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -609,6 +626,33 @@ class ControlService:
             '/seatrial.v1.ControlService/ResetReferences',
             seatrial__proto_dot_v1_dot_control__pb2.ResetReferencesRequest.SerializeToString,
             seatrial__proto_dot_v1_dot_control__pb2.ResetReferencesResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Ask(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/seatrial.v1.ControlService/Ask',
+            seatrial__proto_dot_v1_dot_control__pb2.AskRequest.SerializeToString,
+            seatrial__proto_dot_v1_dot_control__pb2.AskResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -55,6 +55,8 @@ class ControlServiceStub:
     ClearFabricFault: _grpc.UnaryUnaryMultiCallable[_control_pb2.ClearFabricFaultRequest, _control_pb2.ClearFabricFaultResponse]
     ResetReferences: _grpc.UnaryUnaryMultiCallable[_control_pb2.ResetReferencesRequest, _control_pb2.ResetReferencesResponse]
     """Forgets how fast the fleet's earlier passes were."""
+    Ask: _grpc.UnaryUnaryMultiCallable[_control_pb2.AskRequest, _control_pb2.AskResponse]
+    """The gate, the work list, the sign-off, maintenance, silences, and filtered listings."""
 
 @_typing.type_check_only
 class ControlServiceAsyncStub(ControlServiceStub):
@@ -79,6 +81,8 @@ class ControlServiceAsyncStub(ControlServiceStub):
     ClearFabricFault: _aio.UnaryUnaryMultiCallable[_control_pb2.ClearFabricFaultRequest, _control_pb2.ClearFabricFaultResponse]  # type: ignore[assignment]
     ResetReferences: _aio.UnaryUnaryMultiCallable[_control_pb2.ResetReferencesRequest, _control_pb2.ResetReferencesResponse]  # type: ignore[assignment]
     """Forgets how fast the fleet's earlier passes were."""
+    Ask: _aio.UnaryUnaryMultiCallable[_control_pb2.AskRequest, _control_pb2.AskResponse]  # type: ignore[assignment]
+    """The gate, the work list, the sign-off, maintenance, silences, and filtered listings."""
 
 class ControlServiceServicer(metaclass=_abc_1.ABCMeta):
     @_abc_1.abstractmethod
@@ -178,5 +182,13 @@ class ControlServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_control_pb2.ResetReferencesResponse, _abc.Awaitable[_control_pb2.ResetReferencesResponse]]:
         """Forgets how fast the fleet's earlier passes were."""
+
+    @_abc_1.abstractmethod
+    def Ask(
+        self,
+        request: _control_pb2.AskRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_control_pb2.AskResponse, _abc.Awaitable[_control_pb2.AskResponse]]:
+        """The gate, the work list, the sign-off, maintenance, silences, and filtered listings."""
 
 def add_ControlServiceServicer_to_server(servicer: ControlServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...
