@@ -12,6 +12,7 @@ from seatrial_aggregator.runs.launcher import Jobs
 from seatrial_aggregator.runs.manager import Manager
 from seatrial_aggregator.security.certificates import Authority, authority_in
 from seatrial_aggregator.security.tokens import Identifier, Tokens
+from seatrial_aggregator.topology.cabling import Cabling
 from seatrial_common.clock import Clock
 
 
@@ -21,6 +22,10 @@ class Environment(Protocol):
 
     @property
     def tls_names(self) -> tuple[str, ...]: ...
+
+    @property
+    def cabling(self) -> Cabling | None:
+        """Where the scheduler says that nodes sit, unless it does so by their labels."""
 
     def identifier(self) -> Identifier: ...
 
@@ -43,9 +48,10 @@ class Standalone:
     """Outside Kubernetes, everything is in the state directory."""
 
     tls_names = ()
+    cabling: Cabling | None = None
 
-    def __init__(self, state: Path, clock: Clock) -> None:
-        self.scheduler = Scheduler()
+    def __init__(self, state: Path, clock: Clock, scheduler: Scheduler | None = None) -> None:
+        self.scheduler = scheduler or Scheduler()
         self._state, self._clock = state, clock
 
     def identifier(self) -> Identifier:

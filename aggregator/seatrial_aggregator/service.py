@@ -3,9 +3,10 @@
 import logging
 from collections.abc import AsyncIterator, Callable
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, closing
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import timedelta
 from pathlib import Path
+from typing import NamedTuple
 
 import grpc
 from grpc_health.v1 import health, health_pb2_grpc
@@ -91,9 +92,23 @@ class Settings:
     clock: Clock = SYSTEM_CLOCK
 
 
+class Aggregator(NamedTuple):
+    address: Endpoint
+    """With its real port."""
+    fleet: Fleet
+    manager: Manager
+
+
 @asynccontextmanager
 async def serving(settings: Settings) -> AsyncIterator[Endpoint]:
-    """Serve for as long as the context lasts. It gives the address, with its real port."""
+    """Serve for as long as the context lasts."""
+    async with started(settings) as aggregator:
+        yield aggregator.address
+
+
+@asynccontextmanager
+async def started(settings: Settings) -> AsyncIterator[Aggregator]:
+    """The same, for a caller that drives runs itself."""
     allow_open_files()
     catalog = load_entries(settings.catalog_dirs)
     profiles, rules = load_profiles(settings.catalog_dirs), load_rules(settings.catalog_dirs)
@@ -120,7 +135,9 @@ async def serving(settings: Settings) -> AsyncIterator[Endpoint]:
             await journal.nodes(),
             await open_state(journal, pass_lifetime=settings.pass_lifetime),
             lease=settings.lease_seconds,
-            topology=settings.topology,
+            topology=replace(
+                settings.topology, on_file=settings.topology.on_file or environment.cabling
+            ),
             scheduler=environment.scheduler,
             rules=CachedRules(rules.rules),
             requirement=requirement,
@@ -165,7 +182,7 @@ async def serving(settings: Settings) -> AsyncIterator[Endpoint]:
             exported = exporter.ready(fleet, manager, journal, coordinator.hold, policy)
             await stack.enter_async_context(exported)
         log.info("listening on %s (%s)", address, "TLS" if settings.secure else "no TLS or tokens")
-        yield address
+        yield Aggregator(address, fleet, manager)
 
 
 def _add_services(

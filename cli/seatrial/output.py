@@ -48,12 +48,17 @@ class ReportFormat(StrEnum):
     JUNIT = "junit"
     CSV = "csv"
     HOSTFILE = "hostfile"
+    NODELIST = "nodelist"
+    EXCLUDE = "exclude"
 
 
 ReportFormatOption = Annotated[
     ReportFormat,
     typer.Option(
-        "--output", "-o", metavar="FORMAT", help="text, json, html, junit, csv or hostfile."
+        "--output",
+        "-o",
+        metavar="FORMAT",
+        help="text, json, html, junit, csv, hostfile, nodelist or exclude.",
     ),
 ]
 

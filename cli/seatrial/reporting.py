@@ -106,9 +106,16 @@ def print_report(report: "Report", output: ReportFormat) -> None:
             from seatrial_aggregator.report.exports.spreadsheet import render_csv
 
             show_file(render_csv(report))
-        case ReportFormat.HOSTFILE:
+        case ReportFormat.HOSTFILE | ReportFormat.NODELIST:
             from seatrial_aggregator.report.exports.hostfile import caveats, hosts
+            from seatrial_aggregator.topology.hostlist import host_ranges
 
             for caveat in caveats(report):
                 tell(caveat)
-            show(hosts(report))
+            names = hosts(report)
+            show([host_ranges(names)] if names and output is ReportFormat.NODELIST else names)
+        case ReportFormat.EXCLUDE:
+            from seatrial_aggregator.report.exports.hostfile import hosts_to_avoid
+            from seatrial_aggregator.topology.hostlist import host_ranges
+
+            show([host_ranges(names)] if (names := hosts_to_avoid(report)) else [])

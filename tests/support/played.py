@@ -17,6 +17,7 @@ from seatrial_catalog.entries.resolve import resolve
 from seatrial_catalog.hardware.profiles.library import load_profiles
 from seatrial_catalog.protocol.trials import Ending, NodeResult, SizeTiming
 from seatrial_catalog.results.health import Gpu, Inventory, Rail
+from seatrial_catalog.results.scheduling import KUBERNETES
 from seatrial_catalog.spec.certification import CertificationSpec
 from tests.support.simulated import spec
 
@@ -63,7 +64,7 @@ def play(fleet, *, ailing=lambda trial: 1, findings=None, excluded=None, rounds=
 
     After `rounds`, the run is cancelled. `options` are the spec's.
     """
-    excluded = excluded or {}
+    excluded, scheduling = excluded or {}, options.pop("scheduling", KUBERNETES)
     certification = CertificationSpec.model_validate(spec(*options.pop("of", ()), **options))
     [category] = resolve(certification, load_entries())
     submitted = records.Submitted(
@@ -72,6 +73,7 @@ def play(fleet, *, ailing=lambda trial: 1, findings=None, excluded=None, rounds=
         deadline=BEGAN + timedelta(hours=6),
         categories=(category,),
         targets=tuple(member.name for member in fleet),
+        scheduling=scheduling,
     )
     admitted = records.Admitted(
         members=tuple(member for member in fleet if member.name not in excluded),

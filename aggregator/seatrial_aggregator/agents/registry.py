@@ -6,8 +6,9 @@ A node whose agent is down is still a target, so it is reported as untested and 
 import asyncio
 from collections.abc import Callable, Collection
 from functools import partial
+from math import inf
 
-from seatrial_aggregator.agents.connection_log import ConnectionLog
+from seatrial_aggregator.agents.connection_log import ConnectionLog, Departure
 from seatrial_aggregator.agents.remote_agent import Introduction, RemoteAgent, Stream
 from seatrial_common.clock import SYSTEM_CLOCK, Clock
 from seatrial_common.errors import InputError, suggest
@@ -42,6 +43,10 @@ class Registry:
         grace = max(lease + 1, _LONGEST_REDIAL) + self.seconds_to_let_in
         self._settled_at = self._clock.monotonic() + grace
         self.agents = {about.node: self._remote(about, self._settled_at) for about in known}
+        self.last_joined_at = -inf
+        """When a node that it had never heard of last connected."""
+        self.given_up: set[str] = set()
+        """Nodes whose agents are not expected, unless they connect after all."""
         self.unsaved: set[str] = set()
         """Nodes whose introduction the journal does not have yet."""
 
@@ -54,7 +59,9 @@ class Registry:
             )
         if not agent or agent.about != about:
             self.unsaved.add(about.node)
+        self.given_up.discard(about.node)
         if not agent:
+            self.last_joined_at = self._clock.monotonic()
             agent = self.agents[about.node] = self._remote(about, 0)
         return agent.attach(about, hello)
 
@@ -66,6 +73,15 @@ class Registry:
     def forget(self, name: str) -> None:
         del self.agents[name]
         self.unsaved.discard(name)
+
+    def give_up_on(self, names: Collection[str]) -> None:
+        """Only for agents that have exited or never came, and so can have no workers."""
+        self.given_up.update(names)
+        for agent in filter(None, map(self.agents.get, names)):
+            agent.detach(Departure.CLOSED)
+            agent.returns_by = 0
+            agent.expire(self._clock.monotonic())
+        self._arrival.set()
 
     def expire(self) -> None:
         now = self._clock.monotonic()
@@ -85,7 +101,7 @@ class Registry:
 
     def _expected_until(self, name: str) -> float:
         if not (agent := self.agents.get(name)):
-            return self._settled_at
+            return 0 if name in self.given_up else self._settled_at
         return 0 if agent.is_connected else agent.returns_by
 
     def _remote(self, about: Introduction, returns_by: float) -> RemoteAgent:

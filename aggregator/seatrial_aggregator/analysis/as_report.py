@@ -69,6 +69,7 @@ def as_report(analysis: Analysis, *, name: str = "logs") -> Report:
         ),
         verdict=verdict,
         job=analysis.job,
+        scheduling=analysis.scheduling,
         topology=lay_out(names, places),
         findings=tuple(_findings(analysis)),
         categories=(*categories, *_trained(analysis)),

@@ -10,8 +10,10 @@ from seatrial_catalog.readers.job_story import JobFiles
 from seatrial_catalog.readers.jobs.dumps import Dump
 from seatrial_catalog.readers.jobs.log import JobLog
 from seatrial_catalog.readers.jobs.placement import host_key
+from seatrial_catalog.results.scheduling import ANY_SLURM_JOB, Scheduling
 
 _MOST_NAME_PARTS = 12
+_SLURM_OUTPUT = re.compile(r"\bslurm-\d+(?:_\d+)?\.(?:out|err)\b")
 
 
 def job_files(files: Sequence[File]) -> JobFiles:
@@ -29,6 +31,13 @@ def job_files(files: Sequence[File]) -> JobFiles:
         training=[file.reading.training for file in files if file.reading.training],
         findings=findings,
     )
+
+
+def scheduling_of(files: Sequence[File]) -> Scheduling | None:
+    """Slurm shows in its own lines, and in the name that it gives a job's output."""
+    logged = (file.reading.job and file.reading.job.from_slurm for file in files)
+    named = (_SLURM_OUTPUT.search(file.path) for file in files)
+    return ANY_SLURM_JOB if any(logged) or any(named) else None
 
 
 def _logs(files: Sequence[File]) -> Iterator[tuple[str, JobLog]]:

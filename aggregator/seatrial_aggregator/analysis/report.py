@@ -8,7 +8,7 @@ from typing import Any
 
 from seatrial_aggregator.analysis.fabric_joins import join_fabric_files, with_switch_ports
 from seatrial_aggregator.analysis.files import File, read_file
-from seatrial_aggregator.analysis.job import job_files
+from seatrial_aggregator.analysis.job import job_files, scheduling_of
 from seatrial_aggregator.analysis.judgement import JudgedSeries, judge, judge_series
 from seatrial_aggregator.analysis.reading import LogExpectations
 from seatrial_aggregator.analysis.sources import sources
@@ -16,6 +16,7 @@ from seatrial_aggregator.topology.cabling import Cabling
 from seatrial_catalog.readers.job_story import JobStory, story_of
 from seatrial_catalog.readers.nccl_runs import Run
 from seatrial_catalog.results.findings import Status
+from seatrial_catalog.results.scheduling import Scheduling
 from seatrial_catalog.results.verdict import Result, Verdict
 
 SCHEMA_VERSION = 1
@@ -29,6 +30,7 @@ class Analysis:
     series: Sequence[JudgedSeries] = ()
     topology: Cabling | None = None
     job: JobStory | None = None
+    scheduling: Scheduling | None = None
 
     @property
     def status(self) -> Status:
@@ -56,18 +58,21 @@ def analyze(
     expectations: LogExpectations | None = None,
     topology: Cabling | None = None,
 ) -> Analysis:
-    return conclude(read_files(paths, expectations or LogExpectations()), topology)
+    files = read_files(paths, expectations or LogExpectations())
+    return conclude(files, topology, scheduling_of(files))
 
 
 def read_files(paths: Iterable[Path], expectations: LogExpectations) -> list[File]:
     return [read_file(source, expectations) for source in sources(paths)]
 
 
-def conclude(files: Sequence[File], topology: Cabling | None = None) -> Analysis:
+def conclude(
+    files: Sequence[File], topology: Cabling | None = None, scheduling: Scheduling | None = None
+) -> Analysis:
     files = join_fabric_files(files, topology)
-    series, job = judge_series(files, topology), story_of(job_files(files))
+    series, job = judge_series(files, topology), story_of(job_files(files), scheduling=scheduling)
     verdict = with_switch_ports(judge(files, series, topology, job), topology)
-    return Analysis(files, verdict, series, topology, job)
+    return Analysis(files, verdict, series, topology, job, scheduling)
 
 
 def _file_json(file: File) -> dict[str, Any]:

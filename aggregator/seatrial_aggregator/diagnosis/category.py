@@ -286,10 +286,11 @@ class CategoryJudge:
         # A user's program changes no node's readiness. A built-in category confirms what it found.
         retest = Retest.of(self._references.to_retest, submitted.topology_keys)
         retest = Retest() if submitted.is_workload_run else retest
+        job = submitted.scheduling and submitted.scheduling.job
         return verdict.model_copy(
             update={
                 "failed": tuple(
-                    node.model_copy(update=here | {"retest": retest.command([node.name])})
+                    node.model_copy(update=here | {"retest": retest.command([node.name], job)})
                     for node in verdict.failed
                 ),
                 "fabric": tuple(fault.model_copy(update=here) for fault in verdict.fabric),

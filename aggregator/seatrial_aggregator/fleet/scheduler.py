@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from enum import StrEnum
 
+from seatrial_catalog.results.scheduling import Scheduling
 from seatrial_catalog.spec.certification import Taint
 
 
@@ -37,7 +38,11 @@ class Listing:
 
 
 class Scheduler:
-    """Outside Kubernetes there is none, and the agents' own word is all that is known."""
+    """On its own, this stands for none, and the agents' word is all that is known."""
+
+    scheduling: Scheduling | None = None
+    can_hold_busy_nodes = False
+    """Whether a hold on a node that a tenant is using keeps the next tenant off."""
 
     def __init__(self) -> None:
         self.on_busy: Callable[[str, str], None] = lambda node, why: None

@@ -2,14 +2,16 @@
 
 from collections.abc import Mapping
 
-from seatrial_aggregator.fleet.scheduler import Listing
+from seatrial_aggregator.fleet.scheduler import Scheduler
+from seatrial_catalog.results.scheduling import KUBERNETES
 from seatrial_catalog.spec.certification import Target
 from seatrial_common.errors import InputError, suggest
 
 Labels = Mapping[str, dict[str, str]]
 
 
-def select(target: Target, labels: Labels, listings: Mapping[str, Listing] | None) -> list[str]:
+def select(target: Target, labels: Labels, scheduler: Scheduler) -> list[str]:
+    listings = scheduler.listings if scheduler.scheduling == KUBERNETES else None
     if target.taint_selectors and listings is None:
         raise InputError("spec.target.taintSelectors: only Kubernetes has taints. Remove it.")
     if not labels and listings is not None:

@@ -46,6 +46,7 @@ class InCluster:
     placeholders: Placeholders
     publishes_readiness: bool = False
     trusted: Sequence[str] = ()
+    cabling: None = None
 
     @property
     def tls_names(self) -> tuple[str, ...]:

@@ -23,6 +23,7 @@ from seatrial_catalog.readers.jobs.model import JobStory
 from seatrial_catalog.results.faults import FabricFault, Judge, TrialRef
 from seatrial_catalog.results.findings import Finding
 from seatrial_catalog.results.health import CounterRise, Device, Inventory
+from seatrial_catalog.results.scheduling import Scheduling
 from seatrial_catalog.results.verdict import OpenCause, Verdict
 from seatrial_catalog.spec.training import RankTime
 from seatrial_catalog.spec.workloads import BUS_BANDWIDTH, RDMA_BANDWIDTH
@@ -293,6 +294,7 @@ class Submitted(Model):
     title: str | None = None
     """The name of the Kubernetes resource that the run belongs to, if it does."""
     origin: Origin | None = None
+    scheduling: Scheduling | None = None
 
     @property
     def is_workload_run(self) -> bool:

@@ -27,6 +27,7 @@ from seatrial_catalog.readers.jobs.model import JobStory
 from seatrial_catalog.results.faults import Judge, Reason, TrialRef
 from seatrial_catalog.results.findings import Finding
 from seatrial_catalog.results.health import CounterRise, Device, Inventory
+from seatrial_catalog.results.scheduling import Scheduling
 from seatrial_catalog.results.verdict import Result, Verdict
 from seatrial_catalog.spec.certification import Scale
 from seatrial_common.model import Document, Model
@@ -203,6 +204,8 @@ class Report(Document):
     """What produced the results: real GPUs, CPUs, or the simulator."""
     platform: str | None = None
     """As detected from the Nodes, or as their labels give it."""
+    scheduling: Scheduling | None = None
+    """Absent where the nodes are under no scheduler that Seatrial knows of."""
     gpu: str
     total_nodes: int
     not_released_nodes: tuple[str, ...] | None = None

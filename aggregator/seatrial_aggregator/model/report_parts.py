@@ -33,12 +33,15 @@ class NodeGroup(Model):
     nodes: tuple[str, ...]
 
 
+StepAction = Literal["cordon", "drain", "clear", "retest", "resume"]
+
+
 class NextStep(Model):
-    action: Literal["cordon", "drain", "clear", "retest"]
+    action: StepAction
     command: str
     """Quoted for a POSIX shell. Seatrial never runs it."""
     program: tuple[str, ...] = ()
-    """Its first words, after which any flags that name a cluster go."""
+    """Its first words, after which any flags that name a cluster go. None if it takes none."""
     arguments: tuple[str, ...] = ()
 
 

@@ -12,6 +12,7 @@ from typing import Self
 
 from seatrial_aggregator.topology.hostlist import host_ranges
 from seatrial_catalog.entries.category import Category
+from seatrial_catalog.results.scheduling import CERTIFY, SlurmJob
 from seatrial_catalog.spec.certification import RETEST_CATEGORY, Scale
 from seatrial_common.units import format_duration
 
@@ -26,7 +27,6 @@ _FLAGS = {
     "timeoutPerJob": "--timeout-per-job",
 }
 _LONGEST_NODE_LIST = 2000
-PROGRAM = ("seatrial", "certification", "run")
 
 
 @dataclass(frozen=True)
@@ -44,8 +44,11 @@ class Retest:
             category.name, category.scale, category.thresholds, category.options, topology_keys
         )
 
-    def command(self, nodes: Sequence[str]) -> str:
-        return shlex.join([*PROGRAM, *self.arguments(nodes)])
+    def command(self, nodes: Sequence[str], job: SlurmJob | None = None) -> str:
+        if job:
+            arguments = ["--category", self.category, *self._flags()]
+            return shlex.join(job.command(arguments, host_ranges(nodes), len(nodes)))
+        return shlex.join([*CERTIFY, *self.arguments(nodes)])
 
     def arguments(self, nodes: Sequence[str]) -> list[str]:
         """With no nodes, it runs on the whole fleet."""

@@ -12,6 +12,7 @@ from seatrial_catalog.entries.category import Category
 from seatrial_catalog.entries.unused_options import notes_on
 from seatrial_catalog.readers.jobs.model import JobStory
 from seatrial_catalog.results.findings import Status
+from seatrial_catalog.results.scheduling import KUBERNETES
 from seatrial_catalog.results.verdict import OpenNode, Result, Verdict, merge
 
 
@@ -37,6 +38,7 @@ def build_report(run: RunState, *, ended_at: datetime | None) -> Report:
         failure_reason=run.stopped or verdict.setup_error,
         devices=tuple(sorted({member.device for member in members.values()})),
         platform=", ".join(sorted({m.platform for m in members.values() if m.platform})) or None,
+        scheduling=submitted.scheduling or (KUBERNETES if submitted.origin else None),
         gpu=", ".join(sorted({member.inventory.hardware for member in members.values()})),
         total_nodes=len(run.all_targets),
         borrowed_nodes=tuple(name for name, member in members.items() if member.borrowed) or None,

@@ -110,10 +110,10 @@ def _node_fault(
         missed_thresholds=misses.of(first),
         likely_cause=causes.of_node(first),
         **_typed(first),
-        next_steps=(
-            *(next_steps.take_out(names) if convicted else []),
-            *([next_steps.clear(names)] if latched else []),
-            next_steps.retest(report, first.category, names),
+        next_steps=tuple(
+            next_steps.for_failed_nodes(report, first.category, names, is_latched=latched)
+            if convicted
+            else [next_steps.retest(report, first.category, names)]
         ),
     )
 

@@ -1,13 +1,13 @@
-"""The commands that an operator may run next. Seatrial itself never cordons or drains."""
+"""The commands that an operator may run next, in the words of the cluster's scheduler."""
 
 import shlex
 from collections.abc import Sequence
-from typing import Literal
 
-from seatrial_aggregator.model import retest_command
 from seatrial_aggregator.model.report import Report
-from seatrial_aggregator.model.report_parts import NextStep
+from seatrial_aggregator.model.report_parts import NextStep, StepAction
 from seatrial_aggregator.model.retest_command import Retest, nameable
+from seatrial_aggregator.topology.hostlist import host_ranges
+from seatrial_catalog.results.scheduling import CERTIFY
 from seatrial_catalog.spec.certification import RETEST_CATEGORY, Scale
 
 _COLLECTIVES = {
@@ -17,7 +17,26 @@ _COLLECTIVES = {
 """By nccl-tests' name. A fault that one collective shows, another may hide."""
 
 
-def take_out(nodes: Sequence[str]) -> list[NextStep]:
+def for_failed_nodes(
+    report: Report, category: str | None, nodes: Sequence[str], *, is_latched: bool
+) -> list[NextStep]:
+    out, again = take_out(report, nodes), retest(report, category, nodes)
+    scheduling = report.scheduling
+    if not scheduling or scheduling.scheduler != "slurm":
+        return [*out, *[clear(nodes)] * is_latched, again]
+    resume = _scontrol("resume", nodes)
+    if scheduling.job:
+        # No job can start on a drained node, and a job's agents leave nothing latched.
+        return [*out, resume, again]
+    return [*out, *[clear(nodes)] * is_latched, again, resume]
+
+
+def take_out(report: Report, nodes: Sequence[str]) -> list[NextStep]:
+    """The first step keeps new work off the nodes."""
+    if not report.scheduling:
+        return []
+    if report.scheduling.scheduler == "slurm":
+        return [_scontrol("drain", nodes, "reason=failed Seatrial")]
     names = _operands(nodes)
     return [
         _step("cordon", ["kubectl", "cordon"], names),
@@ -25,8 +44,11 @@ def take_out(nodes: Sequence[str]) -> list[NextStep]:
     ]
 
 
-def for_others(cordon: NextStep, others: Sequence[str]) -> NextStep:
-    return _step("cordon", cordon.program or ["kubectl", "cordon"], _operands(others))
+def for_others(report: Report, step: NextStep, others: Sequence[str]) -> NextStep:
+    """`step` is the first of `take_out`, perhaps `aimed`."""
+    if step.action == "drain":
+        return take_out(report, others)[0]
+    return _step("cordon", step.program or ["kubectl", "cordon"], _operands(others))
 
 
 def clear(nodes: Sequence[str]) -> NextStep:
@@ -51,7 +73,9 @@ def retest(
         )
     elif category and report.kind == "Analysis":
         wanted = Retest(_COLLECTIVES.get(category.variant.partition(" ")[0], RETEST_CATEGORY))
-    return _step("retest", retest_command.PROGRAM, wanted.arguments(nodes))
+    if job := report.scheduling and report.scheduling.job:
+        return NextStep(action="retest", command=wanted.command(nodes, job))
+    return _step("retest", CERTIFY, wanted.arguments(nodes))
 
 
 def whole_run(report: Report) -> Sequence[str]:
@@ -67,11 +91,12 @@ def aimed(step: NextStep, *, seatrial: Sequence[str], kubectl: Sequence[str]) ->
     return _step(step.action, [*step.program, *flags], step.arguments)
 
 
-def _step(
-    action: Literal["cordon", "drain", "clear", "retest"],
-    program: Sequence[str],
-    arguments: Sequence[str],
-) -> NextStep:
+def _scontrol(action: StepAction, nodes: Sequence[str], *more: str) -> NextStep:
+    words = ["scontrol", "update", f"nodename={host_ranges(nodes)}", f"state={action}", *more]
+    return NextStep(action=action, command=shlex.join(words))
+
+
+def _step(action: StepAction, program: Sequence[str], arguments: Sequence[str]) -> NextStep:
     command = shlex.join([*program, *arguments])
     return NextStep(
         action=action, command=command, program=tuple(program), arguments=tuple(arguments)

@@ -19,10 +19,12 @@ from seatrial_aggregator.model.state import RunState, replay
 from seatrial_aggregator.report.build import build_report, summarise_run
 from seatrial_aggregator.runs.driver import Driver, RunDependencies
 from seatrial_aggregator.runs.run_log import log_ended, log_resumed, log_submitted
+from seatrial_aggregator.runs.waiting import await_introductions
 from seatrial_catalog.entries.library import Entry
 from seatrial_catalog.entries.resolve import Rendered, render
 from seatrial_catalog.entries.schedule import for_devices, for_features
 from seatrial_catalog.entries.workload_run import WorkloadRun, WorkloadRunSpec, resolve_run
+from seatrial_catalog.results.scheduling import KUBERNETES
 from seatrial_catalog.spec.certification import Certification, CertificationSpec
 from seatrial_common.errors import InputError, suggest
 from seatrial_common.names import natural_key
@@ -97,7 +99,10 @@ class Manager:
         )
         if self.knows(name):
             raise InputError(f"metadata.name: {name} exists already. Choose another with --name.")
-        targets = self._targets(spec)
+        waited, absent = await self._await_introductions(plan)
+        if self.knows(name):
+            raise InputError(f"metadata.name: {name} was taken meanwhile. Choose another.")
+        targets, now = self._targets(spec, absent), self._fleet.clock.now()
         # A long queue for one rack must not hold up a run on another.
         if self.is_queue_full() and not all(map(self._fleet.reservations.is_free, targets)):
             raise QueueFullError(
@@ -106,7 +111,8 @@ class Manager:
             )
         agents = self._fleet.registry.agents
         devices = {agents[node].about.device for node in targets if node in agents}
-        categories = for_features(plan.categories, self._fleet.features_of(targets))
+        features = self._fleet.features_of(node for node in targets if node not in absent)
+        categories = for_features(plan.categories, features)
         submitted = Submitted(
             name=name,
             at=now,
@@ -117,12 +123,13 @@ class Manager:
             beyond_cap=targets[spec.max_nodes :] if spec.max_nodes else (),
             topology_keys=spec.topology_keys,
             wait_for_idle=spec.wait_for_idle,
-            wait_for_agents=plan.wait_for_agents,
+            wait_for_agents=plan.wait_for_agents and max(plan.wait_for_agents - waited, 0),
             wait_for_partners=plan.wait_for_partners,
             fallbacks=plan.fallbacks,
             is_advisory=is_advisory,
             title=title,
             origin=origin,
+            scheduling=self._fleet.scheduler.scheduling,
         )
         # A client that hangs up now must not leave a run that is journalled and never driven.
         self._summaries[name] = None
@@ -224,16 +231,31 @@ class Manager:
             self.jobs.check(category, origin)
         return plan
 
-    def _targets(self, spec: CertificationSpec | WorkloadRunSpec) -> tuple[str, ...]:
-        """In topology order, so that a cap takes whole racks."""
-        labels = self._fleet.labels()
+    async def _await_introductions(self, plan: Rendered) -> tuple[float, set[str]]:
+        """For how long it waited, and whose agents never came.
+
+        A resource in Kubernetes cannot wait to be started. Its run waits, with the Nodes known.
+        """
+        fleet, target = self._fleet, plan.target
+        if not plan.wait_for_agents or fleet.scheduler.scheduling == KUBERNETES:
+            return 0, set()
+        began, listed = fleet.clock.monotonic(), fleet.scheduler.listings is not None
+        names = select(target, fleet.labels(), fleet.scheduler) if listed else target.node_names
+        await await_introductions(names, fleet, plan.wait_for_agents)
+        return fleet.clock.monotonic() - began, set(names) - fleet.registry.agents.keys()
+
+    def _targets(
+        self, spec: CertificationSpec | WorkloadRunSpec, absent: set[str]
+    ) -> tuple[str, ...]:
+        """In topology order, so that a cap takes whole racks. No selector drops an absent node."""
+        labels = {name: dict[str, str]() for name in absent} | self._fleet.labels()
         topology = self._fleet.topology
         if spec.topology_keys is not None:
             in_use = {key for own in labels.values() for key in own}
             for key in (key for key in spec.topology_keys if key not in in_use):
                 raise InputError(f"spec.topologyKeys: no node has {key!r}. {suggest(key, in_use)}")
             topology = replace(topology, keys=spec.topology_keys)
-        chosen = select(spec.target, labels, self._fleet.scheduler.listings)
+        chosen = absent.union(select(spec.target, labels, self._fleet.scheduler))
         return tuple(sorted(chosen, key=lambda n: (topology.domains(n, labels[n]), natural_key(n))))
 
     async def _begin(self, submitted: Submitted) -> None:

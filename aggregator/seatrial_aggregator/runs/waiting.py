@@ -1,6 +1,6 @@
 """What a run waits for before it admits its nodes, each for as long as its spec allows."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from datetime import timedelta
 
 from seatrial_aggregator.fleet.fleet import Fleet
@@ -11,10 +11,29 @@ from seatrial_catalog.results.finding_codes import LINKS
 from seatrial_catalog.results.findings import Finding, Status
 from seatrial_common.errors import counted
 
-_POLL_SECONDS = 0.5
+_POLL_SECONDS, _INTRODUCTION_POLL_SECONDS = 0.5, 0.1
+_QUIET_SECONDS = 20
+"""Agents that were started before the aggregator may take this long to dial again."""
 _PARTNER_POLL_SECONDS, _AGENT_POLL_SECONDS = 5, 2
 """Each look judges the whole fleet."""
 _STARTING = {"GpuProbePaused", "DriverNotLoaded", "GpusNotAllocatable", "RdmaNotAllocatable"}
+
+
+async def await_introductions(names: Collection[str], fleet: Fleet, seconds: float) -> None:
+    """Until a node's agent has reported, a run cannot know what applies to it.
+
+    With no names, nothing says how many will come, so this waits until no more do.
+    """
+    registry, clock = fleet.registry, fleet.clock
+    give_up, strangers = clock.monotonic() + seconds, set(names)
+    while (now := clock.monotonic()) < give_up:
+        is_complete = names or (registry.agents and now > registry.last_joined_at + _QUIET_SECONDS)
+        awaited = (strangers if names else registry.agents.keys()) - registry.given_up
+        strangers = {name for name in awaited if not fleet.observed(name).hardware}
+        if is_complete and not strangers:
+            break
+        await clock.sleep(_INTRODUCTION_POLL_SECONDS)
+    registry.give_up_on(strangers - registry.agents.keys())
 
 
 async def await_agents(run: Submitted, fleet: Fleet, announce: Callable[[str], None]) -> None:
@@ -22,7 +41,8 @@ async def await_agents(run: Submitted, fleet: Fleet, announce: Callable[[str], N
     give_up, last = run.at + timedelta(seconds=run.wait_for_agents or 0), None
     while fleet.clock.now() < give_up:
         found = await fleet.findings(run.targets)
-        late = sum(name not in found or any(map(_is_starting, found[name])) for name in run.targets)
+        awaited = (name for name in run.targets if name not in fleet.registry.given_up)
+        late = sum(name not in found or any(map(_is_starting, found[name])) for name in awaited)
         if not late:
             return
         if (progress := f"waiting for {counted(late, 'node')} to start") != last:
@@ -42,8 +62,9 @@ async def await_idle(run: Submitted, fleet: Fleet, announce: Callable[[str], Non
             announce(last := progress)
         # A placeholder would hold GPUs for a user's workload outside its namespace's quota.
         if not run.is_workload_run:
-            idle = (fleet.registry.agents.keys() & run.targets) - busy
-            await fleet.scheduler.hold(run.name, idle, run.deadline)
+            passed_over = set() if fleet.scheduler.can_hold_busy_nodes else busy
+            wanted = (fleet.registry.agents.keys() & run.targets) - passed_over
+            await fleet.scheduler.hold(run.name, wanted, run.deadline)
         await fleet.clock.sleep(_POLL_SECONDS)
 
 

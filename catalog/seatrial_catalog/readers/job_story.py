@@ -16,6 +16,7 @@ from seatrial_catalog.readers.jobs.model import Cause, HostFinding, JobStory
 from seatrial_catalog.readers.jobs.words import advice, message, story_lines
 from seatrial_catalog.readers.lines import plain
 from seatrial_catalog.results.findings import Status
+from seatrial_catalog.results.scheduling import Scheduling
 from seatrial_common.text import unix_lines
 
 __all__ = ["HostFinding", "JobFiles", "JobStory", "story_lines", "story_of", "tell_story"]
@@ -50,7 +51,9 @@ def tell_story(
     return story_of(files, now=now)
 
 
-def story_of(files: JobFiles, *, now: datetime | None = None) -> JobStory | None:
+def story_of(
+    files: JobFiles, *, now: datetime | None = None, scheduling: Scheduling | None = None
+) -> JobStory | None:
     """None unless they tell of trouble. `now` gives the year, where no file does."""
     evidence = Evidence(files, now or datetime.now(UTC))
     findings = list(evidence.host_findings())
@@ -81,7 +84,12 @@ def story_of(files: JobFiles, *, now: datetime | None = None) -> JobStory | None
         ended_at=evidence.ended_at,
         host_findings=tuple(findings[:_MOST_FINDINGS]),
         next_steps=tuple(
-            advice(found, hosts=hosts if all_known else (), has_dumps=bool(files.dumps))
+            advice(
+                found,
+                hosts=hosts if all_known else (),
+                has_dumps=bool(files.dumps),
+                scheduling=scheduling,
+            )
         ),
     )
 

@@ -1,6 +1,7 @@
 """The command line's calls, made to the aggregator's own gRPC service."""
 
 import asyncio
+import json
 import time
 from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -10,6 +11,7 @@ import grpc
 from seatrial.client.interface import LostContactError, RefusedError, Started
 from seatrial_agent.session.connection import ConnectionConfig
 from seatrial_common.errors import InputError
+from seatrial_common.units import parse_duration
 from seatrial_proto.v1 import control_pb2 as pb
 from seatrial_proto.v1.control_pb2_grpc import ControlServiceStub
 
@@ -44,7 +46,10 @@ class DirectClient:
                 "nodes by label, and not by name."
             )
         request = pb.StartCertificationRequest(document=document)
-        started = self._call(lambda stub, how: stub.StartCertification(request, **how))
+        # The aggregator answers once the agents that it has never heard from have come.
+        wait = parse_duration(json.loads(document)["spec"].get("waitForAgents") or "0s")
+        patient = {"timeout": _CALL_SECONDS + wait}
+        started = self._call(lambda stub, how: stub.StartCertification(request, **how | patient))
         self._has_answered = True
         return Started(started.name, started.targets, tuple(started.notes))
 

@@ -47,6 +47,12 @@ def aggregator(
             "--kubernetes", help="Take nodes, tenants, identities and runs from the cluster."
         ),
     ] = False,
+    slurm: Annotated[
+        bool, typer.Option("--slurm", help="Take nodes, jobs and the topology from Slurm.")
+    ] = False,
+    drain: Annotated[
+        bool, typer.Option("--drain", help="With --slurm: drain faulty nodes, and resume them.")
+    ] = False,
     catalog: CatalogOption = None,
     topology_key: Annotated[
         list[str] | None,
@@ -146,12 +152,17 @@ def aggregator(
         raise InputError("give --tls-cert and --tls-key together.")
     if publish_readiness and not kubernetes:
         raise InputError("--publish-readiness writes to Nodes, so it needs --kubernetes.")
+    if slurm and kubernetes:
+        raise InputError("give --kubernetes or --slurm, not both.")
+    if drain and not slurm:
+        raise InputError("--drain needs --slurm. Seatrial never drains a Kubernetes node.")
+    environment = _in_cluster(publish_readiness, trusted_namespace) if kubernetes else None
     settings = Settings(
         listen=address,
         state=state,
         metrics=None if metrics is None else Endpoint.parse(metrics, flag="--metrics"),
         secure=wants_tls or not (insecure or (address.is_loopback and not kubernetes)),
-        environment=_in_cluster(publish_readiness, trusted_namespace) if kubernetes else None,
+        environment=_under_slurm(state, drains=drain) if slurm else environment,
         tls_names=tuple(tls_name or ()),
         own_key_and_certificate=(tls_key, tls_cert) if tls_key and tls_cert else None,
         catalog_dirs=tuple(catalog or ()),
@@ -243,6 +254,14 @@ def _in_cluster(
         publishes_readiness=publishes_readiness,
         trusted=flags.items(trusted or ["default"]),
     )
+
+
+def _under_slurm(
+    state: Path, *, drains: bool
+) -> "Callable[[], AbstractAsyncContextManager[Environment]]":
+    from seatrial_aggregator.slurm.environment import under_slurm
+
+    return partial(under_slurm, state, drains=drains)
 
 
 def _share(text: str) -> float:

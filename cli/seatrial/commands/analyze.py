@@ -3,7 +3,7 @@
 import json
 from datetime import timedelta
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
@@ -48,6 +48,10 @@ def analyze(
     ] = None,
     expect_ports: ExpectPortsOption = None,
     catalog: CatalogOption = None,
+    scheduler: Annotated[
+        Literal["kubernetes", "slurm", "none"] | None,
+        typer.Option(help="Whose commands to offer. Default: as the logs or the cluster show."),
+    ] = None,
     output: ReportFormatOption = ReportFormat.TEXT,
 ) -> None:
     """Explain a failed job, or judge logs and tools' output from elsewhere.
@@ -65,11 +69,13 @@ def analyze(
     """
     from seatrial.submission import node_names
     from seatrial_aggregator.analysis import report
+    from seatrial_aggregator.analysis.job import scheduling_of
     from seatrial_aggregator.analysis.reading import LogExpectations
     from seatrial_aggregator.analysis.text import analysis_lines, readable_report
     from seatrial_aggregator.topology.files import read_topology
     from seatrial_catalog.hardware.profiles.model import ExpectedPorts
     from seatrial_catalog.readers.goodput.profiles import load_log_profiles
+    from seatrial_catalog.results.scheduling import ANY_SLURM_JOB, KUBERNETES
 
     try:
         ports = None if expect_ports is None else ExpectedPorts.parse(expect_ports)
@@ -86,12 +92,15 @@ def analyze(
         keep_rows=_SWEEP_ROWS if output is ReportFormat.HTML else 0,
     )
     files = report.read_files(paths, expectations)
-    analysis = report.conclude(files, cabling)
+    shown = KUBERNETES if client and not connection.aggregator else scheduling_of(files)
+    named = {"kubernetes": KUBERNETES, "slurm": ANY_SLURM_JOB, "none": None}
+    scheduling = named[scheduler] if scheduler else shown
+    analysis = report.conclude(files, cabling, scheduling)
     if client:
         from seatrial.agents_seen import agents_files
 
         seen = agents_files(client, names, analysis, window)
-        analysis = report.conclude([*files, *seen], cabling)
+        analysis = report.conclude([*files, *seen], cabling, scheduling)
     name = listed([path.name or str(path) for path in paths] or names, most=2)
     if output is ReportFormat.JSON:
         show_json(json.dumps(analysis.to_json(), indent=2))

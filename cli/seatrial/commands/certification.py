@@ -3,7 +3,6 @@
 import shlex
 from collections.abc import Iterable
 from dataclasses import replace
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -11,8 +10,10 @@ import typer
 from seatrial.client.connection import Connection, connected
 from seatrial.client.interface import Client, RefusedError
 from seatrial.commands import evidence
+from seatrial.commands.what_to_run import Categories, Duration, File, Suite, WhatToRun
 from seatrial.options import flags
 from seatrial.options import run as run_options
+from seatrial.options.groups import with_options
 from seatrial.options.probes import CatalogOption
 from seatrial.options.run import GpuArchOption, PlatformOption, chosen_platform
 from seatrial.output import (
@@ -34,93 +35,23 @@ if TYPE_CHECKING:
 app = typer.Typer(no_args_is_help=True, help="Start certifications and read their reports.")
 
 
-def _category_names() -> list[str]:
-    from seatrial_catalog.entries.library import load_entries
-
-    return list(load_entries())
-
-
-def _suite_names() -> list[str]:
-    from seatrial_catalog.entries.library import load_entries, suites_in
-
-    return list(suites_in(load_entries()))
-
-
 Name = Annotated[str, typer.Argument(metavar="NAME")]
-File = Annotated[
-    Path | None, typer.Argument(metavar="[FILE]", help="A Certification, YAML or JSON.")
-]
-Categories = Annotated[
-    list[str] | None,
-    typer.Option(
-        "--category",
-        metavar="DOMAIN/VARIANT",
-        help="In place of a file. Repeatable.",
-        autocompletion=_category_names,
-    ),
-]
-Suite = Annotated[
-    str | None,
-    typer.Option(
-        metavar="NAME",
-        help="quick, return-to-service, acceptance, or one of your own.",
-        autocompletion=_suite_names,
-    ),
-]
-Duration = Annotated[
-    str | None,
-    typer.Option("--duration", metavar="DURATION", help="Of the burn-in, or else of compute/gemm."),
-]
 Wait = Annotated[bool, typer.Option("--wait", help="Wait for the end, and print the report.")]
 
 
 @app.command()
 @connected
+@with_options(what=WhatToRun)
 def run(
     connection: Connection,
+    what: WhatToRun,
     file: File = None,
-    category: Categories = None,
-    suite: Suite = None,
-    duration: Duration = None,
     name: run_options.RunName = None,
     wait: Wait = False,
     nodes: run_options.Nodes = None,
     selector: run_options.Selector = None,
-    threshold: Annotated[
-        list[str] | None,
-        typer.Option(metavar="CEL", help="Such as 'busBandwidthGBps >= 350'. Repeatable."),
-    ] = None,
-    baseline: Annotated[
-        Path | None,
-        typer.Option(metavar="FILE", help="A saved report, whose speeds the fleet must keep."),
-    ] = None,
-    test_scale: Annotated[
-        str | None,
-        typer.Option(metavar="SCALE", help="diagnose, intra-node, intra-rack or full-scale."),
-    ] = None,
-    nodes_per_job: Annotated[
-        int | None, typer.Option(metavar="N", help="The largest group.")
-    ] = None,
-    gpus_per_node: Annotated[int | None, typer.Option(metavar="N", help="Ranks on a node.")] = None,
-    saturate_uplinks: Annotated[
-        bool, typer.Option("--saturate-uplinks", help="Also load the uplinks that tenants share.")
-    ] = False,
-    thresholds_only: Annotated[
-        bool, typer.Option("--thresholds-only", help="Not also the floor, peers and earlier runs.")
-    ] = False,
-    repeat_count: run_options.RepeatCount = None,
-    max_concurrent: Annotated[int | None, typer.Option(metavar="N", help="Trials at once.")] = None,
     max_nodes: Annotated[int | None, typer.Option(metavar="N", help="Test no more nodes.")] = None,
-    timeout_per_job: Annotated[
-        str | None, typer.Option(metavar="DURATION", help="For a trial.")
-    ] = None,
     wait_for_idle: run_options.WaitForIdle = None,
-    wait_for_agents: run_options.WaitForAgents = None,
-    deadline: run_options.Deadline = None,
-    option: Annotated[
-        list[str] | None,
-        typer.Option(metavar="K=V", help="Any other option, such as maxBytes=16G. Repeatable."),
-    ] = None,
     output: ReportFormatOption = ReportFormat.TEXT,
 ) -> None:
     """Start a certification. Flags win over the file.
@@ -131,36 +62,14 @@ def run(
       seatrial certification run --suite acceptance --duration 12h
       seatrial certification run rack-7.yaml --nodes gpu-0413 --wait -o json
     """
-    from seatrial.submission import Submission, as_json
+    from seatrial.submission import as_json
 
     require_wait(output, wait=wait)
-    submission = Submission(
-        file=file,
-        categories=flags.items(category),
-        suite=suite,
-        name=name,
-        nodes=nodes,
-        selector=selector,
-        thresholds=threshold,
-        baseline=baseline,
-        more_options=option,
-        options={
-            "testScale": test_scale,
-            "nodesPerJob": nodes_per_job,
-            "gpusPerNode": gpus_per_node,
-            "repeatCount": repeat_count,
-            "saturateUplinks": saturate_uplinks or None,
-            "thresholdsOnly": thresholds_only or None,
-            "maxConcurrent": max_concurrent,
-            "maxNodes": max_nodes,
-            "timeoutPerJob": timeout_per_job,
-            "waitForIdle": wait_for_idle,
-            "waitForAgents": wait_for_agents,
-            "deadline": deadline,
-            "duration": duration,
-        },
-    )
+    submission = what.submission(file, maxNodes=max_nodes, waitForIdle=wait_for_idle)
+    submission = replace(submission, name=name, nodes=nodes, selector=selector)
     document = as_json(submission.certification())
+    if what.wait_for_agents and connection.aggregator:
+        tell(f"Waiting up to {what.wait_for_agents} for the agents.")
     start_run(connection.client(), connection, submission, document, wait=wait, output=output)
 
 

@@ -84,7 +84,7 @@ def test_every_format_has_stdout_to_itself_and_exits_with_the_result(output, cap
         wait_and_print(Finished(), "nightly", wait=True, output=output, connection=Connection())
     printed = capsys.readouterr()
     assert ended.value.exit_code == 1
-    assert "gpu-0000" in printed.out
+    assert "gpu-" in printed.out
     assert printed.err.startswith("  round 1\n")
     assert not printed.out.startswith("  round 1")
 

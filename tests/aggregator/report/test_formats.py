@@ -77,7 +77,7 @@ def test_any_name_or_message_stays_text(hostile):
 
 def test_commands_pass_any_name_to_a_shell_as_one_word():
     names = ["-A", "a b", "$(echo x)", "it's", 'x";y', *map(name, range(12))]
-    steps = [step.command for step in (take_out(names)[0], clear(names))]
+    steps = [step.command for step in (take_out(report_of("passed"), names)[0], clear(names))]
     script = ['kubectl() { printf "%s\\n" "$@"; }', 'seatrial() { shift 3; printf "%s\\n" "$@"; }']
     script += [line for step in steps for line in command(step, indent=13)]
     said = subprocess.run(["sh"], input="\n".join(script), capture_output=True, text=True).stdout

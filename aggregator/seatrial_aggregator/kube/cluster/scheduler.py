@@ -14,11 +14,14 @@ from seatrial_aggregator.kube.client.informer import Informer
 from seatrial_aggregator.kube.cluster import objects
 from seatrial_aggregator.kube.cluster.objects import Claim, KubeNode, Pod, Slice, maintenance_of
 from seatrial_aggregator.kube.cluster.placeholders import Placeholders
+from seatrial_catalog.results.scheduling import KUBERNETES
 
 _HOLDING_A_NODE = "spec.nodeName!=,status.phase!=Succeeded,status.phase!=Failed"
 
 
 class KubernetesScheduler(Scheduler):
+    scheduling = KUBERNETES
+
     def __init__(
         self, api: Api, placeholders: Placeholders, *, namespace: str, dra: str | None
     ) -> None:

@@ -1,4 +1,4 @@
-"""The nodes to train on: the largest certified group, one name to a line, in topology order."""
+"""The nodes to train on: the largest certified group, in topology order. And those to keep off."""
 
 from collections.abc import Iterator
 
@@ -13,11 +13,21 @@ def hosts(report: Report) -> list[str]:
     return list(filter(_is_a_host_name, _largest(report)))
 
 
+def hosts_to_avoid(report: Report) -> list[str]:
+    """All that did not pass, and those that did but are behind a fault or still owe a retest."""
+    usable = set(report.verdict.passed).difference(report.not_released_nodes or ())
+    if any(fault.kind != "node" for fault in report.faults):
+        usable &= {name for group in report.verdict.certified_groups for name in group}
+    borrowed = set(report.borrowed_nodes or ()).difference(report.failed_nodes)
+    names = (name for group in report.topology for name in group.nodes if name not in borrowed)
+    return [name for name in names if name not in usable and _is_a_host_name(name)]
+
+
 def caveats(report: Report) -> Iterator[str]:
     """What the file cannot say for itself."""
     group, listed = _largest(report), hosts(report)
     if not group:
-        yield "No group of nodes was certified, so the hostfile is empty."
+        yield "No group of nodes was certified, so the list is empty."
         return
     if set(report.devices) - {"gpu"}:
         yield f"These results are not from GPUs: {measured_on(report)}."

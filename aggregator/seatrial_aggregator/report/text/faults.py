@@ -102,8 +102,10 @@ def _steps(fault: ReportedFault, *, place: int) -> Iterator[str]:
 
 
 def _is_short(fault: ReportedFault, step: NextStep) -> bool:
-    if step.action != "retest":
+    if step.action != "retest" and step.program:
         return len(" ".join(fault.nodes)) <= _LONGEST_NAMES
+    if step.action != "retest":
+        return len(step.command) <= _LONGEST_NAMES
     if fault.kind in ("node", "group"):
         return len(host_ranges(fault.nodes)) <= _LONGEST_RANGES
     return len(step.command) <= _LONGEST

@@ -1,11 +1,12 @@
 """A report's first screen: can I train, on which nodes, what is broken, and what to do next."""
 
+import shlex
 from collections.abc import Iterator
 
 from seatrial_aggregator.model.report import Report
 from seatrial_aggregator.report.next_steps import for_others
 from seatrial_aggregator.report.text import headline
-from seatrial_aggregator.topology.hostlist import brief_ranges
+from seatrial_aggregator.topology.hostlist import brief_ranges, host_ranges
 from seatrial_catalog.results.verdict import Result
 from seatrial_common.errors import counted
 from seatrial_common.layout import WIDTH, Tone, command, labelled, paragraph, shortened, toned
@@ -95,11 +96,7 @@ def _broken(report: Report) -> Iterator[str]:
 
 def _next(report: Report) -> Iterator[str]:
     verdict = report.verdict
-    steps = [(f, s) for f in report.faults for s in f.next_steps if s.action == "cordon"]
-    if failed := sorted(name for fault, _ in steps for name in fault.nodes):
-        cordon = command(for_others(steps[0][1], failed).command, indent=_INDENT)
-        many = _said(f"Cordon the {counted(len(failed), 'failed node')}; -o csv lists them.")
-        yield from cordon if len(cordon) <= _MOST_COMMAND_LINES else many
+    yield from _take_out(report)
     if report.faults:
         which = "it" if len(report.faults) == 1 else "each"
         unlocated = all(fault.kind == "group" for fault in report.faults)
@@ -109,4 +106,21 @@ def _next(report: Report) -> Iterator[str]:
     elif (count := len(verdict.undecided) + len(verdict.untested)) and not report.faults:
         yield from _said(f"Run again for the {counted(count, 'node')} left open; see why below.")
     if headline.training_groups(report):
-        yield from _said("-o hostfile lists the largest group, for your launcher.")
+        is_slurm = report.scheduling and report.scheduling.scheduler == "slurm"
+        listing, reader = ("nodelist", "srun") if is_slurm else ("hostfile", "your launcher")
+        yield from _said(f"-o {listing} lists the largest group, for {reader}.")
+
+
+def _take_out(report: Report) -> Iterator[str]:
+    firsts = ((fault, step) for fault in report.faults for step in fault.next_steps[:1])
+    steps = [(fault, step) for fault, step in firsts if step.action in ("cordon", "drain")]
+    if not (failed := sorted(name for fault, _ in steps for name in fault.nodes)):
+        return
+    step, count = steps[0][1], counted(len(failed), "failed node")
+    lines = command(for_others(report, step, failed).command, indent=_INDENT)
+    many = f"{step.action.title()} the {count}; -o csv lists them."
+    if report.scheduling and report.scheduling.job:
+        option = shlex.quote(f"--exclude={host_ranges(failed)}")
+        lines = _said(f"Give your jobs {option} and tell an administrator.")
+        many = f"Keep your jobs off the {count}; -o exclude lists them."
+    yield from lines if len(lines) <= _MOST_COMMAND_LINES else _said(many)

@@ -110,6 +110,7 @@ class JobLog:
     killed_for_memory: set[int] = field(default_factory=set)
     """The pids that a kernel log names."""
     from_torch: bool = False
+    from_slurm: bool = False
     last_time: datetime | None = None
     outlived: int = 0
     """How many of the first reports were followed by more steps of training."""
@@ -193,6 +194,7 @@ class JobLogReader:
                 self._read_info(line, host, int(process[2]))
             return
         log.from_torch = log.from_torch or bool(_TORCH.search(line))
+        log.from_slurm = log.from_slurm or "srun: " in line or "slurmstepd" in line
         if "Traceback (most" in line or "Exception ignored in" in line:
             self._ignoring |= "Exception ignored in" in line
             self._in_traceback = True

@@ -1,7 +1,6 @@
 """A job's story in words: the only place where its facts become sentences and commands."""
 
 import re
-import shlex
 from collections.abc import Collection, Iterator
 from datetime import datetime
 from itertools import groupby
@@ -16,6 +15,7 @@ from seatrial_catalog.readers.jobs.model import (
     JobStory,
     Sign,
 )
+from seatrial_catalog.results.scheduling import Scheduling, suite_command
 from seatrial_common.errors import counted, listed
 from seatrial_common.layout import Tone, command, labelled, paragraph, toned
 from seatrial_common.units import format_number
@@ -172,7 +172,9 @@ def _collective(collective: Collective | None) -> str:
     return f"{collective.operation}{number}{group}"
 
 
-def advice(found: Blame, *, hosts: Collection[str], has_dumps: bool) -> Iterator[JobAdvice]:
+def advice(
+    found: Blame, *, hosts: Collection[str], has_dumps: bool, scheduling: Scheduling | None = None
+) -> Iterator[JobAdvice]:
     def step(action: Action, nodes: Collection[str] = (), run: str | None = None) -> JobAdvice:
         names = tuple(sorted(nodes))
         told = _ADVICE[action].format(
@@ -196,22 +198,24 @@ def advice(found: Blame, *, hosts: Collection[str], has_dumps: bool) -> Iterator
     if found.cause is Cause.HANG and found.ranks:
         yield step(Action.READ_RANKS)
     if found.nodes:
-        yield step(Action.CERTIFY, found.nodes, _certification("return-to-service", found.nodes))
+        yield step(
+            Action.CERTIFY, found.nodes, _retest(scheduling, "return-to-service", found.nodes)
+        )
     elif not found.ranks:
         # The hosts that the files happen to name may be only those that complained.
         tested = found.involved or hosts
-        yield step(Action.CERTIFY, tested, _certification("quick", tested))
+        yield step(Action.CERTIFY, tested, _retest(scheduling, "quick", tested))
     if not found.faulty and found.sign is not Sign.HOST_FAULT:
         yield step(Action.ADD_KERNEL_LOGS)
     if found.cause is Cause.HANG and not (found.ranks or found.nodes or has_dumps):
         yield step(Action.RECORD)
 
 
-def _certification(suite: str, nodes: Collection[str]) -> str:
+def _retest(scheduling: Scheduling | None, suite: str, nodes: Collection[str]) -> str:
     """An address is no node's name, and a name from a log can be anything."""
     usable = 0 < len(nodes) <= _MOST_NAMED and all(map(_NODE_NAME.fullmatch, nodes))
     names = ",".join(sorted(nodes)) if usable else "NODES"
-    return shlex.join(["seatrial", "certification", "run", "--suite", suite, "--nodes", names])
+    return suite_command(scheduling, suite, names, len(nodes))
 
 
 def title(story: JobStory) -> str:
