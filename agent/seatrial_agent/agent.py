@@ -14,6 +14,7 @@ from pydantic import ValidationError
 from seatrial_agent.addresses import source_address
 from seatrial_agent.events.settings import EventSettings
 from seatrial_agent.executor import Executor, SetupError
+from seatrial_agent.probes.privileges import MEMLOCK_TOO_LOW
 from seatrial_agent.probes.source import HealthSource
 from seatrial_agent.session.connection import ConnectionConfig
 from seatrial_agent.session.link import Link
@@ -229,6 +230,7 @@ class Agent:
         # A trial from the aggregator's previous life may still be dying.
         await self._slots.vacated()
         try:
+            _refuse_low_memlock(self._health)
             await self._executor.prepare(from_message(order.workload, Workload))
         except SetupError as error:
             answer.error = str(error)
@@ -241,3 +243,10 @@ class Agent:
             if self._health.busy:
                 answer.error, answer.busy = self._health.busy, True
         self._link.send(pb.ConnectRequest(prepared=answer))
+
+
+def _refuse_low_memlock(health: NodeHealth | None) -> None:
+    """NCCL would fail on every link, as if the fabric were at fault."""
+    for finding in health.findings if health else ():
+        if finding.code == MEMLOCK_TOO_LOW and finding.status is Status.UNKNOWN:
+            raise SetupError(finding.message)

@@ -9,12 +9,14 @@ from pydantic import JsonValue
 
 from seatrial_agent.probes.expectation import ExpectationSource, ExpectedHardware
 from seatrial_agent.probes.gpu.judge import GpuJudge, identify
+from seatrial_agent.probes.gpu.share import VisibleGpus
 from seatrial_agent.probes.gpu.tenants import Tenants
 from seatrial_agent.probes.host import HostFacts
 from seatrial_agent.probes.memory import Memory
 from seatrial_agent.probes.network.facts import Netdev, NetworkFacts, Port
 from seatrial_agent.probes.network.judge import FabricView, NetworkJudge
-from seatrial_agent.probes.network.selection import map_rails, shared_bridges
+from seatrial_agent.probes.network.selection import map_rails, rails_of_share, shared_bridges
+from seatrial_agent.probes.privileges import NEEDS_ROOT, judge_memlock
 from seatrial_agent.probes.settings import ProbeSettings
 from seatrial_agent.probes.settling import Settling
 from seatrial_agent.probes.source import Census
@@ -37,10 +39,9 @@ class Assessor:
     def __init__(self, settings: ProbeSettings, memory: Memory) -> None:
         self._settings, self._memory = settings, memory
         self._expectations = ExpectationSource(settings)
-        self._gpus, self._network = (
-            GpuJudge(memory, some_gpus=settings.some_gpus),
-            NetworkJudge(memory),
-        )
+        given = settings.visible_gpus
+        self._visible = None if given is None else VisibleGpus.parse(given)
+        self._gpus, self._network = GpuJudge(memory, settings, self._visible), NetworkJudge(memory)
         self._tenants = Tenants()
         self.settling = Settling(memory, settings.settle_seconds)
 
@@ -52,6 +53,16 @@ class Assessor:
 
     def identify(self, gpu: GpuFacts | None, host: HostFacts) -> GpuFacts | None:
         return gpu and identify(gpu, host, self._memory)
+
+    def share(self, gpu: GpuFacts | None, host: HostFacts) -> Sequence[str] | None:
+        """The addresses of a job's GPUs, where the node has others and they can be told apart."""
+        is_share = self._share_of(gpu, host, self.expectation(gpu, host))
+        return self._visible.addresses(gpu) if self._visible and is_share else None
+
+    def _share_of(
+        self, gpu: GpuFacts | None, host: HostFacts, expected: ExpectedHardware
+    ) -> int | None:
+        return self._visible.node_gpus(gpu, host, expected) if self._visible and gpu else None
 
     def count_gpus(self, gpu: GpuFacts | None) -> Census:
         listed = gpu.gpus if gpu else ()
@@ -106,11 +117,15 @@ class Assessor:
             ):
                 of_host += _judge_gpu_direct(host, expected)
                 of_host += _judge_topology(gpu.gpus, fabric, host, expected)
+                of_host += judge_memlock(host.memlock) if host.memlock else ()
+        if gpu and gpu.gpus and self._settings.in_job:
+            of_host += _left_to_root(host, has_fabric=bool(fabric and fabric.selection.members))
         health = NodeHealth(
             inventory=self._inventory(gpu, fabric, host, expected),
             findings=(*of_gpus, *of_network, *of_host),
             facts=facts,
             busy=busy,
+            gpus_left_out=_left_out(gpu, host) if self._visible and gpu else None,
         )
         if fabric and any(port.cabled and not port.active for port in fabric.selection.doubtful):
             of_network = list(map(_awaiting_the_subnet_manager, of_network))
@@ -143,13 +158,22 @@ class Assessor:
             # An HGX board's own switches give a cluster of all zeros.
             if each.fabric and each.fabric.cluster.strip("0")
         ]
+        hardware = self._hardware(expected, (fabric and fabric.kind) or self._memory.fabric)
+        rails = map_rails(gpus, host.gpus, members)
+        if self._visible and (share_of := self._share_of(gpu, host, expected)):
+            # A trial runs on as many GPUs of each node, so it could not load all of a larger share.
+            hardware += f"-share-{len(self._visible.names)}"
+            # With a GPU off the bus, the rails after it cannot be numbered.
+            rails = rails_of_share(gpus, host.gpus, members) if share_of == len(host.gpus) else []
+        else:
+            share_of = None
         return Inventory(
-            hardware=self._hardware(expected, (fabric and fabric.kind) or self._memory.fabric),
+            hardware=hardware,
             profile=expected.name,
             gpus=tuple(gpus),
+            share_of=share_of,
             fabric=fabric.kind if fabric and (members or fabric.expected) else None,
-            rails=tuple(Rail(nic=name) for name in self._settings.rail_interfaces)
-            or tuple(map_rails(gpus, host.gpus, members)),
+            rails=tuple(Rail(nic=name) for name in self._settings.rail_interfaces) or tuple(rails),
             nvlink_domain=_commonest(domains),
             imex=host.imex if domains else None,
             pcie_rate=_slowest_slot(readings, host),
@@ -161,6 +185,7 @@ class Assessor:
             driver=gpu.driver if gpu else None,
             ports=fabric and _fabric_ports(fabric.selection),
             expected_ports=str(fabric.expected) if fabric and fabric.expected else None,
+            storage=self._settings.storage or None,
         )
 
     def _hardware(self, expected: ExpectedHardware, fabric: str | None) -> str:
@@ -177,6 +202,11 @@ def _awaiting_the_subnet_manager(finding: Finding) -> Finding:
     """The node cannot take a job, but it is not known to lack a port."""
     is_count = finding.code == "TooFewPorts"
     return finding.model_copy(update={"status": Status.UNKNOWN}) if is_count else finding
+
+
+def _left_out(gpu: GpuFacts, host: HostFacts) -> tuple[str, ...] | None:
+    read = {one.pci_address for one in gpu.gpus}
+    return tuple(sorted({one.address for one in host.gpus} - read)) or None
 
 
 def _commonest(values: Sequence[str]) -> str | None:
@@ -245,6 +275,18 @@ def _judge_gpu_direct(host: HostFacts, expected: ExpectedHardware) -> Iterator[F
         yield NODE.warn("AcsEnabled", f"ACS slows GPUDirect on PCIe bridges {listed(bridges)}.")
     if any(gpu.iommu_translates for gpu in host.gpus):
         yield NODE.warn("IommuEnabled", "The IOMMU translates the GPUs' DMA. Boot with iommu=pt.")
+
+
+def _left_to_root(host: HostFacts, *, has_fabric: bool) -> Iterator[Finding]:
+    hidden = {
+        "whether the fabric manager runs": host.has_nvswitches and host.fabric_manager is None,
+        "ACS on the PCIe bridges": has_fabric
+        and not host.virtual
+        and any(gpu.acs_is_hidden for gpu in host.gpus),
+    }
+    if unread := [what for what, is_hidden in hidden.items() if is_hidden]:
+        message = f"Not measured, since only root may read them here: {listed(unread)}."
+        yield NODE.warn(NEEDS_ROOT, message)
 
 
 def _judge_topology(

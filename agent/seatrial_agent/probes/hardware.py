@@ -6,6 +6,7 @@ from pathlib import Path
 from seatrial_agent.probes import sysfs
 from seatrial_agent.probes.gpu.maintenance import HostMaintenance
 from seatrial_agent.probes.gpu.nvml import NvmlReader
+from seatrial_agent.probes.gpu.share import VisibleGpus
 from seatrial_agent.probes.host import SysfsHost
 from seatrial_agent.probes.kernel.records import Kmsg
 from seatrial_agent.probes.network.reader import SysfsNetwork, count_interfaces, is_interface_name
@@ -32,14 +33,19 @@ def real_readers(settings: ProbeSettings) -> Readers:
         rails=rails,
         soft_roce=settings.soft_roce,
     )
-    host = SysfsHost(settings.sysfs, proc=_PROC if live else None)
+    # A copy of a tree may be another host's, of which this process's limits say nothing. And the
+    # limits of a pod's init container are not those of its workload.
+    has_own_limits = (live or settings.in_job) and not settings.some_gpus
+    host = SysfsHost(settings.sysfs, proc=_PROC if live else None, limits=has_own_limits)
     maintenance = HostMaintenance(
         settings.sysfs,
         proc=_PROC if live else None,
         marker=settings.state_dir / "pause" if settings.state_dir else None,
     )
+    visible = None if settings.visible_gpus is None else VisibleGpus.parse(settings.visible_gpus)
+    nvml = NvmlReader(settings.gpu_deadline_seconds, visible.names if visible else None)
     return Readers(
-        gpu=NvmlReader(settings.gpu_deadline_seconds) if "gpu" in on else None,
+        gpu=nvml if "gpu" in on else None,
         network=network if "network" in on else None,
         kernel=Kmsg(settings.kmsg) if "kernel-log" in on else None,
         # Even with its findings off, the host's facts name the hardware and map the rails.

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from seatrial_agent.probes import sysfs
+from seatrial_agent.probes.privileges import Memlock, read_memlock
 from seatrial_catalog.results.health import Fabric
 
 EFA_DEVICES = ("0xefa0", "0xefa1", "0xefa2", "0xefa3")
@@ -14,6 +15,8 @@ _NVIDIA, _MELLANOX, _AMAZON = "0x10de", "0x15b3", "0x1d0f"
 _GPU_CLASSES, _NVSWITCH_CLASS, _INFINIBAND_CLASS = ("0x0300", "0x0302"), "0x0680", "0x0207"
 _PEER_MEMORY_MODULES = ("nvidia_peermem", "nv_peer_mem", "efa_nv_peermem")
 _FIRST_EXTENDED_CAPABILITY, _ACS_CAPABILITY, _MOST_CAPABILITIES = 0x100, 0x0D, 64
+_USERS_CONFIG_BYTES = 64
+"""All that the kernel shows a user of a PCI device's configuration."""
 _HOST_PID_NAMESPACE = "pid:[4026531836]"
 _NO_SERIAL = re.compile(r"(?i)to be filled|not (specified|applicable)|default|none|0+$|system ser")
 _TOPOLOGY_SETTING = re.compile(r"^NCCL_TOPO_FILE=(.+)", re.MULTILINE)
@@ -30,6 +33,8 @@ class PciGpu:
     slot_width: int | None = None
     acs_bridges: tuple[str, ...] = ()
     """The switch ports above it that send peer-to-peer traffic up to the CPU."""
+    acs_is_hidden: bool = False
+    """Whether this process may not read that setting."""
     iommu_translates: bool = False
 
 
@@ -52,19 +57,24 @@ class HostFacts:
     """Whether an IMEX channel is in sight, and the host's own daemon runs."""
     has_nccl_topology: bool | None = None
     """Whether NCCL, started by the agent, would find a file that describes the PCIe tree."""
+    memlock: Memlock | None = None
+    """This process's limits on locked memory, where they bind it."""
+    has_nvswitches: bool = False
 
 
 def sees_host_processes(proc: Path = Path("/proc")) -> bool:
     try:
-        return str((proc / "self/ns/pid").readlink()) == _HOST_PID_NAMESPACE
+        is_on_host = str((proc / "self/ns/pid").readlink()) == _HOST_PID_NAMESPACE
     except OSError:
         return False
+    # Mounted with hidepid, /proc shows a user none of root's processes.
+    return is_on_host and sysfs.text(proc / "1/comm") is not None
 
 
 class SysfsHost:
-    def __init__(self, root: Path, *, proc: Path | None) -> None:
+    def __init__(self, root: Path, *, proc: Path | None, limits: bool = False) -> None:
         """`proc` is None for a captured tree, of whose machine this one's /proc says nothing."""
-        self._root, self._proc = root, proc
+        self._root, self._proc, self._limits = root, proc, limits
         self._thread = sysfs.OffLoop[HostFacts]()
         self._daemons: dict[Callable[[Path], bool], Path | None] = {}
 
@@ -105,6 +115,8 @@ class SysfsHost:
             driver_module=sysfs.text(self._root / "module/nvidia/version"),
             imex=self._has_imex(),
             has_nccl_topology=self._has_nccl_topology(),
+            memlock=read_memlock() if self._limits else None,
+            has_nvswitches=switches,
         )
 
     def _has_hypervisor(self) -> bool:
@@ -165,6 +177,9 @@ def _read_gpu(device: Path) -> PciGpu:
         numa_node=sysfs.integer(device / "numa_node"),
         slot_width=sysfs.integer(bridges[0] / "max_link_width") if bridges else None,
         acs_bridges=tuple(bridge.name for bridge in bridges[:-1] if _validates_sources(bridge)),
+        acs_is_hidden=any(
+            len(sysfs.raw(bridge / "config", 256)) == _USERS_CONFIG_BYTES for bridge in bridges[:-1]
+        ),
         iommu_translates=(sysfs.text(device / "iommu_group/type") or "").startswith("DMA"),
     )
 

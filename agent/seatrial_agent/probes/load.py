@@ -13,7 +13,7 @@ from seatrial_agent.probes.network.judge import part_of
 from seatrial_agent.probes.readers import GpuReader
 from seatrial_catalog.readers.gpu.conditions import Surroundings
 from seatrial_catalog.readers.gpu.facts import GpuReading
-from seatrial_catalog.results.findings import Finding
+from seatrial_catalog.results.findings import Finding, Status
 from seatrial_catalog.results.health import CounterRise, Inventory, LoadReport
 from seatrial_catalog.results.part_findings import NODE, PartFindings
 from seatrial_catalog.results.parts import PartType
@@ -28,22 +28,28 @@ class TrialParts:
         rails = inventory.rails if inventory else ()
         self._rail = rails[rail] if rail is not None and rail < len(rails) else None
         self._gpus = inventory.gpus if inventory else ()
+        self._is_share = bool(inventory and inventory.share_of)
+        self._port_rails = [self._rail] if self._rail else []
+        if not self._rail and inventory and self._is_share and inventory.has_port_per_gpu:
+            # The other ports carry other jobs' traffic.
+            self._port_rails = inventory.own_rails
 
     def has_gpu(self, index: int) -> bool:
         return not self._rail or index == self._rail.gpu_index
 
     def has_port(self, port: Port) -> bool:
-        if not (rail := self._rail):
-            return True
-        is_nearest = (port.device, port.number) == (rail.nic, rail.port)
-        return is_nearest or port.device in rail.striped_over
+        return not self._port_rails or any(
+            (port.device, port.number) == (rail.nic, rail.port) or port.device in rail.striped_over
+            for rail in self._port_rails
+        )
 
     def has_logged(self, finding: Finding) -> bool:
         """What the kernel logs of no one GPU, such as of an NVSwitch, is every rail's."""
-        if not (self._rail and (part := finding.entity) and part.type == PartType.GPU):
+        if not ((part := finding.entity) and part.type == PartType.GPU):
             return True
-        named = [gpu.index for gpu in self._gpus if gpu.pci_address.startswith(part.value)]
-        return not named or any(map(self.has_gpu, named))
+        if named := [gpu.index for gpu in self._gpus if gpu.pci_address.startswith(part.value)]:
+            return any(map(self.has_gpu, named))
+        return not self._is_share or finding.status is Status.FAIL
 
 
 class TrialWatch:

@@ -68,7 +68,7 @@ class Monitor:
         self._readers, self._clock, self._interval = readers, clock, settings.interval_seconds
         self._file = MemoryFile(settings.state_dir, readers.boot_id)
         self._assessor = Assessor(settings, self._file.memory)
-        self._latch = KernelLatch(self._file.memory)
+        self._latch = KernelLatch(self._file.memory, in_job=settings.in_job)
         self._pause = Pause(self._file.memory)
         self._resets = ResetWatch()
         self._paused: str | None = None
@@ -206,6 +206,7 @@ class Monitor:
             gpu = None
         else:
             self._gpu = gpu = self._assessor.identify(gpu, self._host)
+            self._latch.share = self._assessor.share(gpu, self._host)
         if readers.gpu:
             self._census[Check.GPU] = self._assessor.count_gpus(self._gpu)
         if network:
@@ -292,7 +293,7 @@ class Monitor:
 
     def _surroundings(self, gpu: GpuReading) -> Surroundings:
         expected = self._assessor.expectation(self._gpu, self._host)
-        count = len(self._gpu.gpus) if self._gpu else 0
+        count = (self._gpu.listed or len(self._gpu.gpus)) if self._gpu else 0
         return surroundings(gpu, self._host, expected, count=count)
 
     async def _recount(self, ports: Sequence[Port], parts: TrialParts) -> Sequence[Port]:

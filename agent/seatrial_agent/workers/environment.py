@@ -118,10 +118,8 @@ def _host_tuning(path: Path | None) -> dict[str, str]:
 
 def _fabric_ports(inventory: Inventory) -> list[str]:
     """Where every GPU has its own, any other port of the same kind is for something else."""
-    has_own = inventory.rails and all(inventory.rail_nics)
-    ports = (
-        [(rail.nic, rail.port) for rail in inventory.rails] if has_own else inventory.fabric_ports
-    )
+    own = [(rail.nic, rail.port) for rail in inventory.own_rails]
+    ports = own if inventory.has_port_per_gpu else inventory.fabric_ports
     return [f"{device}:{number}" for device, number in ports]
 
 

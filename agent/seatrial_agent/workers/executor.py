@@ -166,7 +166,12 @@ class ProcessExecutor:
             env[_RAS_ADDRESS] = f"{ras.HOST}:{self._ras_ports[assignment.rail]}"
         program = None if assignment.spans_nodes else self._find_program(assignment.workload)
         return RankJob(
-            assignment=assignment, device=self._device, gpus=gpus, env=env, program=program
+            assignment=assignment,
+            device=self._device,
+            gpus=gpus,
+            is_share=bool(inventory.share_of),
+            env=env,
+            program=program,
         )
 
     def _perftest_job(self, assignment: Assignment, inventory: Inventory) -> RankJob:

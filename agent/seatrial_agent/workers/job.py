@@ -14,6 +14,8 @@ class RankJob(Model):
     local_rank: int = 0
     gpus: tuple[Gpu, ...] = ()
     """The node's GPUs in this trial, by local rank."""
+    is_share: bool = False
+    """Whether the node has other GPUs, which belong to other jobs."""
     env: dict[str, str] = {}
     program: str | None = None
     """For a workload that wraps a tool: where the agent found it."""

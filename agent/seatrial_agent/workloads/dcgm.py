@@ -44,11 +44,13 @@ def run(job: RankJob, on_running: Callable[[], None]) -> NodeResult:
     # DCGM picks its own GPUs, and objects to this variable.
     dcgmi = Tool(job, without="CUDA_VISIBLE_DEVICES")
     on_running()
-    findings = tuple(_findings(dcgmi, diagnostic, job.gpus))
+    findings = tuple(_findings(dcgmi, diagnostic, job.gpus, is_share=job.is_share))
     return NodeResult(ending=Ending.COMPLETED, findings=findings)
 
 
-def _findings(dcgmi: Tool, diagnostic: DcgmDiagnostic, gpus: Sequence[Gpu]) -> Iterator[Finding]:
+def _findings(
+    dcgmi: Tool, diagnostic: DcgmDiagnostic, gpus: Sequence[Gpu], *, is_share: bool
+) -> Iterator[Finding]:
     host = ["--host", diagnostic.host] if diagnostic.host else []
     engine = f"The DCGM engine at {diagnostic.host or 'localhost'}"
     # A host's name may lead to any machine, and only the UUIDs of its GPUs say which.
@@ -66,12 +68,20 @@ def _findings(dcgmi: Tool, diagnostic: DcgmDiagnostic, gpus: Sequence[Gpu]) -> I
         advice = "dcgmHost must lead each node to its own engine."
         yield _unknown("DcgmWrongHost", f"{engine} has none of this node's GPUs. {advice}")
         return
+    if is_share and not uuids and listing.status == 0:
+        message = f"{engine} gives no GPU's UUID, so this job's GPUs cannot be told from the rest."
+        yield _unknown("DcgmGpuMissing", message)
+        return
     # With no engine running, dcgmi starts its own, which numbers the GPUs as NVML does now.
     uuids = uuids or {str(gpu.index): gpu.uuid for gpu in gpus}
     if missing := [f"GPU {gpu.index}" for gpu in gpus if gpu.uuid not in uuids.values()]:
         yield _unknown("DcgmGpuMissing", f"{engine} does not see {listed(missing)}. Restart it.")
 
-    output, report = _diagnose(dcgmi, diagnostic, host, str(diagnostic.level))
+    by_id = {dcgm_id: ours[uuid] for dcgm_id, uuid in uuids.items() if uuid in ours}
+    # The engine is outside a job's cgroup, and by default loads every GPU. In DCGM 3 the flag's
+    # long name is --gpuList, and in 4 --entity-id.
+    where = [*host, "-i", ",".join(by_id)] if is_share else host
+    output, report = _diagnose(dcgmi, diagnostic, where, str(diagnostic.level))
     findings = without_retest(report)
     has_run = report.passed or report.failed or report.busy
     if not has_run and not output.timed_out and (mismatch := _mismatch(dcgmi, host, output)):
@@ -81,21 +91,20 @@ def _findings(dcgmi: Tool, diagnostic: DcgmDiagnostic, gpus: Sequence[Gpu]) -> I
     elif output.status and not (report.version or has_run):
         yield _unknown("DcgmRuntimeError", f"dcgmi {output.fate}: {output.last_words}")
     else:
-        findings = _retested(dcgmi, diagnostic, host, report)
+        findings = _retested(dcgmi, diagnostic, where, report)
         if overall(findings) in (Status.PASS, Status.WARN):
             yield from _omissions(report, diagnostic.level)
-    by_id = {dcgm_id: ours[uuid] for dcgm_id, uuid in uuids.items() if uuid in ours}
     yield from (_located(finding, by_id) for finding in findings)
 
 
 def _retested(
-    dcgmi: Tool, diagnostic: DcgmDiagnostic, host: list[str], first: DcgmReport
+    dcgmi: Tool, diagnostic: DcgmDiagnostic, where: list[str], first: DcgmReport
 ) -> list[Finding]:
     # A node that has failed already gains nothing from more stress.
     is_worth_it = first.tests_to_repeat and overall(first.findings) is not Status.FAIL
     if not is_worth_it or first.runtime_error or dcgmi.seconds_left < 2 * dcgmi.reserve:
         return without_retest(first)
-    output, second = _diagnose(dcgmi, diagnostic, host, ",".join(first.tests_to_repeat))
+    output, second = _diagnose(dcgmi, diagnostic, where, ",".join(first.tests_to_repeat))
     if output.status is None or output.status < 0:
         return [*without_retest(first), _cut_short(output)]
     return after_retest(first, second)
@@ -121,13 +130,13 @@ def _mismatch(dcgmi: Tool, host: list[str], refused: Output) -> Finding | None:
 
 
 def _diagnose(
-    dcgmi: Tool, diagnostic: DcgmDiagnostic, host: list[str], tests: str
+    dcgmi: Tool, diagnostic: DcgmDiagnostic, where: list[str], tests: str
 ) -> tuple[Output, DcgmReport]:
     # The engine runs the tests, and carries on when dcgmi is killed. Newer releases can be told
     # when to give up; older ones refuse to start with a flag that they do not know.
     usage = dcgmi.run("diag", "--help", within=_QUERY_SECONDS)
     offered = usage.stdout + usage.stderr
-    command = ["diag", "-r", tests, "-j", *host]
+    command = ["diag", "-r", tests, "-j", *where]
     command += ["--enable-heartbeat"] if "--enable-heartbeat" in offered else []
     retries = diagnostic.busy_retries
     while True:

@@ -77,7 +77,7 @@ def path_fault(
     if transport in ("ib", "roce") and allowed and not may_choose and set(path.nics) - {*allowed}:
         return PathFault.WRONG_NIC
     # Elsewhere a NIC may be too far from a GPU, and NCCL is right to go through the host.
-    is_built_for_it = node.has_nvlink and node.rails and all(node.rail_nics)
+    is_built_for_it = node.has_nvlink and node.has_port_per_gpu
     is_turned_off = env.get("NCCL_NET_GDR_LEVEL", "").upper() in _NO_GPU_DIRECT
     if path.gpu_direct is False and is_built_for_it and not is_turned_off:
         return PathFault.NO_GPU_DIRECT

@@ -52,7 +52,8 @@ class Rail:
 
     gpu_index: int | None = None
     nic: str = ""
-    """Empty for a GPU with no port, which keeps its number so that no other rail shifts."""
+    """Empty for a GPU with no port, which keeps its number so that no other rail shifts. So
+    does a GPU outside a job's share, which has no index either."""
     port: int = 1
     striped_over: tuple[str, ...] = ()
     """On EFA, all the devices that are as near as `nic`, which the GPU uses together."""
@@ -76,6 +77,8 @@ class Inventory(Model):
     """Nodes with the same value are compared with each other. A fault must not change it."""
     profile: str | None = None
     gpus: tuple[Gpu, ...] = ()
+    share_of: int | None = None
+    """How many GPUs the node has, where `gpus` is only a job's share of them."""
     fabric: Fabric | None = None
     rails: tuple[Rail, ...] = ()
     nvlink_domain: str | None = None
@@ -99,6 +102,21 @@ class Inventory(Model):
     """What a profile or the operator says that the node has, such as `8x400`."""
     boot_id: str | None = None
     """The kernel's, which is new after every reboot."""
+    storage: tuple[str, ...] | None = None
+    """The names of the folders that the agent was given for `storage/throughput`."""
+
+    @property
+    def node_gpus(self) -> int:
+        return self.share_of or len(self.gpus)
+
+    @property
+    def own_rails(self) -> list[Rail]:
+        """Without those of the GPUs outside a job's share."""
+        return [rail for rail in self.rails if rail.nic or rail.gpu_index is not None]
+
+    @property
+    def has_port_per_gpu(self) -> bool:
+        return 0 < len(self.own_rails) == sum(map(bool, self.rail_nics))
 
     @property
     def rail_nics(self) -> tuple[str, ...]:
@@ -144,6 +162,8 @@ class NodeHealth(Model):
     """Raw readings by probe (`gpu`, `network`), for comparing nodes and for users' rules."""
     busy: str | None = None
     """Why no load may run here now, such as a tenant's process on a GPU."""
+    gpus_left_out: tuple[str, ...] | None = None
+    """By PCI address, those on the bus that CUDA_VISIBLE_DEVICES kept from being read."""
 
     @property
     def gpus_in_mig_mode(self) -> int:

@@ -45,11 +45,16 @@ def check(
     from dataclasses import replace
 
     from seatrial_agent.probes.monitor import open_monitor
+    from seatrial_agent.probes.privileges import is_root
     from seatrial_agent.probes.sysfs import is_live
     from seatrial_aggregator.report.text.check import check_lines
     from seatrial_catalog.results.findings import overall
 
-    settings = probes.settings(some_gpus=preflight)
+    settings = probes.settings(
+        some_gpus=preflight,
+        visible_gpus=None if preflight else os.environ.get("CUDA_VISIBLE_DEVICES"),
+        in_job=not preflight and bool(os.environ.get("SLURM_JOB_ID")) and not is_root(),
+    )
     if probes.settle_time is None and not is_live(probes.sysfs):
         # A copy of a sysfs tree never changes, and this host's boot says nothing of it.
         settings = replace(settings, settle_seconds=0)
@@ -100,6 +105,14 @@ def _has_nvml() -> bool:
 
 def _gaps(health: "NodeHealth", skipped: dict[str, str]) -> list[str]:
     gaps = [f"{_SUBJECTS[probe]}: {why}." for probe, why in skipped.items()]
-    if health.inventory.ports == () and not health.inventory.expected_ports:
+    inventory = health.inventory
+    if health.gpus_left_out:
+        gaps.append(f"GPUs outside CUDA_VISIBLE_DEVICES: {', '.join(health.gpus_left_out)}.")
+    elif inventory.share_of:
+        others = inventory.share_of - len(inventory.gpus)
+        gaps.append(f"GPUs outside CUDA_VISIBLE_DEVICES: {others} of {inventory.share_of}.")
+    if any(finding.code == "KernelLogUnreadable" for finding in health.findings):
+        gaps.append("Xids: the kernel log could not be read.")
+    if inventory.ports == () and not inventory.expected_ports:
         gaps.append("RDMA ports: none is in use, and none was expected.")
     return [*gaps, "Bandwidth, rising errors and faults under load: these take a certification."]

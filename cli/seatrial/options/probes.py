@@ -25,7 +25,11 @@ SysfsOption = Annotated[
     Path, typer.Option("--sysfs", metavar="DIR", help="The sysfs tree: a mount, or a copy of one.")
 ]
 KmsgOption = Annotated[
-    Path, typer.Option("--kmsg", metavar="FILE", help="The kernel log, in the format of /dev/kmsg.")
+    Path,
+    # A log that this user may not read is a finding, and no mistake in the command.
+    typer.Option(
+        "--kmsg", metavar="FILE", readable=False, help="The kernel log, in the format of /dev/kmsg."
+    ),
 ]
 ProfileOption = Annotated[
     str | None,

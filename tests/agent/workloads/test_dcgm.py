@@ -258,3 +258,12 @@ def test_the_published_outputs_end_as_labelled(diagnose):
 def test_a_workload_that_wraps_a_tool_does_not_import_torch(module):
     code = f"import sys, {module}; sys.exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+
+
+def test_a_jobs_share_is_named_to_the_engine_by_its_own_ids(ranks, dcgmi):
+    dcgmi.answer(gpu_list(["GPU-0123", GPUS[1].uuid, "GPU-4567", GPUS[0].uuid]), kind="list")
+    dcgmi.answer(says(diagnosis()))
+    trial = job(2, program=dcgmi.path, dcgm={"level": 2}).model_copy(update={"is_share": True})
+    assert overall(ranks.run(DCGM, trial).findings) is Status.PASS
+    (command,) = diagnostics(dcgmi)
+    assert " -i 1,3 " in command

@@ -3,9 +3,12 @@
 from collections.abc import Iterator, Sequence
 
 from seatrial_agent.probes.expectation import ExpectedHardware
+from seatrial_agent.probes.gpu.share import VisibleGpus
 from seatrial_agent.probes.gpu.tenants import holds_memory
 from seatrial_agent.probes.host import HostFacts
 from seatrial_agent.probes.memory import Memory
+from seatrial_agent.probes.privileges import NEEDS_ROOT
+from seatrial_agent.probes.settings import ProbeSettings
 from seatrial_catalog.readers.gpu import conditions, nvlink
 from seatrial_catalog.readers.gpu.facts import GpuFacts, GpuReading, NvmlError
 from seatrial_catalog.results.findings import Finding, Status
@@ -25,6 +28,8 @@ def identify(facts: GpuFacts, host: HostFacts, memory: Memory) -> GpuFacts:
     unclaimed = sorted(known.keys() - named)
     nameless = [gpu.index for gpu in facts.gpus if gpu.pci_address is None]
     guesses = dict(zip(nameless, unclaimed, strict=True)) if len(nameless) == len(unclaimed) else {}
+    if facts.listed == len(on_bus):
+        guesses = dict(enumerate(sorted(on_bus))) | guesses
     gpus = []
     for gpu in facts.gpus:
         address = gpu.pci_address or guesses.get(gpu.index)
@@ -55,8 +60,10 @@ def surroundings(
 
 
 class GpuJudge:
-    def __init__(self, memory: Memory, *, some_gpus: bool = False) -> None:
-        self._memory, self._some_gpus = memory, some_gpus
+    def __init__(
+        self, memory: Memory, settings: ProbeSettings, visible: VisibleGpus | None
+    ) -> None:
+        self._memory, self._settings, self._visible = memory, settings, visible
 
     def judge(
         self,
@@ -70,13 +77,13 @@ class GpuJudge:
     ) -> list[Finding]:
         hung = [conditions.part_of(gpu) for gpu in facts.gpus if gpu.hung]
         findings = [*self._hangs([NODE] if facts.hung else hung), *_driver(facts, host)]
-        if facts.driver and not facts.crash and not (self._some_gpus and facts.gpus):
+        if facts.driver and not facts.crash and not (self._settings.some_gpus and facts.gpus):
             findings += self._presence(facts, host, expected)
         answered = [gpu for gpu in facts.gpus if gpu.answered]
         findings += [conditions.judge_error(gpu) for gpu in facts.gpus if gpu.error is not None]
         for gpu in answered:
-            around = surroundings(gpu, host, expected, count=len(facts.gpus))
-            findings += conditions.judge_reading(gpu, around)
+            around = surroundings(gpu, host, expected, count=facts.listed or len(facts.gpus))
+            findings += self._reading(gpu, around)
             findings += nvlink.judge_reading(gpu, around)
             findings += self._rises(gpu, now, is_starting=is_starting)
             if holds_memory(gpu) and not in_trial:
@@ -96,6 +103,16 @@ class GpuJudge:
             findings.append(NODE.ok("GpusHealthy", message))
         return findings
 
+    def _reading(self, gpu: GpuReading, around: conditions.Surroundings) -> Iterator[Finding]:
+        refused = [name for name, error in gpu.unread.items() if error == NvmlError.NO_PERMISSION]
+        if refused and self._settings.in_job:
+            names = listed(name.replace("_", " ") for name in refused)
+            message = f"Not measured, since only root may read them here: {names}."
+            yield conditions.part_of(gpu).warn(NEEDS_ROOT, message)
+            unread = {name: error for name, error in gpu.unread.items() if name not in refused}
+            gpu = gpu.model_copy(update={"unread": unread})
+        yield from conditions.judge_reading(gpu, around)
+
     def _hangs(self, parts: Sequence[PartFindings]) -> Iterator[Finding]:
         before = self._memory.hangs
         keys = {part.entity.value if part.entity else "driver": part for part in parts}
@@ -108,6 +125,32 @@ class GpuJudge:
                 yield part.fail("GpuHung", message)
 
     def _presence(
+        self, facts: GpuFacts, host: HostFacts, expected: ExpectedHardware
+    ) -> Iterator[Finding]:
+        visible, wanted = self._visible, expected.system.gpus if expected.system else 0
+        yield from visible.judge(facts) if visible else ()
+        if visible is None:
+            yield from self._count(facts, host, expected)
+        elif visible.node_gpus(facts, host, expected):
+            yield from self._changed_share(facts)
+        elif len(facts.gpus) == facts.listed:
+            yield from self._count(facts, host, expected) if visible.names else ()
+        elif (facts.listed or 0) < wanted <= len(visible.names):
+            # The list ended at the GPU that is gone, so the ones after it were not read.
+            message = f"It has {facts.listed} of the {wanted} GPUs of profile {expected.name}."
+            yield NODE.fail("TooFewGpus", message)
+        if expected.stated and expected.detected and expected.detected != expected.gpu:
+            message = f"Its GPUs are {expected.detected.name}, unlike profile {expected.name}'s."
+            yield NODE.fail("WrongGpuModel", message)
+
+    def _changed_share(self, facts: GpuFacts) -> Iterator[Finding]:
+        """When any GPU leaves the driver's list, the indexes after it name other GPUs."""
+        seen = {gpu.pci_address for gpu in facts.gpus}
+        for address in [] if None in seen else sorted(self._memory.gpus.keys() - seen):
+            message = "It was among this job's GPUs earlier, and is not now. See nvidia-smi -L."
+            yield PartFindings.of("GPU", address).unknown("GpuNotListed", message)
+
+    def _count(
         self, facts: GpuFacts, host: HostFacts, expected: ExpectedHardware
     ) -> Iterator[Finding]:
         seen, count = {gpu.pci_address for gpu in facts.gpus}, len(facts.gpus)
@@ -126,9 +169,6 @@ class GpuJudge:
             yield NODE.unknown("NoGpu", f"The NVIDIA driver lists no GPU.{where}")
         elif set(hidden) - set(gone):
             yield NODE.warn("GpusHidden", f"Only {count} GPUs were checked.{where}")
-        if expected.stated and expected.detected and expected.detected != expected.gpu:
-            message = f"Its GPUs are {expected.detected.name}, unlike profile {expected.name}'s."
-            yield NODE.fail("WrongGpuModel", message)
 
     def _rises(self, gpu: GpuReading, now: float, *, is_starting: bool) -> Iterator[Finding]:
         # The sums are over active links, so a link that comes back starts a new series.

@@ -7,7 +7,7 @@ import subprocess
 import sys
 import threading
 import time
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Iterator, Sequence
 from contextlib import aclosing, suppress
 from pathlib import Path
 from typing import Any
@@ -24,14 +24,16 @@ _MOST_UNKILLABLE = 16
 
 
 class NvmlReader:
-    def __init__(self, deadline_seconds: float) -> None:
+    def __init__(self, deadline_seconds: float, visible: Sequence[str] | None = None) -> None:
+        """With `visible`, it keeps to the GPUs with those indexes or beginnings of UUIDs."""
+        self._only = [] if visible is None else [f"--visible={','.join(visible)}"]
         self._deadline = deadline_seconds
         self._unreaped: list[subprocess.Popen[bytes]] = []
         self._inforom_due = 0.0
         self._corrupt: dict[str | None, bool] = {}
 
     async def read(self) -> GpuFacts:
-        options = []
+        options = [*self._only]
         if time.monotonic() >= self._inforom_due:
             self._inforom_due = time.monotonic() + _INFOROM_SECONDS
             options.append("--inforom")
@@ -45,7 +47,7 @@ class NvmlReader:
         return facts.model_copy(update={"gpus": tuple(map(self._complete, gpus.values()))})
 
     async def samples(self) -> AsyncGenerator[GpuReading]:
-        async with aclosing(self._run("sample")) as messages:
+        async with aclosing(self._run("sample", *self._only)) as messages:
             async for message in messages:
                 if "gpu" in message:
                     yield GpuReading.model_validate(message["gpu"])
@@ -68,17 +70,19 @@ class NvmlReader:
         except TimeoutError:
             timed_out = True
         gpus = [
-            readings.get(n) or GpuReading(index=n, hung=True) for n in range(header.get("count", 0))
+            readings.get(n) or GpuReading(index=n, hung=True) for n in header.get("indexes", ())
         ]
+        listed = header.get("count") if self._only else None
         if not timed_out and (not header or any(gpu.hung for gpu in gpus if gpu.index in readings)):
             answered = tuple(gpu for gpu in gpus if not gpu.hung)
             crash = "The process that reads NVML died before it had finished."
-            return GpuFacts(driver=header.get("driver"), crash=crash, gpus=answered)
+            return GpuFacts(driver=header.get("driver"), crash=crash, gpus=answered, listed=listed)
         return GpuFacts(
             driver=header.get("driver"),
             error=header.get("error"),
             hung=not header,
             gpus=tuple(gpus),
+            listed=listed,
         )
 
     async def _run(self, *arguments: str) -> AsyncGenerator[dict[str, Any]]:
@@ -135,7 +139,7 @@ def _identify(pid: int) -> GpuProcess | None:
     with suppress(psutil.AccessDenied):
         try:
             process = psutil.Process(pid)
-            if os.getpid() in (pid, *(parent.pid for parent in process.parents())):
+            if os.getpid() in _lineage(process):
                 return GpuProcess(pid=pid, owner="agent")
             if on_host:
                 return GpuProcess(pid=pid, owner="other", name=process.name())
@@ -143,3 +147,10 @@ def _identify(pid: int) -> GpuProcess | None:
             if on_host:
                 return None
     return GpuProcess(pid=pid, owner="unseen")
+
+
+def _lineage(process: psutil.Process | None) -> Iterator[int]:
+    """One at a time, since hidepid may refuse a look at the agent's own ancestors."""
+    while process:
+        yield process.pid
+        process = process.parent()

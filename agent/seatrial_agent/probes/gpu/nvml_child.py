@@ -3,6 +3,7 @@
     nvml_child read [--inforom] [INDEX]    every reading of every GPU, or of one
     nvml_child sample                      the readings that change under load, until killed
 
+With --visible=NAME,... both keep to the GPUs that these indexes and beginnings of UUIDs name.
 One is started for every sweep, so it imports next to nothing.
 """
 
@@ -13,6 +14,7 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from typing import Any
 
 import pynvml as nvml
@@ -52,6 +54,7 @@ _LINK_TRAFFIC = (
 )
 _SAMPLE_SECONDS = 0.25
 _SAMPLES_PER_COUNT = 8
+_UUID_SECONDS = 5
 _MIB = 1 << 20
 # The members of nvmlValue_t, in the order of nvmlValueType_t.
 _VALUE_MEMBERS = ("dVal", "uiVal", "ulVal", "ullVal", "sllVal", "siVal", "usVal")
@@ -266,11 +269,11 @@ class _Gpu:
                 }
             return
 
-    def read_peers(self, count: int) -> None:
-        if not self.facts.get("active_nvlinks") or count < 2:
+    def read_peers(self, peers: Sequence[int]) -> None:
+        if not self.facts.get("active_nvlinks"):
             return
         statuses = []
-        for index in set(range(count)) - {self.index}:
+        for index in set(peers) - {self.index}:
             try:
                 peer = nvml.nvmlDeviceGetHandleByIndex(index)
                 statuses.append(
@@ -302,7 +305,7 @@ class _Gpu:
         self.facts["inforom_corrupt"] = error == nvml.NVML_ERROR_CORRUPTED_INFOROM
 
 
-def _read(index: int, count: int, inforom: bool) -> None:
+def _read(index: int, peers: Sequence[int], inforom: bool) -> None:
     gpu = None
     try:
         gpu = _Gpu(index)
@@ -322,7 +325,7 @@ def _read(index: int, count: int, inforom: bool) -> None:
             gpu.validate_inforom()
         _emit({"gpu": gpu.facts})
         # Last, and after the rest is out: this touches the other GPUs, one of which may hang.
-        gpu.read_peers(count)
+        gpu.read_peers(peers)
         _emit({"gpu": gpu.facts})
     except nvml.NVMLError as error:
         _emit({"gpu": {**(gpu.facts if gpu else {"index": index}), "error": error.value}})
@@ -350,22 +353,53 @@ def _sample(index: int) -> None:
         os._exit(0)
 
 
+def _uuids(count: int) -> dict[int, str]:
+    """Of those that say in time. Another job's GPU may be lost, or hang."""
+    uuids: dict[int, str] = {}
+
+    def ask(index: int) -> None:
+        with suppress(nvml.NVMLError):
+            uuids[index] = nvml.nvmlDeviceGetUUID(nvml.nvmlDeviceGetHandleByIndex(index)).lower()
+
+    threads = [threading.Thread(target=ask, args=(n,), daemon=True) for n in range(count)]
+    for thread in threads:
+        thread.start()
+    give_up = time.monotonic() + _UUID_SECONDS
+    for thread in threads:
+        thread.join(give_up - time.monotonic())
+    return uuids.copy()
+
+
+def _visible(names: Sequence[str], count: int) -> list[int]:
+    """As for CUDA, the list ends at the first name that is not of exactly one further GPU."""
+    uuids = {} if all(map(str.isdigit, names)) else _uuids(count)
+    visible: list[int] = []
+    for name in names:
+        named = [n for n in range(count) if name == str(n) or uuids.get(n, "").startswith(name)]
+        if len(named) != 1 or named[0] in visible:
+            break
+        visible += named
+    return sorted(visible)
+
+
 def main(mode: str, *options: str) -> None:
     try:
         nvml.nvmlInit()
-        count = nvml.nvmlDeviceGetCount()
-        _emit({"driver": nvml.nvmlSystemGetDriverVersion(), "count": count})
+        count, driver = nvml.nvmlDeviceGetCount(), nvml.nvmlSystemGetDriverVersion()
     except nvml.NVMLError as error:
         _emit({"error": error.value})
         return
     chosen = [int(option) for option in options if option.isdigit()]
+    indexes = chosen or list(range(count))
+    for flag, _, names in (option.partition("=") for option in options):
+        if flag == "--visible":
+            indexes = _visible(list(filter(None, names.lower().split(","))), count)
+    _emit({"driver": driver, "count": count, "indexes": indexes})
     threads = [
         threading.Thread(target=_sample, args=(index,))
         if mode == "sample"
-        else threading.Thread(
-            target=_read, args=(index, 0 if chosen else count, "--inforom" in options)
-        )
-        for index in chosen or range(count)
+        else threading.Thread(target=_read, args=(index, indexes, "--inforom" in options))
+        for index in indexes
     ]
     for thread in threads:
         thread.start()

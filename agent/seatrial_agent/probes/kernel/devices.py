@@ -58,6 +58,16 @@ def placed(event: KernelEvent, devices: dict[str, PciDevice]) -> KernelEvent:
     return event
 
 
+def within_share(event: KernelEvent, share: Collection[str] | None) -> KernelEvent:
+    """`share` has the addresses of a job's GPUs. It may still run when another GPU is at fault."""
+    slot = slot_of(event.pci_address)
+    if share is None or event.device != "GPU" or not slot or slot in map(slot_of, share):
+        return event
+    if event.status is Status.UNKNOWN:
+        event = replace(event, status=Status.WARN)
+    return _as_warning(event, "on a GPU that is not this job's")
+
+
 def _as_warning(event: KernelEvent, why: str) -> KernelEvent:
     status = Status.WARN if event.status is Status.FAIL else event.status
     return replace(event, status=status, reading=f"{event.reading}, {why}", remedy=NodeAction.NONE)

@@ -6,7 +6,7 @@ What is kept is the records themselves, so a later release judges them by its ow
 import re
 from collections.abc import Mapping, Sequence
 
-from seatrial_agent.probes.kernel.devices import PciDevice, placed, slot_of
+from seatrial_agent.probes.kernel.devices import PciDevice, placed, slot_of, within_share
 from seatrial_agent.probes.kernel.records import KernelBatch, KernelRecord
 from seatrial_agent.probes.memory import WINDOW_SECONDS, LatchedRecord, Memory
 from seatrial_catalog.readers.gpu.facts import GpuReading
@@ -23,7 +23,10 @@ _LONGEST_TEXT = 1024
 
 
 class KernelLatch:
-    def __init__(self, memory: Memory) -> None:
+    def __init__(self, memory: Memory, *, in_job: bool = False) -> None:
+        self.share: Sequence[str] | None = None
+        """The addresses of a job's GPUs, where the node has others."""
+        self._in_job, self._is_refused = in_job, False
         self._memory, self._kept = memory, memory.kernel
         self._devices: dict[str, PciDevice] = {}
         self._counted_since = 0.0
@@ -53,7 +56,7 @@ class KernelLatch:
     def take(self, batch: KernelBatch, now: float) -> bool:
         """Returns whether the findings may have changed."""
         changed = batch.error != self._error or (batch.lost and self._lost_at is None)
-        self._error = batch.error
+        self._error, self._is_refused = batch.error, batch.is_refused
         self._lost_at = now if batch.lost else self._lost_at
         if now - self._counted_since > WINDOW_SECONDS:
             self._counted_since = now
@@ -92,7 +95,10 @@ class KernelLatch:
 
     def findings(self, now: float, *, behind: bool) -> list[Finding]:
         findings = [*(finding for finding, _ in self._found()), *self._log.overflow()]
-        if self._error:
+        if self._error and self._is_refused and self._in_job:
+            message = f"Xids were not measured, since this user may not read {self._error}."
+            findings.append(NODE.warn("KernelLogUnreadable", message))
+        elif self._error:
             message = f"Xids were not checked: {self._error}. Run as root, or with CAP_SYSLOG."
             findings.append(NODE.unknown("KernelLogUnreadable", message))
         elif behind:
@@ -112,7 +118,10 @@ class KernelLatch:
 
     def _found(self) -> list[tuple[Finding, NodeAction]]:
         """A port and the device behind it may both have logged one error."""
-        events = ((placed(event, self._devices), lines) for event, lines in self._log.events())
+        events = (
+            (within_share(placed(event, self._devices), self.share), lines)
+            for event, lines in self._log.events()
+        )
         by_severity = sorted(events, key=lambda pair: pair[0].status is Status.FAIL)
         found = [(event.finding(lines), event.remedy) for event, lines in by_severity]
         return list({(one[0].code, one[0].entity): one for one in found}.values())

@@ -11,6 +11,7 @@ from seatrial_catalog.readers.kmsg import marked_lines
 from seatrial_common.text import log_decoder
 
 _HEADER = re.compile(r"\d{1,4},(\d{1,20}),(\d{0,20})", re.ASCII)
+_DEVICE = Path("/dev/kmsg")
 _MOST_LINES = 2000
 _LONGEST_RECORD = 8192
 _POLL_SECONDS = 0.5
@@ -32,6 +33,8 @@ class KernelBatch:
     lost: bool = False
     """Whether the kernel overwrote records before they were read."""
     error: str | None = None
+    is_refused: bool = False
+    """Whether the error is that the log is kept from this process."""
 
 
 class Kmsg:
@@ -44,7 +47,7 @@ class Kmsg:
 
     def read(self) -> KernelBatch:
         records: list[KernelRecord] = []
-        lines, lost, error = 0, False, None
+        lines, lost, error, refused = 0, False, None, False
         self._can_wait = False
         while lines < _MOST_LINES:
             try:
@@ -57,6 +60,9 @@ class Kmsg:
                 continue
             except OSError as failure:
                 error = f"{self._path}: {failure.strerror}"
+                # A user's container has no such device at all.
+                is_withheld = isinstance(failure, FileNotFoundError) and self._path == _DEVICE
+                refused = is_withheld or isinstance(failure, PermissionError)
                 break
             if not data and not self._partial:
                 break
@@ -67,7 +73,11 @@ class Kmsg:
             lines += len(whole) or 1
             records += map(_record, marked_lines("\n".join(whole)))
         return KernelBatch(
-            records=tuple(records), more=lines >= _MOST_LINES, lost=lost, error=error
+            records=tuple(records),
+            more=lines >= _MOST_LINES,
+            lost=lost,
+            error=error,
+            is_refused=refused,
         )
 
     async def wait(self) -> None:

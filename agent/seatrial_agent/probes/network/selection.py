@@ -5,6 +5,7 @@ Both go by what only the node knows, such as places in the PCIe tree. Names say 
 
 from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
 from statistics import median_high
 from typing import NamedTuple
 
@@ -140,6 +141,20 @@ def map_rails(gpus: Sequence[Gpu], on_bus: Sequence[PciGpu], ports: Sequence[Por
         striped = tuple(one.device for one in near) if port.kind == "efa" else ()
         rails.append(Rail(gpu.index, nic=port.device, port=port.number, striped_over=striped))
     return rails if taken else []
+
+
+def rails_of_share(
+    gpus: Sequence[Gpu], on_bus: Sequence[PciGpu], ports: Sequence[Port]
+) -> list[Rail]:
+    """Numbered and paired as on the whole node, whichever of its GPUs a job holds."""
+    addresses = sorted(gpu.address for gpu in on_bus)
+    whole = [Gpu(index, "", address, "") for index, address in enumerate(addresses)]
+    own = {gpu.pci_address: gpu.index for gpu in gpus}
+    rails = [
+        replace(rail, gpu_index=own[address]) if address in own else Rail()
+        for address, rail in zip(addresses, map_rails(whole, on_bus, ports), strict=False)
+    ]
+    return rails if any(rail.nic for rail in rails) else []
 
 
 def _under_same_switch(gpu: PciGpu, ports: Sequence[Port]) -> list[Port]:

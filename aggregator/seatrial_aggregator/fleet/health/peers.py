@@ -56,7 +56,8 @@ def _shortfall_status(has: float, norm: float, *, holders: int) -> Status:
 
 def _gpu_counts(peers: Peers) -> Blame:
     # A node whose GPUs could not be read says so itself, and is no evidence either way.
-    counts = {name: len(node.gpus) for name, node in peers.items() if node.gpus}
+    # Nor is a job's share of one.
+    counts = {name: len(one.gpus) for name, one in peers.items() if one.gpus and not one.share_of}
     tally = Counter(counts.values())
     norm = _norm(tally)
     for name, count in counts.items():

@@ -24,7 +24,7 @@ def check_lines(health: NodeHealth, status: Status, gaps: Sequence[str]) -> Iter
     if health.inventory.rails:
         rails = (
             f"{rail.gpu_index}={rail.nic}/{rail.port}" if rail.nic else f"{rail.gpu_index}=none"
-            for rail in health.inventory.rails
+            for rail in health.inventory.own_rails
         )
         yield from paragraph(f"Nearest port by GPU: {' '.join(rails)}")
     if health.busy:

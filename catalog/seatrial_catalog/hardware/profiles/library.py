@@ -79,7 +79,7 @@ class Profiles:
             path=path,
         )
         stated = system.floors if system and ranks_per_node == system.gpus else ()
-        if gpu and ranks_per_node == (gpu.gpus_per_board or len(inventory.gpus)):
+        if gpu and ranks_per_node == (gpu.gpus_per_board or inventory.node_gpus):
             stated += gpu.floors
         return stated_floor(stated, shape) or derived_floor(Links.of(inventory, gpu, system), shape)
 

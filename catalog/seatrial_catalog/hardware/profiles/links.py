@@ -38,7 +38,7 @@ class Links:
 
     @classmethod
     def of(cls, inventory: Inventory, gpu: GpuProfile | None, system: SystemProfile | None) -> Self:
-        count, ports = len(inventory.gpus), _ports(inventory)
+        count, ports = inventory.node_gpus, _ports(inventory)
         pcie = inventory.pcie_rate
         if gpu:
             # Without one in its profile, it reaches its CPU another way.
@@ -74,6 +74,6 @@ def _ports(inventory: Inventory) -> ExpectedPorts | None:
     if not (rates := [port.gbps for port in inventory.ports or () if port.gbps]):
         return None
     # A fabric gives each GPU the same share. Ports beyond that are likely to be for storage.
-    gpus, fastest = len(inventory.gpus), rates.count(max(rates))
+    gpus, fastest = inventory.node_gpus, rates.count(max(rates))
     even = (count for count in range(1, fastest + 1) if not count % gpus or not gpus % count)
     return ExpectedPorts(max(even), max(rates))

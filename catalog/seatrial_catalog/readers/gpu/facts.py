@@ -140,3 +140,5 @@ class GpuFacts(Model):
     hung: bool = False
     crash: str | None = None
     gpus: tuple[GpuReading, ...] = ()
+    listed: int | None = None
+    """How many the driver lists, where only those of CUDA_VISIBLE_DEVICES were read."""
