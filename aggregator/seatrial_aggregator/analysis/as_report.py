@@ -3,7 +3,7 @@
 Each series of like runs is a category, and its runs are the trials of a single round.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from datetime import UTC, datetime
 from pathlib import PurePosixPath
 from statistics import median
@@ -106,6 +106,7 @@ def _category(series: JudgedSeries, topology: Cabling | None) -> CategoryReport:
         for (sample, result), [expected] in zip(usable, expectations, strict=True)
     )
     ran = list(zip((sample for sample, _ in usable), trials, strict=True))
+    trials += tuple(_stopped(series.samples, {id(sample) for sample, _ in usable}))
     return CategoryReport.model_validate(
         {
             "domain": "logs",
@@ -157,6 +158,20 @@ def _trial(sample: Sample, result: TrialResult, expected: Assessment) -> TrialRe
         judge=expected.judge,
         runtime_seconds=0,
     )
+
+
+def _stopped(samples: Sequence[Sample], with_result: Container[int]) -> Iterator[TrialReport]:
+    """A run that stopped with no error is no evidence, but must not look as if it never ran."""
+    for sample in samples:
+        run = sample.run
+        began = run.hosts and not run.launch_mistake and run.copies <= 1
+        if began and not run.complete and id(sample) not in with_result:
+            yield TrialReport(
+                nodes=tuple(host.name for host in run.hosts),
+                outcome=Outcome.TIMEOUT,
+                message=sample.file.path,
+                runtime_seconds=0,
+            )
 
 
 def _measurements(ran: Sequence[tuple[Sample, TrialReport]]) -> Iterator[Measurement]:

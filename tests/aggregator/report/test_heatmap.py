@@ -38,7 +38,7 @@ def test_the_troubled_cluster_is_two_fast_squares_and_two_slow_rectangles(troubl
     assert [(band.start, band.size) for band in heatmap.bands] == [(0, 9), (9, 8)]
     inside = {tile.shade for tile in heatmap.tiles if (tile.row < 9) == (tile.column < 9)}
     across = {tile.shade for tile in heatmap.tiles if (tile.row < 9) != (tile.column < 9)}
-    assert (inside, across) == ({"fast"}, {"slowest", "broken"})
+    assert (inside, across) == ({"fast"}, {"slowest", "broken", "hung"})
 
 
 def test_a_healthy_spread_draws_no_boundary():

@@ -1,14 +1,19 @@
 """The HTML report, in a real browser with no network."""
 
 import json
+import shutil
+import subprocess
 
 import pytest
 
 from benchmarks import html_report
+from seatrial_aggregator.report.digest import complete
 from seatrial_aggregator.report.html.page import html_page
+from seatrial_catalog.results.scheduling import KUBERNETES
 from tests.aggregator.report.rail_runs import troubled
 from tests.aggregator.report.runs import (
     CRASH,
+    GEMM,
     SLOW_NIC,
     UPLINK,
     edited,
@@ -19,9 +24,27 @@ from tests.aggregator.report.runs import (
 from tests.support.command import seatrial
 from tests.support.needs import need, samples
 from tests.support.played import members
+from tests.support.simulated import ALL_REDUCE
 from tools.browser import browsing, find_chromium
 
 MARKUP = "</script><img src=x onerror=\"document.title='ran'\"><b id=injected>&amp;{{7*7}}'"
+XIDS = {f"gpu-{number:04}": number % 8 for number in range(13, 25)}
+SLOW_NICS = {"gpu-0003": 1, "gpu-0006": 6, "gpu-0009": 4}
+PARTS = (
+    *(f"xid:node={name},gpu={gpu}" for name, gpu in XIDS.items()),
+    *(f"slow-nic:node={name},nic={nic}" for name, nic in SLOW_NICS.items()),
+    "port-missing:node=gpu-0001,nic=2",
+    "slow-gpu:node=gpu-0012,gpu=5",
+)
+PHONE = {"width": 390, "height": 800}
+SMALLEST_LABEL = """() => Math.min(...[...document.querySelectorAll("svg text")].map((text) => {
+    const { a, b } = text.getScreenCTM();
+    return parseFloat(getComputedStyle(text).fontSize) * Math.hypot(a, b);
+}))"""
+
+
+def in_kubernetes(report):
+    return complete(report.model_copy(update={"scheduling": KUBERNETES}))
 
 
 @pytest.fixture(scope="module")
@@ -31,6 +54,7 @@ def reports():
         "pass": run(),
         "nodes": run(SLOW_NIC, CRASH),
         "fabric": run(UPLINK),
+        "parts": in_kubernetes(run(*PARTS, size=24, categories=(ALL_REDUCE, GEMM))),
         "incomplete": run("tenant:node=gpu-0006", "tenant:node=gpu-0011"),
         "set-up": run("blocked-fabric", size=4),
         "threshold": too_slow_for_a_threshold(),
@@ -52,6 +76,7 @@ def browser(reports):
 def show(browser, tmp_path):
     """Opens a report. The test fails if the page logs an error or asks for anything."""
     page, file = browser.new_page(), tmp_path / "report.html"
+    page.set_default_timeout(60_000)
     page.complaints = []
     page.on("console", lambda message: page.complaints.append(message.text))
     page.on("pageerror", lambda error: page.complaints.append(error))
@@ -77,7 +102,7 @@ def test_the_first_screen_answers_the_four_questions(show, reports):
     assert page.inner_text("#answer") == "Yes, on 14 of the 16 nodes together."
     assert page.inner_text("#groups code") == "gpu-[0001-0005,0007-0010,0012-0016]"
     assert page.locator("#faults h3").all_inner_texts() == ["gpu-0006 mlx5_3", "gpu-0011"]
-    commands = page.locator("#fault-0 code").all_text_contents()
+    commands = page.locator("#fault-0 .steps code").all_text_contents()
     assert commands == [step.command for step in reports["nodes"].faults[0].next_steps]
     assert all(on_first_screen(page, part) for part in ("#devices", "#groups", "#faults"))
 
@@ -105,7 +130,7 @@ def test_the_rails_have_a_sign_as_well_as_a_colour_and_open_their_node(show):
     signs = {"bad-nic": "N", "bad-leaf": "L", "bad-uplink": "U", "unmeasured": "-"}
     for state, sign in signs.items():
         assert set(page.locator(f".rails td.{state} b").all_inner_texts()) == {sign}
-    page.locator(".rails tr", has=page.locator(".bad-nic")).locator("button").click()
+    page.locator(".rails tr", has=page.locator(".bad-nic")).locator("a").click()
     assert page.inner_text("#evidence-name") == "gpu-00002"
 
 
@@ -130,7 +155,7 @@ def test_the_charts_draw_the_reports_figures(show, reports):
     points = page.locator(".sweep .point")
     assert points.count() == len(category.bandwidth)
     assert category.bandwidth[-1].bus_bw in points.last.get_attribute("data-tip")
-    limit = page.locator(".sweep path.floor").bounding_box()["y"]
+    limit = page.locator(".sweep .floor").bounding_box()["y"]
     assert points.last.bounding_box()["y"] < limit < points.first.bounding_box()["y"]
     suspects = page.locator(".narrowing td:last-child").all_inner_texts()
     assert suspects == [str(step.suspects) for step in category.narrowing]
@@ -153,11 +178,11 @@ def test_a_node_is_found_and_opened_with_the_keyboard_alone(show, reports):
     page = show(reports["nodes"])
     page.keyboard.press("/")
     page.keyboard.type("MLX5_3 rack-2")
-    assert page.locator("#results .link").all_inner_texts() == ["gpu-0006"]
+    assert page.locator("#results a").all_inner_texts() == ["gpu-0006"]
     page.keyboard.press("Enter")
     evidence = page.inner_text("#evidence")
     serial = reports["nodes"].inventory["gpu-0006"].serial
-    assert all(text in evidence for text in ("Failed", "rail 3", "kubectl cordon gpu-0006", serial))
+    assert all(text in evidence for text in ("Failed", "rail 3", "--nodes gpu-0006", serial))
     page.keyboard.press("Escape")
     assert page.is_hidden("#evidence")
 
@@ -185,7 +210,7 @@ def test_markup_and_controls_in_names_and_logs_stay_text(show, reports):
     page.locator("i.failed").last.hover()
     assert page.inner_text("#tip").startswith(f"{MARKUP}gpu-0011")
     page.fill("#query", "gpu-0011 crashed")
-    page.click("#results .link")
+    page.click("#results a")
     assert page.inner_text("#evidence-name") == f"{MARKUP}gpu-0011"
     assert page.locator("img, #injected").count() == 0
     assert page.title().startswith(f"FAILED: Certification {MARKUP}")
@@ -241,3 +266,158 @@ def test_failed_groups_past_the_third_are_folded_with_their_logs_wrapped(show, r
     assert len(log.inner_text().splitlines()) == 20
     page.click("text=2 more failed groups")
     assert page.locator(".failed-group:visible").count() == 5
+
+
+def printed(page):
+    need(shutil.which("pdftotext"), "pdftotext")
+    done = subprocess.run(
+        ["pdftotext", "-raw", "-", "-"],
+        input=page.pdf(format="A4"),
+        capture_output=True,
+        check=True,
+    )
+    return " ".join(done.stdout.decode().split())
+
+
+def found_by(page, query):
+    page.fill("#query", query)
+    while page.is_visible("#more"):
+        page.click("#more")
+    return sorted(page.locator("#results a").all_inner_texts())
+
+
+def test_paper_names_every_failed_node_with_its_part_and_serial(show, reports):
+    report = reports["parts"]
+    page = show(report)
+    assert page.locator(".blamed:visible").count() < len(report.failed_nodes) == 17
+    paper = printed(page)
+    for name, index in {**XIDS, "gpu-0012": 5}.items():
+        gpu = report.inventory[name].gpus[index]
+        assert f"{name} in rack-" in paper
+        assert f"GPU {index} ({gpu.pci_address}), serial {gpu.serial}" in paper
+    for name, nic in SLOW_NICS.items():
+        guid = report.inventory[name].ports[nic].guid
+        assert f"mlx5_{nic} (rail {nic}), serial {guid}" in paper
+    assert f"server {report.inventory['gpu-0001'].serial} Port of rail 2 (beside GPU 2" in paper
+
+
+def test_an_open_node_is_printed_alone_and_whole(show, reports):
+    page = show(reports["parts"])
+    page.click(".blamed a:text-is('gpu-0003')")
+    paper = printed(page)
+    assert paper.startswith("gpu-0003")
+    assert reports["parts"].inventory["gpu-0003"].ports[-1].guid in paper
+    assert "can i train" not in paper.lower()
+
+
+def test_one_command_cordons_the_nodes_of_every_fault_and_each_copy_gives_its_own_text(
+    browser, show, reports
+):
+    browser.grant_permissions(["clipboard-read", "clipboard-write"])
+    page = show(reports["parts"])
+    [cordon] = page.locator("code:visible", has_text="kubectl cordon").all_text_contents()
+    assert cordon.split()[2:] == sorted(reports["parts"].failed_nodes)
+    assert len(cordon) > 140
+    for box in page.locator("#faults .copyable:visible").all()[:3]:
+        box.locator(".copy").click()
+        box.get_by_text("Copied").wait_for()
+        assert page.evaluate("navigator.clipboard.readText()") == box.locator("code").text_content()
+
+
+@pytest.mark.parametrize("name", ["nodes", "training"])
+def test_a_phone_shows_every_column_and_shrinks_no_label(show, reports, name):
+    page = show(reports[name])
+    page.set_viewport_size(PHONE)
+    assert page.evaluate(SMALLEST_LABEL) > 11.9
+    page.locator("i[data-node]").first.click()
+    edges = "all => all.map((one) => one.getBoundingClientRect().right)"
+    assert max(page.locator("#evidence td, .stack td, .rack").evaluate_all(edges)) <= PHONE["width"]
+
+
+def test_cloud_hosts_are_labelled_by_the_part_that_differs(show, reports):
+    report = reports["nodes"]
+    names = {
+        f"gpu-{n:04}": f"ip-10-0-12-{100 + n}.us-west-2.compute.internal" for n in range(1, 17)
+    }
+    page = show(edited(report, *names.items()))
+    wanted = [str(100 + number) for number in range(1, 17)]
+    assert page.locator("#map i").all_inner_texts() == wanted
+    assert sorted(page.locator(".heatmap").last.locator(".row").all_text_contents()) == wanted
+
+
+def test_a_heading_counts_the_bad_trials_that_no_row_has(show, reports):
+    report = reports["nodes"]
+    [category] = report.categories
+    trials = [trial for own in category.rounds for trial in own]
+    page = show(report)
+    assert f"{sum(one.passed is False for one in trials)} bad" in page.inner_text(
+        ".category summary"
+    )
+    crashed = sum(one.outcome == "failed" for one in trials)
+    assert f"{crashed} crashed" in page.inner_text(".unfinished")
+    succeeded = category.model_copy(update={"status": "Succeeded"})
+    page = show(report.model_copy(update={"categories": (succeeded,)}))
+    assert page.get_attribute(".category .status .mark", "class") == "mark warn"
+
+
+def test_search_takes_racks_rails_faults_serials_and_host_ranges(show, reports):
+    report = edited(reports["parts"], ("rack-5", "rack-25"))
+    page = show(report)
+    for query, numbers in {
+        "rack-2": [5, 6, 7, 8],
+        "rail 6": [6],
+        "rail 2": [1],
+        "RAIL 1 failed": [3],
+        report.inventory["gpu-0014"].gpus[3].serial: [14],
+        "gpu-[0002-0004,0010],gpu-0024": [2, 3, 4, 10, 24],
+        "gpu-[1-99999999999]": [],
+        "gpu-002": [20, 21, 22, 23, 24],
+        "gpu-0003": [3],
+        "a,b(*[": [],
+    }.items():
+        assert found_by(page, query) == [f"gpu-{number:04}" for number in numbers], query
+    page = show(reports["fabric"])
+    assert found_by(page, "uplink") == sorted(reports["fabric"].faults[0].nodes)
+
+
+def test_a_node_that_passed_is_told_why_its_bad_trials_do_not_count(show, reports):
+    for name, culprit in (("nodes", "gpu-0011"), ("fabric", "Uplink of rack-2")):
+        report = reports[name]
+        trials = (trial for own in report.categories[0].rounds for trial in own)
+        bad = (t for t in trials if t.passed is False and (name == "fabric" or culprit in t.nodes))
+        page = show(report)
+        page.fill("#query", next(n for t in bad for n in t.nodes if n in report.verdict.passed))
+        page.press("#query", "Enter")
+        assert culprit in page.inner_text(".innocence")
+
+
+def test_a_node_has_an_address_and_back_closes_it(show, reports):
+    page = show(reports["nodes"])
+    page.locator("i.failed").first.click()
+    address = page.url
+    page.go_back()
+    page.locator("#evidence").wait_for(state="hidden")
+    assert page.is_visible("#answer")
+    page.goto(address)
+    page.reload()
+    assert page.inner_text("#evidence-name") == "gpu-0006"
+
+
+def test_a_tooltip_goes_when_the_page_scrolls(show, reports):
+    page = show(reports["nodes"])
+    page.locator("i.failed").first.dispatch_event("pointerover")
+    assert page.is_visible("#tip")
+    page.evaluate("scrollBy(0, 40)")
+    page.locator("#tip").wait_for(state="hidden")
+
+
+def test_the_dark_theme_follows_the_system_and_paper_stays_light(show, reports):
+    def is_light(selector, part):
+        colour = page.evaluate(f"getComputedStyle(document.querySelector('{selector}')).{part}")
+        return int(colour.removeprefix("rgb(").partition(",")[0]) > 128
+
+    page = show(reports["pass"])
+    page.emulate_media(color_scheme="dark")
+    assert (is_light(".card", "backgroundColor"), is_light("#answer", "color")) == (False, True)
+    page.emulate_media(media="print")
+    assert (is_light(".card", "backgroundColor"), is_light("#answer", "color")) == (True, False)

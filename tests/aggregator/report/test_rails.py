@@ -95,13 +95,13 @@ def test_text_has_only_the_nodes_with_something_to_show():
 
 def test_a_large_fleets_good_nodes_share_a_row_for_each_rack():
     large = troubled(members(192, per_rack=16)).report()
-    table = rail_table(large, large.categories[0], {})
+    table = rail_table(large, large.categories[0])
     assert len(table.rows) == 4 + 10
 
 
 def test_a_large_page_keeps_the_bad_trials_and_all_those_of_a_failed_node(monkeypatch):
     def listed():
-        return node_index.node_index(report(), standings(report()))[1]
+        return node_index.evidence(report(), standings(report()), {})["trials"]
 
     ran = [trial for trials in report().categories[0].rounds for trial in trials]
     assert len(listed()) == len(ran)
@@ -149,7 +149,8 @@ def test_a_fabric_fault_names_its_rail_and_the_nodes_that_it_affects(fault, titl
 @pytest.mark.parametrize("others", [[], [failed(name(5), 1)]], ids=["alone", "folded"])
 def test_every_bad_nic_of_a_node_is_shown(render, others):
     found = swept(members(8), failed=[failed(name(2), 0, 1, 2, 3), *others]).report()
-    assert "mlx5_0, mlx5_1, mlx5_2, mlx5_3" in render(found).partition('id="map"')[0]
+    shown = render(found).partition('id="map"')[0]
+    assert all(f"mlx5_{number}" in shown for number in range(4))
 
 
 def with_details():

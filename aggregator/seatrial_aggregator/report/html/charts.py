@@ -10,7 +10,8 @@ from seatrial_catalog.readers.goodput.model import Activity, Goodput
 from seatrial_catalog.spec.workloads import BUS_BANDWIDTH
 from seatrial_common.units import format_duration, format_number, format_size
 
-_MOST_SIZE_TICKS = 6
+_MOST_TICKS = 4
+"""What fits across a phone."""
 _TIME_STEPS = (1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 21600, 43200, 86400)
 _ACTIVITIES = {
     Activity.PRODUCTIVE: "Training",
@@ -26,13 +27,21 @@ Mark = tuple[float, str]
 
 
 @dataclass(frozen=True)
-class SweepChart:
-    points: list[tuple[float, float, str]]
-    sizes: list[Mark]
-    speeds: list[Mark]
-    expected: Mark | None
-    floor: Mark | None
-    measurement: Measurement | None
+class Point:
+    x: float
+    y: float
+    story: str
+    state: str = "passed"
+
+
+@dataclass(frozen=True)
+class LineChart:
+    unit: str
+    points: list[Point]
+    across: list[Mark]
+    up: list[Mark]
+    expected: Mark | None = None
+    floor: Mark | None = None
 
 
 @dataclass(frozen=True)
@@ -49,7 +58,16 @@ class Timeline:
     ticks: list[Mark]
 
 
-def sweep(category: CategoryReport) -> SweepChart | None:
+def value_axis(highest: float) -> tuple[float, list[Mark]]:
+    """From zero to a round top a little above `highest`."""
+    highest = max(highest, 1e-9)
+    step = _round_step(highest / 4)
+    steps = math.ceil(highest * 1.08 / step)
+    return steps * step, [(count / steps, f"{count * step:g}") for count in range(steps + 1)]
+
+
+def sweep(category: CategoryReport) -> tuple[LineChart, Measurement | None] | None:
+    """With the measurement that its last point was held to."""
     rows = [r for r in category.bandwidth or () if r.size_bytes > 0 and math.isfinite(r.bus_gbps)]
     if not rows:
         return None
@@ -57,24 +75,22 @@ def sweep(category: CategoryReport) -> SweepChart | None:
     expected, floor = (own.expected, own.floor) if own else (None, None)
     if own and own.judge == "floor":
         expected, floor = None, expected
-    highest = max([*(row.bus_gbps for row in rows), expected or 0, floor or 0, 1e-9])
-    step = _round_step(highest / 4)
-    steps = math.ceil(highest * 1.08 / step)
-    top = steps * step
+    top, speeds = value_axis(max([*(row.bus_gbps for row in rows), expected or 0, floor or 0]))
     first, last = math.log2(rows[0].size_bytes), math.log2(rows[-1].size_bytes)
     places = [1 - (last - math.log2(row.size_bytes)) / (last - first or 1) for row in rows]
     sizes = [(x, format_size(row.size_bytes)) for x, row in zip(places, rows, strict=True)]
-    return SweepChart(
+    chart = LineChart(
+        unit="GB/s",
         points=[
-            (x, row.bus_gbps / top, f"{size}: {format_number(row.bus_gbps)} GB/s")
+            Point(x, row.bus_gbps / top, f"{size}: {format_number(row.bus_gbps)} GB/s")
             for (x, size), row in zip(sizes, rows, strict=True)
         ],
-        sizes=sizes[:: -math.ceil(len(sizes) / _MOST_SIZE_TICKS)],
-        speeds=[(count / steps, f"{count * step:g}") for count in range(steps + 1)],
+        across=sizes[:: -math.ceil(len(sizes) / _MOST_TICKS)],
+        up=speeds,
         expected=(expected / top, format_number(expected)) if expected else None,
         floor=(floor / top, format_number(floor)) if floor else None,
-        measurement=own,
     )
+    return chart, own
 
 
 def timeline(goodput: Goodput) -> Timeline:
@@ -99,7 +115,8 @@ def timeline(goodput: Goodput) -> Timeline:
         for activity, label in _ACTIVITIES.items()
         for seconds in [goodput.breakdown[activity]]
     ]
-    step = next((s for s in _TIME_STEPS if wall / s <= 8), 86400 * math.ceil(wall / 86400 / 8))
+    step = next((s for s in _TIME_STEPS if wall / s <= _MOST_TICKS), 0)
+    step = step or 86400 * math.ceil(wall / 86400 / _MOST_TICKS)
     ticks = [(at / wall, format_duration(at)) for at in range(0, int(wall) + 1, step)]
     return Timeline(lanes, ticks)
 

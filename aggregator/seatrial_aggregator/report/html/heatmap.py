@@ -13,13 +13,17 @@ from itertools import groupby, zip_longest
 from seatrial_aggregator.model.planning import Outcome
 from seatrial_aggregator.model.report import CategoryReport, Report, TrialReport
 from seatrial_aggregator.model.report_parts import ReportedFault
+from seatrial_aggregator.report.html.labels import differing
 from seatrial_aggregator.report.html.ordering import clusters
-from seatrial_aggregator.report.html.rack_map import islands
+from seatrial_aggregator.report.html.standings import islands
 from seatrial_common.errors import counted
 from seatrial_common.units import format_number
 
 _MOST_NODES, _MOST_SUSPECTS, _MOST_PLACES = 64, 32, 48
+_MOST_SPARSE_NODES = 36
+"""With legible labels, more would take a whole screen to show a few pairs."""
 _MOST_BANDS = 12
+_LONGEST_LABEL = 12
 _SHADES = ((0.85, "fast"), (0.7, "slowish"), (0.45, "slow"), (0, "slowest"))
 
 
@@ -47,6 +51,14 @@ class Heatmap:
     labels: list[str]
     bands: list[Band]
     tiles: list[Tile]
+
+    @property
+    def short_labels(self) -> list[str]:
+        is_long = any(len(label) > _LONGEST_LABEL for label in self.labels)
+        return [
+            label if len(label) <= _LONGEST_LABEL else f"\u2026{label[1 - _LONGEST_LABEL :]}"
+            for label in (differing(self.labels) if is_long else self.labels)
+        ]
 
 
 @dataclass(frozen=True)
@@ -97,7 +109,8 @@ def _pairs(report: Report, category: CategoryReport) -> list[_Pair]:
     trials = [
         one
         for one in trials
-        if (one.rail is not None) == by_rail or (by_rail and one.passed is False)
+        if (one.rail is not None) == by_rail
+        or (by_rail and (one.passed is False or not one.bus_gbps))
     ]
 
     def kind(trial: TrialReport) -> object:
@@ -121,12 +134,14 @@ def _by_node(
     pairs: Sequence[_Pair], domains: Mapping[str, tuple[str, ...]], island: Mapping[str, str]
 ) -> Heatmap | None:
     ran = {name for pair in pairs for name in pair.trial.nodes}
-    chosen = ran if len(ran) <= _MOST_NODES else _around_trouble(pairs)
+    is_dense = 8 * len({frozenset(pair.trial.nodes) for pair in pairs}) > len(ran) ** 2
+    most = _MOST_NODES if is_dense else _MOST_SPARSE_NODES
+    chosen = ran if len(ran) <= most else _around_trouble(pairs)
     if not (names := [name for name in domains if name in chosen]):
         return None
     # The worst, so that a good repeat hides nothing. The story gives how many were bad.
     worst: dict[frozenset[str], float] = {}
-    for pair in pairs:
+    for pair in (one for one in pairs if one.share or one.trial.passed is False):
         both = frozenset(pair.trial.nodes)
         worst[both] = min(pair.share or 0, worst.get(both, math.inf))
     if island:
@@ -208,7 +223,9 @@ def _tiles(
         shown = own[0 if worst else (len(own) - 1) // 2]
         bad = sum(pair.trial.passed is False for pair in own)
         if shown.share is None:
-            shade, figure, result = "broken", "", str(shown.trial.outcome)
+            hung = shown.trial.outcome is Outcome.TIMEOUT
+            shade, figure = "hung" if hung else "broken", ""
+            result = "hung or stopped" if hung else str(shown.trial.outcome)
         else:
             shade = shade_of(shown.share, bad=shown.trial.passed is False)
             figure = format_number(shown.trial.bus_gbps or 0)

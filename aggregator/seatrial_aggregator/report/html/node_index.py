@@ -1,12 +1,15 @@
-"""What the page's script knows about each node, packed so that 10,000 load at once."""
+"""A report's nodes for its script: what finds each one, and the evidence that it opens to."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 
 from seatrial_aggregator.model.report import Report, TrialReport
-from seatrial_aggregator.report.html.standings import LABELS, State
+from seatrial_aggregator.report.html.bad_trials import Explainer
+from seatrial_aggregator.report.html.blamed import BlamedNode
+from seatrial_aggregator.report.html.parts import all_parts
+from seatrial_aggregator.report.html.search_index import Searchable, Words, serials
+from seatrial_aggregator.report.html.standings import State
 from seatrial_aggregator.report.text import trial_details
-from seatrial_catalog.results.health import Inventory
 from seatrial_common.text import printable
 from seatrial_common.units import format_number
 
@@ -14,42 +17,50 @@ _MOST_TRIALS = 50_000
 """About 2 MB. Past it, the good single-rail trials between nodes that passed are left out."""
 
 
-class _Words(dict[str, int]):
-    """Each text once. The rows hold its number."""
-
-    def __missing__(self, text: str) -> int:
-        self[text] = len(self)
-        return self[text]
-
-
-def node_index(report: Report, states: Mapping[str, State]) -> tuple[object, object]:
-    """The index, and the trials, which are parsed only once a node is opened.
-
-    `page.js` names the columns of each row.
-    """
-    words, verdict = _Words({"": 0}), report.verdict
-    number = {name: place for place, name in enumerate(states)}
+def searchables(
+    report: Report, states: Mapping[str, State], blamed: Mapping[str, BlamedNode]
+) -> Iterator[Searchable]:
+    verdict = report.verdict
     places = {name: group for group in report.topology for name in group.nodes}
-    failed = {node.name: node for node in verdict.failed}
-    why = {node.name: node.message for node in (*verdict.undecided, *verdict.untested)}
-    why |= {name: node.seen for name, node in failed.items()}
-    findings = defaultdict(list)
+    why = {one.node: one.summary for one in reversed(report.findings)}
+    why |= {node.name: node.message for node in (*verdict.undecided, *verdict.untested)}
+    why |= {node.name: node.seen for node in verdict.failed}
+    terms, rails = defaultdict(list), defaultdict(set)
     for finding in report.findings:
-        findings[finding.node].append([words[finding.status], words[finding.summary]])
-    nodes = [
-        [
-            printable(name),
-            list(LABELS).index(state),
-            words[" / ".join(places[name].domains) if name in places else ""],
-            words[places[name].hardware if name in places else ""],
-            words[why.get(name, "")],
-            words[", ".join(failed[name].components) if name in failed else ""],
-            findings.get(name, []),
-        ]
-        for name, state in states.items()
-    ]
+        terms[finding.node].append(finding.summary)
+    for name, inventory in (report.inventory or {}).items():
+        terms[name].append(serials(inventory))
+    on_rail = {one.title: {one.rail} for one in verdict.fabric if one.rail is not None}
+    for fault in (one for one in report.faults if one.kind != "node"):
+        for name in fault.nodes:
+            terms[name].append(fault.title)
+            rails[name] |= on_rail.get(fault.title, set())
+            why.setdefault(name, f"Affected by, and not blamed for: {fault.title}")
+    for name, state in states.items():
+        group, own = places.get(name), blamed.get(name)
+        yield Searchable(
+            name=name,
+            state=state,
+            place=" / ".join(group.domains) if group else "",
+            hardware=group.hardware if group else "",
+            why=why.get(name, ""),
+            parts=own.part_names if own else "",
+            rails=rails[name] | (own.rails if own else set()),
+            terms=[*terms[name], *(own.switch_ports if own else ())],
+        )
+
+
+def evidence(
+    report: Report, states: Mapping[str, State], blamed: Mapping[str, BlamedNode]
+) -> dict[str, object]:
+    """It is parsed only once a node is opened. `report.js` names the columns of each row."""
+    words, explainer = Words({"": 0}), Explainer(report, blamed)
+    number = {name: place for place, name in enumerate(states)}
+    findings = defaultdict(list)
+    for finding in (one for one in report.findings if one.node in number):
+        findings[number[finding.node]].append([words[finding.status], words[finding.summary]])
     is_large = sum(category.jobs for category in report.categories) > _MOST_TRIALS
-    quiet = set(verdict.passed if is_large else ())
+    quiet = set(report.verdict.passed if is_large else ())
     trials = [
         [
             words[category.name],
@@ -59,6 +70,7 @@ def node_index(report: Report, states: Mapping[str, State]) -> tuple[object, obj
             trial.passed,
             words[_result(trial)],
             words[". ".join(filter(None, [trial.message, trial_details.of_trial(trial)]))],
+            *([words[explainer.why_bad(trial)]] if trial.passed is False else []),
         ]
         for category in report.categories
         for round_number, own in enumerate(category.rounds, 1)
@@ -75,19 +87,21 @@ def node_index(report: Report, states: Mapping[str, State]) -> tuple[object, obj
         for fault in report.faults
     ]
     parts = {
-        number[name]: [[printable(cell) for cell in row] for row in _parts(inventory)]
+        number[name]: [
+            [words[text] for text in (one.name, one.where, one.model, one.serial)]
+            for one in all_parts(inventory)
+        ]
         for name, inventory in (report.inventory or {}).items()
         if name in number
     }
-    index = {
-        "states": list(LABELS.items()),
-        "words": [printable(text) for text in words],
-        "nodes": nodes,
+    return {
         "abridged": is_large and any(category.rail_matrix for category in report.categories),
         "faults": faults,
+        "findings": findings,
         "parts": parts,
+        "trials": trials,
+        "words": words.listed(),
     }
-    return index, trials
 
 
 def _path(trial: TrialReport) -> str:
@@ -106,12 +120,3 @@ def _result(trial: TrialReport) -> str:
         for metric, own in values.items()
     )
     return "; ".join(spans) or str(trial.outcome)
-
-
-def _parts(inventory: Inventory) -> Iterator[tuple[str, str, str]]:
-    if inventory.machine or inventory.serial:
-        yield "Server", inventory.machine or "", inventory.serial or ""
-    for gpu in inventory.gpus:
-        yield f"GPU {gpu.index}", f"{gpu.product} at {gpu.pci_address}", gpu.serial or gpu.uuid
-    for port in inventory.ports or ():
-        yield port.name, " ".join(filter(None, [port.card, port.firmware])), port.guid or ""

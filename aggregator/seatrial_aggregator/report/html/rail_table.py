@@ -7,11 +7,13 @@ from dataclasses import dataclass
 from seatrial_aggregator.model.report import CategoryReport, Report
 from seatrial_aggregator.model.report_parts import RailCell, RailRow, RailState
 from seatrial_aggregator.report.html.heatmap import shade_of
+from seatrial_aggregator.report.html.labels import differing
 from seatrial_aggregator.report.text import rails
 from seatrial_aggregator.topology.hostlist import brief_ranges
 from seatrial_common.errors import counted
 from seatrial_common.units import format_number
 
+_LONGEST_LABEL = 24
 _MOST_TROUBLED, _MOST_QUIET = 400, 128
 """Rows. A browser lays out a few thousand cells at once, and nobody scrolls through more."""
 
@@ -28,9 +30,13 @@ class Cell:
 @dataclass(frozen=True)
 class Row:
     label: str
-    node: int | None
-    """Its place in the page's index, if the row is one node's."""
+    node: str | None
+    """Its name, if the row is one node's."""
     cells: list[Cell]
+
+    @property
+    def is_quiet(self) -> bool:
+        return all(cell.state is RailState.GOOD for cell in self.cells)
 
 
 @dataclass(frozen=True)
@@ -43,21 +49,22 @@ class RailTable:
     left_out: int
 
 
-def rail_table(
-    report: Report, category: CategoryReport, numbers: Mapping[str, int]
-) -> RailTable | None:
+def rail_table(report: Report, category: CategoryReport) -> RailTable | None:
     if not (matrix := category.rail_matrix):
         return None
     troubled, in_percent = rails.troubled_rows(matrix, nics_apart=True), rails.has_shares(matrix)
     taken = {name for row in troubled for name in row.nodes}
     shown = [(brief_ranges(row.nodes, width=24), row) for row in troubled[:_MOST_TROUBLED]]
     shown += _quiet_rows(report, [row for row in matrix if row.node not in taken])
+    alone = [row.nodes[0] for _, row in shown if not row.nodes[1:]]
+    is_long = any(len(name) > _LONGEST_LABEL for name in alone)
+    short = dict(zip(alone, differing(alone), strict=True)) if is_long else {}
     return RailTable(
         width=max(len(row.rails) for row in matrix),
         rows=[
             Row(
-                label,
-                None if row.nodes[1:] else numbers.get(row.nodes[0]),
+                short.get(label, label),
+                None if row.nodes[1:] else row.nodes[0],
                 list(_cells(report, label, row, in_percent=in_percent)),
             )
             for label, row in shown

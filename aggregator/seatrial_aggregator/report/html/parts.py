@@ -1,0 +1,65 @@
+"""A node's parts as a technician looks for them: by index, address, rail and serial number."""
+
+from collections.abc import Collection, Iterable, Iterator
+from dataclasses import dataclass
+from typing import Self
+
+from seatrial_aggregator.model.part_places import PartPlace, place_of
+from seatrial_catalog.results.health import Inventory
+from seatrial_catalog.results.parts import Part
+
+SERVER = "Server"
+_TOO_FEW_PORTS = "TooFewPorts"
+
+
+@dataclass(frozen=True)
+class PartLine:
+    name: str
+    where: str = ""
+    model: str = ""
+    serial: str = ""
+    rail: int | None = None
+
+    @classmethod
+    def of(cls, place: PartPlace, server_serial: str | None) -> Self:
+        rail = "" if place.rail is None else f"rail {place.rail}"
+        where = ", ".join(filter(None, [rail, place.pci_address]))
+        if not place.part:
+            return cls(SERVER, where, serial=server_serial or "", rail=place.rail)
+        where = "" if where == place.part.value else where
+        return cls(place.part.name, where, serial=place.serial or "", rail=place.rail)
+
+
+def all_parts(inventory: Inventory) -> Iterator[PartLine]:
+    if inventory.machine or inventory.serial:
+        yield PartLine(SERVER, model=inventory.machine or "", serial=inventory.serial or "")
+    for gpu in inventory.gpus:
+        yield PartLine(f"GPU {gpu.index}", gpu.pci_address, gpu.product, gpu.serial or gpu.uuid)
+    rails = {
+        nic: n for n, one in enumerate(inventory.rails) for nic in (one.nic, *one.striped_over)
+    }
+    for port in inventory.ports or ():
+        rail = rails.get(port.name.partition("/")[0])
+        model = " ".join(filter(None, [port.card, port.firmware]))
+        where = "" if rail is None else f"rail {rail}"
+        yield PartLine(port.name, where, model, port.guid or "", rail)
+
+
+def blamed_parts(
+    parts: Iterable[Part], codes: Collection[str] | None, inventory: Inventory | None
+) -> list[PartLine]:
+    """With no part to name, the server itself."""
+    serial = inventory.serial if inventory else None
+    lines = [PartLine.of(place_of(part, inventory, {}), serial) for part in parts]
+    if inventory and _TOO_FEW_PORTS in (codes or ()):
+        lines += _missing_ports(inventory)
+    return list(dict.fromkeys(lines)) or [PartLine.of(PartPlace(), serial)]
+
+
+def _missing_ports(inventory: Inventory) -> Iterator[PartLine]:
+    """A card that is gone has no name left, but the GPU beside it has."""
+    gpus = {gpu.index: gpu for gpu in inventory.gpus}
+    for number, rail in enumerate(inventory.rails):
+        if not rail.nic and rail.gpu_index in gpus:
+            where = f"beside GPU {rail.gpu_index}, {gpus[rail.gpu_index].pci_address}"
+            yield PartLine(f"Port of rail {number}", where, rail=number)
