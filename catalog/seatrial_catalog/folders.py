@@ -11,7 +11,7 @@ from typing import Literal, get_args
 
 from seatrial_common.errors import InputError
 
-Folder = Literal["categories", "suites", "log-profiles", "profiles", "platforms", "rules"]
+Folder = Literal["categories", "checks", "suites", "log-profiles", "profiles", "platforms", "rules"]
 
 _FOLDERS: tuple[str, ...] = get_args(Folder)
 _YAML = (".yaml", ".yml")
@@ -57,8 +57,19 @@ def _refuse_unread_in(folder: Path) -> None:
         if path.is_dir():
             if stray := next(_documents_under(path), None):
                 raise InputError(f"{stray}: nothing reads it here. Move it up into {folder}.")
+        elif folder.name == "checks" and not (path.is_file() and _defines_a_check(path)):
+            continue  # A check's program and its data may have any name.
         elif name.endswith(_MISNAMED) or not (path.suffix or name in _NOTES):
             raise InputError(f"{path}: nothing reads it. End its name with .yaml, or remove it.")
+
+
+def _defines_a_check(path: Path) -> bool:
+    try:
+        with path.open("rb") as file:
+            start = file.read(4096).replace(b"\0", b"")
+    except OSError:
+        return False
+    return b"seatrial.dev/" in start and b"SiteCheck" in start and not start.startswith(b"#!")
 
 
 def _documents_under(path: Path) -> Iterator[Path]:

@@ -26,7 +26,7 @@ from seatrial_catalog.results.finding_codes import LINKS, MAY_BE_THE_LEAF, NEEDS
 from seatrial_catalog.results.health import Device, Inventory
 from seatrial_common.model import Model
 
-_PROBES = (Check.GPU, Check.KERNEL_LOG, Check.NETWORK)
+_PROBES = (Check.GPU, Check.KERNEL_LOG, Check.NETWORK, Check.HOST, Check.SITE)
 _CLEARED_KEPT = 64
 
 

@@ -23,6 +23,8 @@ _CHECKS = {
     Check.GPU: ("SeatrialGpu", "GPU"),
     Check.KERNEL_LOG: ("SeatrialKernelLog", "GPU"),
     Check.NETWORK: ("SeatrialNetwork", "NIC"),
+    Check.HOST: ("SeatrialHost", "Node"),
+    Check.SITE: ("SeatrialSite", "Node"),
     Check.CERTIFICATION: ("SeatrialCertification", "Node"),
 }
 _PREFLIGHT = "SeatrialPreflight", "Node"

@@ -12,6 +12,7 @@ from seatrial_agent.probes.gpu.judge import GpuJudge, identify
 from seatrial_agent.probes.gpu.share import VisibleGpus
 from seatrial_agent.probes.gpu.tenants import Tenants
 from seatrial_agent.probes.host import HostFacts
+from seatrial_agent.probes.host_checks.gpu_direct import judge_gpu_direct
 from seatrial_agent.probes.memory import Memory
 from seatrial_agent.probes.network.facts import Netdev, NetworkFacts, Port
 from seatrial_agent.probes.network.judge import FabricView, NetworkJudge
@@ -115,7 +116,7 @@ class Assessor:
                 and fabric.selection.members
                 and "host" not in self._settings.disabled
             ):
-                of_host += _judge_gpu_direct(host, expected)
+                of_host += judge_gpu_direct(host, expected)
                 of_host += _judge_topology(gpu.gpus, fabric, host, expected)
                 of_host += judge_memlock(host.memlock) if host.memlock else ()
         if gpu and gpu.gpus and self._settings.in_job:
@@ -259,22 +260,6 @@ def _network_facts(network: NetworkFacts, members: Sequence[Port]) -> JsonValue:
         for port in network.ports
     ]
     return facts
-
-
-def _judge_gpu_direct(host: HostFacts, expected: ExpectedHardware) -> Iterator[Finding]:
-    """Settings that send traffic between a GPU and its NIC the long way, through the CPU."""
-    if host.gpu_direct is False:
-        message = (
-            "Neither nvidia-peermem nor the open driver's DMA-BUF is there for GPUDirect RDMA."
-        )
-        yield NODE.warn("GpuDirectUnavailable", message)
-    # A VM needs both, and so does Grace.
-    if host.virtual or (expected.gpu and not expected.gpu.pcie):
-        return
-    if bridges := sorted({bridge for gpu in host.gpus for bridge in gpu.acs_bridges}):
-        yield NODE.warn("AcsEnabled", f"ACS slows GPUDirect on PCIe bridges {listed(bridges)}.")
-    if any(gpu.iommu_translates for gpu in host.gpus):
-        yield NODE.warn("IommuEnabled", "The IOMMU translates the GPUs' DMA. Boot with iommu=pt.")
 
 
 def _left_to_root(host: HostFacts, *, has_fabric: bool) -> Iterator[Finding]:

@@ -2,23 +2,30 @@
 
 from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from seatrial_agent.probes import sysfs
 from seatrial_agent.probes.gpu.maintenance import HostMaintenance
 from seatrial_agent.probes.gpu.nvml import NvmlReader
 from seatrial_agent.probes.gpu.share import VisibleGpus
 from seatrial_agent.probes.host import SysfsHost
+from seatrial_agent.probes.host_checks.chosen import host_probes
+from seatrial_agent.probes.host_checks.mount_table import host_root
 from seatrial_agent.probes.kernel.records import Kmsg
 from seatrial_agent.probes.network.reader import SysfsNetwork, count_interfaces, is_interface_name
 from seatrial_agent.probes.readers import Readers
 from seatrial_agent.probes.settings import PROBES, ProbeSettings
 from seatrial_common.errors import InputError, suggest
 
+if TYPE_CHECKING:
+    from seatrial_agent.site_checks.installed import InstalledCheck
+
 _PROC = Path("/proc")
 
 
 def real_readers(settings: ProbeSettings) -> Readers:
-    _check(settings)
+    site = {f"site/{name}": one for name, one in site_checks(settings, "probe").items()}
+    _check(settings, (*PROBES, *site))
     live = sysfs.is_live(settings.sysfs)
     on = (
         set(PROBES) - settings.disabled
@@ -52,13 +59,26 @@ def real_readers(settings: ProbeSettings) -> Readers:
         host=host if settings.device == "gpu" else None,
         maintenance=maintenance if "gpu" in on else None,
         interfaces=partial(count_interfaces, rails) if rails and "network" in on else None,
+        host_probes=host_probes(settings, live=live),
+        site_checks=[
+            one for name, one in site.items() if settings.disabled.isdisjoint((name, "site"))
+        ],
         boot_id=sysfs.text(_PROC / "sys/kernel/random/boot_id") or "",
     )
 
 
-def _check(settings: ProbeSettings) -> None:
-    for name in sorted(settings.disabled.difference(PROBES)):
-        raise InputError(f"--disable: no probe is named {name!r}. {suggest(name, PROBES)}")
+def site_checks(settings: ProbeSettings, run_as: str) -> dict[str, "InstalledCheck"]:
+    if not settings.catalog_dirs:
+        return {}  # An agent with none does not pay for their code.
+    from seatrial_agent.site_checks.installed import installed_checks
+
+    found = installed_checks(settings.catalog_dirs, host_root(settings.host_root))
+    return {name: one for name, one in found.items() if one.definition.run_as == run_as}
+
+
+def _check(settings: ProbeSettings, probes: tuple[str, ...]) -> None:
+    for name in sorted(settings.disabled.difference(probes)):
+        raise InputError(f"--disable: no probe is named {name!r}. {suggest(name, probes)}")
     if not 0 < settings.interval_seconds <= 3600:
         raise InputError("--probe-interval: it must be above 0 and at most 1h.")
     if settings.interface is not None and not is_interface_name(settings.interface):

@@ -84,6 +84,20 @@ class KernelMemory(_Mutable):
     """The cursor when the GPU at this address last needed a reset, or was seen to get one."""
 
 
+class HostMemory(_Mutable):
+    full_disks: list[str] = []
+    down_since: dict[str, float] = {}
+    """By path, since when it has not answered."""
+    waiting: dict[str, tuple[str, str]] = {}
+    """By path, a process that still waits for it and cannot be killed, and how far that got."""
+    drives: dict[str, str] = {}
+    """The NVMe drives seen, by PCI address."""
+    uncorrected: dict[str, int] = {}
+    """By DIMM, its count of errors at the last reading."""
+    released: dict[str, int] = {}
+    """The same, when an operator last cleared the node."""
+
+
 class Memory(_Mutable):
     schema_version: Literal[1] = 1
     boot_id: str
@@ -112,6 +126,7 @@ class Memory(_Mutable):
     """By type of part, the most that were there at once."""
     counters: Counters = Field(default_factory=Counters)
     kernel: KernelMemory = Field(default_factory=KernelMemory)
+    host: HostMemory = Field(default_factory=HostMemory)
 
     def count(self, kind: str, parts: int) -> int:
         self.most_parts[kind] = max(self.most_parts.get(kind, 0), parts)
@@ -128,6 +143,8 @@ class Memory(_Mutable):
         self.most_parts, self.counters.rises, self.earlier_ports = {}, {}, []
         self.links = [link for link in self.links if link.is_bad]
         self.kernel.records, self.kernel.awaiting_reset = [], {}
+        self.host.drives, self.host.full_disks = {}, []
+        self.host.released = dict(self.host.uncorrected)
 
 
 class MemoryFile:

@@ -5,7 +5,7 @@ import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Hashable, Mapping, Sequence
 from contextlib import asynccontextmanager
 from math import inf
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 from seatrial_agent.probes.assessment import Assessor
 from seatrial_agent.probes.gpu.judge import surroundings
@@ -14,6 +14,8 @@ from seatrial_agent.probes.gpu.resets import ResetWatch
 from seatrial_agent.probes.guard import guarded
 from seatrial_agent.probes.hardware import real_readers
 from seatrial_agent.probes.host import HostFacts
+from seatrial_agent.probes.host_checks.probe import Moment
+from seatrial_agent.probes.host_checks.sweep import HostSweep, sweep_host
 from seatrial_agent.probes.kernel.devices import devices_of
 from seatrial_agent.probes.kernel.latch import KernelLatch
 from seatrial_agent.probes.load import GpuSampler, TrialParts, TrialWatch
@@ -38,6 +40,9 @@ from seatrial_catalog.results.part_findings import NODE, device_of
 from seatrial_catalog.results.parts import PartType
 from seatrial_common.clock import SYSTEM_CLOCK, Clock
 
+if TYPE_CHECKING:
+    from seatrial_agent.probes.site import SiteProbes
+
 __all__ = ["Monitor", "ProbeSettings", "Readers", "open_monitor"]
 
 T = TypeVar("T")
@@ -47,6 +52,8 @@ _LINK_POLL_SECONDS = 4.0
 """With the readings that confirm it, a port that stays down then fails in about 20 s."""
 _RESET_POLL_SECONDS = 1.0
 """While a GPU has a fault. A reset may take only a few."""
+_FIRST_SITE_SECONDS = 2.0
+"""A site check that takes longer is unknown in the first report, which must not wait for it."""
 _BATCHES_PER_SWEEP = 200
 _LOG_CPU_SHARE = 0.05
 _LEAST_LOG_PAUSE_SECONDS = 0.02
@@ -86,20 +93,27 @@ class Monitor:
         self._census: dict[Check, Census] = {}
         self._log_behind = False
         self._log_readable = True
-        self.last_runs: dict[str, ProbeRun] = {}
+        self._runs: dict[str, ProbeRun] = {}
+        self._settle_seconds = settings.settle_seconds
+        self._host_sweep = HostSweep()
+        self._site = self._open_site(settings) if readers.site_checks else None
         self._trials = 0
         self._trial_ended = float("-inf")
         self._sampler = GpuSampler(readers.gpu)
         self._kept_rails: frozenset[int] = frozenset()
 
     @property
+    def last_runs(self) -> Mapping[str, ProbeRun]:
+        return {**self._runs, **self._host_sweep.runs, **(self._site.runs if self._site else {})}
+
+    @property
     def outcomes(self) -> Mapping[Check, ProbeOutcome]:
         found = {
             check: ProbeOutcome(
-                tuple(findings), self.last_runs[check].succeeded, census=self._census.get(check)
+                tuple(findings), self._runs[check].succeeded, census=self._census.get(check)
             )
             for check, findings in self._by_check.items()
-            if check in self.last_runs
+            if check in self._runs
         }
         if self._paused:
             found[Check.GPU] = ProbeOutcome((), could_read=False)
@@ -110,24 +124,34 @@ class Monitor:
                 self._latch.remedies(),
                 self._census.get(Check.GPU),
             )
+        if self._host_sweep.outcome:
+            found[Check.HOST] = self._host_sweep.outcome
+        if self._site:
+            found[Check.SITE] = self._site.outcome
         return found
 
     async def sweep(self) -> NodeHealth:
+        await self._run_site_checks(again=False, within=_FIRST_SITE_SECONDS)
         async with self._sweeping:
             return await self._sweep()
 
     async def confirmed_sweep(self, *, within: float = LONGEST_CONFIRMATION_SECONDS) -> NodeHealth:
-        give_up = self._clock.monotonic() + within
-        health, settling = await self.sweep(), self._assessor.settling
+        site = self._run_site_checks(again=True, within=max(within, _FIRST_SITE_SECONDS))
+        await asyncio.gather(site, self._confirm(within))
+        return self._health()
+
+    async def _confirm(self, within: float) -> None:
+        give_up, settling = self._clock.monotonic() + within, self._assessor.settling
+        await self.sweep()
         while (now := self._clock.monotonic()) < give_up and settling.is_confirming(now):
             pause = min(settling.next_reading(now), _LINK_POLL_SECONDS)
             if now + pause > give_up:
                 break
             await self._clock.sleep(pause)
-            health = await self.sweep()
-        return health
+            await self.sweep()
 
     async def clear(self) -> NodeHealth:
+        await self._run_site_checks(again=True, within=LONGEST_CONFIRMATION_SECONDS)
         async with self._sweeping:
             # What the log already holds is from before the repair, so it is read first.
             await self._drain_log()
@@ -141,6 +165,8 @@ class Monitor:
         watchers.append(asyncio.create_task(self._watch_links_and_resets()))
         if self._readers.kernel:
             watchers.append(asyncio.create_task(self._follow_log(self._readers.kernel)))
+        if self._site:
+            watchers.append(asyncio.create_task(self._site.watch(self._in_trial)))
         for watcher in watchers:
             watcher.add_done_callback(lambda _: self._news.set())
         told = None
@@ -193,10 +219,15 @@ class Monitor:
             self._timed("network", readers.network.read if readers.network else None, broken),
             self._timed("host", readers.host.read if readers.host else None, broken),
         )
+        if readers.host_probes:
+            # After NVML's process has ended, so that the two children's memory does not add up.
+            is_virtual = (host or self._host).virtual
+            moment = Moment(self._file.memory, read_at, read_at < self._settle_seconds, is_virtual)
+            self._host_sweep = await sweep_host(readers.host_probes, moment)
         began = time.monotonic()
         await self._drain_log()
         if readers.kernel:
-            self.last_runs["kernel-log"] = ProbeRun(self._log_readable, time.monotonic() - began)
+            self._runs["kernel-log"] = ProbeRun(self._log_readable, time.monotonic() - began)
         self._host = host or self._host
         self._notice_stale_library(gpu)
         self._resets.note(sign, self._latch.cursor, self._clock.monotonic())
@@ -231,6 +262,16 @@ class Monitor:
         self._news.set()
         return self._health()
 
+    def _open_site(self, settings: ProbeSettings) -> "SiteProbes":
+        from seatrial_agent.probes.site import SiteProbes
+
+        checks = self._readers.site_checks
+        return SiteProbes(checks, self._clock, in_job=settings.in_job, on_result=self._news.set)
+
+    async def _run_site_checks(self, *, again: bool, within: float) -> None:
+        if self._site:
+            await self._site.refresh(again=again, within=within)
+
     async def _read_gpus(
         self, broken: list[Finding]
     ) -> tuple[GpuFacts | None, MaintenanceSign | None]:
@@ -258,14 +299,16 @@ class Monitor:
         """What must differ to be worth reporting. Readings, and messages that quote them, drift."""
         open_ = frozenset(_condition(f) for f in health.findings if f.status is not Status.PASS)
         readable = tuple(run.succeeded for run in self.last_runs.values())
-        return health.inventory, open_, health.busy is None, readable, self.library_is_stale
+        for_rules = self._host_sweep.fullness, self._site and self._site.metrics
+        is_free = health.busy is None
+        return health.inventory, open_, is_free, readable, for_rules, self.library_is_stale
 
     async def _timed(
         self, probe: str, read: Callable[[], Awaitable[T]] | None, broken: list[Finding]
     ) -> T | None:
         if read is None:
             return None
-        facts, self.last_runs[probe] = await guarded(probe, read, broken)
+        facts, self._runs[probe] = await guarded(probe, read, broken)
         return facts
 
     def _health(self) -> NodeHealth:
@@ -274,7 +317,9 @@ class Monitor:
         if trouble := self._file.trouble:
             message = f"{trouble} A restart of the agent could forget a fault."
             findings.append(NODE.warn("ProbeStateUnsaved", message))
-        return self._swept.model_copy(update={"findings": tuple(findings)})
+        health = self._swept.model_copy(update={"findings": tuple(findings)})
+        health = self._host_sweep.added_to(health)
+        return self._site.added_to(health) if self._site else health
 
     def _logged(self) -> list[Finding]:
         if self._readers.kernel is None:

@@ -1,14 +1,18 @@
 """The seam between hardware and its judges. A reader reports trouble as facts and never raises."""
 
-from collections.abc import AsyncGenerator, Callable, Sequence
-from dataclasses import dataclass
-from typing import Protocol
+from collections.abc import AsyncGenerator, Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Protocol
 
 from seatrial_agent.probes.gpu.maintenance import MaintenanceSign
 from seatrial_agent.probes.host import HostFacts
+from seatrial_agent.probes.host_checks.probe import HostProbe
 from seatrial_agent.probes.kernel.records import KernelBatch
 from seatrial_agent.probes.network.facts import NetworkFacts, Port
 from seatrial_catalog.readers.gpu.facts import GpuFacts, GpuReading
+
+if TYPE_CHECKING:
+    from seatrial_agent.site_checks.installed import InstalledCheck
 
 
 class GpuReader(Protocol):
@@ -56,4 +60,6 @@ class Readers:
     maintenance: MaintenanceReader | None = None
     interfaces: Callable[[], Sequence[Port]] | None = None
     """The interfaces that are a CPU's rails, as ports with their counters as of now."""
+    host_probes: Mapping[str, HostProbe] = field(default_factory=dict)
+    site_checks: Sequence["InstalledCheck"] = ()
     boot_id: str = ""

@@ -5,7 +5,8 @@ from pathlib import Path
 
 from seatrial_catalog.results.health import Device
 
-PROBES = ("gpu", "kernel-log", "network", "host")
+AUTOMATIC_HOST_PROBES = ("disks", "nvme", "memory", "clock", "cpu")
+PROBES = ("gpu", "kernel-log", "network", "host", *AUTOMATIC_HOST_PROBES, "mounts", "site")
 SETTLE_SECONDS = 600.0
 """The NVLinks of a rack of GB200s, and a subnet manager's first sweep of a large fabric, take
 several minutes."""
@@ -30,6 +31,14 @@ class ProbeSettings:
     soft_roce: bool = False
     """Whether Soft-RoCE devices may be the fabric's ports."""
     disabled: frozenset[str] = frozenset()
+    enabled: frozenset[str] = frozenset()
+    """Host probes to run although the device is a CPU, or the sysfs tree is a copy."""
+    disks: tuple[str, ...] = ()
+    """Paths of the host that jobs write to."""
+    required_mounts: tuple[str, ...] = ()
+    host_root: Path | None = None
+    """Where the host's `/` is. With None it is looked for."""
+    mount_deadline_seconds: float = 5.0
     some_gpus: bool = False
     """Whether this process was given only some of the node's GPUs, so that none is missed."""
     visible_gpus: str | None = None

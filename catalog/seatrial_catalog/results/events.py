@@ -18,6 +18,8 @@ class Check(StrEnum):
     GPU = "gpu"
     KERNEL_LOG = "kernel-log"
     NETWORK = "network"
+    HOST = "host"
+    SITE = "site"
     CERTIFICATION = "certification"
 
 

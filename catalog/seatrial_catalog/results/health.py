@@ -5,6 +5,7 @@ from typing import Literal
 from pydantic import JsonValue
 
 from seatrial_catalog.results.findings import Finding
+from seatrial_catalog.results.host import HostParts
 from seatrial_common.model import Model, compact
 
 Device = Literal["gpu", "cpu", "simulated"]
@@ -104,6 +105,7 @@ class Inventory(Model):
     """The kernel's, which is new after every reboot."""
     storage: tuple[str, ...] | None = None
     """The names of the folders that the agent was given for `storage/throughput`."""
+    host: HostParts | None = None
 
     @property
     def node_gpus(self) -> int:
@@ -159,7 +161,7 @@ class NodeHealth(Model):
     inventory: Inventory
     findings: tuple[Finding, ...] = ()
     facts: dict[str, JsonValue] = {}
-    """Raw readings by probe (`gpu`, `network`), for comparing nodes and for users' rules."""
+    """Raw readings by probe (`gpu`, `network`, `host`, `site`), for users' rules."""
     busy: str | None = None
     """Why no load may run here now, such as a tenant's process on a GPU."""
     gpus_left_out: tuple[str, ...] | None = None

@@ -18,6 +18,13 @@ _SUBJECTS = {
     "kernel-log": "The kernel log",
     "network": "The network",
     "host": "GPUDirect settings",
+    "disks": "Disks",
+    "nvme": "NVMe drives",
+    "memory": "The host's memory",
+    "clock": "The clock",
+    "cpu": "The CPU governor",
+    "mounts": "Mounts",
+    "site": "Site checks",
 }
 
 
@@ -32,12 +39,13 @@ def check(
     ] = False,
     output: FormatOption = Format.TEXT,
 ) -> None:
-    """Check this host's GPUs, kernel log and network, without loading them.
+    """Check this host's GPUs, kernel log, network and disks, without loading them.
 
     \b
     Examples:
       seatrial check
       seatrial check --expect-ports 8x400 -o json
+      seatrial check --disk /tmp
     """
     import asyncio
     import json
@@ -104,7 +112,7 @@ def _has_nvml() -> bool:
 
 
 def _gaps(health: "NodeHealth", skipped: dict[str, str]) -> list[str]:
-    gaps = [f"{_SUBJECTS[probe]}: {why}." for probe, why in skipped.items()]
+    gaps = [f"{_SUBJECTS.get(probe, probe)}: {why}." for probe, why in skipped.items()]
     inventory = health.inventory
     if health.gpus_left_out:
         gaps.append(f"GPUs outside CUDA_VISIBLE_DEVICES: {', '.join(health.gpus_left_out)}.")

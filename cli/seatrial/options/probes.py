@@ -59,7 +59,38 @@ DisableOption = Annotated[
     typer.Option(
         "--disable",
         metavar="PROBE",
-        help="Turn a probe off: gpu, kernel-log, network or host. Repeatable.",
+        help="Turn a probe off: gpu, kernel-log, network, host, disks, nvme, memory, clock, cpu, "
+        "site or site/NAME. Repeatable.",
+    ),
+]
+EnableOption = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--enable",
+        metavar="PROBE",
+        help="With --device cpu, turn a probe on: disks, nvme, memory, clock or cpu. Repeatable.",
+    ),
+]
+DiskOption = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--disk",
+        metavar="PATH",
+        help="A path of the host that must have room to write. Repeatable.",
+    ),
+]
+RequireMountOption = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--require-mount",
+        metavar="PATH",
+        help="A mount point of the host that must be mounted, and answer. Repeatable.",
+    ),
+]
+HostRootOption = Annotated[
+    Path | None,
+    typer.Option(
+        "--host-root", metavar="DIR", help="In a container, where the host's / is. Default: found."
     ),
 ]
 SettleTimeOption = Annotated[
@@ -82,6 +113,10 @@ class ProbeOptions:
     soft_roce: SoftRoceOption = False
     catalog: CatalogOption = None
     disable: DisableOption = None
+    enable: EnableOption = None
+    disk: DiskOption = None
+    require_mount: RequireMountOption = None
+    host_root: HostRootOption = None
     sysfs: SysfsOption = Path("/sys")
     kmsg: KmsgOption = Path("/dev/kmsg")
     settle_time: SettleTimeOption = None
@@ -102,6 +137,10 @@ class ProbeOptions:
             interface=self.interface,
             soft_roce=self.soft_roce,
             disabled=frozenset(self.disable or ()),
+            enabled=frozenset(self.enable or ()),
+            disks=tuple(self.disk or ()),
+            required_mounts=tuple(self.require_mount or ()),
+            host_root=self.host_root,
             settle_seconds=settle,
         )
         return replace(given, **overrides)

@@ -9,6 +9,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from typing import TypeVar
 
+from seatrial_aggregator.fleet.health.hosts import compare_hosts, compare_mounts
 from seatrial_catalog.results.findings import Finding, Status
 from seatrial_catalog.results.health import FabricPort, Inventory, NodeHealth
 from seatrial_catalog.results.parts import Part
@@ -37,8 +38,11 @@ def compare_with_peers(healths: Mapping[str, NodeHealth]) -> dict[str, list[Find
             *_versions(peers, "OddDriverVersion", "Driver", "Driver", _driver),
             *_versions(peers, "OddVbiosVersion", "VBIOS", "GPU", _vbioses),
             *_versions(peers, "OddFirmwareVersion", "Firmware", "NICPort", _firmwares),
+            *compare_hosts(peers),
         ):
             findings[name].append(finding)
+    for name, finding in compare_mounts({name: one.inventory for name, one in healths.items()}):
+        findings[name].append(finding)
     return dict(findings)
 
 

@@ -6,18 +6,21 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
+import celpy
 from pydantic import Field
 
+from seatrial_aggregator.fleet.health.rule_fields import Shape, check_fields, variables
 from seatrial_catalog.folders import files_in
 from seatrial_catalog.results.findings import Finding, Status
 from seatrial_catalog.results.health import NodeHealth
 from seatrial_catalog.results.parts import Part
 from seatrial_catalog.spec.cel import EvaluationError, Expression
+from seatrial_catalog.spec.site_checks import load_site_checks
 from seatrial_common import documents
 from seatrial_common.errors import InputError
 from seatrial_common.model import UserModel
 
-_VARIABLES = ["name", "labels", "inventory", "gpu", "network"]
+_PROBES = ("gpu", "network", "host", "site")
 
 
 class _Rule(UserModel):
@@ -71,30 +74,32 @@ class HealthRules:
             "labels": dict(labels),
             "inventory": health.inventory.model_dump(mode="json", exclude_none=True),
             # A probe that is off has no facts: a rule about them must not hold by default.
-            "gpu": facts.get("gpu", {}),
-            "network": facts.get("network", {}),
+            **{probe: facts.get(probe, {}) for probe in _PROBES},
         }
         return [finding for rule in self.rules if (finding := rule.judge(bindings))]
 
 
 def load_rules(extra_dirs: Sequence[Path]) -> HealthRules:
     compiled: dict[str, _CompiledRule] = {}
+    scope = variables(one.check for one in load_site_checks(extra_dirs).values())
     for path in files_in(extra_dirs, "rules"):
         for index, rule in enumerate(documents.load(path, _RuleFile).rules):
             place = f"{path}: rules[{index}]"
             if rule.name in compiled:
                 raise InputError(f"{place}.name: another rule is named {rule.name!r}. Rename one.")
-            when = None if rule.when is None else _compile(rule.when, f"{place}.when")
-            require = _compile(rule.require, f"{place}.require")
+            when = None if rule.when is None else _compile(rule.when, f"{place}.when", scope)
+            require = _compile(rule.require, f"{place}.require", scope)
             compiled[rule.name] = _CompiledRule(rule, when, require)
     return HealthRules(tuple(compiled.values()))
 
 
-def _compile(source: str, place: str) -> Expression:
+def _compile(source: str, place: str, scope: Mapping[str, Shape | None]) -> Expression:
     try:
-        return Expression(source, variables=_VARIABLES)
+        expression = Expression(source, variables=scope)
+        check_fields(celpy.Environment().compile(source), scope)
     except InputError as error:
         raise InputError(f"{place}: {error}") from None
+    return expression
 
 
 @dataclass(frozen=True)

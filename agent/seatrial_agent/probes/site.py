@@ -1,0 +1,126 @@
+"""The site checks that are probes. Each runs on its own timer, so a slow one delays no sweep."""
+
+import asyncio
+import time
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import replace
+from math import inf
+
+from pydantic import JsonValue
+
+from seatrial_agent.probes.privileges import is_root
+from seatrial_agent.probes.source import ProbeOutcome, ProbeRun
+from seatrial_agent.site_checks.installed import InstalledCheck
+from seatrial_agent.site_checks.judge import CheckOutcome, about, judge, without_root
+from seatrial_agent.site_checks.runner import run_check
+from seatrial_catalog.results.findings import Finding, Status
+from seatrial_catalog.results.health import NodeHealth
+from seatrial_catalog.results.host import HostParts, SiteReading
+from seatrial_common.clock import Clock
+
+_LONGEST_DELAY_SECONDS = 600
+"""A check waits for a trial to end, since load on the CPUs reads as a slow link. Not for ever,
+because a burn-in lasts for days."""
+_TRIAL_POLL_SECONDS = 5
+_STEPS_IN_A_TOLERANCE = 5
+
+
+class SiteProbes:
+    def __init__(
+        self,
+        checks: Sequence[InstalledCheck],
+        clock: Clock,
+        *,
+        in_job: bool,
+        on_result: Callable[[], None],
+    ) -> None:
+        self._checks = {one.definition.name: one for one in checks}
+        self._clock, self._in_job, self._on_result = clock, in_job, on_result
+        self._outcomes: dict[str, CheckOutcome] = {}
+        self._running: dict[str, asyncio.Task[None]] = {}
+        self._ran_at: dict[str, float] = {}
+        self._compared: dict[tuple[str, str], SiteReading] = {}
+        self.runs: dict[str, ProbeRun] = {}
+
+    @property
+    def findings(self) -> tuple[Finding, ...]:
+        return tuple(
+            self._outcomes[name].finding
+            if name in self._outcomes
+            else about(check.definition).unknown("SiteCheckUnknown", "It has not finished yet.")
+            for name, check in self._checks.items()
+        )
+
+    @property
+    def outcome(self) -> ProbeOutcome:
+        return ProbeOutcome(self.findings)
+
+    @property
+    def metrics(self) -> Hashable:
+        return frozenset((name, *one.metrics.items()) for name, one in self._outcomes.items())
+
+    def added_to(self, health: NodeHealth) -> NodeHealth:
+        facts: JsonValue = {
+            name: {"status": one.finding.status.value, "metrics": dict(one.metrics)}
+            for name, one in sorted(self._outcomes.items())
+        }
+        inventory = health.inventory
+        if readings := tuple(reading for _, reading in sorted(self._compared.items())):
+            host = replace(inventory.host or HostParts(), site_readings=readings)
+            inventory = inventory.model_copy(update={"host": host})
+        return health.model_copy(
+            update={
+                "findings": (*health.findings, *self.findings),
+                "facts": health.facts | {"site": facts},
+                "inventory": inventory,
+            }
+        )
+
+    async def refresh(self, *, again: bool, within: float | None = None) -> None:
+        """Runs those with no result, or with `again` all. One that is not done in time has none."""
+        names = [name for name in self._checks if again or name not in self._ran_at]
+        if tasks := {self._start(name): name for name in names}:
+            _, late = await asyncio.wait(tasks, timeout=within)
+            for task in late:
+                self._outcomes.pop(tasks[task], None)
+
+    async def watch(self, in_trial: Callable[[], bool]) -> None:
+        try:
+            while True:
+                pause, delay = inf, _LONGEST_DELAY_SECONDS if in_trial() else 0
+                for name, check in self._checks.items():
+                    interval = check.definition.seconds_between
+                    left = self._ran_at.get(name, -inf) + interval - self._clock.monotonic()
+                    if left + delay <= 0:
+                        self._start(name)
+                    pause = min(pause, left if left > 0 else min(interval, _TRIAL_POLL_SECONDS))
+                await self._clock.sleep(pause)
+        finally:
+            for task in self._running.values():
+                task.cancel()
+            await asyncio.gather(*self._running.values(), return_exceptions=True)
+
+    def _start(self, name: str) -> asyncio.Task[None]:
+        if name not in self._running or self._running[name].done():
+            self._ran_at[name] = self._clock.monotonic()
+            self._running[name] = asyncio.create_task(self._run(self._checks[name]))
+        return self._running[name]
+
+    async def _run(self, check: InstalledCheck) -> None:
+        definition, began = check.definition, time.monotonic()
+        if definition.needs_root and not is_root():
+            outcome = without_root(definition, Status.WARN if self._in_job else Status.UNKNOWN)
+        else:
+            outcome = judge(definition, await run_check(check))
+        self._outcomes[definition.name] = outcome
+        could_read = outcome.finding.status is not Status.UNKNOWN
+        self.runs[f"site/{definition.name}"] = ProbeRun(could_read, time.monotonic() - began)
+        for metric in definition.metrics:
+            key, tolerance = (definition.name, metric.name), definition.peer_tolerance
+            old, value = self._compared.pop(key, None), outcome.metrics.get(metric.name)
+            if metric.better and value is not None:
+                step = abs(value) * tolerance / _STEPS_IN_A_TOLERANCE
+                is_same = old is not None and abs(value - old.value) <= step
+                new = SiteReading(*key, value, metric.better, tolerance)
+                self._compared[key] = old if old and is_same else new
+        self._on_result()

@@ -1,0 +1,93 @@
+"""Runs a site check's program under the supervisor."""
+
+import asyncio
+import os
+import sys
+import time
+from contextlib import suppress
+from enum import StrEnum
+from pathlib import Path
+from subprocess import DEVNULL, PIPE
+from typing import NamedTuple
+
+from seatrial_agent.deadline import TrialDeadline
+from seatrial_agent.site_checks.installed import InstalledCheck
+
+_SUPERVISOR = str(Path(__file__).with_name("supervisor.py"))
+_INHERITED = ("PATH", "HOME", "TMPDIR", "TZ", "LD_LIBRARY_PATH", "CUDA_VISIBLE_DEVICES")
+"""The rest of the agent's environment may hold credentials."""
+_REPORT_SECONDS = 10
+"""For the supervisor to kill what is left and answer, on a loaded machine."""
+
+
+class Stop(StrEnum):
+    EXITED = "exited"
+    TIMED_OUT = "timed-out"
+    FLOODED = "flooded"
+    FORKED = "forked"
+    LEFT_PROCESSES = "left-processes"
+    NOT_STARTED = "not-started"
+    UNSUPERVISED = "unsupervised"
+    """The supervisor was killed, or did not answer."""
+
+
+class ProgramRun(NamedTuple):
+    stop: Stop
+    code: int = 0
+    """The exit status, minus the signal that killed it, or the errno that kept it from starting."""
+    output: str = ""
+    errors: str = ""
+
+
+async def run_check(check: InstalledCheck, deadline: TrialDeadline | None = None) -> ProgramRun:
+    definition = check.definition
+    inherited = {name: os.environ[name] for name in _INHERITED if name in os.environ}
+    # The locale could put a comma in a number.
+    own = {"LC_ALL": "C.UTF-8", "SEATRIAL_HOST_ROOT": str(check.host_root)}
+    try:
+        process = await asyncio.create_subprocess_exec(
+            *(sys.executable, "-I", "-S", _SUPERVISOR, check.program, *definition.command[1:]),
+            stdin=PIPE,
+            stdout=PIPE,
+            stderr=DEVNULL,
+            cwd=check.folder,
+            env=inherited | own | definition.env,
+            start_new_session=True,
+        )
+    except OSError as error:
+        return ProgramRun(Stop.NOT_STARTED, error.errno or 0)
+    assert process.stdin is not None
+    assert process.stdout is not None
+    deadline = deadline or TrialDeadline(timeout=definition.seconds, lease_until=float("inf"))
+    answer = asyncio.create_task(process.stdout.read())
+    orders = asyncio.create_task(_pass_on(deadline, process.stdin))
+    try:
+        await asyncio.wait([answer, orders], return_when=asyncio.FIRST_COMPLETED)
+    finally:
+        orders.cancel()
+        process.stdin.close()
+        await asyncio.wait([answer], timeout=_REPORT_SECONDS)
+        if not answer.done():
+            answer.cancel()
+            with suppress(ProcessLookupError):
+                process.kill()
+        await asyncio.wait([asyncio.create_task(process.wait())], timeout=_REPORT_SECONDS)
+    return _read(answer.result() if answer.done() and not answer.cancelled() else b"")
+
+
+async def _pass_on(deadline: TrialDeadline, pipe: asyncio.StreamWriter) -> None:
+    while not pipe.is_closing():
+        pipe.write(f"{deadline.until}\n".encode())
+        if time.monotonic() >= deadline.until:
+            return
+        await deadline.wait()
+
+
+def _read(answer: bytes) -> ProgramRun:
+    head, _, rest = answer.partition(b"\n")
+    try:
+        stop, code, length = head.decode().split()
+        texts = (rest[: int(length)], rest[int(length) :])
+        return ProgramRun(Stop(stop), int(code), *(one.decode(errors="replace") for one in texts))
+    except ValueError:
+        return ProgramRun(Stop.UNSUPERVISED)
