@@ -189,6 +189,24 @@ class Journal:
         query = "SELECT entry FROM history WHERE node = ? AND at >= ? ORDER BY at, id"
         return [entry for (entry,) in await self._execute(query, node, since)]
 
+    async def history_of_all(self, *, since: float, key: str, but: str) -> list[tuple[str, str]]:
+        """Each node and entry, without the entries whose JSON has `but` under `key`."""
+        query = """SELECT node, entry FROM history
+            WHERE at >= ? AND json_extract(entry, ?) IS NOT ? ORDER BY at, id"""
+        return await self._execute(query, since, f"$.{key}", but)
+
+    async def history_at(
+        self, kind: str, moments: Mapping[str, Iterable[float]]
+    ) -> dict[str, list[str]]:
+        """By node, its entries from exactly these moments."""
+        query = "SELECT entry FROM history WHERE node = ? AND shelf = ? AND at = ? ORDER BY id"
+        return await self._transact(
+            lambda: {
+                node: [row[0] for at in own for row in self._db.execute(query, (node, kind, at))]
+                for node, own in moments.items()
+            }
+        )
+
     async def expire_history(self, *, before: float) -> None:
         await self._execute("DELETE FROM history WHERE at < ?", before)
 

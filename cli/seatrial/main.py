@@ -7,13 +7,24 @@ from typing import Annotated
 
 import typer
 
-from seatrial.commands import certification, cluster, demo, mcp, nodes, slurm, status, workloadrun
+from seatrial.commands import (
+    certification,
+    cluster,
+    demo,
+    mcp,
+    nodes,
+    notices,
+    slurm,
+    status,
+    workloadrun,
+)
 from seatrial.commands.agent import agent
 from seatrial.commands.aggregator import aggregator, token
 from seatrial.commands.analyze import analyze
 from seatrial.commands.check import check
 from seatrial.commands.console import console
 from seatrial.commands.events import events
+from seatrial.commands.gate import gate, sign_off
 from seatrial.commands.images import images
 from seatrial.commands.plan import plan
 from seatrial.commands.report import report
@@ -59,6 +70,10 @@ app.command()(token)
 app.add_typer(certification.app, name="certification")
 app.add_typer(workloadrun.app, name="workloadrun")
 app.command()(status.status)
+app.command()(gate)
+app.command()(sign_off)
+app.add_typer(notices.maintenance, name="maintenance")
+app.add_typer(notices.silence, name="silence")
 app.add_typer(status.fabric, name="fabric")
 app.add_typer(status.references, name="references")
 app.add_typer(nodes.app, name="nodes")

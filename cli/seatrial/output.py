@@ -50,6 +50,8 @@ class ReportFormat(StrEnum):
     HOSTFILE = "hostfile"
     NODELIST = "nodelist"
     EXCLUDE = "exclude"
+    WORKLIST = "worklist"
+    WORKLIST_CSV = "worklist-csv"
 
 
 ReportFormatOption = Annotated[
@@ -58,8 +60,25 @@ ReportFormatOption = Annotated[
         "--output",
         "-o",
         metavar="FORMAT",
-        help="text, json, html, junit, csv, hostfile, nodelist or exclude.",
+        help="text, json, html, junit, csv, hostfile, nodelist, exclude, worklist or worklist-csv.",
     ),
+]
+
+
+class FleetFormat(StrEnum):
+    TEXT = "text"
+    JSON = "json"
+    WORKLIST = "worklist"
+    WORKLIST_CSV = "worklist-csv"
+
+    @property
+    def is_worklist(self) -> bool:
+        return self in (FleetFormat.WORKLIST, FleetFormat.WORKLIST_CSV)
+
+
+FleetFormatOption = Annotated[
+    FleetFormat,
+    typer.Option("--output", "-o", metavar="FORMAT", help="text, json, worklist or worklist-csv."),
 ]
 
 

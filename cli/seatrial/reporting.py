@@ -21,6 +21,7 @@ from seatrial_common.errors import InputError
 if TYPE_CHECKING:
     from seatrial_aggregator.model.progress import Progress
     from seatrial_aggregator.model.report import Report
+    from seatrial_aggregator.model.worklist import Worklist
 
 
 class Runs(Protocol):
@@ -86,6 +87,17 @@ def _aimed(report: "Report", connection: Connection) -> "Report":
     return report.model_copy(update={"faults": tuple(faults)})
 
 
+def print_worklist(work: "Worklist", *, as_csv: bool) -> None:
+    from seatrial_aggregator.report.exports.worklist import caveats, worklist_csv, worklist_lines
+
+    if not as_csv:
+        show(worklist_lines(work))
+        return
+    for caveat in caveats(work):
+        tell(caveat)
+    show_file(worklist_csv(work))
+
+
 def print_report(report: "Report", output: ReportFormat) -> None:
     match output:
         case ReportFormat.TEXT:
@@ -114,6 +126,10 @@ def print_report(report: "Report", output: ReportFormat) -> None:
                 tell(caveat)
             names = hosts(report)
             show([host_ranges(names)] if names and output is ReportFormat.NODELIST else names)
+        case ReportFormat.WORKLIST | ReportFormat.WORKLIST_CSV:
+            from seatrial_aggregator.report.exports.worklist import worklist_of_report
+
+            print_worklist(worklist_of_report(report), as_csv=output is ReportFormat.WORKLIST_CSV)
         case ReportFormat.EXCLUDE:
             from seatrial_aggregator.report.exports.hostfile import hosts_to_avoid
             from seatrial_aggregator.topology.hostlist import host_ranges

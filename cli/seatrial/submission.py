@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from seatrial.options import flags
+from seatrial.options.nodes import node_names
 from seatrial_catalog.entries.workload_run import WorkloadRun
 from seatrial_catalog.spec.certification import RETEST_CATEGORY, Certification, CertificationSpec
 from seatrial_common import documents
@@ -38,6 +39,7 @@ class Submission:
     """Spec fields from flags, None where the flag is absent. They win over the whole file."""
     more_options: Sequence[str] | None = None
     """The same, as KEY=VALUE."""
+    annotations: dict[str, str] = field(default_factory=dict)
 
     def certification(self) -> Certification:
         if self.file and self.categories:
@@ -52,6 +54,10 @@ class Submission:
         document = self._from_file(self.file) if self.file else self._from_categories()
         if self.name is not None:
             document.setdefault("metadata", {})["name"] = self.name
+        if self.annotations:
+            document.setdefault("metadata", {}).setdefault("annotations", {}).update(
+                self.annotations
+            )
         self._apply_flags(document["spec"])
         if self.baseline:
             document["spec"]["baseline"] = _baseline(self.baseline)
@@ -119,17 +125,6 @@ class Submission:
 
 def as_json(resource: Certification | WorkloadRun) -> str:
     return resource.model_dump_json(exclude_unset=True, context=DURATIONS_AS_TEXT)
-
-
-def node_names(given: Sequence[str]) -> list[str]:
-    """Names, or host ranges as reports write them."""
-    from seatrial_aggregator.topology.hostlist import Expander
-
-    expand = Expander()
-    try:
-        return [n for one in given for n in (expand(one) if "[" in one else flags.items([one]))]
-    except InputError as error:
-        raise InputError(f"--nodes: {error}") from None
 
 
 def _baseline(path: Path) -> dict[str, Any]:

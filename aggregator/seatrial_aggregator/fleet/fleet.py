@@ -3,7 +3,7 @@
 import asyncio
 import logging
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import datetime
 from typing import get_args
 
@@ -13,6 +13,7 @@ from seatrial_aggregator.fleet.health.allocatable import compare_with_allocatabl
 from seatrial_aggregator.fleet.health.peers import compare_with_peers
 from seatrial_aggregator.fleet.health.rules import HealthRules
 from seatrial_aggregator.fleet.leaves import LeafWatch
+from seatrial_aggregator.fleet.notices import Notices
 from seatrial_aggregator.fleet.observations import News, Observation, observe
 from seatrial_aggregator.fleet.outcomes import outcomes_of
 from seatrial_aggregator.fleet.readiness import ReadinessSnapshot
@@ -24,6 +25,7 @@ from seatrial_aggregator.journal import Journal, JournalError
 from seatrial_aggregator.model.fingerprint import Fingerprint
 from seatrial_aggregator.model.state import RunState
 from seatrial_aggregator.topology.domains import Domain
+from seatrial_aggregator.topology.hostlist import brief_ranges
 from seatrial_aggregator.topology.labels import Topology
 from seatrial_catalog.results.events import Event
 from seatrial_catalog.results.findings import Finding
@@ -35,6 +37,7 @@ from seatrial_common.model import Model
 log = logging.getLogger(__name__)
 
 PROBE_TIMEOUT = 120
+_CLEARS_AT_ONCE = 256
 
 _Labels = dict[str, str]
 _UNOBSERVED = Observation()
@@ -86,7 +89,7 @@ class Fleet:
         self._journal = journal
         self._rules = rules
         self._tick = min(lease / 8, 1)
-        state.expire_passes(self.clock.now())
+        self._expire()
 
     @property
     def revision(self) -> int:
@@ -126,6 +129,11 @@ class Fleet:
         """A tenant, or maintenance."""
         return self.scheduler.why_busy(name) or self.tenant_on(name)
 
+    def why_in_maintenance(self, name: str) -> str | None:
+        """By an operator's word. Only a run that names the node afterwards may load it."""
+        window = self.state.notices.maintenance_of(name)
+        return window and f"it is in maintenance: {window}"
+
     def why_absent(self, name: str) -> str:
         what = "its agent is not connected" if name in self.registry.agents else "it has no agent"
         return ": ".join(filter(None, [what, self.scheduler.why_no_agent(name)]))
@@ -136,7 +144,7 @@ class Fleet:
             await self.clock.sleep(self._tick)
             self.registry.expire()
             self.leaves.review()
-            self.state.expire_passes(self.clock.now())
+            self._expire()
             try:
                 await self.save()
             except JournalError as error:
@@ -157,7 +165,7 @@ class Fleet:
             raise
 
     def snapshot(self) -> ReadinessSnapshot:
-        asks = any(category.needs for category in self.requirement.categories)
+        asks = any(check.needs for check in self.requirement.checks)
         features = {n: one.features or () for n, one in self._observed.items()} if asks else {}
         return ReadinessSnapshot(
             self.state.results(),
@@ -165,6 +173,7 @@ class Fleet:
             self.requirement,
             self._without_partner(),
             features,
+            self.state.notices.in_maintenance,
         )
 
     def features_of(self, names: Iterable[str]) -> set[Feature]:
@@ -213,6 +222,14 @@ class Fleet:
         }
         self.state.record(run, outcomes, changes)
 
+    async def set_notices(self, notices: Notices) -> None:
+        """A trial makes way at once for maintenance that has just begun."""
+        before = self.state.notices.in_maintenance
+        self.state.set_notices(notices)
+        for name in notices.in_maintenance.keys() - before.keys():
+            self._make_way(name, self.why_in_maintenance(name) or "")
+        await self.save()
+
     async def clear(self, name: str) -> None:
         """Release latched faults and old verdicts. The node must earn its pass again."""
         try:
@@ -227,6 +244,27 @@ class Fleet:
             listener(name)
         self.state.clear(name)
         await self.save()
+
+    async def clear_all(self, names: Sequence[str]) -> None:
+        """None is cleared if any agent is known to be away, so a range is seldom half done."""
+        if away := [name for name in names if not self.registry.find(name).is_connected]:
+            raise InputError(
+                f"cannot clear {brief_ranges(away)}: the agent is not connected, and it holds its "
+                "node's faults. No node was cleared."
+            )
+        waiting, errors = iter(names), {}
+
+        async def take_turns() -> None:
+            for name in waiting:
+                try:
+                    await self.clear(name)
+                except InputError as error:
+                    errors[name] = error
+
+        await asyncio.gather(*(take_turns() for _ in names[:_CLEARS_AT_ONCE]))
+        if errors:
+            rest = f" All but {brief_ranges(errors)} were cleared." * (len(errors) < len(names))
+            raise InputError(f"{next(iter(errors.values()))}{rest}")
 
     async def clear_fabric_fault(self, id_: str) -> None:
         self.state.clear_fabric_fault(id_)
@@ -250,6 +288,11 @@ class Fleet:
             known.pop(name, None)
         self._revision += 1
         await self._journal.delete_node(name)
+
+    def _expire(self) -> None:
+        now = self.clock.now()
+        self.state.expire_passes(now)
+        self.state.set_notices(self.state.notices.at(now))
 
     def _observe(self, agent: RemoteAgent) -> None:
         self._revision += 1

@@ -14,7 +14,7 @@ from seatrial_aggregator.evidence.recovery import (
     site_of,
 )
 from seatrial_aggregator.evidence.references import References
-from seatrial_aggregator.model.check_results import CheckResult
+from seatrial_aggregator.model.check_results import CheckResult, FailureDetail
 from seatrial_aggregator.model.conditions import (
     PARTNERS,
     FleetReference,
@@ -23,6 +23,7 @@ from seatrial_aggregator.model.conditions import (
     RetestConditions,
 )
 from seatrial_aggregator.model.fabric_faults import OpenFabricFault, fault_id
+from seatrial_aggregator.model.part_places import place_of
 from seatrial_aggregator.model.records import Judgement, TrialRecord
 from seatrial_aggregator.model.retest_command import Retest, nameable
 from seatrial_aggregator.model.state import CategoryState, Judged, RunState
@@ -31,7 +32,7 @@ from seatrial_catalog.results.faults import FabricFault, FailedNode, Symptom
 from seatrial_catalog.results.verdict import OpenCause, OpenNode
 from seatrial_catalog.spec.certification import Scale
 
-_NOT_ITS_DOING = (OpenCause.NO_REFERENCE, OpenCause.UNMET_THRESHOLD)
+NOT_ITS_DOING = (OpenCause.NO_REFERENCE, OpenCause.UNMET_THRESHOLD)
 _LOADED_DCGM_LEVEL = 3
 """The first that runs its stress tests."""
 
@@ -77,16 +78,18 @@ class CategoryOutcome:
     def _node_outcomes(self) -> Iterator[tuple[str, NodeOutcome]]:
         """A node that ran nothing, or nothing that could be judged, keeps what it had."""
         verdict, proves = self._verdict, _what_it_proves(self.category)
+        met = {"thresholds": self._references.to_retest.thresholds}
         for name in verdict.passed:
             load, gap = self.proof.load_on(name), self.proof.gap(name)
             proven = proves if self.proof.shows_slow_links(name) else "load"
-            yield name, NodeOutcome(self._result("passed", proves=proven, load=load, gap=gap))
+            passed = self._result("passed", proves=proven, load=load, gap=gap)
+            yield name, NodeOutcome(passed.model_copy(update=met) if any(met.values()) else passed)
         for failed in verdict.failed:
             yield failed.name, self._failure(failed)
         for node in verdict.undecided:
             if node.cause is OpenCause.CUT_SHORT:
                 yield from self._if_it_ended_badly(node)
-            elif node.cause not in _NOT_ITS_DOING:
+            elif node.cause not in NOT_ITS_DOING:
                 yield node.name, self._doubt(node, self.proof.load_on(node.name))
         for node in verdict.untested:
             yield from self._if_it_ended_badly(node)
@@ -109,6 +112,15 @@ class CategoryOutcome:
         if self.category.scale is Scale.DIAGNOSE and node.symptom is not Symptom.FINDING:
             group = min((len(record.nodes) for record, _ in bad), default=0)
             conditions = conditions.model_copy(update={"group": group if group > PARTNERS else 0})
+        inventory, cabled = self._run.members[node.name].inventory, node.switch_ports or ()
+        detail = FailureDetail(
+            symptom=node.symptom,
+            shortfall=node.shortfall,
+            seen=node.seen,
+            remedy=node.remedy,
+            places=tuple(place_of(part, inventory, cabled) for part in node.parts),
+            node_serial=inventory.serial,
+        )
         result = self._result(
             "failed",
             message=node.message,
@@ -117,6 +129,7 @@ class CategoryOutcome:
             parts=node.parts,
             codes=node.codes,
             retest=self._retest.command([node.name]),
+            detail=detail,
         )
         return NodeOutcome(result, conditions)
 
@@ -229,7 +242,9 @@ def outcomes_of(
     run: RunState, at: datetime, faults: Sequence[OpenFabricFault], fleet: Places
 ) -> list[CategoryOutcome]:
     return [
-        CategoryOutcome(run, state, at, faults, fleet) for state in run.binding if state.conclusion
+        CategoryOutcome(run.part(index), state, at, faults, fleet)
+        for index, state in enumerate(run.binding)
+        if state.conclusion
     ]
 
 

@@ -10,6 +10,8 @@ from typing import Literal, NamedTuple
 from seatrial_aggregator.fleet.requirement import MissingPass, RequiredChecks
 from seatrial_aggregator.model.check_results import CheckResult
 from seatrial_aggregator.model.fabric_faults import OpenFabricFault
+from seatrial_aggregator.model.listings import IN_MAINTENANCE
+from seatrial_aggregator.model.notices import Notice
 from seatrial_catalog.results.findings import Finding, Status
 from seatrial_catalog.results.health import Device, Feature
 from seatrial_common.errors import listed
@@ -21,6 +23,7 @@ class ReadinessCode(StrEnum):
     PROBE_FAULT = "ProbeFault"
     FAILED = "CertificationFailed"
     FABRIC_FAULT = "FabricFault"
+    MAINTENANCE = IN_MAINTENANCE
     DISCONNECTED = "AgentDisconnected"
     NOT_PROBED = "NotProbed"
     PROBE_INCONCLUSIVE = "ProbeInconclusive"
@@ -53,6 +56,7 @@ class ReadinessSnapshot:
     requirement: RequiredChecks = field(default_factory=RequiredChecks)
     without_partner: Container[str] = ()
     features: Mapping[str, Collection[Feature]] = field(default_factory=dict)
+    maintenance: Mapping[str, Notice] = field(default_factory=dict)
 
     def of(
         self, name: str, device: Device, findings: Sequence[Finding] | None, *, connected: bool
@@ -63,7 +67,9 @@ class ReadinessSnapshot:
             held, device, self.features.get(name, ()), has_partner=name not in self.without_partner
         )
         found = _against(findings, held, self.blocked.get(name), connected=connected)
-        found = found or _by_passes(held, needs)
+        if (notice := self.maintenance.get(name)) and not (found and found.state == "not-ready"):
+            found = Readiness("unknown", ReadinessCode.MAINTENANCE, f"in maintenance: {notice}")
+        found = found or by_passes(held, needs)
         return found._replace(needs=tuple(dict.fromkeys(need.category for need in needs)))
 
 
@@ -97,13 +103,13 @@ def _against(
     return None
 
 
-def _by_passes(held: Sequence[CheckResult], needs: Sequence[MissingPass]) -> Readiness:
+def by_passes(held: Sequence[CheckResult], needs: Sequence[MissingPass]) -> Readiness:
     if not needs:
         passes = (one for one in reversed(held) if one.is_current_pass and not one.gap)
         if last := next(passes, None):
             return Readiness("ready", ReadinessCode.CERTIFIED, f"passed {last.certification}")
     wanted = f"needs {listed(dict.fromkeys(need.category for need in needs), most=3) or 'a pass'}"
-    for _, old, gap in needs:
+    for _, _, old, gap in needs:
         if old and old.lapsed:
             summary = f"its pass in {old.certification} has expired: {old.lapsed.message}; {wanted}"
             return Readiness("unknown", ReadinessCode.LAPSED, summary)

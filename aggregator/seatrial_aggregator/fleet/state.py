@@ -10,6 +10,7 @@ from collections.abc import Callable, Collection, Container, Iterable, Iterator,
 from datetime import UTC, datetime, timedelta
 
 from seatrial_aggregator.agents.registry import UnknownNameError
+from seatrial_aggregator.fleet.notices import Notices
 from seatrial_aggregator.fleet.outcomes import CategoryOutcome
 from seatrial_aggregator.journal import Journal, JournalError
 from seatrial_aggregator.model import check_results
@@ -17,6 +18,7 @@ from seatrial_aggregator.model.check_results import PASS_LIFETIME, PROBES, Check
 from seatrial_aggregator.model.conditions import FleetReference, OpenCheck, RetestConditions
 from seatrial_aggregator.model.fabric_faults import OpenFabricFault
 from seatrial_aggregator.model.fingerprint import Lapse
+from seatrial_aggregator.model.notices import MaintenanceWindow, Silence
 from seatrial_aggregator.model.state import RunState
 from seatrial_catalog.spec.baseline import Level
 from seatrial_common.errors import suggest
@@ -38,6 +40,8 @@ class NodeResults(Model):
 class SharedState(Model):
     fabric_faults: tuple[OpenFabricFault, ...] = ()
     references: tuple[FleetReference, ...] = ()
+    maintenance: tuple[MaintenanceWindow, ...] = ()
+    silences: tuple[Silence, ...] = ()
 
 
 _NOTHING = NodeResults()
@@ -59,6 +63,7 @@ class FleetState:
         self._nodes, self._shared = dict(nodes), shared
         self._unsaved: set[str] = set()
         self._saved_shared = shared
+        self.notices = Notices(shared.maintenance, shared.silences)
         self._oldest_pass = datetime.min.replace(tzinfo=UTC)
 
     @property
@@ -156,7 +161,12 @@ class FleetState:
         for name, node in list(self._nodes.items()):
             self._set(name, check_results.aged(node.results, now, self._pass_lifetime))
         passes = (r for node in self._nodes.values() for r in node.results if r.is_current_pass)
-        self._oldest_pass = min((one.at for one in passes), default=now)
+        self._oldest_pass = min(((one.harder or one).at for one in passes), default=now)
+
+    def set_notices(self, notices: Notices) -> None:
+        if notices is not self.notices:
+            self.notices = notices
+            self._share(maintenance=notices.maintenance, silences=notices.silences)
 
     def clear(self, name: str) -> None:
         """The node must earn its pass again."""
@@ -165,6 +175,7 @@ class FleetState:
     def forget(self, name: str) -> None:
         self._nodes.pop(name, None)
         self._unsaved.add(name)
+        self.set_notices(self.notices.without_node(name))
         self.revision += 1
 
     def keep_faults_among(self, known: Container[str]) -> None:
@@ -248,14 +259,15 @@ class FleetState:
         }
         held = self.results_of(name)
         if PROBES in released:
-            probes = {"category": PROBES[0], "scale": PROBES[1], "proves": None, "load": None}
+            probes = {"category": PROBES[0], "scale": PROBES[1]}
+            probes |= dict.fromkeys(["proves", "load", "thresholds"])
             held = check_results.updated(held, new.model_copy(update=probes))
         held = tuple(one for one in held if one.status == "passed" or one.check not in released)
         old = next((one for one in held if one.check == new.check), None)
         # An easy pass neither releases a failure nor takes the place of a full one.
         is_easier = old and old.is_current_pass and not old.gap and new.gap
         if not old or (old.status == "passed" and not is_easier):
-            held = check_results.updated(held, new)
+            held = check_results.updated(held, new.following(old) if old else new)
         self._set(name, held)
 
     def _record_bad(self, name: str, new: CheckResult, conditions: RetestConditions) -> None:

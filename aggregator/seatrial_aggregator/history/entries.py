@@ -8,9 +8,10 @@ from typing import Literal
 
 from seatrial_aggregator.fleet.observations import News
 from seatrial_aggregator.model.planning import Outcome
-from seatrial_aggregator.model.records import Member, TrialRecord
-from seatrial_aggregator.model.state import CategoryState, RunState, judged_trials
+from seatrial_aggregator.model.records import Judgement, Member, TrialRecord
+from seatrial_aggregator.model.state import CategoryState, Judged, RunState, judged_trials
 from seatrial_catalog.entries.category import Category
+from seatrial_catalog.results.faults import Judge
 from seatrial_catalog.results.health import Device
 from seatrial_catalog.results.parts import Part
 from seatrial_catalog.results.verdict import OpenCause, Verdict
@@ -34,16 +35,25 @@ class Setting(Model):
     """A digest of the workload's parameters and environment."""
 
 
+class HeldTo(Model):
+    judge: Judge | None = None
+    expected: float | None = None
+    least: float | None = None
+    floor: float | None = None
+
+
 class Speeds(Model):
     setting: Setting
     values: dict[str, float]
     partner: str | None = None
     """The other node, if it ran in a pair."""
+    held_to: dict[str, HeldTo] = {}
+    """By metric."""
 
 
 class HistoryEntry(Model):
     at: datetime
-    kind: Literal["raised", "gone", "change", "cleared", "verdict"]
+    kind: Literal["raised", "gone", "change", "cleared", "verdict", "maintenance"]
     status: str | None = None
     """A finding's, or passed, failed or undecided."""
     code: str | None = None
@@ -53,6 +63,8 @@ class HistoryEntry(Model):
     certification: str | None = None
     message: str | None = None
     speeds: Speeds | None = None
+    load_seconds: float | None = None
+    """Of a burn-in that it passed."""
 
 
 def of_news(news: News, at: datetime) -> Iterator[HistoryEntry]:
@@ -77,6 +89,8 @@ def of_run(run: RunState, at: datetime) -> Iterator[tuple[str, HistoryEntry]]:
         digests = {device: _digest(category, device) for device in ("gpu", "cpu", "simulated")}
         for name, status, message in _statuses(state.conclusion.verdict):
             trial, member = trials.get(name), members.get(name)
+            recipe = member and category.recipe(member.device)
+            burn_in = recipe and recipe.workload.burn_in
             entry = HistoryEntry(
                 at=at,
                 kind="verdict",
@@ -85,7 +99,8 @@ def of_run(run: RunState, at: datetime) -> Iterator[tuple[str, HistoryEntry]]:
                 scale=category.scale,
                 certification=run.name,
                 message=message[:_LONGEST_MESSAGE] or None,
-                speeds=trial and member and _speeds(trial, member, digests[member.device]),
+                speeds=trial and member and _speeds(*trial, member, digests[member.device]),
+                load_seconds=burn_in.duration if burn_in and status == "passed" else None,
             )
             yield name, entry
 
@@ -99,13 +114,13 @@ def _statuses(verdict: Verdict) -> Iterator[tuple[str, str, str]]:
             yield node.name, "undecided", node.message
 
 
-def _telling_trials(state: CategoryState) -> dict[str, TrialRecord]:
+def _telling_trials(state: CategoryState) -> dict[str, Judged]:
     """For each node, the fastest of its smallest trials that bear out its verdict.
 
     A group is as slow as its slowest node, so the fastest owes the least to a partner.
     """
     failed = {node.name for node in state.conclusion.verdict.failed} if state.conclusion else ()
-    best: dict[str, tuple[tuple[bool, int, float], TrialRecord]] = {}
+    best: dict[str, tuple[tuple[bool, int, float], Judged]] = {}
     for record, judgement in judged_trials(state):
         is_whole = record.rail is None and record.mnnvl is not False and not record.shared_cores
         if is_whole and record.outcome is Outcome.COMPLETED and (values := _values(record)):
@@ -113,8 +128,8 @@ def _telling_trials(state: CategoryState) -> dict[str, TrialRecord]:
             for name in record.nodes:
                 merit = (judgement.good is (name not in failed), -len(record.nodes), speed)
                 if name not in best or merit > best[name][0]:
-                    best[name] = merit, record
-    return {name: record for name, (_, record) in best.items()}
+                    best[name] = merit, (record, judgement)
+    return {name: trial for name, (_, trial) in best.items()}
 
 
 def _values(record: TrialRecord) -> dict[str, float]:
@@ -123,7 +138,7 @@ def _values(record: TrialRecord) -> dict[str, float]:
     return {m[:64]: value for m, value in readings if value is not None and math.isfinite(value)}
 
 
-def _speeds(record: TrialRecord, member: Member, workload: str) -> Speeds:
+def _speeds(record: TrialRecord, judgement: Judgement, member: Member, workload: str) -> Speeds:
     setting = Setting(
         device=member.device,
         hardware=member.inventory.hardware,
@@ -133,7 +148,24 @@ def _speeds(record: TrialRecord, member: Member, workload: str) -> Speeds:
         workload=workload,
     )
     pair = set(record.nodes) - {member.name} if len(record.nodes) == 2 else ()
-    return Speeds(setting=setting, values=_values(record), partner=next(iter(pair), None))
+    values = _values(record)
+    return Speeds(
+        setting=setting,
+        values=values,
+        partner=next(iter(pair), None),
+        held_to={metric: _held_to(record, judgement, metric) for metric in values},
+    )
+
+
+def _held_to(record: TrialRecord, judgement: Judgement, metric: str) -> HeldTo:
+    one = next((one for one in judgement.expectations if one.metric == metric), None)
+    floor = record.floor_of(metric)
+    return HeldTo(
+        judge=one and one.judge,
+        expected=one and one.value,
+        least=one and one.least,
+        floor=floor and floor.value,
+    )
 
 
 def _digest(category: Category, device: str) -> str:

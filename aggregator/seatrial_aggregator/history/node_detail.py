@@ -61,7 +61,7 @@ def account_of(
     return NodeDetail(
         node=node,
         policy=policy,
-        flags=(*_declines(series, since=max(new_gpus, default=None)), *_repeats(entries, now)),
+        flags=(*_declines(series, since=max(new_gpus, default=None)), *repeats(entries, now)),
         series=series,
         history=tuple(one.model_copy(update={"speeds": None}) for one in entries),
     )
@@ -113,7 +113,7 @@ def _declines(series: Sequence[Series], *, since: datetime | None) -> Iterator[F
         yield Flag(kind="decline", message=message, series=place)
 
 
-def _repeats(entries: Sequence[HistoryEntry], now: datetime) -> Iterator[Flag]:
+def repeats(entries: Sequence[HistoryEntry], now: datetime) -> Iterator[Flag]:
     recent = [one for one in _episodes(entries) if now - one.at <= REPEAT_WINDOW]
     if len(recent) >= REPEATS:
         causes = dict.fromkeys(one.code or one.category or "" for one in reversed(recent))

@@ -5,8 +5,8 @@ No history is held in memory: an entry is written once, and read only for the no
 
 import asyncio
 import logging
-from collections import deque
-from collections.abc import Callable, Iterable
+from collections import Counter, deque
+from collections.abc import Callable, Iterable, Mapping
 from datetime import datetime
 
 from seatrial_aggregator.agents.registry import UnknownNameError
@@ -14,11 +14,18 @@ from seatrial_aggregator.fleet.fleet import Fleet
 from seatrial_aggregator.fleet.observations import News
 from seatrial_aggregator.fleet.summaries import summarise_nodes
 from seatrial_aggregator.history import entries
+from seatrial_aggregator.history.changes import ChangeWatch, folded
 from seatrial_aggregator.history.entries import HistoryEntry
-from seatrial_aggregator.history.node_detail import NodeDetail, account_of
+from seatrial_aggregator.history.node_detail import (
+    REPEAT_WINDOW,
+    REPEATS,
+    NodeDetail,
+    account_of,
+    repeats,
+)
 from seatrial_aggregator.history.retention import Retention
 from seatrial_aggregator.journal import HistoryRow, Journal, JournalError
-from seatrial_aggregator.model.listings import RunSummary
+from seatrial_aggregator.model.listings import Change, RunSummary
 from seatrial_aggregator.model.records import Submitted
 from seatrial_aggregator.model.state import RunState, replay
 from seatrial_aggregator.runs.manager import Manager
@@ -30,6 +37,10 @@ _TICK_SECONDS = 1
 _PRUNE_SECONDS = 60
 _MOST_UNWRITTEN = 100_000
 """While the disk is full."""
+_FLEET, _MOST_CHANGES = "", 5000
+"""The log of the fleet's own changes is kept as the history of a node with no name."""
+_VERDICTS = "verdicts"
+_OF_MAINTENANCE = {"maintenance-began": "began", "maintenance-ended": "ended"}
 
 
 class HistoryRecorder:
@@ -42,6 +53,7 @@ class HistoryRecorder:
         self._unwritten: deque[tuple[str, HistoryEntry]] = deque(maxlen=_MOST_UNWRITTEN)
         self._ended: deque[tuple[RunState, datetime]] = deque()
         self._writing = asyncio.Lock()
+        self._watch, self._unlogged = ChangeWatch(fleet.state), deque[Change](maxlen=_MOST_CHANGES)
         fleet.on_news.append(self._note_news)
         fleet.on_cleared.append(self._note_clear)
         manager.on_end.append(self._note_end)
@@ -54,8 +66,38 @@ class HistoryRecorder:
         since = (now - self._retention.history_age).timestamp()
         stored = await self._journal.history(name, since=since)
         [summary] = await summarise_nodes(self._fleet, [name])
-        past = [HistoryEntry.model_validate_json(text) for text in stored]
+        past = list(map(_entry, stored))
         return account_of(summary, past, now, policy=self.policy_on(name))
+
+    async def changes(self, since: datetime) -> tuple[Change, ...]:
+        rows = await self._without_passes(since)
+
+        def fold() -> list[Change]:
+            log = (Change.model_validate_json(text) for name, text in rows if name == _FLEET)
+            return folded(((name, _entry(text)) for name, text in rows if name != _FLEET), log)
+
+        return tuple(await asyncio.to_thread(fold))
+
+    async def repeat_offenders(self) -> set[str]:
+        now = self._clock.now()
+        counts = Counter(name for name, _ in await self._without_passes(now - REPEAT_WINDOW))
+        since, offenders = (now - self._retention.history_age).timestamp(), set()
+        for name in (name for name, count in counts.items() if count >= REPEATS and name != _FLEET):
+            past = list(map(_entry, await self._journal.history(name, since=since)))
+            if any(repeats(past, now)):
+                offenders.add(name)
+        return offenders
+
+    async def verdicts_at(
+        self, moments: Mapping[str, Iterable[datetime]]
+    ) -> dict[str, list[HistoryEntry]]:
+        """By node, those of the runs that ended at these moments."""
+        await self.flush()
+        stamps = {name: [at.timestamp() for at in own] for name, own in moments.items()}
+        rows = await self._journal.history_at(_VERDICTS, stamps)
+        return await asyncio.to_thread(
+            lambda: {name: list(map(_entry, own)) for name, own in rows.items()}
+        )
 
     async def run_forever(self) -> None:
         prune_at = self._clock.monotonic() + _PRUNE_SECONDS
@@ -72,11 +114,16 @@ class HistoryRecorder:
 
     async def flush(self) -> None:
         async with self._writing:
+            self._note_changes()
             news, self._unwritten = self._unwritten, deque(maxlen=_MOST_UNWRITTEN)
             try:
                 if news:
                     await self._write(news)
                     news.clear()
+                if self._unlogged:
+                    rows = [_logged(change) for change in self._unlogged]
+                    await self._journal.add_history(rows, most=_MOST_CHANGES)
+                    self._unlogged.clear()
                 while self._ended:
                     run, at = self._ended.popleft()
                     await self._write(entries.of_run(run, at), run=run.name)
@@ -99,6 +146,13 @@ class HistoryRecorder:
             # The resource that started it may still be there, and would start it again.
             await self._manager.prune(run, remember=bool(submitted.title))
 
+    async def _without_passes(self, since: datetime) -> list[tuple[str, str]]:
+        """Passes are nearly all of the history, and the runs' summaries count them."""
+        await self.flush()
+        return await self._journal.history_of_all(
+            since=since.timestamp(), key="status", but="passed"
+        )
+
     async def _catch_up(self) -> None:
         """Runs from before there was a history, and any that a crash kept out of it."""
         ended = {run.name: run.ended_at for run in self._manager.summaries()}
@@ -116,6 +170,15 @@ class HistoryRecorder:
         known = [row for row in rows if row.node in self._fleet.registry.agents]
         await self._journal.add_history(known, most=self._retention.entries_per_node, run=run)
 
+    def _note_changes(self) -> None:
+        for change in self._watch.take(self._clock.now()):
+            self._unlogged.append(change)
+            if status := _OF_MAINTENANCE.get(change.kind):
+                entry = HistoryEntry(
+                    at=change.at, kind="maintenance", status=status, message=change.subject
+                )
+                self._unwritten.extend((name, entry) for name in change.nodes)
+
     def _note_news(self, name: str, news: News) -> None:
         self._unwritten.extend((name, one) for one in entries.of_news(news, self._clock.now()))
 
@@ -127,8 +190,16 @@ class HistoryRecorder:
         self._ended.append((run, summary.ended_at))
 
 
+def _entry(text: str) -> HistoryEntry:
+    return HistoryEntry.model_validate_json(text)
+
+
+def _logged(change: Change) -> HistoryRow:
+    return HistoryRow(_FLEET, "changes", change.at.timestamp(), change.model_dump_json())
+
+
 def _row(node: str, entry: HistoryEntry) -> HistoryRow:
-    kind = "verdicts" if entry.kind == "verdict" else "probes"
+    kind = _VERDICTS if entry.kind == "verdict" else "probes"
     return HistoryRow(node, kind, entry.at.timestamp(), entry.model_dump_json(exclude_none=True))
 
 

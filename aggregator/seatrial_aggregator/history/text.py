@@ -6,6 +6,8 @@ from datetime import datetime
 from seatrial_aggregator.history.entries import HistoryEntry
 from seatrial_aggregator.history.node_detail import NodeDetail, Series
 from seatrial_aggregator.model.listings import NodeSummary
+from seatrial_aggregator.model.notices import silence_of
+from seatrial_catalog.results.findings import Finding
 from seatrial_common.errors import counted
 from seatrial_common.layout import command, labelled, paragraph, table
 from seatrial_common.units import format_number, format_size
@@ -23,6 +25,7 @@ def detail_lines(document: str) -> Iterator[str]:
         "Hardware": _hardware(node),
         "Needs": ", ".join(node.needs),
         "Fabric faults": ", ".join(node.fabric_faults or ()),
+        "Maintenance": node.maintenance and str(node.maintenance),
         "Busy": node.busy,
         "In": node.held_by,
         "Policy": detail.policy,
@@ -30,7 +33,11 @@ def detail_lines(document: str) -> Iterator[str]:
     for title, text in facts.items():
         yield from paragraph(f"{title}: {text}") if text else ()
     yield from _section("Flags", [f"{_FLAGS[one.kind]}: {one.message}" for one in detail.flags])
-    yield from _section("Findings", [f"{one.status} {one.summary}" for one in node.findings])
+    yield from _section("Findings", [_finding(node, one) for one in node.findings])
+    silences = [
+        f"{one.id}: {one.code} {one.part or ''}".strip() + f": {one}" for one in node.silences or ()
+    ]
+    yield from _section("Silences", silences)
     yield from _section("Events", [f"{one.state} {one.summary}" for one in node.events or ()])
     yield from _section("Certifications", list(_results(node)))
     for retest in dict.fromkeys(filter(None, (one.retest for one in node.certifications))):
@@ -51,6 +58,14 @@ def _section(title: str, items: Sequence[str]) -> Iterator[str]:
         yield from ("", title)
     for item in items:
         yield from paragraph(item, indent=2)
+
+
+def _finding(node: NodeSummary, finding: Finding) -> str:
+    silenced = silence_of(node.silences or (), finding.code, finding.entity) or any(
+        fault.silence and (fault.code, fault.evidence) == (finding.code, finding.message)
+        for fault in node.faults or ()
+    )
+    return f"{finding.status}{' (silenced)' * bool(silenced)} {finding.summary}"
 
 
 def _hardware(node: NodeSummary) -> str:
@@ -108,6 +123,8 @@ def _what(one: HistoryEntry) -> str:
             return f"{one.code}{part} is gone"
         case "cleared":
             return "an operator cleared it"
+        case "maintenance":
+            return f"maintenance {one.status}: {one.message}"
         case "verdict":
             verdict = f"{one.status} {one.category} in {one.certification}"
             return f"{verdict}: {one.message}" if one.message else verdict

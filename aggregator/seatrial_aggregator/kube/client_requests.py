@@ -10,21 +10,25 @@ import time
 from base64 import b64encode
 
 from seatrial_aggregator.fleet.fleet import Fleet
-from seatrial_aggregator.fleet.summaries import status_of_fleet, summarise_nodes
+from seatrial_aggregator.fleet.summaries import status_of_fleet
+from seatrial_aggregator.history.answers import Answers
 from seatrial_aggregator.history.recorder import HistoryRecorder
 from seatrial_aggregator.journal import JournalError
 from seatrial_aggregator.kube.client import chunks, names
-from seatrial_aggregator.kube.client.api import Api, ApiError, Json
+from seatrial_aggregator.kube.client.api import Api, ApiError, Json, retry_transient
 from seatrial_aggregator.kube.client.informer import Informer
-from seatrial_aggregator.model.listings import CategoryList, NodeList, PublishedFleet
+from seatrial_aggregator.model.listings import CategoryList, FleetStatus, PublishedFleet
 from seatrial_aggregator.runs.manager import Manager
+from seatrial_aggregator.runs.under_way import runs_under_way
 from seatrial_common.errors import InputError
+from seatrial_common.model import Document
 from seatrial_common.retrying import LastProblem
 
 log = logging.getLogger(__name__)
 
-_VERBS = {"clear", "clear-fabric", "reset-references", "show", "report"}
+_VERBS = {"ask", "clear-fabric", "reset-references", "show", "report"}
 _TICK_SECONDS = 1
+_ANSWERS_AT_ONCE = 4
 _LONGEST_ANSWER = 1_000_000
 _SHARE_OF_TIME = 0.05
 """A large fleet is always changing, and publishing it must not crowd out the rest."""
@@ -46,10 +50,17 @@ class ClientRequests:
         self._manager = manager
         self._history = history
         self._catalog = catalog
+        self._answers = Answers(fleet, manager, history)
         self._config_maps = names.core(namespace, "configmaps")
-        self._published: list[Json] = []
+        self._published: dict[str, list[Json]] = {}
+        self._status: FleetStatus | None = None
+        self._asked, self._turns = asyncio.Event(), asyncio.Semaphore(_ANSWERS_AT_ONCE)
         self.requests = Informer(
-            api, self._config_maps, _unanswered, labelSelector=names.REQUEST_LABEL
+            api,
+            self._config_maps,
+            _unanswered,
+            lambda old, new: self._asked.set(),
+            labelSelector=names.REQUEST_LABEL,
         )
 
     async def publish_forever(self) -> None:
@@ -58,9 +69,14 @@ class ClientRequests:
             began = time.process_time()
             try:
                 await self._forget_deleted_nodes()
-                if (state := self._fingerprint()) != published:
+                runs = runs_under_way(self._manager)
+                # The gate reads what a run has found so far from the fleet's own document.
+                found = [(run.name, run.failing_nodes, run.fabric_faults) for run in runs]
+                if (state := (found, self._fingerprint())) != published:
                     await self._publish()
                     published = state
+                elif self._status and runs != self._status.runs:
+                    await self._publish_status(self._status.model_copy(update={"runs": runs}))
                 problem.clear()
             except (ApiError, JournalError) as error:
                 if problem.is_new(error):
@@ -70,21 +86,37 @@ class ClientRequests:
             )
 
     async def answer_forever(self) -> None:
-        while True:
-            for request in list(self.requests.items.values()):
-                try:
-                    await self._answer(request)
-                except ApiError as error:
-                    log.warning("answering %s: %s", request["metadata"]["name"], error)
+        """Side by side, so that a slow request does not hold up a gate."""
+        answering: dict[str, asyncio.Task[None]] = {}
+        async with asyncio.TaskGroup() as tasks:
+            while True:
+                self._asked.clear()
+                answering = {key: task for key, task in answering.items() if not task.done()}
+                for key, request in self.requests.items.items():
+                    if key not in answering:
+                        answering[key] = tasks.create_task(self._answer_once(request))
+                await self._fleet.clock.wait(self._asked, _TICK_SECONDS)
+
+    async def _answer_once(self, request: Json) -> None:
+        """A change must not be made twice, so a failure to reply only repeats the reply."""
+        name = request["metadata"]["name"]
+        async with self._turns:
+            reply = await self._answer(request)
+        metadata = {k: v for k, v in request["metadata"].items() if k != "resourceVersion"}
+        path, body = f"{self._config_maps}/{name}", {"metadata": metadata, "data": reply}
+        try:
+            await retry_transient(lambda: self._api.call("PUT", path, body))
+        except ApiError as error:
+            log.warning("answering %s: %s", name, error)
+        key = f"{request['metadata']['namespace']}/{name}"
+        while key in self.requests.items:  # noqa: ASYNC110
             await asyncio.sleep(_TICK_SECONDS)
 
-    async def _answer(self, request: Json) -> None:
+    async def _answer(self, request: Json) -> Json:
         asked = request["data"]
         try:
-            if "clear" in asked:
-                await self._fleet.clear(asked["clear"])
-                nodes = await summarise_nodes(self._fleet, [asked["clear"]])
-                reply = {"answer": NodeList(nodes=tuple(nodes)).json_text()}
+            if "ask" in asked:
+                reply = await self._packed(request, await self._answers.answer(asked["ask"]))
             elif "clear-fabric" in asked:
                 await self._fleet.clear_fabric_fault(asked["clear-fabric"])
                 reply = {"answer": ""}
@@ -92,13 +124,27 @@ class ClientRequests:
                 dropped = await self._fleet.reset_references(asked["reset-references"] or None)
                 reply = {"answer": str(dropped)}
             elif "report" in asked:
-                reply = _packed(await self._manager.report_of_deleted(asked["report"]))
+                report = await self._manager.report_of_deleted(asked["report"])
+                reply = await self._packed(request, report)
             else:
-                reply = _packed((await self._history.detail(asked["show"])).json_text())
-        except (InputError, JournalError) as error:
+                detail = await self._history.detail(asked["show"])
+                reply = await self._packed(request, detail.json_text())
+        except (InputError, JournalError, ApiError) as error:
             reply = {"error": str(error)}
-        path = f"{self._config_maps}/{request['metadata']['name']}"
-        await self._api.call("PUT", path, request | {"data": reply})
+        return reply
+
+    async def _packed(self, request: Json, document: str) -> Json:
+        """What does not fit in the request's ConfigMap goes in others, which that one owns."""
+        packed = b64encode(await asyncio.to_thread(chunks.compress, document)).decode()
+        if len(packed) <= _LONGEST_ANSWER:
+            return {"packed": packed}
+        name, uid = request["metadata"]["name"], request["metadata"]["uid"]
+        parts = await asyncio.to_thread(chunks.split, name, "answer.json.gz", document)
+        for part in parts:
+            owner = {"apiVersion": "v1", "kind": "ConfigMap", "name": name, "uid": uid}
+            part["metadata"]["ownerReferences"] = [owner]
+            await self._api.save(self._config_maps, part)
+        return {"parts": str(len(parts))}
 
     async def _forget_deleted_nodes(self) -> None:
         fleet = self._fleet
@@ -128,27 +174,26 @@ class ClientRequests:
         ]
 
     async def _publish(self) -> None:
-        nodes = await summarise_nodes(self._fleet, self._fleet.labels())
+        view = await self._answers.view(self._fleet.labels())
+        status, nodes = status_of_fleet(self._fleet, view), tuple(view.nodes)
+        await self._publish_status(status)
         state = PublishedFleet(
-            nodes=tuple(nodes), status=status_of_fleet(self._fleet, nodes), **dict(self._catalog)
+            nodes=nodes, status=status, checks=dict(view.known), **dict(self._catalog)
         )
-        parts = await asyncio.to_thread(
-            lambda: chunks.split(names.FLEET, "fleet.json.gz", state.json_text())
-        )
-        if parts != self._published:
+        await self._write(names.FLEET, "fleet.json.gz", state)
+
+    async def _publish_status(self, status: FleetStatus) -> None:
+        await self._write(names.STATUS, "status.json.gz", status)
+        self._status = status
+
+    async def _write(self, name: str, key: str, document: Document) -> None:
+        parts = await asyncio.to_thread(lambda: chunks.split(name, key, document.json_text()))
+        if parts != (before := self._published.get(name, [])):
             for part in parts:
                 await self._api.save(self._config_maps, part)
-            for surplus in self._published[len(parts) :]:
+            for surplus in before[len(parts) :]:
                 await self._api.delete(f"{self._config_maps}/{surplus['metadata']['name']}")
-            self._published = parts
-
-
-def _packed(document: str) -> Json:
-    """A long one may not fit in a ConfigMap as text."""
-    packed = b64encode(chunks.compress(document)).decode()
-    if len(packed) > _LONGEST_ANSWER:
-        raise InputError("the answer is too large for a ConfigMap.")
-    return {"packed": packed}
+            self._published[name] = parts
 
 
 def _unanswered(item: Json) -> Json | None:

@@ -16,7 +16,7 @@ from seatrial_aggregator.kube import results
 from seatrial_aggregator.kube.client import names
 from seatrial_aggregator.kube.client.api import Api, ApiError, Json
 from seatrial_aggregator.kube.client.informer import Informer
-from seatrial_aggregator.model.origin import Kind, Origin
+from seatrial_aggregator.model.origin import POLICY_LABEL, REMAINING, Kind, Origin
 from seatrial_aggregator.model.records import Submitted
 from seatrial_aggregator.runs.manager import Manager, QueueFullError
 from seatrial_catalog.entries.resolve import resolve
@@ -45,6 +45,8 @@ class _Resource:
     uid: str
     generation: int
     created: str
+    marks: Json
+    """The labels and annotations that bear on its run."""
     spec: Json
     status: Json
     cancelled: bool
@@ -83,6 +85,10 @@ def _unfinished(kind: Kind, home: str, item: Json) -> _Resource | None:
         uid=metadata["uid"],
         generation=metadata["generation"],
         created=metadata["creationTimestamp"],
+        marks={
+            part: {key: value for key, value in metadata.get(part, {}).items() if key == wanted}
+            for part, wanted in (("labels", POLICY_LABEL), ("annotations", REMAINING))
+        },
         spec=item.get("spec", {}),
         status=status,
         cancelled=names.CANCEL_ANNOTATION in metadata.get("annotations", {}),
@@ -221,6 +227,7 @@ class Controller:
 
     async def _start(self, resource: _Resource) -> bool:
         document = {"apiVersion": names.API_VERSION, "kind": self._kind, "spec": resource.spec}
+        document["metadata"] = resource.marks
         try:
             wanted = (
                 documents.validate(document, WorkloadRun, source="")

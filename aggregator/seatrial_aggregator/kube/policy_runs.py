@@ -8,6 +8,7 @@ from http import HTTPStatus
 from seatrial_aggregator.journal import JournalError
 from seatrial_aggregator.kube.client import names
 from seatrial_aggregator.kube.client.api import Api, ApiError, Json
+from seatrial_aggregator.model.origin import POLICY_LABEL
 from seatrial_aggregator.policy.runner import RunnerError, certification
 from seatrial_aggregator.runs.manager import Manager
 from seatrial_catalog.spec.certification import CertificationSpec
@@ -15,7 +16,6 @@ from seatrial_common.units import DURATIONS_AS_TEXT
 
 log = logging.getLogger(__name__)
 
-TRIGGER_LABEL = "seatrial.dev/policy"
 
 _TIDY_SECONDS = 900
 _KEEP_WITHOUT_A_RUN = timedelta(days=7)
@@ -28,7 +28,7 @@ class ResourceRunner:
         self._path = names.certifications(namespace)
 
     async def start(self, name: str, spec: Json, *, trigger: str) -> None:
-        labels = {"app.kubernetes.io/managed-by": "seatrial", TRIGGER_LABEL: trigger}
+        labels = {"app.kubernetes.io/managed-by": "seatrial", POLICY_LABEL: trigger}
         parsed = CertificationSpec.model_validate(spec)
         spec = parsed.model_dump(mode="json", exclude_unset=True, context=DURATIONS_AS_TEXT)
         try:
@@ -61,7 +61,7 @@ async def tidy_forever(api: Api, manager: Manager, *, namespace: str) -> None:
 async def tidy(api: Api, manager: Manager, *, namespace: str, now: datetime) -> None:
     """Delete the policy's resources with their runs, and forget pruned runs that have none."""
     path, pruned = names.certifications(namespace), set(manager.pruned)
-    for item in [one async for one in api.items(path, labelSelector=TRIGGER_LABEL)]:
+    for item in [one async for one in api.items(path, labelSelector=POLICY_LABEL)]:
         status = item.get("status", {})
         if ended := status.get("completionTime"):
             run, is_old = (

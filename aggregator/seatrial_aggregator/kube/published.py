@@ -63,28 +63,32 @@ async def report(api: Api, resource: Json) -> str:
         raise InputError(f"the report of {name} cannot be read: {error}") from None
 
 
-async def require_aggregator(api: Api, namespace: str) -> None:
+async def require_aggregator(api: Api, namespace: str, *, within: timedelta = _STALE) -> None:
     """What it last published outlives it, and must not be taken for the present."""
     if not (lease := await api.find(f"{names.leases(namespace)}/{names.AGGREGATOR}")):
         raise NoAggregatorError(f"no aggregator has run in namespace {namespace}. Is it installed?")
     spec = lease["spec"]
     renewed = datetime.fromisoformat(spec["renewTime"])
-    if not spec.get("holderIdentity") or datetime.now(UTC) - renewed > _STALE:
+    if not spec.get("holderIdentity") or datetime.now(UTC) - renewed > within:
         raise NoAggregatorError(
             f"the aggregator is not running. See: kubectl -n {namespace} get pods"
         )
 
 
 async def fleet(api: Api, namespace: str) -> PublishedFleet:
+    return PublishedFleet.model_validate_json(await document(api, namespace, names.FLEET))
+
+
+async def document(api: Api, namespace: str, name: str) -> str:
     await require_aggregator(api, namespace)
-    path, problem = f"{names.core(namespace, 'configmaps')}/{names.FLEET}", "it is still starting."
+    path, problem = f"{names.core(namespace, 'configmaps')}/{name}", "it is still starting."
     for _ in range(_TRIES):
         try:
             if first := await api.find(f"{path}-0"):
                 rest = [
                     await api.find(f"{path}-{n}") for n in range(1, int(first["data"]["parts"]))
                 ]
-                return PublishedFleet.model_validate_json(chunks.join([first, *filter(None, rest)]))
+                return chunks.join([first, *filter(None, rest)])
         except chunks.BadChunksError as error:
             problem = str(error)
         await asyncio.sleep(1)

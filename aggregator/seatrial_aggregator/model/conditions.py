@@ -48,6 +48,7 @@ class Gap(StrEnum):
     MISSED_THRESHOLD = "missed-threshold"
     BELOW_EXPECTED = "below-expected"
     NO_HEALTHY_PEER = "no-healthy-peer"
+    OTHER_THRESHOLDS = "other-thresholds"
 
     @property
     def phrase(self) -> str:
@@ -68,6 +69,7 @@ _PHRASES = {
     Gap.MISSED_THRESHOLD: "still misses the threshold that it failed",
     Gap.BELOW_EXPECTED: "is still slower than expected",
     Gap.NO_HEALTHY_PEER: "had no healthy node to be compared with",
+    Gap.OTHER_THRESHOLDS: "was not held to the required thresholds",
 }
 
 

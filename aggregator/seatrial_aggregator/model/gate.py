@@ -3,7 +3,7 @@
 from datetime import datetime
 from enum import StrEnum
 
-from seatrial_aggregator.model.listings import FabricFaultSummary
+from seatrial_aggregator.model.listings import FabricFaultSummary, NodesInNeed
 from seatrial_catalog.results.health import Device
 from seatrial_catalog.results.verdict import Result
 from seatrial_common.model import Document, Model
@@ -43,3 +43,11 @@ class Gate(Document):
     """The open ones that traffic among these nodes may cross."""
     is_from_published_view: bool | None = None
     """The user may not ask the aggregator, so this is judged from what it last published."""
+
+
+class Remaining(Document):
+    """What `certification run --remaining` would run."""
+
+    needs: tuple[NodesInNeed, ...]
+    gate: Gate
+    """For all the targets. A node that needs nothing may be held back all the same."""

@@ -10,6 +10,7 @@ from seatrial_aggregator.model.fabric_faults import OpenFabricFault
 from seatrial_aggregator.model.notices import MaintenanceWindow, Notice, Silence, SilenceNotice
 from seatrial_aggregator.model.open_faults import OpenNodeFault, WarningSummary
 from seatrial_aggregator.model.progress import Progress
+from seatrial_aggregator.model.required_checks import RequiredCheck
 from seatrial_catalog.entries.library import Entry, suites_in
 from seatrial_catalog.results.events import Event
 from seatrial_catalog.results.faults import FabricKind, Groups, Shortfall, SwitchPort, Symptom
@@ -19,6 +20,9 @@ from seatrial_catalog.results.remedies import Remedy
 from seatrial_catalog.results.verdict import Result
 from seatrial_catalog.spec.certification import Scale
 from seatrial_common.model import Document, Model
+
+IN_MAINTENANCE = "Maintenance"
+"""The `reason_code` of a node that is in maintenance, and has no fault."""
 
 
 class SuiteSummary(Model):
@@ -55,7 +59,7 @@ class RunUnderWay(RunSummary):
     progress: Progress | None = None
     categories_done: int = 0
     failing_nodes: tuple[str, ...] = ()
-    """Those that have failed a category so far. Readiness changes only when the run ends."""
+    """Those that a category has failed or left in doubt. Readiness changes when the run ends."""
     fabric_faults: tuple[str, ...] = ()
     """The titles of those that it has found so far."""
 
@@ -99,6 +103,8 @@ class NodeSummary(Model):
     reason_code: str = ""
     needs: tuple[str, ...] = ()
     """The required categories of which it holds no pass that counts."""
+    is_without_partner: bool | None = None
+    """The fleet has no other node of its hardware and zone."""
     fabric_faults: tuple[str, ...] | None = None
     """The ids of the open ones that concern it."""
     connected: bool
@@ -215,6 +221,7 @@ ChangeKind = Literal[
     "undecided",
     "released",
     "raised",
+    "warned",
     "gone",
     "changed",
     "cleared",
@@ -278,3 +285,5 @@ class PublishedFleet(NodeList, CategoryList):
     """What the aggregator publishes for clients that have only a kubeconfig."""
 
     status: FleetStatus | None = None
+    checks: dict[str, tuple[RequiredCheck, ...]] = {}
+    """Those of each suite and category."""

@@ -6,6 +6,10 @@ from seatrial_catalog.spec.certification import Taint
 from seatrial_common.model import Model
 
 Kind = Literal["Certification", "WorkloadRun"]
+POLICY_LABEL = "seatrial.dev/policy"
+"""On a Certification that the policy started. Its value is the trigger."""
+REMAINING = "seatrial.dev/remaining"
+"""With the value `true`, this annotation has a Certification run only what each node needs."""
 
 
 class Origin(Model):

@@ -295,6 +295,10 @@ class Submitted(Model):
     """The name of the Kubernetes resource that the run belongs to, if it does."""
     origin: Origin | None = None
     scheduling: Scheduling | None = None
+    needed_by: tuple[tuple[str, ...], ...] | None = None
+    """For a run of what remains, the targets of each category."""
+    despite_maintenance: tuple[str, ...] = ()
+    """The targets that were asked for by name while they were in maintenance."""
 
     @property
     def is_workload_run(self) -> bool:
@@ -323,6 +327,8 @@ class Admitted(Model):
     references: tuple[FleetReference, ...] = ()
     wiring: Wiring | None = None
     """The members' switch ports, where the topology file lists cables."""
+    partners: tuple[tuple[str, ...], ...] | None = None
+    """For a run of what remains, the members that are lent to each category."""
 
     @cached_property
     def suspects(self) -> frozenset[str]:

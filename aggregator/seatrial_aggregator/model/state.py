@@ -114,8 +114,42 @@ class RunState:
 
     @property
     def next_category(self) -> Category:
-        asked, fit = self.planned[len(self.categories)], self.members.keys() - self.unfit
-        return with_fallback(asked, self.submitted.fallbacks, [self.members[n] for n in fit])
+        asked, run = self.planned[len(self.categories)], self.part(len(self.categories))
+        fit = [run.members[name] for name in run.members.keys() - run.unfit]
+        return with_fallback(asked, self.submitted.fallbacks, fit)
+
+    @property
+    def latest_part(self) -> "RunState":
+        return self.part(len(self.categories) - 1)
+
+    def part(self, index: int) -> "RunState":
+        """The run as one of its categories sees it.
+
+        In a run of what remains, that is the nodes which need the category, with the others that
+        partner them as borrowed nodes. So each category is judged as if it were a run of its own.
+        """
+        submitted, admitted = self.submitted, self.admitted
+        if submitted.needed_by is None or not admitted or admitted.partners is None:
+            return self
+        own, lent = set(submitted.needed_by[index]), set(admitted.partners[index])
+        members = tuple(
+            one.model_copy(update={"borrowed": one.name in lent})
+            for one in admitted.members
+            if one.name in own or one.name in lent
+        )
+        targets = {
+            field: tuple(filter(own.__contains__, getattr(submitted, field)))
+            for field in ("targets", "beyond_cap")
+        }
+        # Not a copy, which would keep the whole run's cached properties.
+        fields = {name: getattr(admitted, name) for name in records.Admitted.model_fields}
+        findings = {name: found for name, found in admitted.findings.items() if name in own}
+        narrowed = fields | {"members": members, "findings": findings, "partners": None}
+        return replace(
+            self,
+            submitted=submitted.model_copy(update=targets),
+            admitted=records.Admitted.model_construct(**narrowed),
+        )
 
     def after(self, step: records.Step) -> "RunState":
         match step:
@@ -127,7 +161,8 @@ class RunState:
                 conclusion = step.conclusion.model_copy(update={"is_cut_short": True})
                 step = step.model_copy(update={"conclusion": conclusion})
             case records.CategoryBegan():
-                members, asked = self.members.values(), self.next_category
+                members = self.part(len(self.categories)).members.values()
+                asked = self.next_category
                 category = with_imex(asked, members, compute_domains=step.compute_domains)
                 began = CategoryState(with_room_for_model(category, members), step.at)
                 return replace(self, categories=(*self.categories, began))

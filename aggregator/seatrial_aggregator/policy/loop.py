@@ -164,6 +164,8 @@ class PolicyLoop:
         return nodes
 
     def _obstacle(self, name: str, *, is_probed: bool) -> str | None:
+        if why := self._fleet.why_in_maintenance(name):
+            return why
         if not is_probed:
             return "its agent has not reported"
         if why := self._fleet.why_busy(name):

@@ -2,6 +2,7 @@
 
 from typing import Any, Protocol
 
+from seatrial_aggregator.model.origin import POLICY_LABEL
 from seatrial_aggregator.runs.manager import Manager
 from seatrial_catalog.spec.certification import Certification
 from seatrial_common import documents
@@ -33,7 +34,7 @@ class DirectRunner:
         self._manager = manager
 
     async def start(self, name: str, spec: Json, *, trigger: str) -> None:
-        document = certification({"name": name}, spec)
+        document = certification({"name": name, "labels": {POLICY_LABEL: trigger}}, spec)
         await self._manager.start(documents.validate(document, Certification, source=""))
 
     async def is_running(self, name: str) -> bool:

@@ -20,11 +20,16 @@ def build_report(run: RunState, *, ended_at: datetime | None) -> Report:
     members, submitted = run.members, run.submitted
     why = run.stopped or "the run has not finished"
     waiting = Verdict(untested=tuple(OpenNode(name=name, message=why) for name in run.all_targets))
+    needed_by = (set(names) for names in submitted.needed_by or ())
+    own = [
+        Verdict(untested=tuple(one for one in waiting.untested if one.name in names))
+        for names in needed_by
+    ]
     parts = tuple(
         categories.finished(state, state.conclusion, members)
         if state and state.conclusion
-        else categories.unfinished(category, state, waiting)
-        for category, state in zip_longest(submitted.categories, run.categories)
+        else categories.unfinished(category, state, left or waiting)
+        for category, state, left in zip_longest(submitted.categories, run.categories, own)
     )
     verdict = _with_every_part(_for_one_certificate(run.planned, parts))
     verdict = verdict.model_copy(update={"notes": (*verdict.notes, *_notes_on_options(run))})

@@ -8,7 +8,8 @@ import grpc
 
 from seatrial_aggregator.agents.registry import UnknownNameError
 from seatrial_aggregator.fleet.fleet import Fleet
-from seatrial_aggregator.fleet.summaries import status_of_fleet, summarise_nodes
+from seatrial_aggregator.fleet.summaries import summarise_nodes
+from seatrial_aggregator.history.answers import Answers
 from seatrial_aggregator.history.recorder import HistoryRecorder
 from seatrial_aggregator.journal import JournalError
 from seatrial_aggregator.model.listings import CategoryList, NodeList, RunList, summarise_suites
@@ -31,6 +32,7 @@ class ControlService(ControlServiceServicer):
         self._fleet = fleet
         self._history = history
         self._access = access
+        self._answers = Answers(fleet, manager, history)
 
     async def StartCertification(
         self, request: pb.StartCertificationRequest, context: Context
@@ -111,8 +113,11 @@ class ControlService(ControlServiceServicer):
         self, request: pb.GetStatusRequest, context: Context
     ) -> pb.GetStatusResponse:
         async with self._for_operator(context):
-            nodes = await summarise_nodes(self._fleet, self._fleet.labels())
-        return pb.GetStatusResponse(json=status_of_fleet(self._fleet, nodes).json_text())
+            return pb.GetStatusResponse(json=(await self._answers.status()).json_text())
+
+    async def Ask(self, request: pb.AskRequest, context: Context) -> pb.AskResponse:
+        async with self._for_operator(context):
+            return pb.AskResponse(json=await self._answers.answer(request.json))
 
     async def ClearFabricFault(
         self, request: pb.ClearFabricFaultRequest, context: Context

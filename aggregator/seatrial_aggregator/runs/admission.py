@@ -2,25 +2,28 @@
 
 import asyncio
 from collections import Counter
+from collections.abc import Iterable, Mapping
 
 from seatrial_aggregator.agents.remote_agent import AgentGoneError
 from seatrial_aggregator.fleet.fleet import PROBE_TIMEOUT, Fleet
 from seatrial_aggregator.model.records import Admitted, Member, Submitted
 from seatrial_aggregator.model.state import join_findings
-from seatrial_aggregator.runs.borrowing import borrow, member_of
+from seatrial_aggregator.runs.borrowing import borrow, borrow_for_each, member_of
 from seatrial_aggregator.topology.domains import Domain
 from seatrial_aggregator.topology.labels import Topology
 from seatrial_catalog.results.faults import distinct
-from seatrial_catalog.results.findings import Finding, Status
+from seatrial_catalog.results.findings import Finding, Status, overall
 from seatrial_catalog.results.health import NodeHealth
 
 _PROBES_AT_ONCE = 1000
 """Reports that all arrive together wait in gRPC's buffers, and that memory is never returned."""
+_SOUND = (Status.PASS, Status.WARN)
 
 
 async def admit(run: Submitted, fleet: Fleet) -> Admitted:
-    await fleet.registry.await_return(run.targets)
-    probed = await _probe_all(fleet, run.targets)
+    resting = in_maintenance(run, fleet, run.targets)
+    await fleet.registry.await_return([name for name in run.targets if name not in resting])
+    probed = await _probe_all(fleet, run.targets, resting)
     excluded = {n: why for n, why in zip(run.targets, probed, strict=True) if isinstance(why, str)}
     agents, topology = fleet.registry.agents, fleet.topology.with_keys(run.topology_keys)
     fleet.leaves.review()
@@ -43,7 +46,12 @@ async def admit(run: Submitted, fleet: Fleet) -> Admitted:
         members.append(member.model_copy(update={"probed": bool(findings[name])}))
         findings[name] += _too_few_gpus(run, member, most_gpus)
     # A user's own program runs only where it was sent.
-    if not run.is_workload_run and any(category.needs_peers for category in run.categories):
+    partners = None
+    if run.needed_by is not None:
+        sound = {name for name, own in findings.items() if overall(own) in _SOUND}
+        partners, borrowed = await borrow_for_each(run, fleet, members, sound)
+        members += borrowed
+    elif not run.is_workload_run and any(category.needs_peers for category in run.categories):
         members += await borrow(run, fleet, members)
     shared = {
         topology.domains(n, labels) for n, labels in fleet.labels().items() if fleet.tenant_on(n)
@@ -67,7 +75,14 @@ async def admit(run: Submitted, fleet: Fleet) -> Admitted:
             if one.level.of.category in categories and one.level.of.hardware in hardware
         ),
         wiring=topology.on_file and topology.on_file.wiring_of(one.name for one in members),
+        partners=partners,
     )
+
+
+def in_maintenance(run: Submitted, fleet: Fleet, names: Iterable[str]) -> dict[str, str]:
+    """Why the run must leave each of these nodes alone."""
+    allowed = set(run.despite_maintenance)
+    return {n: why for n in names if (why := fleet.why_in_maintenance(n)) and n not in allowed}
 
 
 def cannot_be_reached(fleet: Fleet, names: tuple[str, ...]) -> dict[str, str]:
@@ -78,12 +93,14 @@ def cannot_be_reached(fleet: Fleet, names: tuple[str, ...]) -> dict[str, str]:
     return {agent.name: why for agent in local} if len(local) < len(agents) else {}
 
 
-async def _probe_all(fleet: Fleet, names: tuple[str, ...]) -> list[NodeHealth | str]:
+async def _probe_all(
+    fleet: Fleet, names: tuple[str, ...], left_out: Mapping[str, str]
+) -> list[NodeHealth | str]:
     waiting, answers = iter(names), {}
 
     async def take_turns() -> None:
         for name in waiting:
-            answers[name] = await _probe(fleet, name)
+            answers[name] = left_out.get(name) or await _probe(fleet, name)
 
     await asyncio.gather(*(take_turns() for _ in names[:_PROBES_AT_ONCE]))
     return [answers[name] for name in names]

@@ -1,6 +1,7 @@
 """Which idle nodes a run borrows, as partners for its targets and as their reference."""
 
 from collections import Counter, defaultdict
+from collections.abc import Set
 from functools import cached_property
 
 from seatrial_aggregator.agents.remote_agent import RemoteAgent
@@ -32,6 +33,40 @@ async def borrow(run: Submitted, fleet: Fleet, targets: list[Member]) -> list[Me
         del borrowed[run.max_nodes - len(targets) :]
     fleet.reservations.extend(run.name, [peer.name for peer in borrowed])
     return borrowed
+
+
+async def borrow_for_each(
+    run: Submitted, fleet: Fleet, targets: list[Member], sound: Set[str]
+) -> tuple[tuple[tuple[str, ...], ...], list[Member]]:
+    """For a run of what remains: each category's partners, and those from outside the run.
+
+    A target whose probes are `sound` may partner in a category that it does not need itself.
+    """
+    assert run.needed_by is not None
+    suspects = suspects_in(fleet.state.open_checks([target.name for target in targets]))
+    fit = (
+        sound - suspects - fleet.state.notices.in_maintenance.keys() - fleet.state.blocked().keys()
+    )
+    lendable = [m for m in targets if m.name in fit and not fleet.why_busy(m.name)]
+    idle = await idle_peers(run, fleet)
+    room = run.max_nodes - len(targets) if run.max_nodes else len(idle)
+    partners, borrowed = [], dict[str, Member]()
+    for category, needed_by in zip(run.categories, map(set, run.needed_by), strict=True):
+        alone, chosen = run.model_copy(update={"categories": (category,)}), []
+        alike = defaultdict(list)
+        for target in targets if category.needs_peers else ():
+            if target.name in needed_by:
+                alike[target.kind].append(target)
+        for kind, group in alike.items():
+            others = [m for m in (*idle, *lendable) if m.kind == kind and m.name not in needed_by]
+            for peer in _Want(alone, fleet, group).choose(others):
+                if peer.borrowed and len(borrowed) < room:
+                    borrowed[peer.name] = peer
+                if not peer.borrowed or peer.name in borrowed:
+                    chosen.append(peer.name)
+        partners.append(tuple(chosen))
+    fleet.reservations.extend(run.name, list(borrowed))
+    return tuple(partners), list(borrowed.values())
 
 
 def member_of(agent: RemoteAgent, health: NodeHealth, topology: Topology, fleet: Fleet) -> Member:
@@ -100,6 +135,7 @@ async def idle_peers(run: Submitted, fleet: Fleet) -> list[Member]:
         *run.targets,
         *run.beyond_cap,
         *fleet.state.blocked(),
+        *fleet.state.notices.in_maintenance,
     }
     open_ = fleet.state.open_checks(outsiders)
     suspects = suspects_in(open_)

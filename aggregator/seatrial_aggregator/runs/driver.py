@@ -14,7 +14,7 @@ from seatrial_aggregator.model.nvlink import lacks_imex
 from seatrial_aggregator.model.planning import Trial
 from seatrial_aggregator.model.progress import Progress
 from seatrial_aggregator.model.state import RunState
-from seatrial_aggregator.runs.admission import admit
+from seatrial_aggregator.runs.admission import admit, in_maintenance
 from seatrial_aggregator.runs.agent_launcher import AgentLauncher
 from seatrial_aggregator.runs.launcher import Jobs, JobsLauncher, Launcher, Order
 from seatrial_aggregator.runs.platform_settings import PlatformSettings
@@ -91,7 +91,7 @@ class Driver:
                 if self._jobs and any(one.category.job for one in self.state.categories):
                     await self._jobs.drain()
                 if self.state.current:
-                    judge = await asyncio.to_thread(CategoryJudge, self.state)
+                    judge = await asyncio.to_thread(CategoryJudge, self.state.latest_part)
                     await self._record_or_carry_on(await _concluded(judge, self._fleet.clock))
         except asyncio.CancelledError:
             suspended = True
@@ -167,7 +167,7 @@ class Driver:
         while True:
             await self._note_new_faults()
             await self._note_reboots()
-            judge = await asyncio.to_thread(CategoryJudge, self.state)
+            judge = await asyncio.to_thread(CategoryJudge, self.state.latest_part)
             if not (trials := await asyncio.to_thread(judge.next_round)):
                 break
             progress = await asyncio.to_thread(judge.progress, trials)
@@ -181,7 +181,7 @@ class Driver:
         assert self.state.current
         known, new = (self.state.admitted.findings, self.state.current.findings), {}
         self._fleet.leaves.review()
-        for name in self.state.members:
+        for name in self.state.latest_part.members:
             # An unpinned run holds no node, so one may be deleted and forgotten meanwhile.
             agent = self._fleet.registry.agents.get(name)
             found = agent.health.findings if agent and agent.health else ()
@@ -209,7 +209,7 @@ class Driver:
         """Whether every node is ready. If not, the round is planned again without the others."""
         assert self.state.current
         category, members = self.state.current.category, self.state.members
-        if await self._sideline(_busy(self._launcher.tenants_on(available))):
+        if await self._sideline(_busy(self._unavailable(available))):
             return False
         unheld = await self._launcher.reserve(available)
         if await self._sideline(records.Sidelined(setup_errors=unheld)):
@@ -225,6 +225,10 @@ class Driver:
         )
         return not any([await self._sideline(step) for step in unready])
 
+    def _unavailable(self, names: list[str]) -> dict[str, str]:
+        run = self.state.submitted
+        return self._launcher.tenants_on(names) | in_maintenance(run, self._fleet, names)
+
     async def _sideline(self, step: records.Sidelined) -> bool:
         if not step.reasons and not step.setup_errors:
             return False
@@ -236,7 +240,7 @@ class Driver:
     ) -> None:
         await self._record(records.RoundPlanned(trials=tuple(trials)))
         # From this last look until dispatch nothing else runs, so no tenant's arrival is missed.
-        if tenants := self._launcher.tenants_on(name for trial in trials for name in trial.nodes):
+        if tenants := self._unavailable([name for trial in trials for name in trial.nodes]):
             await self._sideline(_busy(tenants))
             return
         orders = self._orders(trials)

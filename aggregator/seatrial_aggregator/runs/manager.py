@@ -11,21 +11,24 @@ from datetime import timedelta
 from seatrial_aggregator.agents.registry import UnknownNameError
 from seatrial_aggregator.fleet.targets import select
 from seatrial_aggregator.journal import JournalError
-from seatrial_aggregator.model.listings import RunSummary
-from seatrial_aggregator.model.origin import Origin
+from seatrial_aggregator.model.listings import NodesInNeed, RunSummary
+from seatrial_aggregator.model.origin import POLICY_LABEL, REMAINING, Origin
 from seatrial_aggregator.model.progress import Progress
 from seatrial_aggregator.model.records import Submitted
 from seatrial_aggregator.model.state import RunState, replay
 from seatrial_aggregator.report.build import build_report, summarise_run
 from seatrial_aggregator.runs.driver import Driver, RunDependencies
+from seatrial_aggregator.runs.remaining import narrowed, still_needed
 from seatrial_aggregator.runs.run_log import log_ended, log_resumed, log_submitted
 from seatrial_aggregator.runs.waiting import await_introductions
+from seatrial_catalog.entries.category import Category
 from seatrial_catalog.entries.library import Entry
 from seatrial_catalog.entries.resolve import Rendered, render
 from seatrial_catalog.entries.schedule import for_devices, for_features
 from seatrial_catalog.entries.workload_run import WorkloadRun, WorkloadRunSpec, resolve_run
 from seatrial_catalog.results.scheduling import KUBERNETES
 from seatrial_catalog.spec.certification import Certification, CertificationSpec
+from seatrial_common import documents
 from seatrial_common.errors import InputError, suggest
 from seatrial_common.names import natural_key
 
@@ -109,15 +112,17 @@ class Manager:
                 f"{MAX_QUEUED} runs are waiting for nodes already, which is the limit. Try again "
                 "later, or cancel some: seatrial certification list"
             )
-        agents = self._fleet.registry.agents
-        devices = {agents[node].about.device for node in targets if node in agents}
-        features = self._fleet.features_of(node for node in targets if node not in absent)
-        categories = for_features(plan.categories, features)
+        categories, needed_by = self._categories(plan, targets, absent), None
+        if certification.metadata.annotations.get(REMAINING) == "true":
+            categories, needed_by = narrowed(self._fleet, categories, targets)
+            targets = tuple(filter(set().union(*needed_by).__contains__, targets))
+        by_hand = POLICY_LABEL not in certification.metadata.labels
+        named = spec.target.node_names if by_hand else ()
         submitted = Submitted(
             name=name,
             at=now,
             deadline=now + timedelta(seconds=plan.deadline),
-            categories=tuple(for_devices(categories, devices)),
+            categories=tuple(categories),
             targets=targets[: spec.max_nodes],
             max_nodes=spec.max_nodes,
             beyond_cap=targets[spec.max_nodes :] if spec.max_nodes else (),
@@ -130,11 +135,25 @@ class Manager:
             title=title,
             origin=origin,
             scheduling=self._fleet.scheduler.scheduling,
+            needed_by=needed_by,
+            despite_maintenance=tuple(filter(self._fleet.why_in_maintenance, named)),
         )
         # A client that hangs up now must not leave a run that is journalled and never driven.
         self._summaries[name] = None
         await asyncio.shield(self._begin(submitted))
         return submitted
+
+    async def remaining(self, document: str) -> tuple[tuple[str, ...], tuple[NodesInNeed, ...]]:
+        """A certification's targets, and what a run of only what remains would ask of them."""
+        wanted = await asyncio.to_thread(
+            documents.read, document, Certification, source="the certification"
+        )
+        plan = await asyncio.to_thread(render, wanted, self.catalog)
+        targets = self._targets(wanted.spec, set())
+        needed = still_needed(self._fleet, self._categories(plan, targets, set()), targets)
+        return targets, tuple(
+            NodesInNeed(category=one.name, scale=one.scale, nodes=names) for one, names in needed
+        )
 
     async def cancel(self, name: str) -> bool:
         self._require(name)
@@ -230,6 +249,14 @@ class Manager:
                 )
             self.jobs.check(category, origin)
         return plan
+
+    def _categories(
+        self, plan: Rendered, targets: tuple[str, ...], absent: set[str]
+    ) -> list[Category]:
+        agents = self._fleet.registry.agents
+        devices = {agents[node].about.device for node in targets if node in agents}
+        features = self._fleet.features_of(node for node in targets if node not in absent)
+        return for_devices(for_features(plan.categories, features), devices)
 
     async def _await_introductions(self, plan: Rendered) -> tuple[float, set[str]]:
         """For how long it waited, and whose agents never came.

@@ -98,4 +98,5 @@ def _proven_partners(target: str, fleet: Fleet) -> set[str]:
         name
         for name, held in fleet.state.results().items()
         if name != target and can_lend(held, to_groups=True) and kind(name) == wanted
+        if not fleet.why_in_maintenance(name)
     }

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import grpc
 
-from seatrial.client.interface import LostContactError, RefusedError, Started
+from seatrial.client.interface import Client, LostContactError, RefusedError, Started
 from seatrial_agent.session.connection import ConnectionConfig
 from seatrial_common.errors import InputError
 from seatrial_common.units import parse_duration
@@ -17,6 +17,7 @@ from seatrial_proto.v1.control_pb2_grpc import ControlServiceStub
 
 if TYPE_CHECKING:
     from seatrial_aggregator.model.progress import Progress
+    from seatrial_aggregator.model.requests import Request
     from seatrial_proto.v1.control_pb2_grpc import ControlServiceAsyncStub
 
 T = TypeVar("T")
@@ -32,7 +33,7 @@ _TRANSIENT = (
 )
 
 
-class DirectClient:
+class DirectClient(Client):
     def __init__(self, connection: ConnectionConfig) -> None:
         self._connection = connection
         self._has_answered = False
@@ -76,10 +77,9 @@ class DirectClient:
     def node(self, name: str) -> str:
         return self._call(lambda stub, how: stub.GetNode(pb.GetNodeRequest(node=name), **how)).json
 
-    def clear(self, node: str) -> str:
-        return self._call(
-            lambda stub, how: stub.ClearNode(pb.ClearNodeRequest(node=node), **how)
-        ).json
+    def ask(self, request: "Request") -> str:
+        asked = pb.AskRequest(json=request.as_json())
+        return self._call(lambda stub, how: stub.Ask(asked, **how)).json
 
     def forget(self, node: str) -> None:
         self._call(lambda stub, how: stub.ForgetNode(pb.ForgetNodeRequest(node=node), **how))

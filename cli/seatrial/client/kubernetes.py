@@ -8,20 +8,22 @@ import time
 from base64 import b64decode
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from datetime import UTC, datetime, timedelta
 from http import HTTPStatus
 from pathlib import Path
 from typing import TypeVar
 from urllib.parse import quote
 
-from seatrial.client.interface import LostContactError, RefusedError, Started
+from seatrial.client.interface import Client, LostContactError, RefusedError, Started
 from seatrial_aggregator.history.node_detail import without_history
 from seatrial_aggregator.kube import published
-from seatrial_aggregator.kube.client import names
+from seatrial_aggregator.kube.client import chunks, names
 from seatrial_aggregator.kube.client.api import Api, ApiError, Json, connect
 from seatrial_aggregator.kube.client.credentials import load_credentials
 from seatrial_aggregator.model.listings import CategoryList, NodeList, RunList
 from seatrial_aggregator.model.origin import Kind
 from seatrial_aggregator.model.progress import Progress
+from seatrial_aggregator.model.requests import GateRequest, Request
 from seatrial_aggregator.report.cluster_info import describe_cluster
 from seatrial_common.errors import InputError, suggest
 
@@ -31,9 +33,11 @@ _POLL_SECONDS = 0.5
 _ACCEPT_SECONDS = 60
 _ANSWER_SECONDS = 180
 _OUTAGE_SECONDS = 600
+_FRESH_FOR_A_GATE = timedelta(minutes=1)
+"""An aggregator that has died publishes no new fault. A clock that is ahead shuts the gate."""
 
 
-class KubeClient:
+class KubeClient(Client):
     def __init__(
         self,
         kubeconfig: Path | None,
@@ -90,9 +94,8 @@ class KubeClient:
                 # NVSentinel deletes the Certification of each attempt to validate a node.
                 with suppress(InputError, ApiError):
                     if self._kind == "Certification":
-                        return _unpacked(
-                            await self._ask(api, "report", f"{self._namespace}/{name}")
-                        )
+                        reply = await self._ask(api, "report", f"{self._namespace}/{name}")
+                        return str(reply["answer"])
                 raise unknown from None
             return await published.report(api, resource)
 
@@ -122,7 +125,7 @@ class KubeClient:
     def node(self, name: str) -> str:
         async def node(api: Api) -> str:
             try:
-                return _unpacked(await self._ask(api, "show", name))
+                return str((await self._ask(api, "show", name))["answer"])
             except ApiError as error:
                 if error.status != HTTPStatus.FORBIDDEN:
                     raise
@@ -131,8 +134,22 @@ class KubeClient:
 
         return self._run(node)
 
-    def clear(self, node: str) -> str:
-        return str(self._run(lambda api: self._ask(api, "clear", node))["answer"])
+    def ask(self, request: Request) -> str:
+        async def ask(api: Api) -> str:
+            try:
+                return str((await self._ask(api, "ask", request.as_json()))["answer"])
+            except ApiError as error:
+                if error.status != HTTPStatus.FORBIDDEN:
+                    raise
+            from seatrial_aggregator.fleet.questions.published import answer_from
+
+            if isinstance(request, GateRequest):
+                await published.require_aggregator(api, self._home, within=_FRESH_FOR_A_GATE)
+            fleet, now = await published.fleet(api, self._home), datetime.now(UTC)
+            why = f"asking the aggregator takes the right to create ConfigMaps in {self._home}."
+            return answer_from(fleet, request, now, why_not=why).json_text()
+
+        return self._run(ask)
 
     def forget(self, node: str) -> None:
         raise InputError(
@@ -140,9 +157,7 @@ class KubeClient:
         )
 
     def status(self) -> str:
-        if not (status := self._run(lambda api: published.fleet(api, self._home)).status):
-            raise InputError("the aggregator has not published the fleet's status. Upgrade it.")
-        return status.json_text()
+        return self._run(lambda api: published.document(api, self._home, names.STATUS))
 
     def clear_fabric_fault(self, id_: str) -> None:
         self._run(lambda api: self._ask(api, "clear-fabric", id_))
@@ -156,21 +171,25 @@ class KubeClient:
             *self._run(lambda api: published.survey(api, self._home))
         ).json_text()
 
-    async def _ask(self, api: Api, verb: str, node: str) -> Json:
+    async def _ask(self, api: Api, verb: str, subject: str) -> Json:
         await published.require_aggregator(api, self._home)
         metadata = {"generateName": f"seatrial-{verb}-", "labels": {names.REQUEST_LABEL: verb}}
         config_maps = names.core(self._home, "configmaps")
-        request = await api.create(config_maps, {"metadata": metadata, "data": {verb: node}})
+        request = await api.create(config_maps, {"metadata": metadata, "data": {verb: subject}})
         path = f"{config_maps}/{request['metadata']['name']}"
+        parts: list[str] = []
         try:
-            reply = await self._await(
-                api, path, lambda one: verb not in one["data"], _ANSWER_SECONDS, f"{verb} {node}"
+            answered = await self._await(
+                api, path, lambda one: verb not in one["data"], _ANSWER_SECONDS, "answer"
             )
+            if "error" in (reply := answered["data"]):
+                raise InputError(reply["error"])
+            if parts := [f"{path}-{number}" for number in range(int(reply.get("parts", 0)))]:
+                return {"answer": chunks.join([await api.get(part) for part in parts])}
+            return {"answer": _unpacked(reply)} if "packed" in reply else dict(reply)
         finally:
-            await api.delete(path)
-        if "error" in reply["data"]:
-            raise InputError(reply["data"]["error"])
-        return dict(reply["data"])
+            for one in (path, *parts):
+                await api.delete(one)
 
     async def _submit(self, api: Api, resource: Json) -> Started:
         try:
@@ -215,8 +234,9 @@ class KubeClient:
     ) -> Json:
         with suppress(TimeoutError):
             async with asyncio.timeout(seconds):
+                wait = _POLL_SECONDS / 16
                 while not is_done(found := await api.get(path)):  # noqa: ASYNC110
-                    await asyncio.sleep(_POLL_SECONDS / 2)
+                    await asyncio.sleep(wait := min(2 * wait, _POLL_SECONDS / 2))
                 return found
         raise InputError(f"the aggregator did not {what}. See: seatrial cluster info")
 

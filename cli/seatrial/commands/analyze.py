@@ -67,7 +67,7 @@ def analyze(
       seatrial analyze logs/ -o html > logs.html
       dmesg | seatrial analyze -
     """
-    from seatrial.submission import node_names
+    from seatrial.options.nodes import node_names
     from seatrial_aggregator.analysis import report
     from seatrial_aggregator.analysis.job import scheduling_of
     from seatrial_aggregator.analysis.reading import LogExpectations

@@ -17,6 +17,7 @@ from seatrial.options.groups import with_options
 from seatrial.options.probes import CatalogOption
 from seatrial.options.run import GpuArchOption, PlatformOption, chosen_platform
 from seatrial.output import (
+    EXIT_FOR_RESULT,
     INCOMPLETE,
     Format,
     FormatOption,
@@ -35,6 +36,8 @@ if TYPE_CHECKING:
 app = typer.Typer(no_args_is_help=True, help="Start certifications and read their reports.")
 
 
+_MOST_NEEDS = 8
+
 Name = Annotated[str, typer.Argument(metavar="NAME")]
 Wait = Annotated[bool, typer.Option("--wait", help="Wait for the end, and print the report.")]
 
@@ -52,6 +55,9 @@ def run(
     selector: run_options.Selector = None,
     max_nodes: Annotated[int | None, typer.Option(metavar="N", help="Test no more nodes.")] = None,
     wait_for_idle: run_options.WaitForIdle = None,
+    remaining: Annotated[
+        bool, typer.Option("--remaining", help="Run on each node only what it still needs.")
+    ] = False,
     output: ReportFormatOption = ReportFormat.TEXT,
 ) -> None:
     """Start a certification. Flags win over the file.
@@ -60,14 +66,20 @@ def run(
     Examples:
       seatrial certification run --category communication/nccl-all-reduce --wait
       seatrial certification run --suite acceptance --duration 12h
+      seatrial certification run --suite acceptance --remaining
       seatrial certification run rack-7.yaml --nodes gpu-0413 --wait -o json
     """
     from seatrial.submission import as_json
+    from seatrial_aggregator.model.origin import REMAINING
 
     require_wait(output, wait=wait)
     submission = what.submission(file, maxNodes=max_nodes, waitForIdle=wait_for_idle)
     submission = replace(submission, name=name, nodes=nodes, selector=selector)
+    submission = replace(submission, annotations={REMAINING: "true"} if remaining else {})
     document = as_json(submission.certification())
+    if remaining:
+        with submission.naming_the_file():
+            _tell_what_remains(connection.client(), document, output)
     if what.wait_for_agents and connection.aggregator:
         tell(f"Waiting up to {what.wait_for_agents} for the agents.")
     start_run(connection.client(), connection, submission, document, wait=wait, output=output)
@@ -230,6 +242,43 @@ def start_run(
         show_json(json.dumps(answer | ({"notes": started.notes} if started.notes else {})))
     else:
         show([news, f"Follow it with: {connection.offer(command, 'report', name, '--wait')}"])
+
+
+def _tell_what_remains(client: Client, document: str, output: ReportFormat) -> None:
+    """With nothing to run, it exits as the gate would for the targets."""
+    from seatrial_aggregator.model.gate import Remaining
+    from seatrial_aggregator.model.requests import NotAllowedError, RemainingRequest
+    from seatrial_aggregator.report.text.gate import obstacle_lines
+    from seatrial_aggregator.report.text.status import need_sentences
+    from seatrial_aggregator.topology.hostlist import brief_ranges
+
+    try:
+        answer = client.ask(RemainingRequest(certification=document))
+    except NotAllowedError:
+        return  # The aggregator works it out as the run starts.
+    remaining = Remaining.model_validate_json(answer)
+    if remaining.needs:
+        sentences = need_sentences(remaining.needs)
+        for sentence in sentences[:_MOST_NEEDS]:
+            tell(sentence)
+        if others := sentences[_MOST_NEEDS:]:
+            tell(f"And {counted(len(others), 'smaller group')}.")
+        to_run = {name for need in remaining.needs for name in need.nodes}
+        if idle := [node.name for node in remaining.gate.held_back if node.name not in to_run]:
+            tell_notes([f"not ready, and with no check to run here: {brief_ranges(idle)}"])
+        for fault in remaining.gate.fabric_faults[:_MOST_NEEDS]:
+            tell_notes([f"{fault.title} is open, and may need its own retest: {fault.retest}"])
+        return
+    nodes = counted(remaining.gate.total_nodes, "node")
+    lines = [f"Nothing remains to run on {nodes}.", *obstacle_lines(remaining.gate)]
+    if output is ReportFormat.JSON:
+        show_json(answer)
+    elif output is ReportFormat.TEXT:
+        show(lines)
+    else:
+        for line in lines:
+            tell(line)
+    raise typer.Exit(EXIT_FOR_RESULT[remaining.gate.result])
 
 
 def tell_notes(notes: Iterable[str]) -> None:

@@ -64,7 +64,7 @@ def bundle(
     """
     import hashlib
 
-    from seatrial.submission import node_names
+    from seatrial.options.nodes import node_names
     from seatrial_aggregator.report.bundle.archive import archive, bundle_files, folder_name
     from seatrial_aggregator.report.bundle.excerpting import only_nodes
 

@@ -5,25 +5,47 @@ from typing import Annotated
 import typer
 
 from seatrial.client.connection import Connection, connected, hand_down_options
-from seatrial.output import Format, FormatOption, show
-from seatrial_common.errors import counted
+from seatrial.commands.nodes import print_open_faults
+from seatrial.options.nodes import period, request_of
+from seatrial.output import FleetFormat, FleetFormatOption, Format, FormatOption, show
+from seatrial_common.errors import InputError, counted
 
 fabric = typer.Typer(no_args_is_help=True, help="Act on the fabric faults that `status` lists.")
 references = typer.Typer()
 
 
 @connected
-def status(connection: Connection, output: FormatOption = Format.TEXT) -> None:
-    """Show how many nodes are ready, why the rest are not, and the open fabric faults.
+def status(
+    connection: Connection,
+    since: Annotated[
+        str | None, typer.Option(metavar="DURATION", help="Also what has changed, such as in 24h.")
+    ] = None,
+    suite: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", help="Show progress towards it. Default: the longest run."),
+    ] = None,
+    output: FleetFormatOption = FleetFormat.TEXT,
+) -> None:
+    """Show the fleet on one screen: its counts, open faults, runs and progress towards a suite.
 
     \b
     Examples:
       seatrial status
-      seatrial status -o json --aggregator localhost:7443
+      seatrial status --suite acceptance --since 24h
+      seatrial status -o worklist-csv > repairs.csv
     """
+    from seatrial_aggregator.model.requests import StatusRequest
     from seatrial_aggregator.report.text.status import status_lines
 
-    output.print(connection.client().status(), status_lines)
+    is_plain = since is None and suite is None
+    if output.is_worklist:
+        if not is_plain:
+            raise InputError(f"-o {output} lists the open faults. Leave out --since and --suite.")
+        print_open_faults(connection.client(), output)
+        return
+    request = request_of(StatusRequest, sinceSeconds=period(since, flag="--since"), suite=suite)
+    client = connection.client()
+    Format(output).print(client.status() if is_plain else client.ask(request), status_lines)
 
 
 @fabric.command()

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 import yaml
 
 from seatrial_aggregator.model.listings import CategoryList, NodeList, RunList
+from seatrial_aggregator.model.notices import silence_of
 from seatrial_common.layout import paragraph, table
 
 
@@ -41,25 +42,33 @@ def category_lines(document: str) -> Iterator[str]:
         yield from paragraph(f"{suite.name}: {suite.description}. Runs {variants}.")
 
 
-def node_lines(document: str) -> Iterator[str]:
+def node_lines(document: str, *, none: str = "No agent has connected yet.") -> Iterator[str]:
     nodes = NodeList.model_validate_json(document).nodes
     if not nodes:
-        yield "No agent has connected yet."
+        yield none
         return
     rows = []
     for node in nodes:
         hardware = node.hardware or "-"
-        warnings = sum(finding.status == "warn" for finding in node.findings)
-        notes = [node.reason, *([f"warnings: {warnings}"] if warnings else [])]
+        quiet = [
+            bool(silence_of(node.silences or (), one.code, one.entity))
+            for one in node.findings
+            if one.status == "warn"
+        ]
+        silenced = sum(quiet) + sum(bool(fault.silence) for fault in node.faults or ())
+        counts = {"warnings": quiet.count(False), "silenced": silenced}
+        notes = [node.reason, *(f"{what}: {count}" for what, count in counts.items() if count)]
+        if node.maintenance and node.readiness == "not-ready":
+            notes.append(f"in maintenance: {node.maintenance}")
         notes += [f"busy: {node.busy}"] if node.busy else []
         notes += [f"in {node.held_by}"] if node.held_by else []
         label = f"{hardware} (simulated)" if node.device == "simulated" else hardware
         rows.append((node.name, node.readiness, label, "; ".join(notes)))
     yield from table([("NODE", "READINESS", "HARDWARE", "REASON"), *rows])
     if len(nodes) > 1:
-        counts = Counter(node.readiness for node in nodes)
+        states = Counter(node.readiness for node in nodes)
         yield ""
-        yield ", ".join(f"{counts[state]} {state}" for state in ("ready", "not-ready", "unknown"))
+        yield ", ".join(f"{states[state]} {state}" for state in ("ready", "not-ready", "unknown"))
 
 
 def yaml_lines(document: str) -> list[str]:

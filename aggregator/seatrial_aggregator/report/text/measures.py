@@ -19,7 +19,11 @@ PATHS = {None: "", "single-rail": ", one rail", "mnnvl-off": ", no MNNVL"}
 
 
 def title(one: Measurement) -> str:
-    return _METRICS.get(one.metric, one.metric)
+    return metric_title(one.metric)
+
+
+def metric_title(metric: str) -> str:
+    return _METRICS.get(metric, metric)
 
 
 def reference(one: Measurement) -> str:

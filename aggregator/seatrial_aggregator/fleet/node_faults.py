@@ -1,0 +1,108 @@
+"""What is open against a node, as one fault for each part that a probe or a run blames."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from seatrial_aggregator.fleet.fleet import Fleet
+from seatrial_aggregator.model.check_results import PROBES, CheckResult
+from seatrial_aggregator.model.notices import SilenceNotice
+from seatrial_aggregator.model.open_faults import OpenNodeFault
+from seatrial_aggregator.model.part_places import PartPlace, place_of
+from seatrial_aggregator.model.retest_command import Retest
+from seatrial_catalog.results.faults import SwitchPort, Symptom
+from seatrial_catalog.results.findings import Finding, Status
+from seatrial_catalog.results.parts import Part
+from seatrial_catalog.results.remedies import Remedy
+
+
+def open_faults(fleet: Fleet, name: str, findings: Sequence[Finding]) -> list[OpenNodeFault]:
+    """A finding that has also failed a run is one fault."""
+    probed = [one for one in findings if one.status is Status.FAIL]
+    failures = [one for one in fleet.state.results_of(name) if one.status == "failed"]
+    if not probed and not failures:
+        return []
+    node = _Node(fleet, name)
+    faults = {(one.part, one.code): one for one in map(node.of_finding, probed)}
+    for failure in failures:
+        for fault in node.of_failure(failure):
+            same = [key for code in failure.codes or () if (key := (fault.part, code)) in faults]
+            for key in same:
+                run = {"certification", "found_at", "retest"}
+                faults[key] = faults[key].model_copy(update={f: getattr(fault, f) for f in run})
+            if not same:
+                faults.setdefault((fault.part, fault.code), fault)
+    return list(faults.values())
+
+
+class _Node:
+    def __init__(self, fleet: Fleet, name: str) -> None:
+        agent = fleet.registry.agents.get(name)
+        self._fleet, self._name, self._notices = fleet, name, fleet.state.notices
+        self._inventory = agent.health.inventory if agent and agent.health else None
+        self._shared: dict[str, Any] = {
+            "node": name,
+            "domains": fleet.topology.domains(name, fleet.labels_of(name)),
+            "node_serial": self._inventory and self._inventory.serial,
+            "maintenance": self._notices.maintenance_of(name),
+        }
+
+    def of_finding(self, finding: Finding) -> OpenNodeFault:
+        place = self._place(finding.entity)
+        return OpenNodeFault(
+            **self._shared,
+            **dict(place),
+            code=finding.code,
+            symptom=Symptom.FINDING,
+            evidence=finding.message,
+            remedy=Remedy.FOLLOW_FINDING,
+            needs_clear=True,
+            retest=Retest().command([self._name]),
+            silence=self._silence(finding.code, finding.entity, place.part),
+        )
+
+    def of_failure(self, failure: CheckResult) -> Iterator[OpenNodeFault]:
+        detail, codes = failure.detail, failure.codes or ()
+        code = codes[0] if len(codes) == 1 else failure.category
+        retest = failure.retest or Retest(failure.category).command([self._name])
+        if failure.check == PROBES:
+            # It ran nothing, so any pass releases it.
+            retest = Retest().command([self._name])
+        kept = dict(zip(failure.parts or (), detail.places if detail else (), strict=False))
+        for part in failure.parts or [None]:
+            # What was read as it failed comes first: the part may be gone, or replaced.
+            then = {
+                key: value for key, value in (part and kept.get(part)) or () if value is not None
+            }
+            place = dict(self._place(part)) | then
+            serial = {"node_serial": detail.node_serial} if detail and detail.node_serial else {}
+            yield OpenNodeFault(
+                **self._shared | serial,
+                **place,
+                code=code,
+                symptom=detail and detail.symptom,
+                shortfall=detail and detail.shortfall,
+                evidence=detail.seen if detail else failure.message,
+                remedy=detail and detail.remedy,
+                needs_clear=failure.check == PROBES
+                or bool(detail and detail.symptom is Symptom.FINDING),
+                retest=retest,
+                certification=failure.certification or None,
+                found_at=failure.at,
+                silence=self._silence(code, part, place["part"]),
+            )
+
+    def _silence(self, code: str, *names: Part | None) -> SilenceNotice | None:
+        """A GPU goes by its index and by its address."""
+        found = (self._notices.silence_of(self._name, code, part) for part in names)
+        return next(filter(None, found), None)
+
+    def _place(self, part: Part | None) -> PartPlace:
+        return place_of(part, self._inventory, self._switch_ports() if part and part.is_nic else ())
+
+    def _switch_ports(self) -> Sequence[SwitchPort]:
+        cabling = self._fleet.topology.on_file
+        wiring = cabling and cabling.wiring_of([self._name])
+        return [
+            SwitchPort(switch=switch, port=port, node=self._name, nic=nic, peer_port=number)
+            for nic, number, switch, port in (wiring.nics.get(self._name, ()) if wiring else ())
+        ]
