@@ -1,8 +1,6 @@
-"""The two ways in which the lab's eight hosts are racked and cabled."""
+"""The ways in which the lab's hosts are racked and cabled."""
 
 from dataclasses import dataclass
-
-_HOSTS = 8
 
 
 @dataclass(frozen=True)
@@ -30,10 +28,13 @@ class Layout:
     """The rate at which each NIC sends."""
     burst_kib: int
     """What an idle NIC may send at once. A small one costs CPU, and a large one accuracy."""
+    size: int = 8
 
     @property
     def hosts(self) -> tuple[Host, ...]:
-        return tuple(Host(index, f"rack-{index // self.hosts_per_rack}") for index in range(_HOSTS))
+        return tuple(
+            Host(index, f"rack-{index // self.hosts_per_rack}") for index in range(self.size)
+        )
 
     @property
     def racks(self) -> tuple[str, ...]:
@@ -51,3 +52,4 @@ def nic(rail: int) -> str:
 ONE_RAIL = Layout(hosts_per_rack=2, rails=1, mbits=400, burst_kib=128)
 FOUR_RAILS = Layout(hosts_per_rack=4, rails=4, mbits=150, burst_kib=128)
 """Its links are slower, because two cores must keep all 32 of them full at once."""
+UNDER_SLURM = Layout(hosts_per_rack=2, rails=1, mbits=100, burst_kib=64, size=4)

@@ -5,18 +5,22 @@ import json
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import TextIO
 
 from seatrial_common.errors import InputError
 
 
-@contextmanager
-def exclusive(directory: Path, *, service: str) -> Iterator[None]:
+def open_lock(directory: Path, *, service: str) -> TextIO:
     try:
         directory.mkdir(mode=0o700, parents=True, exist_ok=True)
-        lock = (directory / f"{service}.lock").open("a")
+        return (directory / f"{service}.lock").open("a")
     except OSError as error:
         raise InputError(f"--state: cannot write to {directory}: {error.strerror}.") from None
-    with lock:
+
+
+@contextmanager
+def exclusive(directory: Path, *, service: str) -> Iterator[None]:
+    with open_lock(directory, service=service) as lock:
         try:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:

@@ -13,6 +13,7 @@ import sys
 import tempfile
 from pathlib import Path
 
+from benchmarks.netlab import slurm
 from tests.e2e import rdma
 from tests.e2e.cluster import FOLDER_VARIABLE, cgroups, images
 from tests.e2e.cluster.node import CNI_PLUGINS, NAMES
@@ -42,7 +43,7 @@ def lacking():
 def on_kubernetes(folder, arguments):
     images.build(folder)
     with cgroups.created(folder.name, NAMES):
-        tests = [HERE, f"--ignore={HERE / 'rdma'}"]
+        tests = [HERE, *(f"--ignore={HERE / other}" for other in ("rdma", "slurm"))]
         return in_namespaces([*tests, *arguments], {FOLDER_VARIABLE: str(folder)})
 
 
@@ -51,7 +52,15 @@ def on_soft_roce(folder, arguments):
     return in_namespaces([HERE / "rdma", *arguments], {rdma.FOLDER_VARIABLE: str(folder)})
 
 
-PARTS = {"rdma": (image.lacking, on_soft_roce), "kubernetes": (lacking, on_kubernetes)}
+def on_slurm(folder, arguments):
+    return in_namespaces([HERE / "slurm", *arguments], {FOLDER_VARIABLE: str(folder)})
+
+
+PARTS = {
+    "slurm": (slurm.lacking, on_slurm),
+    "rdma": (image.lacking, on_soft_roce),
+    "kubernetes": (lacking, on_kubernetes),
+}
 
 
 def in_namespaces(arguments, env):

@@ -7,6 +7,7 @@ from seatrial_aggregator.model.report import CategoryReport, Report
 from seatrial_aggregator.report.bundle.aliases import Aliases
 from seatrial_aggregator.report.digest import complete, judged_nodes
 from seatrial_catalog.results.faults import FabricFault, FailedNode, TrialRef
+from seatrial_catalog.results.scheduling import ANY_SLURM_JOB
 from seatrial_catalog.results.verdict import Result, Verdict
 from seatrial_common.errors import InputError, listed, suggest
 
@@ -45,6 +46,10 @@ def only_nodes(report: Report, names: Collection[str]) -> Report:
             "result": verdict.result,
             "total_nodes": len(chosen),
             "borrowed_nodes": None,
+            # A job's list of nodes names all the others.
+            "scheduling": ANY_SLURM_JOB
+            if report.scheduling and report.scheduling.job
+            else report.scheduling,
             "failed_nodes": tuple(node.name for node in verdict.failed),
             "failed_node_details": tuple(d for d in report.failed_node_details if d.name in chosen),
             "verdict": verdict.model_copy(update={"notes": (note,)}),

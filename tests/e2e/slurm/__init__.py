@@ -1,0 +1,1 @@
+"""Debian's own Slurm, on four nodes with shaped links."""
