@@ -37,6 +37,9 @@ from seatrial_aggregator.runs.manager import Manager
 from seatrial_aggregator.security.certificates import read_key_pair
 from seatrial_aggregator.security.server_identity import KeyPair, ServerIdentity, issued_by
 from seatrial_aggregator.topology.labels import Topology
+from seatrial_aggregator.webhooks.announcer import Announcer
+from seatrial_aggregator.webhooks.outbox import Outbox
+from seatrial_aggregator.webhooks.settings import SettingsFile
 from seatrial_catalog.entries.library import load_entries
 from seatrial_catalog.hardware.platforms.library import load_platforms
 from seatrial_catalog.hardware.profiles.library import load_profiles
@@ -85,6 +88,7 @@ class Settings:
     """The suites and categories that a node must pass to be ready."""
     retention: Retention = field(default_factory=Retention)
     policy: Path | None = None
+    webhooks: Path | None = None
     extra_service: Callable[[grpc.aio.Server, Access], str] | None = None
     """Adds a gRPC service of the caller's own, and returns its full name."""
     environment: Callable[[], AbstractAsyncContextManager[Environment]] | None = None
@@ -129,6 +133,7 @@ async def started(settings: Settings) -> AsyncIterator[Aggregator]:
         stack.enter_context(exclusive(settings.state, service="aggregator"))
         # Before the journal, which is written to as it opens: a refusal must touch nothing.
         stored_coordinator = read_events(settings.state)
+        outbox = settings.webhooks and stack.enter_context(closing(Outbox(settings.state)))
         journal = stack.enter_context(closing(Journal(settings.state)))
         fleet = Fleet(
             journal,
@@ -157,6 +162,10 @@ async def started(settings: Settings) -> AsyncIterator[Aggregator]:
             policy = PolicyLoop(policy_file, fleet, manager, journal, environment.runner(manager))
             history.policy_on = policy.status_of
             upkeep.append(policy.run_forever)
+        announcer = None
+        if settings.webhooks and outbox:
+            announcer = Announcer(SettingsFile(settings.webhooks), outbox, fleet, manager)
+            upkeep.append(announcer.run_forever)
         server = grpc.aio.server(options=SERVER_OPTIONS)
         access = Access(environment.identifier() if settings.secure else None)
         _add_services(server, manager, fleet, history, coordinator, access)
@@ -179,7 +188,7 @@ async def started(settings: Settings) -> AsyncIterator[Aggregator]:
             running(fleet.run_forever(), manager.run_forever(), *renewal, *duties)
         )
         if settings.metrics:
-            exported = exporter.ready(fleet, manager, journal, coordinator.hold, policy)
+            exported = exporter.ready(fleet, manager, journal, coordinator.hold, policy, announcer)
             await stack.enter_async_context(exported)
         log.info("listening on %s (%s)", address, "TLS" if settings.secure else "no TLS or tokens")
         yield Aggregator(address, fleet, manager)

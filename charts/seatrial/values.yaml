@@ -85,6 +85,12 @@ catalog:
 policy:
   enabled: false
 
+# Post faults and finished runs to the receivers that webhooks.yaml in this Secret lists. Create the
+# Secret yourself, so that no URL or key is stored in the release.
+webhooks:
+  enabled: false
+  secretName: seatrial-webhooks
+
 # Publish readiness as a label and a condition of each GPU Node.
 nodeReadiness:
   enabled: false

@@ -19,10 +19,106 @@ tests:
             exp_annotations:
               summary: "n2 is not ready: ProbeFault."
               description: >-
-                Keep jobs off it. `seatrial nodes` names the part. After the repair, run
-                `seatrial nodes clear n2` and certify it again.
+                Keep jobs off it. `seatrial nodes show n2` gives the evidence, the repair and the
+                retest.
       - alertname: SeatrialNodeNotReady
         eval_time: 4m
+
+  - name: each faulty part alerts once, unless it is silenced
+    interval: 1m
+    input_series:
+      - series: seatrial_node_ready{node="n0", device="gpu", state="not-ready", reason="ProbeFault"}
+        values: 0x3
+      - series: seatrial_node_fault{node="n0", device="gpu", part="mlx5_3/1", code="PortDown", silenced="false"}
+        values: 1x3
+      - series: seatrial_node_fault{node="n0", device="gpu", part="mlx5_3/1", code="PortFlapping", silenced="false"}
+        values: 1x3
+      - series: seatrial_node_fault{node="n0", device="gpu", code="TooFewPorts", silenced="false"}
+        values: 1x3
+      - series: seatrial_node_fault{node="n0", device="gpu", part="GPU 2", code="compute/gemm", silenced="false"}
+        values: 1x3
+      - series: seatrial_node_fault{node="n0", device="gpu", part="GPU 5", code="compute/gemm", silenced="true"}
+        values: 1x3
+    alert_rule_test:
+      - alertname: SeatrialNodeNotReady
+        eval_time: 1m
+        exp_alerts:
+          - exp_labels: {node: n0, device: gpu, reason: ProbeFault, part: mlx5_3/1, severity: warning}
+            exp_annotations:
+              summary: "n0 is not ready: ProbeFault on mlx5_3/1."
+              description: &show-n0 >-
+                Keep jobs off it. `seatrial nodes show n0` gives the evidence, the repair and the
+                retest.
+          - exp_labels: {node: n0, device: gpu, reason: ProbeFault, part: GPU 2, severity: warning}
+            exp_annotations:
+              summary: "n0 is not ready: ProbeFault on GPU 2."
+              description: *show-n0
+
+  - name: maintenance and silences keep alerts quiet until they end
+    interval: 1m
+    input_series:
+      - series: seatrial_node_ready{node="n0", device="gpu", state="not-ready", reason="ProbeFault"}
+        values: 0x99
+      - series: seatrial_node_maintenance{node="n0", device="gpu"}
+        values: 1x70 stale
+      - series: seatrial_probe_success{node="n0", device="gpu", probe="gpu"}
+        values: 0x99
+      - series: seatrial_node_certification_age_seconds{node="n0", device="gpu"}
+        values: 700000x99
+      - series: seatrial_node_ready{node="n1", device="gpu", state="not-ready", reason="FabricFault"}
+        values: 0x99
+      - series: seatrial_node_silenced{node="n1", device="gpu"}
+        values: 1x99
+      - series: seatrial_fabric_fault{device="gpu", kind="rail", place="rack-1", rail="3"}
+        values: 1x99
+      - series: seatrial_fabric_fault_silenced{kind="rail", place="rack-1", rail="3"}
+        values: 1x99
+      - series: seatrial_agents_known{device="gpu"}
+        values: 3x99
+      - series: seatrial_agents_connected{device="gpu"}
+        values: 2x99
+      - series: seatrial_agents_away_in_maintenance{device="gpu"}
+        values: 1x99
+      - series: seatrial_aggregator_ready
+        values: 1x99
+    promql_expr_test:
+      - expr: ALERTS
+        eval_time: 69m
+    alert_rule_test:
+      - alertname: SeatrialNodeNotReady
+        eval_time: 72m
+        exp_alerts:
+          - exp_labels: {node: n0, device: gpu, reason: ProbeFault, severity: warning}
+            exp_annotations:
+              summary: "n0 is not ready: ProbeFault."
+              description: *show-n0
+
+  - name: webhooks alert when they stay stuck, and not when a receiver restarts
+    interval: 1m
+    input_series:
+      - series: seatrial_webhook_failing{receiver="chat"}
+        values: 1x3 0x3 1x20
+      - series: seatrial_webhooks_blocked
+        values: 1x3 0x3 1x20
+    alert_rule_test:
+      - alertname: SeatrialWebhookFailing
+        eval_time: 17m
+      - alertname: SeatrialWebhookFailing
+        eval_time: 24m
+        exp_alerts:
+          - exp_labels: {receiver: chat, severity: warning}
+            exp_annotations:
+              summary: The webhook chat takes no messages.
+              description: They wait for up to 7 days. The aggregator's log says why.
+      - alertname: SeatrialWebhooksBlocked
+        eval_time: 12m
+      - alertname: SeatrialWebhooksBlocked
+        eval_time: 19m
+        exp_alerts:
+          - exp_labels: {severity: warning}
+            exp_annotations:
+              summary: No webhook can be sent.
+              description: Their file or their queue cannot be used. The aggregator's log says why.
 
   - name: a fabric fault alerts with its place, until it is cleared
     interval: 1m
@@ -40,8 +136,7 @@ tests:
             exp_annotations:
               summary: "Fabric fault: rail 3 at block-a."
               description: &rerun >-
-                The report of the failed run in `seatrial certification list` says what to check.
-                After the repair, run a/b again on the same nodes.
+                `seatrial status` says what to check, and gives the command that retests it.
           - exp_labels: {device: gpu, category: a/b, kind: unlocated, severity: critical}
             exp_annotations:
               summary: "Fabric fault: unlocated."
@@ -56,6 +151,8 @@ tests:
         values: 10x40
       - series: seatrial_agents_connected{device="gpu"}
         values: 8x20 10x19
+      - series: seatrial_agents_away_in_maintenance{device="gpu"}
+        values: 0x40
     alert_rule_test:
       - alertname: SeatrialAgentsMissing
         eval_time: 10m

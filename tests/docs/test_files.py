@@ -10,6 +10,7 @@ import yaml
 from seatrial_aggregator.fleet.health.rules import load_rules
 from seatrial_aggregator.policy.settings import read_policy
 from seatrial_aggregator.topology.files import read_topology
+from seatrial_aggregator.webhooks.settings import SettingsFile
 from seatrial_catalog.entries.library import load_entries
 from seatrial_catalog.hardware.platforms.library import load_platforms
 from seatrial_catalog.hardware.profiles.library import load_profiles
@@ -62,6 +63,7 @@ READERS = {
     "categories": in_catalog("suites", load_entries),
     "patterns": in_catalog("log-profiles", load_log_profiles),
     "spec": lambda path: read_policy(path.read_text(), load_entries(), source=str(path)),
+    "receivers": lambda path: SettingsFile(path).read(),
     "components": kustomization,
     "nodeSelector": node_selector,
 }

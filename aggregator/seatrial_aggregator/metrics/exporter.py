@@ -11,6 +11,7 @@ from dataclasses import dataclass
 
 from seatrial_aggregator.events.quarantine_budget import QuarantineBudget
 from seatrial_aggregator.fleet.fleet import Fleet
+from seatrial_aggregator.fleet.node_faults import open_faults
 from seatrial_aggregator.journal import Journal
 from seatrial_aggregator.metrics import families
 from seatrial_aggregator.metrics.exposition import gauge
@@ -20,10 +21,14 @@ from seatrial_aggregator.metrics.readings import NodeReadings
 from seatrial_aggregator.metrics.results import Follower, current_readings
 from seatrial_aggregator.policy.loop import PolicyLoop
 from seatrial_aggregator.runs.manager import Manager
+from seatrial_aggregator.webhooks.announcer import Announcer
+from seatrial_aggregator.webhooks.fault_watch import is_quiet
 from seatrial_common.endpoint import Endpoint
 from seatrial_common.monitoring import serving_http
 
 log = logging.getLogger(__name__)
+
+_NODES_AT_ONCE = 500
 
 
 class Exporter:
@@ -50,12 +55,13 @@ class Exporter:
         journal: Journal,
         hold: QuarantineBudget,
         policy: PolicyLoop | None = None,
+        announcer: Announcer | None = None,
     ) -> AsyncIterator[None]:
         follower = Follower(fleet, journal, manager.summaries(), is_kept=manager.knows)
         manager.on_end.append(follower.note_end)
         following = asyncio.create_task(follower.follow())
         reports = JudgedReports(fleet)
-        self._page = _FleetPage(fleet, manager, follower, reports, hold, policy)
+        self._page = _FleetPage(fleet, manager, follower, reports, hold, policy, announcer)
         try:
             yield
         finally:
@@ -79,12 +85,16 @@ class _FleetPage:
     reports: JudgedReports
     hold: QuarantineBudget
     policy: PolicyLoop | None
+    announcer: Announcer | None
     _rendered: tuple[Sequence[NodeReadings], bytes] = ((), b"")
 
     async def render(self) -> bytes:
         findings = await self.reports.findings()
         results = await self.follower.results()
+        receivers = await self.announcer.receivers() if self.announcer else []
+        is_blocked = bool(self.announcer and self.announcer.is_blocked)
         snapshot, faults = self.fleet.snapshot(), self.fleet.state.fabric_faults
+        notices = self.fleet.state.notices
         reports = [
             (
                 name,
@@ -97,8 +107,14 @@ class _FleetPage:
         # In a cluster, a GPU node whose agent never came up must not be missing from the alerts.
         unheard = self.fleet.labels().keys() - self.fleet.registry.agents.keys()
         summaries, running = self.manager.summaries(), self.manager.running()
+        parts_at_fault = {}
+        for count, (name, _, _, known) in enumerate(reports, 1):
+            parts_at_fault[name] = open_faults(self.fleet, name, known or ())
+            if count % _NODES_AT_ONCE == 0:
+                await asyncio.sleep(0)
 
         def render() -> bytes:
+            quiet = {one.id for one in faults if is_quiet(one, notices)}
             nodes = [
                 NodeState(
                     name,
@@ -107,18 +123,23 @@ class _FleetPage:
                     known,
                     snapshot.results.get(name, ()),
                     snapshot.of(name, device, known, connected=connected),
+                    parts_at_fault[name],
+                    name in notices.in_maintenance,
+                    behind.id in quiet if (behind := snapshot.blocked.get(name)) else None,
                 )
                 for name, device, connected, known in reports
             ]
             for name in sorted(unheard):
                 absent = snapshot.of(name, "gpu", None, connected=False)
-                nodes.append(NodeState(name, "unknown", False, None, (), absent))
+                is_away = name in notices.in_maintenance
+                nodes.append(NodeState(name, "unknown", False, None, (), absent, (), is_away))
             parts = [
                 *families.of_nodes(nodes, self.fleet.clock.now()),
-                *families.of_faults(faults),
+                *families.of_faults(faults, notices),
                 *families.of_runs(summaries, running),
                 of_hold(self.hold),
                 of_policy(self.policy),
+                *families.of_webhooks(receivers, is_blocked=is_blocked),
             ]
             readings = current_readings(results.readings, snapshot.results)
             return "".join(parts).encode() + self._render_readings(readings)

@@ -6,20 +6,26 @@ from datetime import datetime
 from typing import NamedTuple
 
 from seatrial_aggregator.events.quarantine_budget import QuarantineBudget
+from seatrial_aggregator.fleet.notices import Notices
 from seatrial_aggregator.fleet.readiness import Readiness
 from seatrial_aggregator.metrics.exposition import gauge
 from seatrial_aggregator.metrics.readings import NodeReadings
 from seatrial_aggregator.model.check_results import CheckResult
 from seatrial_aggregator.model.fabric_faults import OpenFabricFault
 from seatrial_aggregator.model.listings import RunSummary
+from seatrial_aggregator.model.open_faults import OpenNodeFault
 from seatrial_aggregator.model.state import RunState
 from seatrial_aggregator.policy.loop import PolicyLoop
+from seatrial_aggregator.webhooks.announcer import ReceiverState
+from seatrial_aggregator.webhooks.fault_watch import is_quiet
 from seatrial_catalog.results.findings import Finding, Status
 from seatrial_catalog.results.verdict import Result
 from seatrial_common.text import printable
 
 MOST_FINDINGS = 8
 """Kinds of finding on one node."""
+MOST_FAULTS = 16
+"""Of one node: every GPU and every NIC."""
 MOST_READING_NAMES = 32
 MOST_RUNS = 100
 LONGEST_TEXT = 200
@@ -34,6 +40,17 @@ class NodeState(NamedTuple):
     findings: Sequence[Finding] | None
     results: Sequence[CheckResult]
     readiness: Readiness
+    faults: Sequence[OpenNodeFault] = ()
+    in_maintenance: bool = False
+    is_behind_known_fault: bool | None = None
+    """Whether the fabric fault that blocks it is silenced. None if none does."""
+
+    @property
+    def is_silenced(self) -> bool:
+        """It is not ready, and only for reasons that an operator has silenced."""
+        behind = [] if self.is_behind_known_fault is None else [self.is_behind_known_fault]
+        reasons = [*(one.silence for one in self.faults), *behind]
+        return self.readiness.state == "not-ready" and bool(reasons) and all(reasons)
 
 
 def of_nodes(nodes: Sequence[NodeState], now: datetime) -> Iterator[str]:
@@ -50,6 +67,13 @@ def of_nodes(nodes: Sequence[NodeState], now: datetime) -> Iterator[str]:
         "Agents that are connected.",
         "device",
         (((device,), connected[device]) for device in known),
+    )
+    away = Counter(node.device for node in nodes if node.in_maintenance and not node.connected)
+    yield gauge(
+        "agents_away_in_maintenance",
+        "Agents that are not connected, of nodes that are in maintenance.",
+        "device",
+        (((device,), away[device]) for device in known),
     )
     yield gauge(
         "node_ready",
@@ -81,6 +105,32 @@ def of_nodes(nodes: Sequence[NodeState], now: datetime) -> Iterator[str]:
             for kind, count in _worst_findings(node.findings or ())
         ),
     )
+    yield gauge(
+        "node_fault",
+        "A part that a probe or a run blames.",
+        "node device part code silenced",
+        (((node.name, node.device, *kind), 1) for node in nodes for kind in _parts(node.faults)),
+    )
+    yield gauge(
+        "node_maintenance",
+        "A node that an operator has put in maintenance.",
+        "node device",
+        (((node.name, node.device), 1) for node in nodes if node.in_maintenance),
+    )
+    yield gauge(
+        "node_silenced",
+        "A node that is not ready only for faults that are silenced.",
+        "node device",
+        (((node.name, node.device), 1) for node in nodes if node.is_silenced),
+    )
+
+
+def _parts(faults: Sequence[OpenNodeFault]) -> list[tuple[str, str, str]]:
+    kinds = (
+        (_text(one.part.name if one.part else ""), _text(one.code), str(bool(one.silence)).lower())
+        for one in sorted(faults, key=lambda one: bool(one.silence))
+    )
+    return list(dict.fromkeys(kinds))[:MOST_FAULTS]
 
 
 def of_readings(readings: Sequence[NodeReadings]) -> Iterator[str]:
@@ -111,19 +161,29 @@ def of_readings(readings: Sequence[NodeReadings]) -> Iterator[str]:
             )
 
 
-def of_faults(faults: Iterable[OpenFabricFault]) -> Iterator[str]:
+def of_faults(faults: Sequence[OpenFabricFault], notices: Notices) -> Iterator[str]:
     yield gauge(
         "fabric_fault",
         "A fault that a run found in the fabric, and that no later run has cleared.",
         "device category kind place rail",
         {tuple(map(_text, _labels(fault))): 1 for fault in faults}.items(),
     )
+    # Two faults can share their labels, and one's silence must not hide the other.
+    loud = {_labels(fault)[2:] for fault in faults if not is_quiet(fault, notices)}
+    yield gauge(
+        "fabric_fault_silenced",
+        "A fabric fault that is silenced, or whose nodes are all in maintenance.",
+        "kind place rail",
+        {tuple(map(_text, at)): 1 for f in faults if (at := _labels(f)[2:]) not in loud}.items(),
+    )
 
 
 def _labels(open_: OpenFabricFault) -> tuple[str, ...]:
     fault = open_.fault
     rail = "" if fault.rail is None else str(fault.rail)
-    return open_.device, open_.conditions[0].category, fault.kind, open_.place, rail
+    # No run has seen a dead leaf that only the probes show.
+    category = open_.conditions[0].category if open_.conditions else ""
+    return open_.device, category, fault.kind, open_.place, rail
 
 
 def of_runs(summaries: Iterable[RunSummary], running: Sequence[RunState]) -> Iterator[str]:
@@ -190,3 +250,21 @@ def of_policy(policy: PolicyLoop | None) -> str:
         ("waiting_nodes", "Nodes that are due for a run of the policy.", waiting),
     )
     return "".join(gauge(f"policy_{name}", meaning, "", [((), n)]) for name, meaning, n in gauges)
+
+
+def of_webhooks(receivers: Sequence[ReceiverState], *, is_blocked: bool) -> Iterator[str]:
+    meaning = "Whether the webhooks' file is bad, or their queue cannot be written."
+    yield gauge("webhooks_blocked", meaning, "", [((), is_blocked)])
+    for name, (meaning, measure) in _OF_A_RECEIVER.items():
+        series = (((one.name,), measure(one)) for one in receivers)
+        yield gauge(f"webhook_{name}", meaning, "receiver", series)
+
+
+_OF_A_RECEIVER: dict[str, tuple[str, Callable[[ReceiverState], float]]] = {
+    "failing": ("Whether the last attempt to post to it failed.", lambda one: one.is_failing),
+    "queued_events": ("Events that it has yet to take.", lambda one: one.backlog.events),
+    "dropped_events": (
+        "Events that were dropped, and that no message has yet told it of.",
+        lambda one: one.backlog.dropped,
+    ),
+}

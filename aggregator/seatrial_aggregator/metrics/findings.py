@@ -19,7 +19,7 @@ class JudgedReports:
         self._fleet = fleet
         self._reports: Mapping[str, NodeHealth] = {}
         self._findings: Mapping[str, tuple[Finding, ...]] = {}
-        self._devices_revision = 0
+        self._basis: object = None
         self._judging: asyncio.Task[None] | None = None
 
     async def findings(self) -> dict[str, tuple[Finding, ...]]:
@@ -33,7 +33,7 @@ class JudgedReports:
             if report is self._reports.get(name):
                 current[name] = self._findings[name]
             elif overall(report.findings) is Status.FAIL:
-                current[name] = report.findings
+                current[name] = self._fleet.leaves.excusing(name, report.findings)
         return current
 
     async def close(self) -> None:
@@ -43,14 +43,16 @@ class JudgedReports:
 
     async def _judge(self) -> None:
         reports = self._current_reports()
-        judged, revision = self._reports, self._fleet.devices_revision
+        # A port's fault becomes its switch's, and back, with no new report from its node.
+        behind = {name: own for name in reports if (own := self._fleet.leaves.suspects_of(name))}
+        judged, basis = self._reports, (self._fleet.devices_revision, behind)
         if (
-            revision != self._devices_revision
+            basis != self._basis
             or len(reports) != len(judged)
             or any(reports[n] is not judged.get(n) for n in reports)
         ):
             self._findings, self._reports = await self._fleet.findings(reports), reports
-            self._devices_revision = revision
+            self._basis = basis
 
     def _current_reports(self) -> dict[str, NodeHealth]:
         agents = self._fleet.registry.agents

@@ -4,17 +4,31 @@ groups:
     rules:
       # No `for`: the probes and the retests have already ruled out a passing blip.
       - alert: SeatrialNodeNotReady
-        expr: max by (node, device, reason) (seatrial_node_ready{state="not-ready"})
+        # One for each faulty part. Where no part is named, one for the node.
+        expr: |-
+          (
+            max by (node, device, reason) (seatrial_node_ready{state="not-ready"})
+              * on (node, device) group_right (reason)
+                max by (node, device, part) (seatrial_node_fault{part!="", silenced="false"})
+            or on (node, device)
+            max by (node, device, reason) (seatrial_node_ready{state="not-ready"})
+          )
+          unless on (node) seatrial_node_maintenance
+          unless on (node) seatrial_node_silenced
         labels:
           severity: warning
         annotations:
-          summary: "{{ $labels.node }} is not ready: {{ $labels.reason }}."
+          summary: >-
+            {{ $labels.node }} is not ready: {{ $labels.reason }}{{ with $labels.part }} on {{ .
+            }}{{ end }}.
           description: >-
-            Keep jobs off it. `seatrial nodes` names the part. After the repair, run
-            `seatrial nodes clear {{ $labels.node }}` and certify it again.
+            Keep jobs off it. `seatrial nodes show {{ $labels.node }}` gives the evidence, the
+            repair and the retest.
 
       - alert: SeatrialFabricFault
-        expr: max by (device, category, kind, place, rail) (seatrial_fabric_fault)
+        expr: |-
+          max by (device, category, kind, place, rail) (seatrial_fabric_fault)
+          unless on (kind, place, rail) seatrial_fabric_fault_silenced
         labels:
           severity: critical
         annotations:
@@ -22,8 +36,7 @@ groups:
             Fabric fault: {{ $labels.kind }}{{ with $labels.rail }} {{ . }}{{ end
             }}{{ with $labels.place }} at {{ . }}{{ end }}.
           description: >-
-            The report of the failed run in `seatrial certification list` says what to check.
-            After the repair, run {{ $labels.category }} again on the same nodes.
+            `seatrial status` says what to check, and gives the command that retests it.
 
       - alert: SeatrialEventsHeld
         expr: max(seatrial_events_held_nodes) > 0
@@ -53,8 +66,29 @@ groups:
           summary: The policy cannot start its runs.
           description: Repaired nodes are not retested. The aggregator's log says why.
 
+      - alert: SeatrialWebhookFailing
+        expr: max by (receiver) (seatrial_webhook_failing) > 0
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: "The webhook {{ $labels.receiver }} takes no messages."
+          description: They wait for up to 7 days. The aggregator's log says why.
+
+      - alert: SeatrialWebhooksBlocked
+        expr: max(seatrial_webhooks_blocked) > 0
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: No webhook can be sent.
+          description: Their file or their queue cannot be used. The aggregator's log says why.
+
       - alert: SeatrialAgentsMissing
-        expr: max by (device) (seatrial_agents_known - seatrial_agents_connected) > 0
+        expr: |-
+          max by (device) (
+            seatrial_agents_known - seatrial_agents_connected - seatrial_agents_away_in_maintenance
+          ) > 0
         for: 15m
         labels:
           severity: warning
@@ -66,7 +100,11 @@ groups:
 
       # One alert for the fleet: nodes are certified together, so they go stale together.
       - alert: SeatrialCertificationStale
-        expr: count by (device) (seatrial_node_certification_age_seconds > 7 * 86400)
+        expr: |-
+          count by (device) (
+            seatrial_node_certification_age_seconds > 7 * 86400
+            unless on (node) seatrial_node_maintenance
+          )
         for: 1h
         labels:
           severity: info
@@ -75,7 +113,9 @@ groups:
           description: Run `seatrial certification run` on them while they are idle.
 
       - alert: SeatrialProbeFailing
-        expr: min by (node, device, probe) (seatrial_probe_success) == 0
+        expr: |-
+          min by (node, device, probe) (seatrial_probe_success) == 0
+          unless on (node) seatrial_node_maintenance
         for: 15m
         labels:
           severity: warning

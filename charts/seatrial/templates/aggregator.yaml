@@ -91,6 +91,9 @@ spec:
             {{- if .Values.policy.enabled }}
             - --policy=/etc/seatrial/policy/policy.yaml
             {{- end }}
+            {{- if .Values.webhooks.enabled }}
+            - --webhooks=/etc/seatrial/webhooks/webhooks.yaml
+            {{- end }}
             {{- include "seatrial.args" . | indent 12 }}
             {{- range $aggregator.extraArgs }}
             - {{ quote . }}
@@ -138,6 +141,9 @@ spec:
             {{- if .Values.policy.enabled }}
             - {name: policy, mountPath: /etc/seatrial/policy, readOnly: true}
             {{- end }}
+            {{- if .Values.webhooks.enabled }}
+            - {name: webhooks, mountPath: /etc/seatrial/webhooks, readOnly: true}
+            {{- end }}
             {{- include "seatrial.catalogMounts" . | indent 12 }}
             {{- range $aggregator.extraVolumeMounts }}
             - {{ toJson . }}
@@ -155,6 +161,12 @@ spec:
             sizeLimit: 1Gi
         {{- if .Values.policy.enabled }}
         - {name: policy, configMap: {name: seatrial-policy, optional: true}}
+        {{- end }}
+        {{- if .Values.webhooks.enabled }}
+        - name: webhooks
+          secret:
+            secretName: {{ quote .Values.webhooks.secretName }}
+            optional: true
         {{- end }}
         {{- include "seatrial.catalogVolumes" . | indent 8 }}
         {{- range $aggregator.extraVolumes }}

@@ -89,6 +89,12 @@ def aggregator(
             metavar="FILE", help="Certify nodes automatically, as this says. It is re-read."
         ),
     ] = None,
+    webhooks: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="FILE", help="Post faults and finished runs to its receivers. It is re-read."
+        ),
+    ] = None,
     publish_readiness: Annotated[
         bool, typer.Option("--publish-readiness", help="As a condition and a label of each Node.")
     ] = False,
@@ -142,6 +148,7 @@ def aggregator(
     from seatrial.daemon import collect_garbage_seldom, run_until_stopped, switch_threads_often
     from seatrial_aggregator.history.retention import Retention
     from seatrial_aggregator.service import Settings, serving
+    from seatrial_aggregator.webhooks.settings import SettingsFile
     from seatrial_common.background import ServiceError, running
 
     address = Endpoint.parse(listen, flag="--listen")
@@ -156,6 +163,9 @@ def aggregator(
         raise InputError("give --kubernetes or --slurm, not both.")
     if drain and not slurm:
         raise InputError("--drain needs --slurm. Seatrial never drains a Kubernetes node.")
+    # In Kubernetes, a slip in a Secret must not take the rest down.
+    if webhooks and not kubernetes:
+        SettingsFile(webhooks).read()
     environment = _in_cluster(publish_readiness, trusted_namespace) if kubernetes else None
     settings = Settings(
         listen=address,
@@ -171,6 +181,7 @@ def aggregator(
         hold_share=_share(hold_above),
         rendezvous_ports=_ports(rendezvous_ports),
         policy=policy,
+        webhooks=webhooks,
         require=tuple(flags.items(require or ())),
         pass_lifetime=_age(pass_lifetime, flag="--pass-lifetime"),
         retention=Retention(

@@ -11,22 +11,27 @@ spec:
   - name: seatrial
     rules:
     - alert: SeatrialNodeNotReady
-      expr: max by (node, device, reason) (seatrial_node_ready{state="not-ready"})
+      expr: "(\n  max by (node, device, reason) (seatrial_node_ready{state=\"not-ready\"})\n    * on (node,\
+        \ device) group_right (reason)\n      max by (node, device, part) (seatrial_node_fault{part!=\"\
+        \", silenced=\"false\"})\n  or on (node, device)\n  max by (node, device, reason) (seatrial_node_ready{state=\"\
+        not-ready\"})\n)\nunless on (node) seatrial_node_maintenance\nunless on (node) seatrial_node_silenced"
       labels:
         severity: warning
       annotations:
-        summary: '{{ $labels.node }} is not ready: {{ $labels.reason }}.'
-        description: Keep jobs off it. `seatrial nodes` names the part. After the repair, run `seatrial
-          nodes clear {{ $labels.node }}` and certify it again.
+        summary: '{{ $labels.node }} is not ready: {{ $labels.reason }}{{ with $labels.part }} on {{ .
+          }}{{ end }}.'
+        description: Keep jobs off it. `seatrial nodes show {{ $labels.node }}` gives the evidence, the
+          repair and the retest.
     - alert: SeatrialFabricFault
-      expr: max by (device, category, kind, place, rail) (seatrial_fabric_fault)
+      expr: 'max by (device, category, kind, place, rail) (seatrial_fabric_fault)
+
+        unless on (kind, place, rail) seatrial_fabric_fault_silenced'
       labels:
         severity: critical
       annotations:
         summary: 'Fabric fault: {{ $labels.kind }}{{ with $labels.rail }} {{ . }}{{ end }}{{ with $labels.place
           }} at {{ . }}{{ end }}.'
-        description: The report of the failed run in `seatrial certification list` says what to check.
-          After the repair, run {{ $labels.category }} again on the same nodes.
+        description: '`seatrial status` says what to check, and gives the command that retests it.'
     - alert: SeatrialEventsHeld
       expr: max(seatrial_events_held_nodes) > 0
       labels:
@@ -51,8 +56,25 @@ spec:
       annotations:
         summary: The policy cannot start its runs.
         description: Repaired nodes are not retested. The aggregator's log says why.
+    - alert: SeatrialWebhookFailing
+      expr: max by (receiver) (seatrial_webhook_failing) > 0
+      for: 15m
+      labels:
+        severity: warning
+      annotations:
+        summary: The webhook {{ $labels.receiver }} takes no messages.
+        description: They wait for up to 7 days. The aggregator's log says why.
+    - alert: SeatrialWebhooksBlocked
+      expr: max(seatrial_webhooks_blocked) > 0
+      for: 10m
+      labels:
+        severity: warning
+      annotations:
+        summary: No webhook can be sent.
+        description: Their file or their queue cannot be used. The aggregator's log says why.
     - alert: SeatrialAgentsMissing
-      expr: max by (device) (seatrial_agents_known - seatrial_agents_connected) > 0
+      expr: "max by (device) (\n  seatrial_agents_known - seatrial_agents_connected - seatrial_agents_away_in_maintenance\n\
+        ) > 0"
       for: 15m
       labels:
         severity: warning
@@ -61,7 +83,8 @@ spec:
         description: Nothing watches those nodes. `seatrial nodes` lists them. Read their agents' logs,
           or run `seatrial nodes forget` for a node that has left the cluster.
     - alert: SeatrialCertificationStale
-      expr: count by (device) (seatrial_node_certification_age_seconds > 7 * 86400)
+      expr: "count by (device) (\n  seatrial_node_certification_age_seconds > 7 * 86400\n  unless on (node)\
+        \ seatrial_node_maintenance\n)"
       for: 1h
       labels:
         severity: info
@@ -69,7 +92,9 @@ spec:
         summary: 'Nodes with no certification in 7 days: {{ $value }}.'
         description: Run `seatrial certification run` on them while they are idle.
     - alert: SeatrialProbeFailing
-      expr: min by (node, device, probe) (seatrial_probe_success) == 0
+      expr: 'min by (node, device, probe) (seatrial_probe_success) == 0
+
+        unless on (node) seatrial_node_maintenance'
       for: 15m
       labels:
         severity: warning

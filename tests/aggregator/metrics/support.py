@@ -8,6 +8,7 @@ from contextlib import AsyncExitStack
 
 from prometheus_client.parser import text_string_to_metric_families
 
+from seatrial.client.direct import DirectClient
 from seatrial_agent.session.connection import ConnectionConfig
 from seatrial_aggregator.service import Settings, serving
 from seatrial_common.endpoint import Endpoint
@@ -22,6 +23,7 @@ MANIFESTS = ROOT / "manifests" / "monitoring"
 ANY_PORT = Endpoint("127.0.0.1", 0)
 LOGGED_URL = r"serving metrics at (\S+)/metrics"
 ALL_REDUCE = "communication/nccl-all-reduce"
+NOTICE = {"reason": "known", "author": "ops", "seconds": 3600}
 
 _DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
@@ -62,6 +64,7 @@ class WatchedFleet(AsyncExitStack):
     def __init__(self, state, caplog):
         super().__init__()
         self.state, self._caplog, self._listen = state, caplog, ANY_PORT
+        self.webhooks = None
         self._clock = ControlledClock(speed=FAST)
         self._aggregator = AsyncExitStack()
         self.push_async_callback(self._aggregator.aclose)
@@ -81,6 +84,7 @@ class WatchedFleet(AsyncExitStack):
             listen=self._listen,
             state=self.state,
             metrics=ANY_PORT,
+            webhooks=self.webhooks,
             clock=self._clock,
             lease_seconds=30 * FAST,
         )
@@ -95,6 +99,9 @@ class WatchedFleet(AsyncExitStack):
         return await self.operator.certify(
             spec(*categories or [ALL_REDUCE], nodes=nodes, **options)
         )
+
+    async def ask(self, request):
+        return await asyncio.to_thread(DirectClient(ConnectionConfig(self._listen)).ask, request)
 
     async def remove(self, node):
         await self.simulation.stop_agent(node)

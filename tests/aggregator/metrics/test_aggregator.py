@@ -5,9 +5,10 @@ import pytest
 
 from seatrial_aggregator.fleet.fleet import Fleet
 from seatrial_aggregator.fleet.stored_state import METRICS_CACHE
+from seatrial_aggregator.model.requests import AddSilence, StartMaintenance
 from seatrial_aggregator.runs.manager import Manager
 from seatrial_simulator.scenario import Scenario
-from tests.aggregator.metrics.support import LOGGED_URL, Page, get
+from tests.aggregator.metrics.support import LOGGED_URL, NOTICE, Page, get
 
 MEASURED = "measured_bus_bandwidth_bytes_per_second"
 EXPECTED = "expected_bus_bandwidth_bytes_per_second"
@@ -192,3 +193,32 @@ async def test_the_aggregator_is_alive_before_it_is_ready(fleet, caplog, monkeyp
     assert seen["starting"] == (200, 503, 0)
     assert (await look(fleet.url))[:2] == (200, 200)
     await fleet.scrape(lambda page: page.values("aggregator_ready") == {"": 1})
+
+
+async def test_faults_name_their_parts_and_a_node_is_silenced_only_if_all_are(fleet):
+    slow = [f"slow-gpu:node=gpu-000{node},gpu={gpu}" for node, gpu in [(1, 2), (1, 5), (2, 2)]]
+    await fleet.start(Scenario.of(8, *slow))
+    await fleet.certify("compute/gemm")
+    await fleet.ask(AddSilence(code="compute/gemm", part="GPU 2", **NOTICE))
+    await fleet.ask(StartMaintenance(nodes=["gpu-0003"], **NOTICE))
+    await fleet.simulation.stop_agent("gpu-0003")
+    page = await fleet.scrape(lambda page: page.values("agents_away_in_maintenance") == {"": 1})
+    assert page.values("node_fault", "node", "part", "silenced").keys() == {
+        "gpu-0001 GPU 2 true",
+        "gpu-0001 GPU 5 false",
+        "gpu-0002 GPU 2 true",
+    }
+    assert page.values("node_silenced", "node") == {"gpu-0002": 1}
+    assert page.values("node_maintenance", "node") == {"gpu-0003": 1}
+
+
+async def test_a_dead_leaf_that_no_run_has_seen_is_served_and_can_be_silenced(fleet):
+    await fleet.start(Scenario.of(4, nodes_per_rack=2))
+    for name in fleet.nodes[:2]:
+        await fleet.simulation.plant(f"port-down:node={name},nic=3")
+    page = await fleet.scrape(lambda page: page.values("fabric_fault"))
+    assert page.values("fabric_fault", "kind", "rail", category="") == {"rail 3": 1}
+    [leaf] = (await fleet.operator.status()).fabric_faults
+    await fleet.ask(AddSilence(code=leaf.id, **NOTICE))
+    page = await fleet.scrape(lambda page: len(page.values("node_silenced", "node")) == 2)
+    assert page.values("fabric_fault_silenced", "kind", "rail") == {"rail 3": 1}

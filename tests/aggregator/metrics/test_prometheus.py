@@ -7,8 +7,10 @@ import subprocess
 from contextlib import contextmanager
 from urllib.parse import urlencode
 
+from seatrial_aggregator.model.requests import AddSilence, StartMaintenance
 from seatrial_simulator.scenario import Scenario
-from tests.aggregator.metrics.support import ALL_REDUCE, LOGGED_URL, MANIFESTS, Page, get
+from tests.aggregator.metrics.support import ALL_REDUCE, LOGGED_URL, MANIFESTS, NOTICE, Page, get
+from tests.aggregator.webhooks.support import Listener, write_settings
 from tests.support.cluster import Services, wait_for
 from tests.support.needs import ROOT
 from tests.support.sysfs import DOWN, Sysfs
@@ -84,6 +86,7 @@ def test_prometheus_scrapes_both_services_and_alerts_when_a_port_goes_down(tmp_p
         with prometheus(tmp_path, aggregator, agent) as query:
             firing = 'ALERTS{alertstate="firing"}'
             [alert] = wait_for(lambda: query(firing), "an alert")
+            assert alert["part"] == "mlx5_1/1"
             assert (alert["alertname"], alert["node"]) == ("SeatrialNodeNotReady", "n0")
             assert (alert["reason"], alert["device"]) == ("ProbeFault", "cpu")
             wait_for(lambda: len(query("up == 1")) == 2, "both targets")
@@ -100,10 +103,17 @@ def test_prometheus_scrapes_both_services_and_alerts_when_a_port_goes_down(tmp_p
 
 async def test_the_dashboard_rules_and_docs_speak_of_what_is_served(fleet, tmp_path):
     """On a fleet that has one of everything, so that every query has something to show."""
-    await fleet.start(Scenario.of(16, "slow-uplink:domain=rack-2", nodes_per_rack=4))
+    listener = fleet.enter_context(Listener())
+    fleet.webhooks = write_settings(tmp_path / "webhooks.yaml", listener.settings())
+    uplinks = (f"slow-uplink:domain=rack-{number}" for number in (2, 4))
+    await fleet.start(Scenario.of(20, *uplinks, nodes_per_rack=4))
     await fleet.certify(ALL_REDUCE, "compute/gemm", "compute/memory-bandwidth")
     await fleet.certify("training/transformer", testScale="intra-node")
     await fleet.simulation.plant("xid:node=gpu-0001,xid=79")
+    status = await fleet.operator.status()
+    for code in (status.fabric_faults[0].id, status.node_faults[0].code):
+        await fleet.ask(AddSilence(code=code, **NOTICE))
+    await fleet.ask(StartMaintenance(nodes=["gpu-0003"], **NOTICE))
     # One node's trials now take long, so that a run stays in progress.
     cluster = fleet.simulation.cluster
     cluster.scenario = cluster.scenario.model_copy(update={"trial_duration": 600})
