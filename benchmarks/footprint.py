@@ -1,8 +1,9 @@
 """What an idle agent costs its node, with 8 GPUs and 8 ports.
 
-Targets: at most 100 MiB (PSS, children included) and 0.5% of a core, and a sweep in under 1 s. The
+Targets: at most 64 MiB (PSS, children included) and 0.5% of a core, and a sweep in under 1 s. The
 agent and its aggregator are the real commands. The GPUs are the tests' NVML shim and the ports a
 written sysfs tree, so the time that a real driver and real firmware take is not counted.
+The host probes all run, on this machine's own disks and clock and on written drives and DIMMs.
 """
 
 import argparse
@@ -28,7 +29,7 @@ from seatrial_agent.probes.settings import ProbeSettings
 from seatrial_catalog.results.findings import Status, overall
 from tests.support.command import SEATRIAL
 from tests.support.nvml import FakeNvml
-from tests.support.sysfs import Sysfs
+from tests.support.sysfs import Sysfs, write
 
 MAX_MIB, MAX_CORE_PERCENT, MAX_SWEEP_SECONDS = 64, 0.5, 1.0
 SWEEPS = 10
@@ -83,20 +84,43 @@ async def sweep_seconds(settings: ProbeSettings) -> list[float]:
         start = time.perf_counter()
         health = await monitor.sweep()
         times.append(time.perf_counter() - start)
-        if overall(health.findings) is not Status.PASS or len(health.inventory.rails) != 8:
+        # This machine's own clock and disks may warn.
+        is_well = overall(health.findings) in (Status.PASS, Status.WARN)
+        if not is_well or len(health.inventory.rails) != 8:
             sys.exit(f"The node should be healthy: {health.findings}")
     return times
+
+
+def add_host(tree: Sysfs) -> None:
+    """As many drives, DIMMs and CPUs as a DGX H100 has."""
+    system = tree.root / "devices/system"
+    for number in range(10):
+        write(tree.root / f"class/nvme/nvme{number}", {"state": "live", "transport": "pcie"})
+    for number in range(32):
+        files = {"ce_count": 0, "ue_count": 0, f"dimm{number % 4}/size": 65536}
+        write(system / f"edac/mc/mc{number // 4}", files)
+    for number in range(224):
+        write(system / f"cpu/cpufreq/policy{number}", {"scaling_governor": "performance"})
 
 
 def measure(folder: Path, seconds: float) -> dict[str, float]:
     os.environ.update(FakeNvml(folder).environment)
     tree, kmsg = Sysfs.server(folder / "sys"), folder / "kmsg"
     kmsg.touch()
+    add_host(tree)
     with socket.create_server(("127.0.0.1", 0)) as spare:
         address = f"127.0.0.1:{spare.getsockname()[1]}"
     # An interface makes the agent load pyroute2, as RoCE does: the costlier case.
     probes = ["--sysfs", tree.root, "--kmsg", kmsg, "--interface", "lo"]
-    sweeps = asyncio.run(sweep_seconds(ProbeSettings(sysfs=tree.root, kmsg=kmsg, interface="lo")))
+    probes += ["--enable", "disks", "--enable", "clock", "--require-mount", "/"]
+    settings = ProbeSettings(
+        sysfs=tree.root,
+        kmsg=kmsg,
+        interface="lo",
+        enabled=frozenset({"disks", "clock"}),
+        required_mounts=("/",),
+    )
+    sweeps = asyncio.run(sweep_seconds(settings))
     memory: list[float] = []
     with (
         running("aggregator", "--listen", address, "--state", folder / "aggregator"),

@@ -10,8 +10,7 @@ from pydantic_core import ErrorDetails
 
 from seatrial_common.errors import InputError, suggest
 from seatrial_common.model import UserModel
-from seatrial_common.text import decode, unfenced
-from seatrial_common.yaml_text import MAX_BYTES, load_documents
+from seatrial_common.text import MAX_BYTES, decode, unfenced
 
 _JSON_COMMENT = re.compile(r"^[ \t]*+//.*", re.MULTILINE)
 
@@ -56,6 +55,9 @@ def parse_one(text: str, *, source: str, needed: Container[str] | None = None) -
 
 
 def parse_all(text: str, *, source: str, needed: Container[str] | None = None) -> list[Any]:
+    # It takes 2 MiB, and most agents are given no file to read.
+    from seatrial_common.yaml_text import load_documents
+
     return load_documents(_tidy(text), source=source, needed=needed)
 
 

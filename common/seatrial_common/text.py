@@ -8,6 +8,9 @@ import webencodings
 
 from seatrial_common.errors import InputError
 
+MAX_BYTES = 1 << 20
+"""Of a file that a user writes."""
+
 _ENCODINGS = ["ascii", "utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252"]
 """What editors, PowerShell and spreadsheets write. Among more, a short file would be a toss-up."""
 

@@ -17,8 +17,8 @@ from ruamel.yaml.resolver import VersionedResolver
 from ruamel.yaml.scanner import Scanner
 
 from seatrial_common.errors import InputError
+from seatrial_common.text import MAX_BYTES as MAX_BYTES
 
-MAX_BYTES = 1 << 20
 MAX_DEPTH = 32
 MAX_VALUES = 100_000
 """Like the bytes, they are counted with aliases expanded, which is what stops an alias bomb."""

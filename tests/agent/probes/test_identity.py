@@ -35,7 +35,7 @@ async def test_a_placeholder_is_no_serial_number(tmp_path, text):
 )
 async def test_imex_takes_a_channel_and_the_hosts_own_daemon(tmp_path, channel, cgroup, usable):
     proc = tmp_path / "proc"
-    write(proc, {"7/comm": "nvidia-imex-ctl", "7/cgroup": "0::/user.slice"})
+    write(proc, {"1/comm": "systemd", "7/comm": "nvidia-imex-ctl", "7/cgroup": "0::/user.slice"})
     write(proc, {"9/comm": "nvidia-imex", "9/cgroup": cgroup})
     (proc / "self/ns").mkdir(parents=True)
     (proc / "self/ns/pid").symlink_to("pid:[4026531836]")

@@ -1,3 +1,5 @@
+import shutil
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -11,6 +13,7 @@ from seatrial_catalog.spec.training import TFLOPS
 from seatrial_catalog.spec.workloads import DEVICE_COPY, Workload
 from seatrial_common.errors import InputError
 from tests.catalog.hardware.inventories import H100, node
+from tests.support.needs import ROOT
 
 HEADER = "apiVersion: seatrial.dev/v1alpha1\nkind: HardwareProfiles\n"
 
@@ -181,3 +184,8 @@ def test_ports_are_refused_or_read_back_the_same(text):
         return
     assert ports.count > 0 < ports.gbps
     assert ExpectedPorts.parse(str(ports)) == ports
+
+
+def test_built_in_profiles_read_the_same_as_an_operators_copy_of_them(tmp_path):
+    shutil.copytree(ROOT / "catalog/seatrial_catalog/hardware/profiles/data", tmp_path / "profiles")
+    assert load_profiles([tmp_path]) == load_profiles()

@@ -7,6 +7,8 @@ from fnmatch import fnmatchcase
 from functools import cache
 from pathlib import Path
 
+import yaml
+
 from seatrial_catalog.folders import files_in
 from seatrial_catalog.hardware.profiles.floors import (
     Floor,
@@ -131,7 +133,8 @@ def load_profiles(extra_dirs: Sequence[Path] = ()) -> Profiles:
 @cache
 def _built_in() -> tuple[ProfileFile, ...]:
     paths = sorted(Path(__file__).with_name("data").glob("*.yaml"))
-    return tuple(documents.load(path, ProfileFile) for path in paths)
+    # With the parser that every agent has loaded already, for the kernel log's tables.
+    return tuple(ProfileFile.model_validate(yaml.safe_load(path.read_bytes())) for path in paths)
 
 
 def _refuse_repeated_names(files: Iterable[tuple[Path, ProfileFile]]) -> None:

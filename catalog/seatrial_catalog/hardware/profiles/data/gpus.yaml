@@ -5,7 +5,7 @@ kind: HardwareProfiles
 gpus:
   - name: v100-sxm2
     products: ["*V100-SXM2*"]
-    pciIds: [1db1, 1db5]
+    pciIds: ["1db1", "1db5"]
     pcie: {generation: 3}
     nvlinks: 6
     memoryGBps: 900
@@ -19,7 +19,7 @@ gpus:
   - &a100
     name: a100-sxm-40gb
     products: ["*A100-SXM4-40GB"]
-    pciIds: [20b0]
+    pciIds: ["20b0"]
     pcie: {generation: 4}
     nvlinks: 12
     gpusPerBoard: 8
@@ -34,11 +34,11 @@ gpus:
   - <<: *a100
     name: a100-sxm-80gb
     products: ["*A100-SXM4-80GB"]
-    pciIds: [20b2]
+    pciIds: ["20b2"]
     memoryGBps: 2039
   - name: a100-pcie
     products: ["*A100*PCIe*"]
-    pciIds: [20f1, 20b5]
+    pciIds: ["20f1", "20b5"]
     pcie: {generation: 4}
     memoryGBps: 1555
     powerWatts: 250
@@ -50,7 +50,7 @@ gpus:
   - &h100
     name: h100-sxm
     products: ["*H100 80GB HBM3", "*H100*SXM*"]
-    pciIds: [2330]
+    pciIds: ["2330"]
     pcie: {generation: 5}
     nvlinks: 18
     gpusPerBoard: 8
@@ -64,14 +64,14 @@ gpus:
         source: 60% of the 794 TFLOP/s at its best shape in a short run, published in stas00/ml-engineering
   - name: h100-pcie
     products: ["*H100 PCIe"]
-    pciIds: [2331]
+    pciIds: ["2331"]
     pcie: {generation: 5}
     memoryGBps: 2000
     powerWatts: 350
     gpuFloors: [{metric: avgTFLOPsPerGPU, value: 302, source: *peak}]
   - name: h100-nvl
     products: ["*H100 NVL"]
-    pciIds: [2321]
+    pciIds: ["2321"]
     pcie: {generation: 5}
     memoryGBps: 3900
     powerWatts: 400
@@ -79,11 +79,11 @@ gpus:
   - <<: *h100
     name: h200-sxm
     products: ["NVIDIA H200", "NVIDIA H200*SXM*"]
-    pciIds: [2335]
+    pciIds: ["2335"]
     memoryGBps: 4800
   - name: h200-nvl
     products: ["*H200 NVL"]
-    pciIds: [233b]
+    pciIds: ["233b"]
     pcie: {generation: 5}
     memoryGBps: 4800
     powerWatts: 600
@@ -94,7 +94,7 @@ gpus:
 
   - name: b200
     products: ["NVIDIA B200*"]
-    pciIds: [2901]
+    pciIds: ["2901"]
     pcie: {generation: 5}
     nvlinks: 18
     gpusPerBoard: 8
@@ -108,7 +108,7 @@ gpus:
         source: 70% of the 1,421 TFLOP/s at its best shape published in stas00/ml-engineering
   - name: b300
     products: ["NVIDIA B300*"]
-    pciIds: [3182]
+    pciIds: ["3182"]
     pcie: {generation: 5}
     nvlinks: 18
     gpusPerBoard: 8
@@ -124,7 +124,7 @@ gpus:
   - &gb200
     name: gb200
     products: ["*GB200*"]
-    pciIds: [2941]
+    pciIds: ["2941"]
     nvlinks: 18
     gpusPerBoard: 4
     nvlinkGBps: 900
@@ -144,26 +144,26 @@ gpus:
   - <<: *gb200
     name: gb300
     products: ["*GB300*"]
-    pciIds: [31c2]
+    pciIds: ["31c2"]
     powerWatts: 1400
 
   - name: l40
     products: ["NVIDIA L40"]
-    pciIds: [26b5]
+    pciIds: ["26b5"]
     pcie: {generation: 4}
     memoryGBps: 864
     powerWatts: 300
     gpuFloors: [{metric: avgTFLOPsPerGPU, value: 72, source: *peak}]
   - name: l40s
     products: ["NVIDIA L40S"]
-    pciIds: [26b9]
+    pciIds: ["26b9"]
     pcie: {generation: 4}
     memoryGBps: 864
     powerWatts: 350
     gpuFloors: [{metric: avgTFLOPsPerGPU, value: 145, source: *peak}]
   - name: rtx-pro-6000
     products: ["*RTX PRO 6000*"]
-    pciIds: [2bb1, 2bb4, 2bb5]
+    pciIds: ["2bb1", "2bb4", "2bb5"]
     pcie: {generation: 5}
     memoryGBps: 1597
     powerWatts: 600
