@@ -1,4 +1,4 @@
-"""Headless Chromium, offline, for the HTML report's tests, benchmark and screenshot."""
+"""Headless Chromium, offline, for the tests, benchmarks and screenshots of the pages."""
 
 import os
 import shutil
@@ -14,7 +14,8 @@ _FLAGS = [
     "--disable-background-networking",
     "--disable-component-update",
     "--disable-sync",
-    "--host-resolver-rules=MAP * ~NOTFOUND",
+    "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
+    "--no-proxy-server",
 ]
 
 
@@ -24,11 +25,14 @@ def find_chromium() -> str | None:
 
 
 @contextmanager
-def browsing(*, width: int = 1280, height: int = 800) -> Iterator[BrowserContext]:
+def browsing(
+    *, width: int = 1280, height: int = 800, loopback: bool = False
+) -> Iterator[BrowserContext]:
+    """With `loopback` it reaches 127.0.0.1, and still no other host."""
     if not (program := find_chromium()):
         raise SystemExit("Put chromium on PATH, or its path in CHROMIUM.")
     with (
         sync_playwright() as playwright,
         playwright.chromium.launch(executable_path=program, args=_FLAGS) as browser,
     ):
-        yield browser.new_context(viewport={"width": width, "height": height}, offline=True)
+        yield browser.new_context(viewport={"width": width, "height": height}, offline=not loopback)

@@ -41,6 +41,8 @@ class ServedFleet(Document):
     ca_file: Path | None
     token_file: Path | None
     state_dir: Path
+    console: str | None = None
+    """The address of its console."""
     seed: int
     nodes: int
     faults: tuple[FaultSummary, ...]

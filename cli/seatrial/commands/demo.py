@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from seatrial.client.connection import Connection
 from seatrial.commands.demo_faults import plant, repair
 from seatrial.output import (
     FAILED,
@@ -33,7 +34,16 @@ if TYPE_CHECKING:
 _DEFAULT_NODES = 64
 _MOST_NODES = 2048
 """Every agent runs in this one process."""
-_ONLY_TO_SERVE = ("listen", "state_dir", "metrics", "policy", "insecure", "tls", "tls_name")
+_ONLY_TO_SERVE = (
+    "listen",
+    "console",
+    "state_dir",
+    "metrics",
+    "policy",
+    "insecure",
+    "tls",
+    "tls_name",
+)
 
 app = typer.Typer(subcommand_metavar="[plant | repair]")
 app.command()(plant)
@@ -69,6 +79,9 @@ def demo(
     listen: Annotated[
         str | None, typer.Option(metavar="HOST:PORT", help="With --serve: where clients reach it.")
     ] = None,
+    console: Annotated[
+        str, typer.Option(metavar="HOST:PORT", help="With --serve: the console, on loopback.")
+    ] = "127.0.0.1:0",
     state_dir: Annotated[
         Path | None,
         typer.Option(
@@ -97,7 +110,7 @@ def demo(
     """Plant faults in a simulated cluster, and find them with the real services.
 
     It exits 0 when it found exactly what it planted. With --serve, the cluster starts healthy and
-    stays up, for you to plant faults in and to run the other commands against.
+    stays up, with its console, for you to plant faults in and to run the other commands against.
 
     \b
     Examples:
@@ -120,6 +133,7 @@ def demo(
         _run(cluster, scenario, html=html, publish_to=publish_simulated, output=output)
         return
 
+    from seatrial.console.server import parse_listen
     from seatrial_simulator.served import ServeSettings
 
     if listen is None:
@@ -139,7 +153,8 @@ def demo(
         publish_to=publish_simulated,
     )
     faults = fault or ([] if scenario else ["none"])
-    _serve(_cluster(nodes, scenario, faults, seed), settings, output)
+    page_at = parse_listen(console, flag="--console")
+    _serve(_cluster(nodes, scenario, faults, seed), settings, page_at, output)
 
 
 def _is_given(context: typer.Context, name: str | None) -> bool:
@@ -159,20 +174,27 @@ def _introduce(cluster: "Cluster", *, where: str) -> None:
     gc.set_threshold(50_000, 20, 100)
 
 
-def _serve(cluster: "Cluster", settings: "ServeSettings", output: ReportFormat) -> None:
+def _serve(
+    cluster: "Cluster", settings: "ServeSettings", page_at: Endpoint, output: ReportFormat
+) -> None:
     import asyncio
 
+    from seatrial.console.server import serving
     from seatrial.daemon import run_until_stopped
     from seatrial.service_log import LogFormat, give_up, start_logging
     from seatrial_common.background import ServiceError, running
     from seatrial_simulator.served import served
 
     async def serve() -> None:
-        async with served(cluster, settings) as fleet:
+        async with (
+            served(cluster, settings) as fleet,
+            serving(_connection_to(fleet), page_at, flag="--console") as console,
+        ):
+            fleet = fleet.model_copy(update={"console": console.url})
             if output is ReportFormat.JSON:
                 show_json(fleet.json_text())
             else:
-                show(_directions(fleet))
+                show([*_directions(fleet), *console.directions])
             await asyncio.Future()
 
     async def serve_until(stop: asyncio.Event) -> None:
@@ -187,6 +209,10 @@ def _serve(cluster: "Cluster", settings: "ServeSettings", output: ReportFormat) 
     except ServiceError as error:
         raise give_up(LogFormat.TEXT, str(error), FAILED) from None
     tell("Stopped.")
+
+
+def _connection_to(fleet: "ServedFleet") -> Connection:
+    return Connection(fleet.aggregator, fleet.ca_file, fleet.token_file, fleet.insecure)
 
 
 def _directions(fleet: "ServedFleet") -> Iterator[str]:

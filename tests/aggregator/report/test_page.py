@@ -1,6 +1,7 @@
 """The HTML report, in a real browser with no network."""
 
 import json
+import re
 import shutil
 import subprocess
 
@@ -297,8 +298,8 @@ def test_paper_names_every_failed_node_with_its_part_and_serial(show, reports):
         assert f"GPU {index} ({gpu.pci_address}), serial {gpu.serial}" in paper
     for name, nic in SLOW_NICS.items():
         guid = report.inventory[name].ports[nic].guid
-        assert f"mlx5_{nic} (rail {nic}), serial {guid}" in paper
-    assert f"server {report.inventory['gpu-0001'].serial} Port of rail 2 (beside GPU 2" in paper
+        assert re.search(rf"mlx5_{nic} \(rail {nic}[^)]*\), serial {guid}", paper)
+    assert f"server {report.inventory['gpu-0001'].serial} Port (rail 2, beside" in paper
 
 
 def test_an_open_node_is_printed_alone_and_whole(show, reports):

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Self
 
 from seatrial_aggregator.model.part_places import PartPlace, place_of
+from seatrial_aggregator.report.text.places import slot
 from seatrial_catalog.results.health import Inventory
 from seatrial_catalog.results.parts import Part
 
@@ -22,10 +23,11 @@ class PartLine:
 
     @classmethod
     def of(cls, place: PartPlace, server_serial: str | None) -> Self:
-        rail = "" if place.rail is None else f"rail {place.rail}"
-        where = ", ".join(filter(None, [rail, place.pci_address]))
+        where = slot(place)
+        if not place.part and place.rail is not None:
+            return cls("Port", where, rail=place.rail)
         if not place.part:
-            return cls(SERVER, where, serial=server_serial or "", rail=place.rail)
+            return cls(SERVER, serial=server_serial or "")
         where = "" if where == place.part.value else where
         return cls(place.part.name, where, serial=place.serial or "", rail=place.rail)
 
@@ -50,7 +52,7 @@ def blamed_parts(
 ) -> list[PartLine]:
     """With no part to name, the server itself."""
     serial = inventory.serial if inventory else None
-    lines = [PartLine.of(place_of(part, inventory, {}), serial) for part in parts]
+    lines = [PartLine.of(place_of(part, inventory), serial) for part in parts]
     if inventory and _TOO_FEW_PORTS in (codes or ()):
         lines += _missing_ports(inventory)
     return list(dict.fromkeys(lines)) or [PartLine.of(PartPlace(), serial)]
@@ -61,5 +63,4 @@ def _missing_ports(inventory: Inventory) -> Iterator[PartLine]:
     gpus = {gpu.index: gpu for gpu in inventory.gpus}
     for number, rail in enumerate(inventory.rails):
         if not rail.nic and rail.gpu_index in gpus:
-            where = f"beside GPU {rail.gpu_index}, {gpus[rail.gpu_index].pci_address}"
-            yield PartLine(f"Port of rail {number}", where, rail=number)
+            yield PartLine.of(PartPlace(rail=number, beside=gpus[rail.gpu_index].pci_address), None)
