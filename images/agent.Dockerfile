@@ -10,7 +10,7 @@ FROM ${BASE} AS torch
 # The providers are rdma-core's drivers for NCCL and perftest: InfiniBand, RoCE and EFA.
 RUN --mount=type=bind,source=images/install-packages.sh,target=/install-packages.sh \
     /install-packages.sh ca-certificates python3-venv \
-      libibverbs1 librdmacm1 ibverbs-providers ibverbs-utils perftest \
+      libibverbs1 librdmacm1 ibverbs-providers ibverbs-utils perftest fio \
  && python3 -m venv /opt/seatrial
 ENV PATH=/opt/seatrial/bin:$PATH
 
@@ -34,7 +34,7 @@ RUN --mount=type=secret,id=pip,target=/etc/pip.conf --mount=type=bind,target=/sr
 # A missing library would otherwise show only on a cluster, as a fall back to sockets.
 RUN python -c "import ctypes; [ctypes.CDLL(f'lib{x}.so.1') for x in ('ibverbs', 'mlx5', 'efa')]" \
  && python -c "import torch; assert torch.distributed.is_nccl_available() == bool(torch.version.cuda)" \
- && command -v ib_write_bw && command -v ib_write_lat \
+ && command -v ib_write_bw && command -v ib_write_lat && command -v fio \
  && seatrial --version
 
 # Left to load, a network plugin could take InfiniBand's place. The efa overlay turns one on.

@@ -12,6 +12,7 @@ from seatrial_simulator.faults import FaultKind, PlantedFault
 from seatrial_simulator.layout import Layout
 from seatrial_simulator.node import SimulatedNode
 from seatrial_simulator.scenario import Scenario
+from seatrial_simulator.storage import Storage
 from seatrial_simulator.workloads import Performance
 
 
@@ -82,9 +83,12 @@ class Cluster:
 
     def run(self, trials: Sequence[SimulatedTrial]) -> list[list[NodeResult]]:
         """Run trials side by side."""
-        fabric = Fabric(self.scenario, list(filter(self.has_appeared, self.faults)), trials)
+        faults = list(filter(self.has_appeared, self.faults))
+        fabric = Fabric(self.scenario, faults, trials)
+        clients = sum(len(trial.nodes) for trial in trials if trial.assignment.workload.storage)
+        storage = Storage(faults, clients=clients)
         results = [
-            Performance(trial, fabric, self.scenario, self._luck(trial)).results()
+            Performance(trial, fabric, storage, self.scenario, self._luck(trial)).results()
             for trial in trials
         ]
         self.rounds.append(Round(tuple(trial.names for trial in trials), fabric.most_flows))

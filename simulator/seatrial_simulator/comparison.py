@@ -18,7 +18,13 @@ _FLEET_WIDE = (
     FaultKind.FLEET_ON_TCP,
     FaultKind.FLEET_WITHOUT_GPU_DIRECT,
     FaultKind.BLOCKED_FABRIC,
+    FaultKind.SLOW_FILE_SERVER,
 )
+_FOLDERS = {
+    FaultKind.SLOW_DISK: "Storage scratch",
+    FaultKind.SLOW_MOUNT: "Storage shared",
+    FaultKind.HUNG_MOUNT: "Storage shared",
+}
 
 
 class Planted(Model):
@@ -127,6 +133,9 @@ def _was_noticed(fault: PlantedFault, cluster: Cluster, report: Report) -> bool:
 def _names_the_cause(report: Report, fault: PlantedFault, cluster: Cluster) -> bool:
     if fault.kind is FaultKind.SLOW_FLEET:
         return any(_is_of(reported, fault, cluster) for reported in report.verdict.fabric)
+    if fault.kind is FaultKind.SLOW_FILE_SERVER:
+        shared = (OpenCause.UNMET_THRESHOLD, OpenCause.BELOW_EXPECTED)
+        return any(node.cause in shared for node in report.verdict.undecided)
     broken = [one for one in report.categories if one.verdict.setup_error]
     if fault.kind is FaultKind.FLEET_ON_TCP:
         return any(one.transport == ("socket",) for one in broken)
@@ -142,6 +151,8 @@ def _names_the_part(node: FailedNode, fault: PlantedFault, hardware: Hardware) -
     if fault.kind is FaultKind.SLOW_PCIE_PATH:
         # A collective on that rail cannot tell the path from its NIC.
         return not named.isdisjoint(map(hardware.nic_name, hardware.nics_beside(fault.gpu or 0)))
+    if fault.kind in _FOLDERS:
+        return _FOLDERS[fault.kind] in named
     if fault.gpu is not None:
         return bool(named & _gpu_names(fault.gpu))
     if fault.kind is FaultKind.SLOW_NVLINK and hardware.multi_node_nvlink:
@@ -155,6 +166,7 @@ def _sound_parts(node: FailedNode, cluster: Cluster) -> list[str]:
     for fault in (fault for fault in cluster.faults if fault.node == node.name):
         if fault.kind is FaultKind.SLOW_NVLINK:
             named.discard("nvlink")
+        named.discard(_FOLDERS.get(fault.kind, ""))
         # A trial on a rail uses its GPU and all the NICs beside that, and cannot part them.
         gpus = [nic // hardware.ports_per_gpu for nic in fault.bad_nics]
         for gpu in gpus if fault.gpu is None else [fault.gpu]:

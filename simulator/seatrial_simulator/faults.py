@@ -37,6 +37,9 @@ class FaultKind(StrEnum):
     SLOW_GPU_LINKS = "slow-gpu-links"
     SLOW_PCIE_PATH = "slow-pcie-path"
     STOPPED_RANK = "stopped-rank"
+    SLOW_DISK = "slow-disk"
+    SLOW_MOUNT = "slow-mount"
+    HUNG_MOUNT = "hung-mount"
     TENANT = "tenant"
     OLD_DRIVER = "old-driver"
     OFFLINE_AGENT = "offline-agent"
@@ -53,6 +56,7 @@ class FaultKind(StrEnum):
     FLEET_ON_TCP = "fleet-on-tcp"
     FLEET_WITHOUT_GPU_DIRECT = "fleet-without-gpu-direct"
     BLOCKED_FABRIC = "blocked-fabric"
+    SLOW_FILE_SERVER = "slow-file-server"
     OVERSUBSCRIBED = "oversubscribed"
     HASH_COLLISIONS = "hash-collisions"
     UNEVEN_NICS = "uneven-nics"
@@ -121,6 +125,9 @@ _FIELDS_AND_STORIES = {
         "{node} GPU {gpu} reaches its NIC at {speed:.0%} speed",
     ),
     FaultKind.STOPPED_RANK: ("node gpu", "{node} GPU {gpu} stops in the middle of every trial"),
+    FaultKind.SLOW_DISK: ("node speed", "{node}'s scratch disk runs at {speed:.0%} speed"),
+    FaultKind.SLOW_MOUNT: ("node speed", "{node} reaches the file server at {speed:.0%} speed"),
+    FaultKind.HUNG_MOUNT: ("node", "{node}'s mount of the file server hangs"),
     FaultKind.TENANT: ("node", "{node} is in use by a tenant"),
     FaultKind.OLD_DRIVER: ("node", "{node} has an older driver than the rest"),
     FaultKind.OFFLINE_AGENT: ("node", "{node}'s agent is offline"),
@@ -152,6 +159,7 @@ _FIELDS_AND_STORIES = {
     FaultKind.FLEET_ON_TCP: ("", "NCCL falls back to TCP on every node"),
     FaultKind.FLEET_WITHOUT_GPU_DIRECT: ("", "every node has GPUDirect RDMA off"),
     FaultKind.BLOCKED_FABRIC: ("", "no node can reach another"),
+    FaultKind.SLOW_FILE_SERVER: ("speed", "the file server runs at {speed:.0%} speed"),
     FaultKind.OVERSUBSCRIBED: (
         "speed",
         "by design, every rack's uplink carries {speed:.0%} of what its nodes can send",

@@ -18,7 +18,9 @@ from seatrial_simulator.faults import FaultKind, PlantedFault
 from seatrial_simulator.hardware import gpu_address
 from seatrial_simulator.layout import Site
 
-SIMULATED_PROBES = ProbeSettings(device="simulated", settle_seconds=0)
+SIMULATED_PROBES = ProbeSettings(
+    device="simulated", settle_seconds=0, storage=("scratch=/scratch", "shared=/shared")
+)
 """Simulated links train in no time."""
 
 _SAMPLES_IN_A_TRIAL = 8

@@ -35,6 +35,7 @@ from seatrial_simulator.faults import FaultKind
 from seatrial_simulator.node import SimulatedNode
 from seatrial_simulator.rail_times import with_rail_times
 from seatrial_simulator.scenario import Scenario
+from seatrial_simulator.storage import Storage
 from seatrial_simulator.training import TrainingRun, survives_a_death
 
 _DIP = (0.5, 0.85)
@@ -50,8 +51,14 @@ class Performance:
     """One trial, played out."""
 
     def __init__(
-        self, trial: SimulatedTrial, fabric: Fabric, scenario: Scenario, rng: random.Random
+        self,
+        trial: SimulatedTrial,
+        fabric: Fabric,
+        storage: Storage,
+        scenario: Scenario,
+        rng: random.Random,
     ) -> None:
+        self._storage = storage
         self._trial, self._fabric, self._noise, self._rng = trial, fabric, scenario.noise, rng
         unlucky = rng.random() < scenario.chance_failures
         self._unlucky_node = rng.choice(trial.nodes) if unlucky and rng.random() < 0.5 else None
@@ -59,6 +66,8 @@ class Performance:
 
     def results(self) -> list[NodeResult]:
         """In the order of the trial's nodes."""
+        if self._trial.assignment.workload.storage:
+            return [self._storage.result(node, self._noisy) for node in self._trial.nodes]
         both = zip(self._played(), self._trial.nodes, strict=True)
         return [with_path(result, self._trial, self._fabric, node) for result, node in both]
 

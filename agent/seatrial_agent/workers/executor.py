@@ -29,6 +29,7 @@ from seatrial_agent.workers.training_run import train
 from seatrial_catalog.protocol.trials import LOG_TAIL_BYTES, Assignment, Ending, NodeResult
 from seatrial_catalog.results.health import Inventory
 from seatrial_catalog.spec.burn_in import BurnIn
+from seatrial_catalog.spec.storage import StorageTest, folders_in
 from seatrial_catalog.spec.training import Training
 from seatrial_catalog.spec.workloads import (
     CollectiveSweep,
@@ -50,6 +51,7 @@ _MODULES = {
     MemoryTest: "seatrial_agent.workloads.memory_test",
     NvlinkPairs: "seatrial_agent.workloads.nvlink_pairs",
     RdmaTest: "seatrial_agent.workloads.perftest",
+    StorageTest: "seatrial_agent.workloads.storage",
     DcgmDiagnostic: "seatrial_agent.workloads.dcgm",
     BurnIn: "seatrial_agent.workloads.burn_in",
     Training: "seatrial_agent.workloads.training",
@@ -107,11 +109,12 @@ class ProcessExecutor:
             # A GPU in exclusive mode takes only one process.
             await self._forks.release()
         workload = assignment.workload
-        job = (
-            self._perftest_job(assignment, inventory)
-            if workload.rdma
-            else self._job(assignment, inventory)
-        )
+        if workload.storage:
+            job = self._storage_job(assignment, inventory)
+        elif workload.rdma:
+            job = self._perftest_job(assignment, inventory)
+        else:
+            job = self._job(assignment, inventory)
         is_nccl_tests = job.program and workload.collective
         module = _NCCL_TESTS if is_nccl_tests else _MODULES[type(workload.parameters)]
         is_kept = assignment.rail is not None and workload.collective and not job.program
@@ -189,6 +192,16 @@ class ProcessExecutor:
             fabric=inventory.fabric,
         )
 
+    def _storage_job(self, assignment: Assignment, inventory: Inventory) -> RankJob:
+        """The inventory is the agent's own, so no path comes from the wire."""
+        return RankJob(
+            assignment=assignment,
+            device=self._device,
+            program=self._find_program(assignment.workload),
+            storage=folders_in(inventory.storage),
+            folder=self._scratch and self._scratch.absolute(),
+        )
+
     def _set_alarm(self, job: RankJob, deadline: TrialDeadline) -> asyncio.TimerHandle:
         """For a rail that is dead from the start, which the whole round would wait for."""
         rail, sweep = job.assignment.rail, job.assignment.workload.collective
@@ -231,6 +244,10 @@ class ProcessExecutor:
             if not (dcgmi := shutil.which("dcgmi")):
                 raise SetupError("dcgmi is not on the agent's PATH. Install DCGM 3 or 4 there.")
             return dcgmi
+        if workload.storage:
+            if not (fio := shutil.which("fio")):
+                raise SetupError("fio is not on the agent's PATH. Install it there.")
+            return fio
         if workload.rdma:
             name = "ib_write_bw" if workload.rdma.test == "bandwidth" else "ib_write_lat"
             if not (program := shutil.which(name)):

@@ -22,8 +22,10 @@ class RankJob(Model):
     rails: dict[int, Rail] = {}
     """For perftest: the rails to run, by their numbers."""
     fabric: Fabric | None = None
+    storage: dict[str, Path] = {}
+    """For fio: the folders to test, by name."""
     folder: Path | None = None
-    """For training: the trial's own, in the agent's state directory."""
+    """In the agent's state directory. For training it is the trial's own."""
     attempt: int = 0
     """For training: how many times the ranks have been restarted."""
     train_until: float | None = None

@@ -27,7 +27,7 @@ _ABOUT_HARDWARE = (Ending.COMPLETED, Ending.FAILED, Ending.TIMEOUT, Ending.CANCE
 def stall_limits(job: RankJob) -> StallLimits | None:
     """None for a workload that keeps its own time."""
     workload = job.assignment.workload
-    if workload.training or workload.dcgm or workload.rdma:
+    if workload.training or workload.dcgm or workload.rdma or workload.storage:
         return None
     start = _START_SECONDS[job.device] + _START_SECONDS_A_RANK * job.assignment.world_size
     step = workload.collective.stall_timeout if workload.collective else _STEP_SECONDS[job.device]

@@ -1,11 +1,11 @@
-"""How a fixed scale and a burn-in, which judge their own trials, ask the engine who is at fault.
+"""How the strategies that judge their own trials ask the engine who is at fault.
 
 They ask twice. `OwnAccounts` weighs what parts said of themselves, which holds in a group of any
 size. What that leaves unexplained is then weighed against whole nodes or groups.
 """
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from seatrial_aggregator.diagnosis.engine.graph import Graph
 from seatrial_aggregator.diagnosis.engine.inference import PURSUE, WATCH, Finding, Inference
@@ -48,6 +48,43 @@ class JudgedTrial:
         """As evidence about `nodes`."""
         outcome = Outcome.COMPLETED if self.good else outcome_of(self.record)
         return _observation(self, nodes, outcome, clues, good=self.good)
+
+
+@dataclass
+class Tally:
+    """The trials of something that is judged as a whole: a group, or one node's folder."""
+
+    good: list[JudgedTrial] = field(default_factory=list)
+    bad: list[JudgedTrial] = field(default_factory=list)
+    """But for those that something else accounts for."""
+    not_run: list[str] = field(default_factory=list)
+    is_blamed: bool = False
+    is_doubted: bool = False
+
+    @property
+    def has_wrong_data(self) -> bool:
+        return any(trial.has_wrong_data for trial in self.bad)
+
+    def has_passed(self, repeats: int) -> bool:
+        # Wrong data is never chance, however rarely it shows.
+        if self.is_blamed or self.is_doubted or self.has_wrong_data:
+            return False
+        return len(self.bad) <= FORGIVEN and len(self.good) >= repeats + len(self.bad)
+
+
+def weigh(tallies: Iterable[Tally]) -> None:
+    """Mark those that the engine blames, or doubts."""
+    by_name = {str(place): tally for place, tally in enumerate(tallies)}
+    trials = (
+        trial.observed((name,))
+        for name, tally in by_name.items()
+        for trial in (*tally.good, *tally.bad)
+    )
+    inference = infer(by_name, trials)
+    for name in inference.failed:
+        by_name[name].is_blamed = True
+    for finding in doubts(inference):
+        by_name[finding.element.place[0]].is_doubted = True
 
 
 class OwnAccounts:

@@ -9,10 +9,12 @@ from seatrial_aggregator.diagnosis.diagnose import DiagnoseStrategy, rail_names
 from seatrial_aggregator.diagnosis.earlier_runs import held_to_earlier_runs
 from seatrial_aggregator.diagnosis.fixed_scale import FixedScaleStrategy
 from seatrial_aggregator.diagnosis.progress import progress_of
+from seatrial_aggregator.diagnosis.storage.strategy import StorageStrategy
 from seatrial_aggregator.diagnosis.strategy import Strategy, sharing
 from seatrial_aggregator.diagnosis.workload_run import WorkloadRunStrategy, with_job_failures
 from seatrial_aggregator.evidence.proof import Proof
 from seatrial_aggregator.evidence.references import References
+from seatrial_aggregator.evidence.storage import why_untestable
 from seatrial_aggregator.model.model_size import why_model_cannot_train
 from seatrial_aggregator.model.nvlink import imex_notes, why_without_imex, without_nvlink_partner
 from seatrial_aggregator.model.planning import Node, Options, Outcome, Trial
@@ -120,6 +122,8 @@ class CategoryJudge:
             return WorkloadRunStrategy(references, nodes, rounds)
         if references.unmet:
             rounds = [list(map(references.for_blame, records)) for records in rounds]
+        if category.storage:
+            return StorageStrategy(references, nodes, rounds)
         if category.burn_ins:
             recipes = {node.name: recipe_for(category, self._members[node.name]) for node in nodes}
             return BurnInStrategy(
@@ -336,7 +340,7 @@ def recipe_for(category: Category, member: Member) -> Recipe:
 
 
 def ranks_per_node(category: Category, member: Member) -> int:
-    if category.rdma:
+    if category.rdma or category.storage:
         return 1
     if member.device != "cpu":
         return min(len(member.inventory.gpus), category.gpus_per_node or len(member.inventory.gpus))
@@ -370,6 +374,8 @@ def probe_verdict(
 def _cannot_run(category: Category, member: Member) -> str | None:
     if not (recipe := category.recipe(member.device)):
         return f"the category does not run on --device {member.device}."
+    if category.storage:
+        return why_untestable(category, member)
     ranks = ranks_per_node(category, member)
     if ranks == 0:
         return _NO_GPU

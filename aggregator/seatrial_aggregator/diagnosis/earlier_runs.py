@@ -95,12 +95,14 @@ def _earlier(references: References) -> Iterator[_Earlier]:
     if baseline := references.baseline:
         for level in baseline.levels:
             yield _Earlier(level, Judge.BASELINE, f"the baseline {baseline.name}")
+    # Storage has other users, and differs from day to day as much as from node to node.
+    least = references.category.peer_tolerance if references.category.storage else 0
     for one in references.history:
         yield _Earlier(
             one.level,
             Judge.HISTORY,
             f"the fleet's pass in {one.certification}",
-            _CPU_HISTORY_TOLERANCE if one.device == "cpu" else _HISTORY_TOLERANCE,
+            max(least, _CPU_HISTORY_TOLERANCE if one.device == "cpu" else _HISTORY_TOLERANCE),
             " If the change is deliberate, run: seatrial references reset",
         )
 

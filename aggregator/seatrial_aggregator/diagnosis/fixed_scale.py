@@ -9,19 +9,12 @@ has failed its group runs again without it. A group runs again for as long as th
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from functools import cached_property
 from statistics import median, median_high
 
 from seatrial_aggregator.diagnosis import stragglers
-from seatrial_aggregator.diagnosis.blame import (
-    FORGIVEN,
-    JudgedTrial,
-    OwnAccounts,
-    doubts,
-    in_order,
-    infer,
-)
+from seatrial_aggregator.diagnosis.blame import JudgedTrial, OwnAccounts, Tally, in_order, weigh
 from seatrial_aggregator.diagnosis.explain import (
     NOBODY_BLAMED,
     shortfall_of,
@@ -61,28 +54,9 @@ _TRIES_WITHOUT_RESULT = 3
 """An agent's restart costs one or two."""
 
 
-@dataclass
-class _Tally:
-    good: list[JudgedTrial] = field(default_factory=list)
-    bad: list[JudgedTrial] = field(default_factory=list)
-    """But for those that a failed GPU accounts for."""
-    not_run: list[str] = field(default_factory=list)
-    is_blamed: bool = False
-    is_doubted: bool = False
-
-    @property
-    def has_wrong_data(self) -> bool:
-        return any(trial.has_wrong_data for trial in self.bad)
-
-    def has_passed(self, repeats: int) -> bool:
-        # Wrong data is never chance, however rarely it shows.
-        if self.is_blamed or self.is_doubted or self.has_wrong_data:
-            return False
-        return len(self.bad) <= FORGIVEN and len(self.good) >= repeats + len(self.bad)
-
-    def is_spent(self, repeats: int) -> bool:
-        is_stuck = len(self.not_run) >= _TRIES_WITHOUT_RESULT
-        return is_stuck or len(self.good) + len(self.bad) >= repeats + _SPARE_TRIALS
+def _is_spent(tally: Tally, repeats: int) -> bool:
+    is_stuck = len(tally.not_run) >= _TRIES_WITHOUT_RESULT
+    return is_stuck or len(tally.good) + len(tally.bad) >= repeats + _SPARE_TRIALS
 
 
 class FixedScaleStrategy:
@@ -90,7 +64,7 @@ class FixedScaleStrategy:
         self._references, self._category = references, references.category
         self._nodes, self._rounds = {node.name: node for node in nodes}, rounds
         self._peers = self._peer_readings()
-        self._tallies: dict[Group, _Tally] = defaultdict(_Tally)
+        self._tallies: dict[Group, Tally] = defaultdict(Tally)
         self._trials: list[JudgedTrial] = []
         self._only_lost_time: set[JudgedTrial] = set()
         """Bad trials that were neither slow nor broken."""
@@ -146,22 +120,12 @@ class FixedScaleStrategy:
             if not self._own.explain(trial):
                 tally = self._tallies[trial.record.nodes]
                 (tally.good if trial.good else tally.bad).append(trial)
-        by_name = {str(place): tally for place, tally in enumerate(self._tallies.values())}
-        trials = (
-            trial.observed((name,))
-            for name, tally in by_name.items()
-            for trial in (*tally.good, *tally.bad)
-        )
-        inference = infer(by_name, trials)
-        for name in inference.failed:
-            by_name[name].is_blamed = True
-        for finding in doubts(inference):
-            by_name[finding.element.place[0]].is_doubted = True
+        weigh(self._tallies.values())
 
     def _is_settled(self, group: Group) -> bool:
         tally, repeats = self._tallies[group], self._category.repeat_count
         is_clear = tally.has_passed(repeats) and self._own.doubted.keys().isdisjoint(group)
-        return is_clear or tally.is_blamed or tally.is_spent(repeats)
+        return is_clear or tally.is_blamed or _is_spent(tally, repeats)
 
     def _peer_key(self, record: TrialRecord, metric: str) -> tuple[str, int, str]:
         return self._nodes[record.nodes[0]].hardware, len(record.nodes), metric

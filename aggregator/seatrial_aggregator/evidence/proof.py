@@ -7,6 +7,7 @@ from dataclasses import replace
 from functools import cached_property, lru_cache
 from statistics import median
 
+from seatrial_aggregator.evidence import storage
 from seatrial_aggregator.evidence.likeness import speeds_of
 from seatrial_aggregator.evidence.readings import metrics_by_part
 from seatrial_aggregator.evidence.references import References
@@ -69,6 +70,14 @@ class Proof:
     def metric_without_reference(self, name: str) -> str | None:
         """A speed of the node that nothing outside it was there to judge."""
         good = self.good[name]
+        if self._category.storage:
+            expected = (one for r in good for one in self._judgement_of[id(r)].expectations)
+            by_peers = {one.metric for one in expected if one.judge is Judge.PEERS}
+            has_peers = any(
+                self._references.has_peers(r, of=name) for r in good if len(r.nodes) == 1
+            )
+            with_peers = by_peers if has_peers else ()
+            return storage.without_reference(good, is_held=self._is_held, with_peers=with_peers)
         metrics = dict.fromkeys(metric for record in good[:1] for metric in speeds_of(record))
         # A burn-in watches its bandwidth for a decline, and leaves its level to the collectives.
         judged = [TFLOPS] if self._category.burn_ins and good else metrics
@@ -209,6 +218,14 @@ class Proof:
             for record in self.good[name]
         )
 
+    def _is_held(self, record: TrialRecord, metric: str) -> bool:
+        """To anything but its peers."""
+        references = self._references
+        is_known = (
+            references.bound(record, metric) or references.like(record, metric) in self._earlier
+        )
+        return bool(is_known) or has_threshold(metric, self._category)
+
     @cached_property
     def _earlier(self) -> dict[Likeness, float]:
         baseline = self._references.baseline
@@ -241,11 +258,11 @@ class Proof:
 
     def _meets(self, good: Sequence[TrialRecord], metric: str, expression: str) -> bool:
         """In most of its smallest trials, which owe the least to other nodes."""
-        if not (whole := [record for record in good if record.is_whole]):
+        if not (whole := [r for r in good if r.is_whole and r.reading(metric) is not None]):
             return False
         size, met = min(len(record.nodes) for record in whole), []
         for record in (record for record in whole if len(record.nodes) == size):
-            parts = metrics_by_part(record).values()
+            parts = [part for part in metrics_by_part(record).values() if metric in part]
             threshold = _threshold(
                 metric, expression, frozenset(one.metric for one in record.readings)
             )

@@ -9,6 +9,7 @@ from typing import Any
 
 from seatrial_aggregator.evidence import burn_in, hangs, paths, rdma
 from seatrial_aggregator.evidence.rails import rail_record
+from seatrial_aggregator.evidence.storage import StorageReader
 from seatrial_aggregator.evidence.training import readings_of, with_goodput_judged, with_training
 from seatrial_aggregator.model.planning import Outcome, Trial
 from seatrial_aggregator.model.records import (
@@ -73,6 +74,7 @@ class TrialReader:
         self._members = members
         self._profiles = profiles
         self._thresholds = category.compile_thresholds()
+        self._storage = StorageReader(category, members)
         self._kernels = Counter(m.inventory.boot_id for m in members.values() if m.device == "cpu")
         # Every rail of a node has the same floor, in every round.
         self._floor = cache(partial(_floor_of, profiles, members))
@@ -124,6 +126,14 @@ class TrialReader:
         recipe = self._category.recipe(self._members[node].device)
         assert recipe is not None
         workload = recipe.workload
+        if workload.storage:
+            is_whole = record.outcome is Outcome.COMPLETED
+            # Its worker reports a folder's trouble itself, so any other ending is the worker's own.
+            return (
+                self._storage.measured(record, results)
+                if is_whole
+                else _no_evidence(record, record.message)
+            )
         if record.outcome is Outcome.COMPLETED:
             record = self._measure(record, workload, results)
         if record.outcome in (Outcome.NOT_RUN, Outcome.CORRUPT):
@@ -140,7 +150,7 @@ class TrialReader:
         """Containers with addresses of their own have links of their own, but the same cores."""
         first = self._members[nodes[0]]
         boot = first.inventory.boot_id if len(nodes) == 1 and first.device == "cpu" else None
-        on_one_kernel = bool(boot) and self._kernels[boot] > 1
+        on_one_kernel = bool(boot) and self._kernels[boot] > 1 and not self._category.storage
         return on_one_kernel or any(self._members[name].shares_cores for name in nodes)
 
     def _measure(

@@ -23,6 +23,7 @@ from seatrial_catalog.entries.category import Category
 from seatrial_catalog.results.faults import Judge
 from seatrial_catalog.spec.baseline import Baseline, Likeness
 from seatrial_catalog.spec.certification import Scale
+from seatrial_catalog.spec.storage import threshold_key
 from seatrial_catalog.spec.training import GOODPUT
 from seatrial_catalog.spec.workloads import BUS_BANDWIDTH
 
@@ -100,14 +101,16 @@ class References:
             if record.thresholds_met is not None:
                 misses = Counter(miss.metric for miss in record.missed)
                 parts = Counter(reading.metric for reading in record.readings)
-                for metric in self.category.thresholds:
+                for metric in (m for m in parts if threshold_key(m, self.category.thresholds)):
                     key = self._hardware(record), metric
                     (missed if misses[metric] >= parts[metric] else met).add(key)
         return missed - met
 
     @property
     def unmet_metrics(self) -> tuple[str, ...]:
-        return tuple(sorted({metric for _, metric in self.unmet}))
+        """As the thresholds name them."""
+        thresholds = self.category.thresholds
+        return tuple(sorted({threshold_key(m, thresholds) or m for _, m in self.unmet}))
 
     @cached_property
     def to_retest(self) -> Category:

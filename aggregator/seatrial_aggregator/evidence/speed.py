@@ -5,6 +5,7 @@ from statistics import median
 
 from seatrial_aggregator.model.records import TrialRecord
 from seatrial_catalog.entries.category import Category
+from seatrial_catalog.spec.storage import threshold_key
 from seatrial_catalog.spec.training import STEP_TIME, TFLOPS
 from seatrial_catalog.spec.workloads import (
     ALG_BANDWIDTH,
@@ -40,7 +41,7 @@ def group_speed(record: TrialRecord) -> tuple[str, float | None]:
 def has_threshold(metric: str, category: Category) -> bool:
     """A threshold on one form of a measurement is on the other form too."""
     forms = next((forms for forms in _SAME_MEASUREMENT if metric in forms), {metric})
-    return not forms.isdisjoint(category.thresholds)
+    return any(threshold_key(form, category.thresholds) for form in forms)
 
 
 def is_left_to_thresholds(metric: str, category: Category) -> bool:

@@ -12,6 +12,7 @@ from seatrial_catalog.spec.burn_in import BurnIn
 from seatrial_catalog.spec.certification import Scale
 from seatrial_catalog.spec.job import Job
 from seatrial_catalog.spec.pods import PodOptions
+from seatrial_catalog.spec.storage import StorageTest
 from seatrial_catalog.spec.thresholds import Threshold
 from seatrial_catalog.spec.workloads import RdmaTest
 from seatrial_common.model import Model
@@ -81,6 +82,11 @@ class Category(Model):
         return recipe.workload.rdma if recipe else None
 
     @property
+    def storage(self) -> StorageTest | None:
+        recipe = self.gpu or self.cpu
+        return recipe.workload.storage if recipe else None
+
+    @property
     def runs_trials(self) -> bool:
         return bool(self.gpu or self.cpu)
 
@@ -111,6 +117,8 @@ class Category(Model):
         return self.cpu if device == "cpu" else self.gpu
 
     def compile_thresholds(self) -> list[Threshold]:
+        if self.storage:
+            return [Threshold.on_storage(*item) for item in self.thresholds.items()]
         recipe = self.gpu or self.cpu
         measured = recipe.workload.parameters.metrics if recipe else ()
         return [Threshold(*item, measured=measured) for item in self.thresholds.items()]

@@ -79,6 +79,10 @@ class Entry(UserModel):
         return any(recipe.workload.rdma for recipe in self.recipes)
 
     @property
+    def is_storage(self) -> bool:
+        return any(recipe.workload.storage for recipe in self.recipes)
+
+    @property
     def is_burn_in(self) -> bool:
         return any(recipe.workload.burn_in for recipe in self.recipes)
 

@@ -24,6 +24,7 @@ from seatrial_catalog.spec.certification import (
 )
 from seatrial_catalog.spec.job import Job
 from seatrial_catalog.spec.pods import PodOptions
+from seatrial_catalog.spec.storage import StorageTest, split_metric
 from seatrial_catalog.spec.thresholds import Threshold
 from seatrial_catalog.spec.training import Training
 from seatrial_catalog.spec.workloads import (
@@ -170,10 +171,13 @@ def _check(options: Options, entries: list[Entry], *, field: str) -> None:
     measured = {metric: entry.metrics for entry in entries for metric in entry.metrics}
     for metric, source in options.thresholds.items():
         where = f"{field}.thresholds.{metric}"
-        if metric not in measured:
+        if (base := split_metric(metric)[0]) not in measured:
             raise InputError(f"{where}: {names} has no such metric. {suggest(metric, measured)}")
         try:
-            Threshold(metric, source, measured=measured[metric])
+            if base in StorageTest.metrics:
+                Threshold.on_storage(metric, source)
+            else:
+                Threshold(metric, source, measured=measured[metric])
         except InputError as error:
             raise InputError(f"{where}: {error}") from None
 
@@ -187,7 +191,7 @@ def _category(entry: Entry, shared: CertificationSpec, own: Options) -> Category
     uses_nccl = any(recipe.workload.uses_nccl for recipe in entry.recipes)
     chosen["env"] = (*shared.env, *own.env) if uses_nccl else ()
     chosen["workload_metadata"] = merged_labels(shared, own)
-    chosen |= dict.fromkeys(_NOT_FOR_PAIRS if entry.is_rdma else ())
+    chosen |= dict.fromkeys(_NOT_FOR_PAIRS if entry.is_rdma or entry.is_storage else ())
     options = Options.model_construct(**chosen)
     scale = (options.test_scale if entry.scope == "group" else None) or entry.default_scale
     if entry.is_burn_in and scale is Scale.DIAGNOSE:
@@ -214,7 +218,12 @@ def _category(entry: Entry, shared: CertificationSpec, own: Options) -> Category
         enable_mnnvl=options.enable_mnnvl,
         peer_tolerance=entry.peer_tolerance,
         min_goodput=entry.min_goodput,
-        thresholds={name: thresholds[name] for name in entry.metrics if name in thresholds},
+        thresholds={
+            name: source
+            for metric in entry.metrics
+            for name, source in thresholds.items()
+            if split_metric(name)[0] == metric
+        },
         thresholds_only=bool(options.thresholds_only),
         baseline=shared.baseline and shared.baseline.for_category(entry.name),
         gpu=entry.gpu and _adjusted(entry.gpu, options),
@@ -240,6 +249,8 @@ def _meaningless_for(entries: list[Entry]) -> Iterator[str]:
             yield option
     if kinds == {RdmaTest}:
         yield from _NOT_FOR_PAIRS
+    if kinds == {StorageTest}:
+        yield from (option for option in _NOT_FOR_PAIRS if option != "test_scale")
     if kinds == {BurnIn}:
         yield "repeat_count"  # Its duration says how long it goes on.
 

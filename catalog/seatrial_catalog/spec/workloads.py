@@ -8,6 +8,7 @@ from seatrial_catalog.spec import environment
 from seatrial_catalog.spec.burn_in import BurnIn
 from seatrial_catalog.spec.collectives import Collective
 from seatrial_catalog.spec.job import Job
+from seatrial_catalog.spec.storage import StorageTest
 from seatrial_catalog.spec.training import TFLOPS, Training
 from seatrial_common.model import UserModel
 from seatrial_common.units import Bytes, Seconds
@@ -120,6 +121,7 @@ Parameters = (
     | MemoryTest
     | NvlinkPairs
     | RdmaTest
+    | StorageTest
     | DcgmDiagnostic
     | Training
     | BurnIn
@@ -136,6 +138,7 @@ class Workload(UserModel):
     memory_test: MemoryTest | None = None
     nvlink_pairs: NvlinkPairs | None = None
     rdma: RdmaTest | None = None
+    storage: StorageTest | None = None
     dcgm: DcgmDiagnostic | None = None
     training: Training | None = None
     burn_in: BurnIn | None = None
@@ -148,7 +151,7 @@ class Workload(UserModel):
         if len(self._kinds()) != 1:
             raise ValueError(
                 "give exactly one of collective, gemm, memoryCopy, memoryTest, nvlinkPairs, rdma, "
-                "dcgm, training, burnIn and job."
+                "storage, dcgm, training, burnIn and job."
             )
         return self
 

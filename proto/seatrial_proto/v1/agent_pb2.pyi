@@ -734,6 +734,7 @@ class Workload(_message.Message):
     MEMORY_TEST_FIELD_NUMBER: _builtins.int
     NVLINK_PAIRS_FIELD_NUMBER: _builtins.int
     RDMA_FIELD_NUMBER: _builtins.int
+    STORAGE_FIELD_NUMBER: _builtins.int
     ENV_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def collective(self) -> Global___CollectiveSweep: ...
@@ -754,6 +755,8 @@ class Workload(_message.Message):
     @_builtins.property
     def rdma(self) -> Global___RdmaTest: ...
     @_builtins.property
+    def storage(self) -> Global___StorageTest: ...
+    @_builtins.property
     def env(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
         """The agent accepts only the tuning variables on its own list."""
 
@@ -769,13 +772,14 @@ class Workload(_message.Message):
         memory_test: Global___MemoryTest | None = ...,
         nvlink_pairs: Global___NvlinkPairs | None = ...,
         rdma: Global___RdmaTest | None = ...,
+        storage: Global___StorageTest | None = ...,
         env: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["burn_in", b"burn_in", "collective", b"collective", "dcgm", b"dcgm", "gemm", b"gemm", "kind", b"kind", "memory_copy", b"memory_copy", "memory_test", b"memory_test", "nvlink_pairs", b"nvlink_pairs", "rdma", b"rdma", "training", b"training"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["burn_in", b"burn_in", "collective", b"collective", "dcgm", b"dcgm", "gemm", b"gemm", "kind", b"kind", "memory_copy", b"memory_copy", "memory_test", b"memory_test", "nvlink_pairs", b"nvlink_pairs", "rdma", b"rdma", "storage", b"storage", "training", b"training"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["burn_in", b"burn_in", "collective", b"collective", "dcgm", b"dcgm", "env", b"env", "gemm", b"gemm", "kind", b"kind", "memory_copy", b"memory_copy", "memory_test", b"memory_test", "nvlink_pairs", b"nvlink_pairs", "rdma", b"rdma", "training", b"training"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["burn_in", b"burn_in", "collective", b"collective", "dcgm", b"dcgm", "env", b"env", "gemm", b"gemm", "kind", b"kind", "memory_copy", b"memory_copy", "memory_test", b"memory_test", "nvlink_pairs", b"nvlink_pairs", "rdma", b"rdma", "storage", b"storage", "training", b"training"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["collective", "gemm", "memory_copy", "dcgm", "training", "burn_in", "memory_test", "nvlink_pairs", "rdma"]  # noqa: Y015
+    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["collective", "gemm", "memory_copy", "dcgm", "training", "burn_in", "memory_test", "nvlink_pairs", "rdma", "storage"]  # noqa: Y015
     _WhichOneofArgType_kind: _TypeAlias = _typing.Literal["kind", b"kind"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_kind) -> _WhichOneofReturnType_kind | None: ...
 
@@ -999,6 +1003,39 @@ class RdmaTest(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___RdmaTest: _TypeAlias = RdmaTest  # noqa: Y015
+
+@_typing.final
+class StorageTest(_message.Message):
+    """fio in each folder of the agent's own configuration. The nodes of one trial run it at once."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    SIZE_BYTES_FIELD_NUMBER: _builtins.int
+    BLOCK_BYTES_FIELD_NUMBER: _builtins.int
+    STREAMS_FIELD_NUMBER: _builtins.int
+    DURATION_FIELD_NUMBER: _builtins.int
+    STALL_TIMEOUT_FIELD_NUMBER: _builtins.int
+    size_bytes: _builtins.int
+    block_bytes: _builtins.int
+    streams: _builtins.int
+    duration: _builtins.float
+    stall_timeout: _builtins.float
+    def __init__(
+        self,
+        *,
+        size_bytes: _builtins.int = ...,
+        block_bytes: _builtins.int = ...,
+        streams: _builtins.int = ...,
+        duration: _builtins.float = ...,
+        stall_timeout: _builtins.float = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["block_bytes", b"block_bytes", "duration", b"duration", "size_bytes", b"size_bytes", "stall_timeout", b"stall_timeout", "streams", b"streams"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___StorageTest: _TypeAlias = StorageTest  # noqa: Y015
 
 @_typing.final
 class DcgmDiagnostic(_message.Message):

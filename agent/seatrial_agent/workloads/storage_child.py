@@ -1,0 +1,157 @@
+"""The only process that touches a storage folder. It runs fio there, and prints what it found.
+
+Any call on a mount that hangs may never return, not even for SIGKILL, so the rank makes none.
+The scratch files have no names. The kernel frees them when this process and fio are gone, however
+they ended.
+"""
+
+import errno
+import os
+import subprocess
+import sys
+import time
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+
+import psutil
+
+from seatrial_agent.workers import process
+from seatrial_catalog.readers.fio import Direction, read_fio
+from seatrial_catalog.spec.storage import Medium, StorageTest
+from seatrial_common.model import Model
+
+_LOCAL_TYPES = {"btrfs", "ext2", "ext3", "ext4", "f2fs", "overlay", "tmpfs", "xfs", "zfs"}
+_SHARE_OF_FREE_SPACE = 0.1
+"""For all the nodes' files together, so that a test never fills what others write to."""
+
+
+class FolderOrder(Model):
+    fio: str
+    folder: Path
+    test: StorageTest
+    nodes: int
+    """How many write at once."""
+    tag: str
+    """The same for every trial of this agent, and for no other agent's."""
+    starts: tuple[float, float]
+    """When writing and reading are due, on the monotonic clock."""
+
+
+class FolderResult(Model):
+    medium: Medium = Medium.SHARED
+    gbps: tuple[float, ...] = ()
+    """Of writing and of reading."""
+    error: int = 0
+    """An errno of the folder's."""
+    trouble: str = ""
+    """What fio said, where it gave neither figures nor an errno."""
+
+
+class _FioError(Exception):
+    pass
+
+
+def measure(order: FolderOrder) -> FolderResult:
+    try:
+        folder = order.folder.resolve(strict=True)
+        medium = _medium_of(folder)
+        size = _file_size(order, folder, medium)
+        files = [_nameless_file(folder, order.tag) for _ in range(order.test.streams)]
+        directions: tuple[Direction, ...] = "write", "read"
+        both = zip(directions, order.starts, strict=True)
+        rates = tuple(_run_fio(order, files, way, size=size, at=at) for way, at in both)
+    except OSError as error:
+        return FolderResult(error=error.errno or errno.EIO)
+    except _FioError as error:
+        return FolderResult(trouble=str(error))
+    return FolderResult(medium=medium, gbps=rates)
+
+
+def _medium_of(folder: Path) -> Medium:
+    """Whatever is not known to be a disk of the node's may be a server that others share."""
+    mounts = [one for one in psutil.disk_partitions(True) if folder.is_relative_to(one.mountpoint)]
+    # Of two mounts at one place, the later hides the earlier.
+    own = max(reversed(mounts), key=lambda one: len(one.mountpoint), default=None)
+    return Medium.LOCAL if own and own.fstype in _LOCAL_TYPES else Medium.SHARED
+
+
+def _file_size(order: FolderOrder, folder: Path, medium: Medium) -> int:
+    test, space = order.test, os.statvfs(folder)
+    allowed = test.size_bytes
+    if space.f_blocks:  # An object store may state no size at all.
+        writers = order.nodes if medium is Medium.SHARED else 1
+        room = space.f_bavail * space.f_frsize * _SHARE_OF_FREE_SPACE / writers
+        allowed = min(allowed, int(room))
+    if not (blocks := allowed // test.streams // test.block_bytes):
+        raise OSError(errno.ENOSPC, "too little room")
+    return blocks * test.block_bytes
+
+
+def _nameless_file(folder: Path, tag: str) -> int:
+    try:
+        return os.open(folder, os.O_TMPFILE | os.O_RDWR, 0o600)
+    except OSError as error:
+        if error.errno not in (errno.EOPNOTSUPP, errno.EISDIR):
+            raise
+    # NFS and most other network file systems need a name, for a moment. A kill in that moment
+    # leaves an empty file, which this agent's next trial removes.
+    path = folder / f".seatrial-scratch-{tag}"
+    path.unlink(missing_ok=True)
+    descriptor = os.open(path, os.O_CREAT | os.O_EXCL | os.O_RDWR, 0o600)
+    path.unlink()
+    return descriptor
+
+
+def _takes_direct_io(descriptor: int) -> bool:
+    try:
+        os.close(os.open(f"/proc/self/fd/{descriptor}", os.O_RDWR | os.O_DIRECT))
+    except OSError as error:
+        if error.errno != errno.EINVAL:
+            raise
+        return False
+    return True
+
+
+def _run_fio(
+    order: FolderOrder, files: list[int], direction: Direction, *, size: int, at: float
+) -> float:
+    test = order.test
+    flags = [
+        *("--output-format=json", "--group_reporting", "--ioengine=psync", f"--rw={direction}"),
+        # Forked jobs would leave the process group that the agent kills.
+        "--thread",
+        *(f"--bs={test.block_bytes}", "--time_based", f"--runtime={test.duration * 1000:.0f}ms"),
+        # Or fio would first remove, or fill, each file.
+        *("--fallocate=none", "--create_on_open=1", "--allow_file_create=0"),
+        # Either keeps the page cache out of the figure. fio drops a file's pages before each pass.
+        "--direct=1" if _takes_direct_io(files[0]) else "--fsync=1",
+    ]
+    # With no size, a read covers as much of each file as there was time to write.
+    flags += [f"--size={size}", "--end_fsync=1"] if direction == "write" else []
+    for file in files:
+        flags += [f"--name=stream{file}", f"--filename=/proc/self/fd/{file}"]
+    time.sleep(max(at - time.monotonic(), 0))
+    try:
+        done = subprocess.run(
+            [order.fio, *flags],
+            capture_output=True,
+            text=True,
+            errors="replace",
+            pass_fds=files,
+            preexec_fn=partial(process.die_with, os.getpid()),
+        )
+    except OSError as error:
+        raise _FioError(f"could not be started: {error.strerror}") from error
+    run = read_fio(done.stdout, direction)
+    if run.error:
+        raise OSError(run.error, "fio")
+    if done.returncode or run.gbps is None:
+        said = (done.stderr.strip() or done.stdout.strip()).rpartition("\n")[2]
+        raise _FioError(f"ended with status {done.returncode} and no figures: {said:.200}")
+    return run.gbps
+
+
+if __name__ == "__main__":
+    with suppress(BrokenPipeError):
+        print(measure(FolderOrder.model_validate_json(sys.argv[1])).model_dump_json(), flush=True)
