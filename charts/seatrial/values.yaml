@@ -46,6 +46,9 @@ agent:
   resources:
     requests: {cpu: "1", memory: 256Mi}
     limits: {memory: 64Gi}
+  # Paths of the host that must have room to write, and mount points that must answer.
+  disks: []
+  requiredMounts: []
   extraArgs: []
   extraEnv: []
   extraVolumes: []
@@ -77,7 +80,8 @@ aggregator:
   extraVolumeMounts: []
 
 # Read your own catalog files from the ConfigMaps seatrial-categories, seatrial-suites,
-# seatrial-log-profiles, seatrial-profiles, seatrial-platforms and seatrial-rules.
+# seatrial-log-profiles, seatrial-profiles, seatrial-platforms, seatrial-rules and
+# seatrial-checks. The agents run the programs in that last one as root.
 catalog:
   enabled: false
 

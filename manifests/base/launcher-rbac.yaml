@@ -156,6 +156,12 @@ spec:
           - secrets
           - services
         scope: "*"
+      - apiGroups: [""]
+        apiVersions: ["*"]
+        operations: [UPDATE]
+        resources: [configmaps]
+        resourceNames: [seatrial-checks]
+        scope: "*"
   matchConditions:
     - name: by-the-aggregator
       expression: >-
@@ -174,6 +180,8 @@ spec:
         (variables.atHome && (request.resource.resource == 'configmaps' ||
           variables.creates in ['secrets', 'resourceclaimtemplates']))
   validations:
+    - message: The aggregator may not change the site checks, which the agents run as root.
+      expression: "!variables.atHome || variables.item.metadata.?name.orValue('') != 'seatrial-checks'"
     - message: The aggregator starts no Job in its own namespace, nor in Kubernetes' own.
       expression: >-
         variables.isNoPartOfAJob || !(variables.atHome || request.namespace.startsWith('kube-'))

@@ -15,6 +15,7 @@ from seatrial_catalog.entries.library import load_entries
 from seatrial_catalog.hardware.platforms.library import load_platforms
 from seatrial_catalog.hardware.profiles.library import load_profiles
 from seatrial_catalog.readers.goodput.profiles import load_log_profiles
+from seatrial_catalog.spec.site_checks import load_site_checks
 from seatrial_common import documents
 from seatrial_simulator.cluster import Cluster
 from seatrial_simulator.scenario import Scenario
@@ -57,6 +58,7 @@ READERS = {
     "WorkloadRun": rendered_by("workloadrun"),
     "HardwareProfiles": in_catalog("profiles", load_profiles),
     "HealthRules": in_catalog("rules", load_rules),
+    "SiteCheck": in_catalog("checks", load_site_checks),
     "Platforms": in_catalog("platforms", load_platforms),
     "Scenario": lambda path: Cluster(documents.load(path, Scenario)),
     "scope": in_catalog("categories", load_entries),

@@ -85,6 +85,14 @@ def test_it_passes_lint_and_has_the_packages_version():
     assert chart["version"] == chart["appVersion"] == version
 
 
+def test_the_agents_get_the_hosts_paths_and_can_run_a_sites_programs():
+    values = {"disks": ["/raid"], "requiredMounts": ["/a: b"]}
+    spec = pod(template({"agent": values, "catalog": {"enabled": True}}), AGENT)
+    assert {"--disk=/raid", "--require-mount=/a: b"} <= set(spec["containers"][0]["args"])
+    [checks] = (volume for volume in spec["volumes"] if volume["name"] == "checks")
+    assert checks["configMap"]["defaultMode"] == 0o755
+
+
 def test_each_services_settings_reach_its_pod():
     def own(name):
         return {

@@ -172,6 +172,21 @@ async def test_the_aggregator_is_held_to_what_a_run_needs(refusal, kind, path, v
     assert why in await refusal("aggregator", item)
 
 
+async def test_the_aggregator_cannot_give_the_agents_a_program(control_plane, kubeconfigs, refusal):
+    metadata = {"name": "seatrial-checks", "namespace": NAMESPACE}
+    checks = {"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": {"a": "b"}}
+    assert "site checks" in await refusal("aggregator", checks)
+    control_plane.create(checks, NAMESPACE)
+    label = ("label", "configmap", "seatrial-checks", "a=b", "-n", NAMESPACE, "-o", "yaml")
+    changed = control_plane.kubectl(*label, "--dry-run=client").stdout
+    replace = ("replace", "-n", NAMESPACE, "-f", "-")
+    done = control_plane.kubectl(
+        *replace, stdin=changed, kubeconfig=kubeconfigs["aggregator"], check=False
+    )
+    control_plane.call("DELETE", "configmap", "seatrial-checks", namespace=NAMESPACE)
+    assert "site checks" in done.stderr
+
+
 async def test_the_aggregator_cannot_delete_or_read_a_secret_that_is_not_a_runs(
     control_plane, refusal
 ):

@@ -1,6 +1,7 @@
 """The site checks that are probes. Each runs on its own timer, so a slow one delays no sweep."""
 
 import asyncio
+import logging
 import time
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
@@ -12,11 +13,13 @@ from seatrial_agent.probes.privileges import is_root
 from seatrial_agent.probes.source import ProbeOutcome, ProbeRun
 from seatrial_agent.site_checks.installed import InstalledCheck
 from seatrial_agent.site_checks.judge import CheckOutcome, about, judge, without_root
-from seatrial_agent.site_checks.runner import run_check
+from seatrial_agent.site_checks.runner import ProgramRun, Stop, run_check
 from seatrial_catalog.results.findings import Finding, Status
 from seatrial_catalog.results.health import NodeHealth
 from seatrial_catalog.results.host import HostParts, SiteReading
 from seatrial_common.clock import Clock
+
+log = logging.getLogger(__name__)
 
 _LONGEST_DELAY_SECONDS = 600
 """A check waits for a trial to end, since load on the CPUs reads as a slow link. Not for ever,
@@ -111,7 +114,12 @@ class SiteProbes:
         if definition.needs_root and not is_root():
             outcome = without_root(definition, Status.WARN if self._in_job else Status.UNKNOWN)
         else:
-            outcome = judge(definition, await run_check(check))
+            try:
+                outcome = judge(definition, await run_check(check))
+            except Exception:
+                # Or its last result, which may be a pass, would stand for ever.
+                log.exception("The site check %s broke inside the agent.", definition.name)
+                outcome = judge(definition, ProgramRun(Stop.UNSUPERVISED))
         self._outcomes[definition.name] = outcome
         could_read = outcome.finding.status is not Status.UNKNOWN
         self.runs[f"site/{definition.name}"] = ProbeRun(could_read, time.monotonic() - began)

@@ -1,6 +1,7 @@
 """Runs a site check's program under the supervisor."""
 
 import asyncio
+import errno
 import os
 import sys
 import time
@@ -56,11 +57,14 @@ async def run_check(check: InstalledCheck, deadline: TrialDeadline | None = None
         )
     except OSError as error:
         return ProgramRun(Stop.NOT_STARTED, error.errno or 0)
+    except ValueError:  # An argument that the agent's locale cannot write.
+        return ProgramRun(Stop.NOT_STARTED, errno.EILSEQ)
     assert process.stdin is not None
     assert process.stdout is not None
-    deadline = deadline or TrialDeadline(timeout=definition.seconds, lease_until=float("inf"))
+    latest = time.monotonic() + definition.seconds
+    deadline = deadline or TrialDeadline(timeout=definition.seconds, lease_until=latest)
     answer = asyncio.create_task(process.stdout.read())
-    orders = asyncio.create_task(_pass_on(deadline, process.stdin))
+    orders = asyncio.create_task(_pass_on(deadline, latest, process.stdin))
     try:
         await asyncio.wait([answer, orders], return_when=asyncio.FIRST_COMPLETED)
     finally:
@@ -75,10 +79,12 @@ async def run_check(check: InstalledCheck, deadline: TrialDeadline | None = None
     return _read(answer.result() if answer.done() and not answer.cancelled() else b"")
 
 
-async def _pass_on(deadline: TrialDeadline, pipe: asyncio.StreamWriter) -> None:
+async def _pass_on(deadline: TrialDeadline, latest: float, pipe: asyncio.StreamWriter) -> None:
+    """A trial's lease moves, and it may be cancelled."""
     while not pipe.is_closing():
-        pipe.write(f"{deadline.until}\n".encode())
-        if time.monotonic() >= deadline.until:
+        until = min(deadline.until, latest)
+        pipe.write(f"{until}\n".encode())
+        if time.monotonic() >= until:
             return
         await deadline.wait()
 

@@ -45,7 +45,7 @@ imagePullSecrets:
 {{- end }}
 
 {{- define "seatrial.catalogFolders" -}}
-{{- if .Values.catalog.enabled }}categories profiles rules platforms suites log-profiles{{ end }}
+{{- if .Values.catalog.enabled }}categories profiles rules platforms suites log-profiles checks{{ end }}
 {{- end }}
 
 {{- define "seatrial.catalogMounts" -}}
@@ -56,6 +56,7 @@ imagePullSecrets:
 
 {{- define "seatrial.catalogVolumes" -}}
 {{- range include "seatrial.catalogFolders" . | splitList " " | compact }}
-- {name: {{ . }}, configMap: {name: seatrial-{{ . }}, optional: true}}
+{{- /* 493 is 0755: a site check's program is among its files. */}}
+- {name: {{ . }}, configMap: {name: seatrial-{{ . }}, optional: true{{ if eq . "checks" }}, defaultMode: 493{{ end }}}}
 {{- end }}
 {{- end }}

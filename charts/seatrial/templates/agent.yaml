@@ -86,6 +86,12 @@ spec:
             - --nvsentinel-token-file=/var/run/secrets/nvsentinel/token
             {{- end }}
             {{- include "seatrial.args" . | indent 12 }}
+            {{- range $agent.disks }}
+            - {{ printf "--disk=%s" . | quote }}
+            {{- end }}
+            {{- range $agent.requiredMounts }}
+            - {{ printf "--require-mount=%s" . | quote }}
+            {{- end }}
             {{- range $agent.extraArgs }}
             - {{ quote . }}
             {{- end }}

@@ -1,5 +1,6 @@
 # Your own catalog files, from the ConfigMaps seatrial-categories, seatrial-suites,
-# seatrial-log-profiles, seatrial-profiles, seatrial-platforms and seatrial-rules. Each is optional.
+# seatrial-log-profiles, seatrial-profiles, seatrial-platforms, seatrial-rules and
+# seatrial-checks. Each is optional. The last holds programs too, so its files are executable.
 apiVersion: kustomize.config.k8s.io/v1alpha1
 kind: Component
 patches:
@@ -46,3 +47,9 @@ patches:
       - op: add
         path: /spec/template/spec/containers/0/volumeMounts/-
         value: {name: log-profiles, mountPath: /etc/seatrial/catalog/log-profiles, readOnly: true}
+      - op: add
+        path: /spec/template/spec/volumes/-
+        value: {name: checks, configMap: {name: seatrial-checks, optional: true, defaultMode: 493}}
+      - op: add
+        path: /spec/template/spec/containers/0/volumeMounts/-
+        value: {name: checks, mountPath: /etc/seatrial/catalog/checks, readOnly: true}

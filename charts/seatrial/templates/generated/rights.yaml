@@ -433,7 +433,20 @@ spec:
       - secrets
       - services
       scope: '*'
+    - apiGroups:
+      - ''
+      apiVersions:
+      - '*'
+      operations:
+      - UPDATE
+      resourceNames:
+      - seatrial-checks
+      resources:
+      - configmaps
+      scope: '*'
   validations:
+  - expression: '!variables.atHome || variables.item.metadata.?name.orValue('''') != ''seatrial-checks'''
+    message: The aggregator may not change the site checks, which the agents run as root.
   - expression: variables.isNoPartOfAJob || !(variables.atHome || request.namespace.startsWith('kube-'))
     message: The aggregator starts no Job in its own namespace, nor in Kubernetes' own.
   - expression: "variables.isNoPartOfAJob || ('seatrial.dev/run' in variables.item.metadata.?labels.orValue({})\
