@@ -10,6 +10,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from seatrial_agent.deadline import TrialDeadline
+from seatrial_agent.executor import SetupError
 from seatrial_catalog.protocol.trials import Assignment, NodeResult, TrialId
 from seatrial_catalog.results.health import Inventory
 from seatrial_catalog.spec.workloads import Workload
@@ -107,6 +108,8 @@ class SimulatedExecutor:
         self._node, self._stage, self._trial_seconds = node, stage, trial_seconds
 
     async def prepare(self, workload: Workload) -> None:
+        if workload.site:
+            raise SetupError("a simulated node runs no site check.")
         if self._node.is_going_down:
             await asyncio.Future()
         if not self._node.having(FaultKind.TENANT):

@@ -8,6 +8,7 @@ from seatrial_agent.site_checks.supervisor import MOST_OUTPUT_BYTES, MOST_PROCES
 from seatrial_catalog.readers.nagios import read_plugin_output
 from seatrial_catalog.results.findings import Finding, Status
 from seatrial_catalog.results.part_findings import PartFindings
+from seatrial_catalog.results.parts import PartType
 from seatrial_catalog.spec.site_checks import SiteCheck, SiteMetric
 from seatrial_common.errors import listed
 from seatrial_common.text import printable
@@ -29,7 +30,7 @@ class CheckOutcome(NamedTuple):
 
 
 def about(check: SiteCheck) -> PartFindings:
-    return PartFindings.of("Check", check.name)
+    return PartFindings.of(PartType.CHECK, check.name)
 
 
 def without_root(check: SiteCheck, status: Status) -> CheckOutcome:

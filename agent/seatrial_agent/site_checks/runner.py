@@ -47,7 +47,7 @@ async def run_check(check: InstalledCheck, deadline: TrialDeadline | None = None
     own = {"LC_ALL": "C.UTF-8", "SEATRIAL_HOST_ROOT": str(check.host_root)}
     try:
         process = await asyncio.create_subprocess_exec(
-            *(sys.executable, "-I", "-S", _SUPERVISOR, check.program, *definition.command[1:]),
+            *(sys.executable, "-I", "-S", _SUPERVISOR, str(check.program), *definition.command[1:]),
             stdin=PIPE,
             stdout=PIPE,
             stderr=DEVNULL,

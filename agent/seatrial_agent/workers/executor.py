@@ -4,11 +4,11 @@ import asyncio
 import shutil
 import time
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 from seatrial_agent.deadline import TrialDeadline
 from seatrial_agent.executor import SetupError
@@ -43,6 +43,9 @@ from seatrial_catalog.spec.workloads import (
 )
 from seatrial_common.units import format_duration
 
+if TYPE_CHECKING:
+    from seatrial_agent.site_checks.installed import InstalledCheck
+
 # Each module offers `check(device)` and `run(job, on_running)`. Only the fork server imports them.
 _MODULES = {
     CollectiveSweep: "seatrial_agent.workloads.collective",
@@ -74,13 +77,14 @@ class ProcessExecutor:
         idle_seconds: float,
         scratch: Path | None = None,
         nccl_conf: Path | None = None,
+        site_checks: Mapping[str, "InstalledCheck"] | None = None,
     ) -> None:
         """`scratch` is the executor's alone. The default is the system's temporary folder."""
         self._scratch, self._nccl_conf = scratch, nccl_conf
         if scratch:
             # An agent that was killed could not remove its checkpoints.
             shutil.rmtree(scratch, ignore_errors=True)
-        self._device = device
+        self._device, self._site_checks = device, site_checks or {}
         self._interface = interface
         self.ready_seconds = min(_LONGEST_READY_SECONDS, idle_seconds / 2)
         self._forks = ForkClient(idle_seconds=idle_seconds)
@@ -90,6 +94,9 @@ class ProcessExecutor:
         """By rail, since a rail's process keeps the one that it started with."""
 
     async def prepare(self, workload: Workload) -> None:
+        if workload.site:
+            self._site_check(workload.site.check)
+            return
         await self._forks.load(_MODULES[type(workload.parameters)], self._device)
         if self._find_program(workload) and workload.collective:
             await self._forks.load(_NCCL_TESTS, self._device)
@@ -109,6 +116,10 @@ class ProcessExecutor:
             # A GPU in exclusive mode takes only one process.
             await self._forks.release()
         workload = assignment.workload
+        if workload.site:
+            from seatrial_agent.workers.site_trial import run_site_check
+
+            return await run_site_check(self._site_check(workload.site.check), deadline, on_running)
         if workload.storage:
             job = self._storage_job(assignment, inventory)
         elif workload.rdma:
@@ -159,6 +170,14 @@ class ProcessExecutor:
 
     async def close(self) -> None:
         await self._forks.close()
+
+    def _site_check(self, name: str) -> "InstalledCheck":
+        if name not in self._site_checks:
+            raise SetupError(
+                f"its agent has no site check {name} with runAs: category. Put the definition and "
+                "the program in the checks folder of the agent's --catalog, and restart the agent."
+            )
+        return self._site_checks[name]
 
     def _job(self, assignment: Assignment, inventory: Inventory) -> RankJob:
         gpus = choose_gpus(assignment, inventory) if self._device == "gpu" else ()

@@ -18,6 +18,10 @@ from seatrial_catalog.results.faults import TrialRef
 FORGIVEN = 1
 """The most bad trials that may stay unexplained in a pass. The engine learns the rate of chance
 from the fleet, so on its own it would excuse trouble that every group has."""
+_SPARE_TRIALS = 7
+"""One bad trial, the six good ones that clear it in the smallest fleet, and one to spare."""
+_TRIES_WITHOUT_RESULT = 3
+"""An agent's restart costs one or two."""
 
 
 @dataclass(slots=True, eq=False)
@@ -70,6 +74,11 @@ class Tally:
         if self.is_blamed or self.is_doubted or self.has_wrong_data:
             return False
         return len(self.bad) <= FORGIVEN and len(self.good) >= repeats + len(self.bad)
+
+
+def is_spent(tally: Tally, repeats: int) -> bool:
+    is_stuck = len(tally.not_run) >= _TRIES_WITHOUT_RESULT
+    return is_stuck or len(tally.good) + len(tally.bad) >= repeats + _SPARE_TRIALS
 
 
 def weigh(tallies: Iterable[Tally]) -> None:

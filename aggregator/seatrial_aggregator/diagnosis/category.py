@@ -9,6 +9,7 @@ from seatrial_aggregator.diagnosis.diagnose import DiagnoseStrategy, rail_names
 from seatrial_aggregator.diagnosis.earlier_runs import held_to_earlier_runs
 from seatrial_aggregator.diagnosis.fixed_scale import FixedScaleStrategy
 from seatrial_aggregator.diagnosis.progress import progress_of
+from seatrial_aggregator.diagnosis.site import SiteStrategy
 from seatrial_aggregator.diagnosis.storage.strategy import StorageStrategy
 from seatrial_aggregator.diagnosis.strategy import Strategy, sharing
 from seatrial_aggregator.diagnosis.workload_run import WorkloadRunStrategy, with_job_failures
@@ -26,6 +27,7 @@ from seatrial_catalog.entries.category import Category
 from seatrial_catalog.entries.library import Recipe
 from seatrial_catalog.results.faults import FailedNode, Symptom
 from seatrial_catalog.results.findings import Finding, Status
+from seatrial_catalog.results.parts import Part, PartType
 from seatrial_catalog.results.remedies import Remedy
 from seatrial_catalog.results.verdict import OpenCause, OpenNode, Verdict, merge
 from seatrial_catalog.spec.certification import Scale
@@ -98,6 +100,10 @@ class CategoryJudge:
         barred = [OpenNode(name=n, message=why) for n, why in self._barred.items() if n in targets]
         # A borrowed node answers for a fault that shows while it is here, and for no gap.
         findings = {n: f if n in targets else _faults(f) for n, f in self._findings.items()}
+        if site := self._category.site:
+            # Its strategy judges what it said, so that the retest is of this category.
+            own = Part(type=PartType.CHECK, value=site.check)
+            findings = {n: [one for one in f if one.entity != own] for n, f in findings.items()}
         probes = probe_verdict(findings, otherwise_passed=trials.passed)
         leaves = self._admitted.dead_leaves
         left_out = Verdict(untested=tuple(barred), fabric=leaves, notes=self._notes())
@@ -124,6 +130,8 @@ class CategoryJudge:
             rounds = [list(map(references.for_blame, records)) for records in rounds]
         if category.storage:
             return StorageStrategy(references, nodes, rounds)
+        if category.site:
+            return SiteStrategy(references, nodes, rounds)
         if category.burn_ins:
             recipes = {node.name: recipe_for(category, self._members[node.name]) for node in nodes}
             return BurnInStrategy(
@@ -290,7 +298,7 @@ class CategoryJudge:
         # A user's program changes no node's readiness. A built-in category confirms what it found.
         retest = Retest.of(self._references.to_retest, submitted.topology_keys)
         retest = Retest() if submitted.is_workload_run else retest
-        job = submitted.scheduling and submitted.scheduling.job
+        job = submitted.scheduling.job if submitted.scheduling else None
         return verdict.model_copy(
             update={
                 "failed": tuple(
@@ -340,7 +348,7 @@ def recipe_for(category: Category, member: Member) -> Recipe:
 
 
 def ranks_per_node(category: Category, member: Member) -> int:
-    if category.rdma or category.storage:
+    if category.rdma or category.storage or category.site:
         return 1
     if member.device != "cpu":
         return min(len(member.inventory.gpus), category.gpus_per_node or len(member.inventory.gpus))

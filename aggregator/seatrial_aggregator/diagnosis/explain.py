@@ -1,5 +1,6 @@
 """Why a trial was bad, in words."""
 
+from seatrial_aggregator.evidence.site import is_beyond, own_finding
 from seatrial_aggregator.evidence.speed import as_rate, unit_of
 from seatrial_aggregator.evidence.stragglers import culprits
 from seatrial_aggregator.model.planning import Outcome
@@ -10,6 +11,7 @@ from seatrial_catalog.protocol.trials import Reading
 from seatrial_catalog.readers.goodput.model import Activity
 from seatrial_catalog.results.faults import Judge, Shortfall, Symptom
 from seatrial_catalog.spec.training import GOODPUT
+from seatrial_catalog.spec.workloads import SITE_METRIC
 from seatrial_common.errors import listed
 from seatrial_common.units import format_duration, format_number
 
@@ -83,6 +85,11 @@ def shortfall_of(record: TrialRecord, judgement: Judgement) -> Shortfall | None:
 
 
 def _worst(record: TrialRecord, judgement: Judgement) -> tuple[Reading, Expectation] | None:
+    if record.readings and record.readings[0].metric.startswith(SITE_METRIC):
+        pairs = ((r, one) for one in judgement.expectations for r in record.readings)
+        return next(
+            ((r, e) for r, e in pairs if r.metric == e.metric and is_beyond(r.value, e)), None
+        )
     short = [
         (as_rate(one.metric, reading.value / one.value), reading, one)
         for one in judgement.expectations
@@ -95,7 +102,8 @@ def _worst(record: TrialRecord, judgement: Judgement) -> tuple[Reading, Expectat
 
 def _too_slow(record: TrialRecord, judgement: Judgement) -> str:
     if not (worst := _worst(record, judgement)):
-        return "slower than its peers"
+        said = own_finding(record)
+        return said.message.rstrip(".") if said else "slower than its peers"
     reading, expected = worst
     what = f"{reading.component} {reading.metric}".lstrip()
     if faults := slow_pairs(record, expected):

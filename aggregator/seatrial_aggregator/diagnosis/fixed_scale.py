@@ -14,7 +14,14 @@ from functools import cached_property
 from statistics import median, median_high
 
 from seatrial_aggregator.diagnosis import stragglers
-from seatrial_aggregator.diagnosis.blame import JudgedTrial, OwnAccounts, Tally, in_order, weigh
+from seatrial_aggregator.diagnosis.blame import (
+    JudgedTrial,
+    OwnAccounts,
+    Tally,
+    in_order,
+    is_spent,
+    weigh,
+)
 from seatrial_aggregator.diagnosis.explain import (
     NOBODY_BLAMED,
     shortfall_of,
@@ -47,16 +54,6 @@ from seatrial_catalog.results.remedies import Remedy
 from seatrial_catalog.results.verdict import OpenNode, Verdict, merge
 from seatrial_catalog.spec.training import GOODPUT
 from seatrial_catalog.spec.workloads import ALG_BANDWIDTH
-
-_SPARE_TRIALS = 7
-"""One bad trial, the six good ones that clear it in the smallest fleet, and one to spare."""
-_TRIES_WITHOUT_RESULT = 3
-"""An agent's restart costs one or two."""
-
-
-def _is_spent(tally: Tally, repeats: int) -> bool:
-    is_stuck = len(tally.not_run) >= _TRIES_WITHOUT_RESULT
-    return is_stuck or len(tally.good) + len(tally.bad) >= repeats + _SPARE_TRIALS
 
 
 class FixedScaleStrategy:
@@ -125,7 +122,7 @@ class FixedScaleStrategy:
     def _is_settled(self, group: Group) -> bool:
         tally, repeats = self._tallies[group], self._category.repeat_count
         is_clear = tally.has_passed(repeats) and self._own.doubted.keys().isdisjoint(group)
-        return is_clear or tally.is_blamed or _is_spent(tally, repeats)
+        return is_clear or tally.is_blamed or is_spent(tally, repeats)
 
     def _peer_key(self, record: TrialRecord, metric: str) -> tuple[str, int, str]:
         return self._nodes[record.nodes[0]].hardware, len(record.nodes), metric

@@ -7,7 +7,7 @@ from dataclasses import replace
 from functools import cached_property, lru_cache
 from statistics import median
 
-from seatrial_aggregator.evidence import storage
+from seatrial_aggregator.evidence import site, storage
 from seatrial_aggregator.evidence.likeness import speeds_of
 from seatrial_aggregator.evidence.readings import metrics_by_part
 from seatrial_aggregator.evidence.references import References
@@ -129,6 +129,9 @@ class Proof:
             self._meets(good, *one) for one in conditions.missed
         ):
             return Gap.MISSED_THRESHOLD
+        if self._category.site:
+            is_within = site.is_within(conditions.limits, good, self._category)
+            return None if is_within else Gap.BELOW_EXPECTED
         shares = defaultdict(list)
         for record in good:
             for limit in self._references.limits_on(record, conditions.limits):
@@ -144,6 +147,8 @@ class Proof:
         """What a retest must meet, after these bad trials."""
         limits: dict[Likeness, Limit] = {}
         for record, judgement in bad:
+            if self._category.site:
+                limits |= {one.of: one for one in site.limits(record, judgement, self._references)}
             for one in judgement.expectations:
                 if one.judge in _MEASURED_JUDGES and one.value and one.metric in speeds_of(record):
                     least = one.least or one.value * (1 - _PLANNERS_TOLERANCE)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import cache, partial
 from typing import Any
 
-from seatrial_aggregator.evidence import burn_in, hangs, paths, rdma
+from seatrial_aggregator.evidence import burn_in, hangs, paths, rdma, site
 from seatrial_aggregator.evidence.rails import rail_record
 from seatrial_aggregator.evidence.storage import StorageReader
 from seatrial_aggregator.evidence.training import readings_of, with_goodput_judged, with_training
@@ -148,6 +148,8 @@ class TrialReader:
 
     def _shares_cores(self, nodes: Sequence[str]) -> bool:
         """Containers with addresses of their own have links of their own, but the same cores."""
+        if self._category.site:
+            return False
         first = self._members[nodes[0]]
         boot = first.inventory.boot_id if len(nodes) == 1 and first.device == "cpu" else None
         on_one_kernel = bool(boot) and self._kernels[boot] > 1 and not self._category.storage
@@ -157,6 +159,8 @@ class TrialReader:
         self, record: TrialRecord, workload: Workload, by_node: Mapping[str, NodeResult]
     ) -> TrialRecord:
         results = list(by_node.values())
+        if workload.site:
+            return site.measured(record, results[0], self._category)
         if workload.burn_in:
             return burn_in.measured(record, by_node)
         if workload.rdma:
@@ -240,6 +244,8 @@ class TrialReader:
                         component=component or None,
                     )
                     missed.append(miss)
+        if self._category.site and not record.readings:
+            return record  # It failed, or could not tell.
         return record.model_copy(update={"thresholds_met": not missed, "missed": tuple(missed)})
 
 

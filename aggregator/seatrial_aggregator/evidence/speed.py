@@ -12,6 +12,7 @@ from seatrial_catalog.spec.workloads import (
     BUS_BANDWIDTH,
     RDMA_BANDWIDTH,
     RDMA_LATENCY,
+    SITE_METRIC,
 )
 
 UNITS = {
@@ -49,6 +50,8 @@ def is_left_to_thresholds(metric: str, category: Category) -> bool:
 
 
 def unit_of(metric: str) -> str:
+    if metric.startswith(SITE_METRIC):
+        return ""
     return {TFLOPS: "TFLOP/s", STEP_TIME: "s", RDMA_LATENCY: "us"}.get(metric, "GB/s")
 
 

@@ -12,9 +12,10 @@ from seatrial_catalog.spec.burn_in import BurnIn
 from seatrial_catalog.spec.certification import Scale
 from seatrial_catalog.spec.job import Job
 from seatrial_catalog.spec.pods import PodOptions
+from seatrial_catalog.spec.site_checks import SiteMetric
 from seatrial_catalog.spec.storage import StorageTest
 from seatrial_catalog.spec.thresholds import Threshold
-from seatrial_catalog.spec.workloads import RdmaTest
+from seatrial_catalog.spec.workloads import RdmaTest, SiteCheckRun
 from seatrial_common.model import Model
 
 
@@ -56,6 +57,7 @@ class Category(Model):
     thresholds_only: bool = False
     gpu: Recipe | None
     cpu: Recipe | None
+    site_metrics: tuple[SiteMetric, ...] | None = None
     baseline: Baseline | None = None
     pods: PodOptions | None = None
     """For a collective, whose trials become Jobs where only a ComputeDomain offers IMEX."""
@@ -87,6 +89,11 @@ class Category(Model):
         return recipe.workload.storage if recipe else None
 
     @property
+    def site(self) -> SiteCheckRun | None:
+        recipe = self.gpu or self.cpu
+        return recipe.workload.site if recipe else None
+
+    @property
     def runs_trials(self) -> bool:
         return bool(self.gpu or self.cpu)
 
@@ -107,7 +114,10 @@ class Category(Model):
         """As partners, or as the reference and the control for nodes that run alone."""
         recipe = self.gpu or self.cpu
         measures = bool(recipe and recipe.workload.parameters.metrics)
-        return self.spans_nodes or measures
+        compares = any(
+            one.better or one.in_trials in self.thresholds for one in self.site_metrics or ()
+        )
+        return self.spans_nodes or measures or compares
 
     def applies_to(self, device: Device, features: Collection[Feature]) -> bool:
         """Whether its suite asks it of such a node."""
@@ -121,4 +131,5 @@ class Category(Model):
             return [Threshold.on_storage(*item) for item in self.thresholds.items()]
         recipe = self.gpu or self.cpu
         measured = recipe.workload.parameters.metrics if recipe else ()
+        measured += tuple(metric.in_trials for metric in self.site_metrics or ())
         return [Threshold(*item, measured=measured) for item in self.thresholds.items()]

@@ -13,14 +13,17 @@ from seatrial_catalog.folders import files_in, yaml_files
 from seatrial_catalog.spec.burn_in import BurnIn
 from seatrial_catalog.spec.certification import Scale
 from seatrial_catalog.spec.job import Job
+from seatrial_catalog.spec.site_checks import SiteCheck, SiteMetric, load_site_checks
 from seatrial_catalog.spec.training import Training
-from seatrial_catalog.spec.workloads import CollectiveSweep, RdmaTest, Workload
+from seatrial_catalog.spec.workloads import CollectiveSweep, RdmaTest, SiteCheckRun, Workload
 from seatrial_common import documents
 from seatrial_common.errors import InputError
 from seatrial_common.model import UserModel
 from seatrial_common.units import Seconds
 
 _BUILT_IN = Path(__file__).parent / "categories"
+_SITE_CHECK_GRACE_SECONDS = 15
+"""For the agent to stop a check that is out of time, and to say so."""
 
 
 class Recipe(UserModel):
@@ -42,6 +45,8 @@ class Entry(UserModel):
     """For a workload that cannot start on a large group: the largest in a diagnosis, by default."""
     min_goodput: float | None = Field(default=None, gt=0, lt=1)
     """For a workload that trains, unless a threshold on goodputRatio takes its place."""
+    site_metrics: tuple[SiteMetric, ...] | None = None
+    """For a site check, as its definition has them."""
     gpu: Recipe | None = None
     cpu: Recipe | None = None
 
@@ -66,6 +71,8 @@ class Entry(UserModel):
 
     @property
     def metrics(self) -> tuple[str, ...]:
+        if self.site_metrics:
+            return tuple(metric.in_trials for metric in self.site_metrics)
         return self.recipes[0].workload.parameters.metrics if self.recipes else ()
 
     @property
@@ -104,7 +111,27 @@ def load_entries(extra_dirs: Sequence[Path] = ()) -> Catalog:
     entries = dict(_built_in())
     for _, paths in groupby(files_in(extra_dirs, "categories"), key=lambda path: path.parent):
         entries |= _read(list(paths))
+    for check, path in load_site_checks(extra_dirs).values():
+        if check.run_as == "category":
+            entry = _site_entry(check)
+            if entries.setdefault(entry.name, entry) is not entry:
+                raise InputError(f"{path}: name: there is a category {entry.name}. Rename one.")
     return Catalog(entries, load_suites(extra_dirs, entries))
+
+
+def _site_entry(check: SiteCheck) -> Entry:
+    workload = Workload(site=SiteCheckRun(check=check.name))
+    recipe = Recipe(workload=workload, timeout=check.seconds + _SITE_CHECK_GRACE_SECONDS)
+    return Entry(
+        schema_version=1,
+        name=f"site/{check.name}",
+        description=check.description or "A site check",
+        scope="node",
+        peer_tolerance=check.peer_tolerance,
+        site_metrics=check.metrics,
+        gpu=recipe,
+        cpu=recipe,
+    )
 
 
 @cache
@@ -117,6 +144,11 @@ def _read(paths: Sequence[Path]) -> dict[str, Entry]:
     for path in paths:
         for document in documents.parse_all(documents.read_text(path), source=str(path)):
             entry = documents.validate(document, Entry, source=str(path))
+            if entry.site_metrics or any(recipe.workload.site for recipe in entry.recipes):
+                raise InputError(
+                    f"{path}: {entry.name}: define a site check in the checks folder, with "
+                    "runAs: category."
+                )
             if entry.name in entries:
                 raise InputError(f"{path}: name: {entry.name} is defined twice in {path.parent}.")
             entries[entry.name] = entry

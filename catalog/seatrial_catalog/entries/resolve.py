@@ -35,6 +35,7 @@ from seatrial_catalog.spec.workloads import (
     MemoryTest,
     NvlinkPairs,
     RdmaTest,
+    SiteCheckRun,
     Workload,
 )
 from seatrial_common.errors import InputError, suggest
@@ -192,6 +193,7 @@ def _category(entry: Entry, shared: CertificationSpec, own: Options) -> Category
     chosen["env"] = (*shared.env, *own.env) if uses_nccl else ()
     chosen["workload_metadata"] = merged_labels(shared, own)
     chosen |= dict.fromkeys(_NOT_FOR_PAIRS if entry.is_rdma or entry.is_storage else ())
+    chosen |= {"gpus_per_node": None} if entry.site_metrics is not None else {}
     options = Options.model_construct(**chosen)
     scale = (options.test_scale if entry.scope == "group" else None) or entry.default_scale
     if entry.is_burn_in and scale is Scale.DIAGNOSE:
@@ -228,6 +230,7 @@ def _category(entry: Entry, shared: CertificationSpec, own: Options) -> Category
         baseline=shared.baseline and shared.baseline.for_category(entry.name),
         gpu=entry.gpu and _adjusted(entry.gpu, options),
         cpu=entry.cpu and _adjusted(entry.cpu, options),
+        site_metrics=entry.site_metrics or None,
         pods=pod_options(options) if entry.gpu and entry.gpu.workload.collective else None,
         options=options.model_dump(mode="json", exclude_defaults=True, exclude=_not_for(entry)),
     )
@@ -251,6 +254,8 @@ def _meaningless_for(entries: list[Entry]) -> Iterator[str]:
         yield from _NOT_FOR_PAIRS
     if kinds == {StorageTest}:
         yield from (option for option in _NOT_FOR_PAIRS if option != "test_scale")
+    if kinds == {SiteCheckRun}:
+        yield "gpus_per_node"
     if kinds == {BurnIn}:
         yield "repeat_count"  # Its duration says how long it goes on.
 

@@ -17,6 +17,8 @@ class PartType(StrEnum):
     NIC = "NIC"
     NIC_PORT = "NICPort"
     NVLINK = "NVLink"
+    CHECK = "Check"
+    """One of the site's own."""
     OTHER = "Part"
 
 

@@ -27,6 +27,7 @@ class Remedy(StrEnum):
     CHECK_NVLINK_SWITCHES = "check-nvlink-switches"
     CHECK_CONGESTION = "check-congestion"
     CHECK_SHARED = "check-shared"
+    RUN_SITE_CHECK = "run-site-check"
 
     @property
     def advice(self) -> str:
@@ -59,6 +60,7 @@ _ADVICE = {
     Remedy.CHECK_NVLINK_SWITCHES: "Check its NVLink switches and IMEX",
     Remedy.CHECK_CONGESTION: "Check congestion control and the port counters while a large job "
     "runs",
+    Remedy.RUN_SITE_CHECK: "Run the check's program on the node, and repair what it measures",
     Remedy.CHECK_SHARED: "Check what the nodes share: switches, link speeds, power, driver, "
     "firmware and NCCL settings",
 }

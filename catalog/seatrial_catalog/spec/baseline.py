@@ -7,7 +7,7 @@ from typing import Annotated, Self
 
 from pydantic import Field, StringConstraints
 
-from seatrial_catalog.spec.workloads import ALG_BANDWIDTH
+from seatrial_catalog.spec.workloads import ALG_BANDWIDTH, SITE_METRIC
 from seatrial_common.model import UserModel
 
 MAX_LEVELS = 512
@@ -26,7 +26,9 @@ _Text = Annotated[str, StringConstraints(min_length=1, max_length=512)]
 
 def is_speed(metric: str) -> bool:
     """More is better, and it is not algorithm bandwidth, which only repeats another metric."""
-    return metric != ALG_BANDWIDTH and not metric.endswith(("Seconds", "Sec", "Ms", "Us"))
+    if metric == ALG_BANDWIDTH or metric.startswith(SITE_METRIC):
+        return False
+    return not metric.endswith(("Seconds", "Sec", "Ms", "Us"))
 
 
 class Likeness(UserModel):

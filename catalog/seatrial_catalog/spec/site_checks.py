@@ -11,6 +11,7 @@ from typing import Annotated, Any, Literal, NamedTuple, Self
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from seatrial_catalog.folders import files_in
+from seatrial_catalog.spec.workloads import SITE_METRIC
 from seatrial_common import documents
 from seatrial_common.errors import InputError
 from seatrial_common.model import UserModel
@@ -45,7 +46,7 @@ CheckName = Annotated[
 MetricName = Annotated[
     str,
     _like(
-        r"(?!value$)[A-Za-z][A-Za-z0-9_]{0,62}",
+        r"[A-Za-z][A-Za-z0-9_]{0,62}",
         "Use letters, digits and _, as in fanRpm, and give the program's own name as its label.",
     ),
 ]
@@ -61,6 +62,10 @@ class SiteMetric(UserModel):
     max: float | None = None
     better: Literal["higher", "lower"] | None = None
     """With this, similar nodes are compared."""
+
+    @property
+    def in_trials(self) -> str:
+        return SITE_METRIC + self.name
 
     @model_validator(mode="after")
     def _can_be_met(self) -> Self:
@@ -79,7 +84,7 @@ class SiteCheck(UserModel):
         min_length=1, max_length=64
     )
     env: dict[_Variable, _Word] = Field(default={}, max_length=64)
-    timeout: Seconds | None = None
+    timeout: Seconds | None = Field(default=None, le=7 * 86400)
     interval: Seconds | None = None
     needs_root: bool = False
     metrics: tuple[SiteMetric, ...] = Field(default=(), max_length=16)

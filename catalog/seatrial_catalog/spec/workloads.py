@@ -22,6 +22,8 @@ DEVICE_TO_HOST = "deviceToHostGBps"
 PEER_COPY = "peerCopyGBps"
 RDMA_BANDWIDTH = "rdmaBandwidthGBps"
 RDMA_LATENCY = "rdmaLatencyUs"
+SITE_METRIC = "site_"
+"""It begins the name of a site check's metric in a trial, so that none is taken for a speed."""
 STALL_SECONDS = 50
 """Exhausted InfiniBand retries raise an error of their own, which says more, in about 30."""
 
@@ -114,6 +116,15 @@ class DcgmDiagnostic(UserModel):
     busy_pause: Seconds = 20
 
 
+class SiteCheckRun(UserModel):
+    """By its name alone. What it runs is in each agent's own catalog."""
+
+    metrics: ClassVar[tuple[str, ...]] = ()
+    """The category has them, as `site_metrics`."""
+
+    check: str = Field(pattern=r"^[a-z][a-z0-9-]{0,62}$")
+
+
 Parameters = (
     CollectiveSweep
     | Gemm
@@ -123,6 +134,7 @@ Parameters = (
     | RdmaTest
     | StorageTest
     | DcgmDiagnostic
+    | SiteCheckRun
     | Training
     | BurnIn
     | Job
@@ -140,6 +152,7 @@ class Workload(UserModel):
     rdma: RdmaTest | None = None
     storage: StorageTest | None = None
     dcgm: DcgmDiagnostic | None = None
+    site: SiteCheckRun | None = None
     training: Training | None = None
     burn_in: BurnIn | None = None
     job: Job | None = None
@@ -151,7 +164,7 @@ class Workload(UserModel):
         if len(self._kinds()) != 1:
             raise ValueError(
                 "give exactly one of collective, gemm, memoryCopy, memoryTest, nvlinkPairs, rdma, "
-                "storage, dcgm, training, burnIn and job."
+                "storage, dcgm, site, training, burnIn and job."
             )
         return self
 

@@ -149,6 +149,7 @@ def run_agent(
     from seatrial.daemon import run_until_stopped
     from seatrial_agent.addresses import interface_with
     from seatrial_agent.agent import Agent, Identity
+    from seatrial_agent.probes.hardware import site_checks
     from seatrial_agent.probes.monitor import open_monitor
     from seatrial_agent.software import installed_software
     from seatrial_agent.workers.executor import ProcessExecutor
@@ -174,6 +175,7 @@ def run_agent(
             idle_seconds=idle_seconds,
             scratch=state / "training",
             nccl_conf=nccl_conf,
+            site_checks=site_checks(probes, "category"),
         )
         service = Agent(
             identity,

@@ -735,6 +735,7 @@ class Workload(_message.Message):
     NVLINK_PAIRS_FIELD_NUMBER: _builtins.int
     RDMA_FIELD_NUMBER: _builtins.int
     STORAGE_FIELD_NUMBER: _builtins.int
+    SITE_FIELD_NUMBER: _builtins.int
     ENV_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def collective(self) -> Global___CollectiveSweep: ...
@@ -757,6 +758,8 @@ class Workload(_message.Message):
     @_builtins.property
     def storage(self) -> Global___StorageTest: ...
     @_builtins.property
+    def site(self) -> Global___SiteCheckRun: ...
+    @_builtins.property
     def env(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
         """The agent accepts only the tuning variables on its own list."""
 
@@ -773,13 +776,14 @@ class Workload(_message.Message):
         nvlink_pairs: Global___NvlinkPairs | None = ...,
         rdma: Global___RdmaTest | None = ...,
         storage: Global___StorageTest | None = ...,
+        site: Global___SiteCheckRun | None = ...,
         env: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["burn_in", b"burn_in", "collective", b"collective", "dcgm", b"dcgm", "gemm", b"gemm", "kind", b"kind", "memory_copy", b"memory_copy", "memory_test", b"memory_test", "nvlink_pairs", b"nvlink_pairs", "rdma", b"rdma", "storage", b"storage", "training", b"training"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["burn_in", b"burn_in", "collective", b"collective", "dcgm", b"dcgm", "gemm", b"gemm", "kind", b"kind", "memory_copy", b"memory_copy", "memory_test", b"memory_test", "nvlink_pairs", b"nvlink_pairs", "rdma", b"rdma", "site", b"site", "storage", b"storage", "training", b"training"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["burn_in", b"burn_in", "collective", b"collective", "dcgm", b"dcgm", "env", b"env", "gemm", b"gemm", "kind", b"kind", "memory_copy", b"memory_copy", "memory_test", b"memory_test", "nvlink_pairs", b"nvlink_pairs", "rdma", b"rdma", "storage", b"storage", "training", b"training"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["burn_in", b"burn_in", "collective", b"collective", "dcgm", b"dcgm", "env", b"env", "gemm", b"gemm", "kind", b"kind", "memory_copy", b"memory_copy", "memory_test", b"memory_test", "nvlink_pairs", b"nvlink_pairs", "rdma", b"rdma", "site", b"site", "storage", b"storage", "training", b"training"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["collective", "gemm", "memory_copy", "dcgm", "training", "burn_in", "memory_test", "nvlink_pairs", "rdma", "storage"]  # noqa: Y015
+    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["collective", "gemm", "memory_copy", "dcgm", "training", "burn_in", "memory_test", "nvlink_pairs", "rdma", "storage", "site"]  # noqa: Y015
     _WhichOneofArgType_kind: _TypeAlias = _typing.Literal["kind", b"kind"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_kind) -> _WhichOneofReturnType_kind | None: ...
 
@@ -1036,6 +1040,27 @@ class StorageTest(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___StorageTest: _TypeAlias = StorageTest  # noqa: Y015
+
+@_typing.final
+class SiteCheckRun(_message.Message):
+    """One of the checks in the agent's own catalog."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    CHECK_FIELD_NUMBER: _builtins.int
+    check: _builtins.str
+    def __init__(
+        self,
+        *,
+        check: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["check", b"check"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___SiteCheckRun: _TypeAlias = SiteCheckRun  # noqa: Y015
 
 @_typing.final
 class DcgmDiagnostic(_message.Message):

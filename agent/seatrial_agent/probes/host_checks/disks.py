@@ -43,7 +43,9 @@ class DiskProbe:
         others = [
             look
             for look in looks[len(named) :]
+            # One may have been covered since, by a mount that is read-only on purpose.
             if look.mount and look.mount.device not in covered
+            if not look.mount.is_mounted_read_only
             if not (look.is_denied or look.is_absent or look.is_shared)
         ]
         findings = [one for look in named for one in self._judge_named(look, moment)]

@@ -9,6 +9,7 @@ from seatrial_catalog.results.findings import Finding, Status
 from seatrial_catalog.results.health import Inventory
 from seatrial_catalog.results.host import HostParts, SiteReading
 from seatrial_catalog.results.part_findings import NODE, PartFindings
+from seatrial_catalog.results.parts import PartType
 from seatrial_common.errors import listed
 
 T = TypeVar("T", bound=Hashable)
@@ -122,4 +123,7 @@ def _site_readings(hosts: _Hosts) -> _Blame:
                     f"{one.metric} is {one.value:.4g}, where the median of {len(by_node)} similar "
                     f"nodes is {usual:.4g}."
                 )
-                yield name, PartFindings.of("Check", one.check).warn("WorseThanPeers", message)
+                yield (
+                    name,
+                    PartFindings.of(PartType.CHECK, one.check).warn("WorseThanPeers", message),
+                )
