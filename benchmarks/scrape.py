@@ -103,7 +103,7 @@ async def scrape(exporter: Exporter) -> bytes:
     async with exporter.serving(Endpoint("127.0.0.1", 0)) as address:
         reader, writer = await asyncio.open_connection(address.host, address.port)
         with closing(writer):
-            writer.write(b"GET /metrics HTTP/1.1\r\nAccept-Encoding: gzip\r\n\r\n")
+            writer.write(b"GET /metrics HTTP/1.0\r\nAccept-Encoding: gzip\r\n\r\n")
             return (await reader.read()).partition(b"\r\n\r\n")[2]
 
 

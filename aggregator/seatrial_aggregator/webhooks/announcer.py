@@ -128,7 +128,7 @@ class Announcer:
         open_ = [one.opening for one in self._faults.values()]
 
         def prepare() -> tuple[dict[str, str | None], dict[str, list[str]]]:
-            records = {_FAULT + id_: one and one.stored() for id_, one in faults.items()}
+            records = {_FAULT + id_: one.stored() if one else None for id_, one in faults.items()}
             queued = {}
             for one in receivers:
                 first = [] if one.name in known else [events.receiver_added(one.name, now), *open_]

@@ -167,18 +167,20 @@ class FaultWatch:
             )
         ]
         agent = self._fleet.registry.agents.get(faults[0].node)
-        if not new or not agent or len(codes) >= _MOST_CODES:
+        if not new or not agent:
             return
         if any(one.symptom is Symptom.FINDING for one in new):
             unknowns = tuple(_unknowns(findings.get(agent.name, ())))
-        fault = events.node_fault(id_, new[0])
-        event = events.opened(fault, [agent.about.device], self._clock.now(), again=bool(known))
-        changes.events.append(event)
-        changes.records[id_] = AnnouncedFault(
-            opening=known.opening if known else event,
-            codes=tuple(dict.fromkeys([*codes, *(one.code for one in new)])),
-            unknowns=unknowns,
-        )
+        opening, devices = known and known.opening, [agent.about.device]
+        for fault in new:
+            if fault.code not in codes and len(codes) < _MOST_CODES:
+                told = events.node_fault(id_, fault)
+                event = events.opened(told, devices, self._clock.now(), again=bool(opening))
+                changes.events.append(event)
+                opening, codes = opening or event, (*codes, fault.code)
+                changes.records[id_] = AnnouncedFault(
+                    opening=opening, codes=codes, unknowns=unknowns
+                )
 
     def _open_fabric_faults(
         self, announced: Mapping[str, AnnouncedFault], changes: Changes

@@ -61,9 +61,13 @@ def _heading(events: Sequence[WebhookEvent], cluster: str | None) -> str:
 def _grouped(events: Sequence[WebhookEvent]) -> list[list[WebhookEvent]]:
     """A fault that closes and opens again is shown in that order, so its last line is true."""
     groups: dict[object, list[WebhookEvent]] = defaultdict(list)
-    changes = Counter(one.fault.id for one in events if one.fault)
+    closed, open_ = (
+        {one.fault.id for one in events if one.fault and (one.type == "fault.closed") is is_closed}
+        for is_closed in (True, False)
+    )
+    both = closed & open_
     for event in events:
-        fault = event.fault and changes[event.fault.id] == 1 and event.fault.node
+        fault = event.fault and event.fault.id not in both and event.fault.node
         alike = fault and (event.type, event.devices, event.readiness, fault.code, fault.remedy)
         groups[alike or event.id].append(event)
     return list(groups.values())

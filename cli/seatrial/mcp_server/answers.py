@@ -68,8 +68,9 @@ def answer(document: Json, path: str = "", offset: int = 0, *, bulky: Container[
         if path:
             labels = {name: document[name] for name in _ON_EVERY_PAGE if name in document}
             kept = {**labels, "path": _text(path), "offset": offset, "value": kept}
-        if len(as_text(whole | kept).encode()) <= MOST_BYTES:
-            return whole | kept
+        whole |= kept
+        if len(as_text(whole).encode()) <= MOST_BYTES:
+            return whole
     raise InputError("the answer is too large even when cut. Give a `path` into it.")
 
 

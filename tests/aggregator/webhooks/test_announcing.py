@@ -105,7 +105,7 @@ async def test_a_part_that_fails_in_a_new_way_keeps_its_id(yard, hooks, listener
     [update] = await until(lambda: listener.events("fault.updated"))
     [opening] = listener.events(OPENED)
     assert update["fault"]["id"] == opening["fault"]["id"]
-    assert "48" in update["fault"]["node"]["code"]
+    assert {one["fault"]["node"]["code"] for one in (opening, update)} == {"compute/gemm", "Xid48"}
 
 
 async def test_a_fault_that_is_gone_before_the_next_look_is_still_told(yard, hooks, listener):
