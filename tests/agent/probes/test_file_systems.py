@@ -184,3 +184,9 @@ def test_any_mount_point_is_read_back(name, noise):
     escaped = "".join(f"\\{ord(c):03o}" if c in " \t\n\\" else c for c in name)
     mounts = parse_mounts(f"{noise}\n1 0 8:1 / /{escaped} rw shared:1 - ext4 /dev/sda1 rw\n")
     assert holding(f"/{name}/file", mounts).point == f"/{name}"
+
+
+async def test_two_probes_do_not_reap_each_others_children(host, monitor):
+    host.add_disk("/mnt/a")
+    probes = monitor(disks=("/mnt/a",), required_mounts=("/mnt/a",))
+    assert [concerns(await probes.sweep()) for _ in range(15)] == [set()] * 15

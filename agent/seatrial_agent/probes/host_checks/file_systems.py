@@ -141,7 +141,6 @@ class FileSystems:
             pid = _spawn([str(self.root), *(look.path for look in looks)], output=writing)
         finally:
             os.close(writing)
-        self._unreaped.add(pid)
         try:
             with suppress(TimeoutError):
                 async with asyncio.timeout(self._settings.mount_deadline_seconds):
@@ -150,6 +149,8 @@ class FileSystems:
         finally:
             transport.close()
             os.kill(pid, signal.SIGKILL)
+            # Not before, or another look could reap it, and its id be another process's by now.
+            self._unreaped.add(pid)
         for _ in range(_EXIT_POLLS):
             self._reap()
             if pid not in self._unreaped:
