@@ -2,11 +2,12 @@
 
 import math
 import re
-
-import charset_normalizer
-import webencodings
+from typing import TYPE_CHECKING
 
 from seatrial_common.errors import InputError
+
+if TYPE_CHECKING:
+    import webencodings
 
 MAX_BYTES = 1 << 20
 """Of a file that a user writes."""
@@ -22,6 +23,11 @@ _UNPRINTABLE = re.compile(
 
 def decode(data: bytes, *, source: str) -> str:
     """A whole file's text with Unix line ends, however its editor saved it."""
+    # The library takes 1.5 MiB, and most agents read nothing but a token and a certificate.
+    if data.isascii() and b"\0" not in data:
+        return unix_lines(data.decode())
+    import charset_normalizer
+
     # With no threshold, text is not refused for looking odd, as a token does.
     text = charset_normalizer.from_bytes(
         data, cp_isolation=_ENCODINGS, threshold=math.inf, preemptive_behaviour=False
@@ -31,11 +37,13 @@ def decode(data: bytes, *, source: str) -> str:
     return unix_lines(str(text))
 
 
-def log_decoder() -> webencodings.IncrementalDecoder:
+def log_decoder() -> "webencodings.IncrementalDecoder":
     """For a log, which comes in pieces: UTF-8, or what its byte-order mark says.
 
     A log may be damaged or cut anywhere. That must cost one character, and change no other.
     """
+    import webencodings
+
     return webencodings.IncrementalDecoder("utf-8", errors="replace")
 
 
