@@ -12,8 +12,9 @@ import pytest
 
 from tests.docs.in_process import exit_status
 from tests.docs.pages import PAGES
-from tests.support.cluster import ALL_REDUCE, Services
+from tests.support.cluster import ALL_REDUCE, Services, wait_for
 from tests.support.command import SEATRIAL
+from tests.support.console import fetch
 
 TIMED_OUT = (
     "{at:%Y-%m-%d %H:%M:%S} [rank5]:[E ProcessGroupNCCL.cpp:616] [Rank 5] Watchdog caught "
@@ -215,3 +216,8 @@ def test_analyze_adds_what_the_agents_saw_while_the_job_failed(ask, tmp_path):
         # A fault that came later did not end that job.
         _, earlier = analyze(*where, at=now - timedelta(hours=3))
         assert (earlier["job"]["nodes"], earlier["verdict"]) == ([], None)
+
+
+def test_it_serves_a_console_of_its_fleet(fleet):
+    url = f"{fleet['console']}nodes/gpu-0008"
+    assert wait_for(lambda: "SIM-gpu-0008" in fetch(url)[2], "its parts")

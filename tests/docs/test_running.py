@@ -21,7 +21,7 @@ ONLY_PARSED = re.compile(
     "|".join(
         [
             # They do not end. test_first_certification.py starts the services.
-            r"seatrial (aggregator|agent) |--follow",
+            r"seatrial (aggregator|agent) |seatrial console|--follow",
             # They need Kubernetes, as in tests/kubernetes.
             r"seatrial workloadrun (?!render)| -n |kubectl seatrial",
             # They read or change the host that they are on.
@@ -37,6 +37,8 @@ SAVED_REPORTS = ("march.json", "april.json", "acceptance.json")
 SCRIPTS = PAGES | {"first-certification": PAGES["first-certification"].section("On a cluster")}
 # It needs a served demo, which tests/cli/test_demo_served.py gives it.
 del SCRIPTS["simulator"]
+# test_accept_a_cluster.py walks through it.
+del SCRIPTS["accept-a-cluster"]
 
 
 def runnable(page):

@@ -16,7 +16,7 @@ from seatrial_aggregator.model.listings import (
     NodeSummary,
 )
 from seatrial_aggregator.report.html.blamed import BlamedNode
-from seatrial_aggregator.report.html.parts import SERVER, PartLine
+from seatrial_aggregator.report.html.parts import PORT, SERVER, TOO_FEW_PORTS, PartLine
 from seatrial_aggregator.report.html.rack_map import Domain, PlacedNode, RackMap, rack_map
 from seatrial_aggregator.report.html.rendering import inert_json
 from seatrial_aggregator.report.html.search_index import Searchable, search_index
@@ -52,11 +52,13 @@ def blamed(node: NodeSummary) -> BlamedNode:
     serial = next((one.node_serial for one in faults if one.node_serial), "")
     ports = (port.label for one in faults for port in one.switch_ports or ())
     parts = list(dict.fromkeys(PartLine.of(one, serial) for one in faults))
+    lacks_port = any(one.code == TOO_FEW_PORTS for one in faults)
     return BlamedNode(
         name=node.name,
         place=" / ".join(node.domains),
         serial=serial,
-        parts=[one for one in parts if one.name != SERVER] or parts,
+        parts=[one for one in parts if one.name != SERVER]
+        or ([PartLine(PORT)] if lacks_port else parts),
         switch_ports=list(dict.fromkeys(ports)),
         evidence=list(dict.fromkeys(one.evidence for one in faults)),
     )
@@ -137,6 +139,7 @@ class Snapshot:
             hardware=node.hardware or "",
             why=" ".join(own.evidence) if own else node.reason,
             parts=own.part_names if own else "",
-            rails={one.rail for one in (*fabric, *(node.faults or ())) if one.rail is not None},
+            rails={one.rail for one in fabric if one.rail is not None}
+            | (own.rails if own else set()),
             terms=terms,
         )

@@ -1,7 +1,7 @@
 """The console's pages: what each reads, and the template that shows it."""
 
 import asyncio
-import hashlib
+import secrets
 from dataclasses import dataclass
 from functools import cache, partial
 from http import HTTPStatus
@@ -9,6 +9,8 @@ from importlib.metadata import version
 
 import jinja2
 from aiohttp import web
+from aiohttp.typedefs import Handler
+from pydantic import ValidationError
 
 from seatrial.client.connection import Connection
 from seatrial.console.commands import Commands
@@ -26,7 +28,7 @@ from seatrial_common.errors import InputError
 from seatrial_common.text import printable
 
 _PACKAGE = "seatrial.console"
-_MOST_KEPT = 4
+_MOST_KEPT = 6
 
 
 @dataclass(frozen=True)
@@ -43,7 +45,7 @@ class Views:
         self._one_report = asyncio.Lock()
 
     def routes(self, prefix: str) -> list[web.RouteDef]:
-        handlers = {
+        handlers: dict[str, Handler] = {
             "/": partial(self._plain, "fleet"),
             "/faults": partial(self._plain, "faults"),
             "/nodes": partial(self._plain, "nodes"),
@@ -89,8 +91,8 @@ class Views:
             # A large fleet's report takes a gigabyte to draw.
             async with self._one_report:
                 return web.Response(text=await in_thread(page), content_type="text/html")
-        except InputError as error:
-            why = f"The report cannot be shown: {error}"
+        except (InputError, ValidationError) as error:
+            why = f"The report cannot be shown: {error!s:.600}"
             return await self._missing(request, await self._sources.fleet.get(), why, once=True)
 
     async def _nowhere(self, request: web.Request) -> web.Response:
@@ -120,8 +122,8 @@ class Views:
         }
         page = self._kept.pop(request.path, None)
         if not page or page.made_from != facts:
-            html = await asyncio.to_thread(self._render, facts)
-            page = _Page(facts, html, hashlib.sha256(html.encode()).hexdigest()[:32])
+            etag = secrets.token_hex(8)
+            page = _Page(facts, await asyncio.to_thread(self._render, facts, etag), etag)
         # Few, since each holds on to a whole fleet.
         self._kept = dict([*self._kept.items(), (request.path, page)][-_MOST_KEPT:])
         headers = {
@@ -133,7 +135,7 @@ class Views:
             return web.Response(status=HTTPStatus.NOT_MODIFIED, headers=headers)
         return web.Response(text=page.html, content_type="text/html", headers=headers)
 
-    def _render(self, facts: dict[str, object]) -> str:
+    def _render(self, facts: dict[str, object], etag: str) -> str:
         style, script = _assets()
         connection = self._connection
         return (
@@ -141,6 +143,7 @@ class Views:
             .get_template(f"console/{facts['view']}.html")
             .render(
                 facts,
+                etag=etag,
                 style=style,
                 script=script,
                 commands=Commands(connection),
@@ -172,4 +175,5 @@ def _templates() -> jinja2.Environment:
         what_happened=what_happened,
         version=version("seatrial"),
     )
+    environment.filters.update(most_needed_first=partial(sorted, key=lambda need: -len(need.nodes)))
     return environment

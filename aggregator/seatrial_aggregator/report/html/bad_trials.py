@@ -1,12 +1,13 @@
 """Says what became of bad trials, so that none stands unexplained under a pass."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from seatrial_aggregator.model.planning import Outcome
 from seatrial_aggregator.model.report import CategoryReport, Report, TrialReport
 from seatrial_aggregator.report.html.blamed import BlamedNode
+from seatrial_catalog.results.faults import FabricFault
 from seatrial_common.errors import counted, listed
 
 _MARKS = {"Succeeded": "passed", "Failed": "failed", "Incomplete": "undecided"}
@@ -21,6 +22,7 @@ _UNEXPLAINED = "No part is blamed for it, because the other trials did not bear 
 class Explainer:
     def __init__(self, report: Report, blamed: Mapping[str, BlamedNode]) -> None:
         self._blamed = blamed
+        self._racks = {name: group.domains for group in report.topology for name in group.nodes}
         affected = {fault.title: set(fault.nodes) for fault in report.faults}
         self._fabric = [(one, affected.get(one.title, set())) for one in report.verdict.fabric]
 
@@ -29,12 +31,23 @@ class Explainer:
         if culprits := [name for name in trial.nodes if self._spoils(name, trial)]:
             return f"It ran with {listed(culprits, most=3)}, which failed."
         for fault, affected in self._fabric:
-            inside = sum(name in affected for name in trial.nodes)
-            stays_in = fault.kind == "uplink" and inside == len(trial.nodes)
             on_its_rail = None in (fault.rail, trial.rail) or fault.rail == trial.rail
-            if inside > (fault.kind == "path") and on_its_rail and not stays_in:
+            if on_its_rail and self._crosses(trial.nodes, fault, affected):
                 return f"It ran through a fabric fault: {fault.title}."
         return _UNEXPLAINED
+
+    def _crosses(self, nodes: Sequence[str], fault: FabricFault, affected: set[str]) -> bool:
+        inside = len(affected.intersection(nodes))
+        match fault.kind:
+            case "uplink":
+                return 0 < inside < len(nodes)
+            case "spine":
+                return inside > 0 and len({self._racks.get(name) for name in nodes}) > 1
+            case "boundary":
+                return sum(not set(nodes).isdisjoint(side) for side in fault.sides or ()) > 1
+            case "path":
+                return inside == len(affected)
+        return inside > 0
 
     def _spoils(self, name: str, trial: TrialReport) -> bool:
         node = self._blamed.get(name)

@@ -25,7 +25,8 @@ def searchables(
     why = {one.node: one.summary for one in reversed(report.findings)}
     why |= {node.name: node.message for node in (*verdict.undecided, *verdict.untested)}
     why |= {node.name: node.seen for node in verdict.failed}
-    terms, rails = defaultdict(list), defaultdict(set)
+    terms: dict[str, list[str]] = defaultdict(list)
+    rails: dict[str, set[int]] = defaultdict(set)
     for finding in report.findings:
         terms[finding.node].append(finding.summary)
     for name, inventory in (report.inventory or {}).items():

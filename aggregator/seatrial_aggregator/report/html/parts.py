@@ -9,8 +9,8 @@ from seatrial_aggregator.report.text.places import slot
 from seatrial_catalog.results.health import Inventory
 from seatrial_catalog.results.parts import Part
 
-SERVER = "Server"
-_TOO_FEW_PORTS = "TooFewPorts"
+SERVER, PORT = "Server", "Port"
+TOO_FEW_PORTS = "TooFewPorts"
 
 
 @dataclass(frozen=True)
@@ -25,7 +25,7 @@ class PartLine:
     def of(cls, place: PartPlace, server_serial: str | None) -> Self:
         where = slot(place)
         if not place.part and place.rail is not None:
-            return cls("Port", where, rail=place.rail)
+            return cls(PORT, where, rail=place.rail)
         if not place.part:
             return cls(SERVER, serial=server_serial or "")
         where = "" if where == place.part.value else where
@@ -53,7 +53,7 @@ def blamed_parts(
     """With no part to name, the server itself."""
     serial = inventory.serial if inventory else None
     lines = [PartLine.of(place_of(part, inventory), serial) for part in parts]
-    if inventory and _TOO_FEW_PORTS in (codes or ()):
+    if inventory and TOO_FEW_PORTS in (codes or ()):
         lines += _missing_ports(inventory)
     return list(dict.fromkeys(lines)) or [PartLine.of(PartPlace(), serial)]
 

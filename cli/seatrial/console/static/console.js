@@ -5,7 +5,7 @@ const REST_MS = 2000;
 const SILENCE_MS = 15000;
 // What the reader, or nodes.js, has set.
 const KEPT = ["open", "tabindex", "role", "aria-label"];
-let etag = "";
+let etag = `"${document.body.dataset.etag}"`;
 let timer;
 let asking = false;
 
@@ -26,18 +26,22 @@ function patch(old, fresh) {
   const wanted = new Set([...fresh.children].map((one) => one.id));
   named.forEach((one, id) => wanted.has(id) || one.remove());
   let next = old.firstChild;
-  for (const child of [...fresh.childNodes]) {
-    const match = child.id ? named.get(child.id) : !next?.id && next;
-    const isAlike = match && match.nodeName === child.nodeName;
-    if (isAlike) patch(match, child);
-    if (isAlike && match === next) next = next.nextSibling;
-    else old.insertBefore(isAlike ? match : child, next);
-  }
-  while (next) {
+  const drop = () => {
     const gone = next;
     next = next.nextSibling;
     gone.remove();
+  };
+  for (const child of [...fresh.childNodes]) {
+    const match = child.id ? named.get(child.id) : !next?.id && next;
+    named.delete(child.id);
+    const isAlike = match && match.nodeName === child.nodeName;
+    if (isAlike) patch(match, child);
+    // An element that is moved loses the focus, so what stands before it goes instead.
+    while (isAlike && next !== match && !next.id) drop();
+    if (isAlike && match === next) next = next.nextSibling;
+    else old.insertBefore(isAlike ? match : child, next);
   }
+  while (next) drop();
 }
 
 function show(fresh) {

@@ -121,7 +121,8 @@ function startSearch() {
 // A map is one stop for Tab. Left and right move by node, and up and down by rack.
 
 function choose(floor, cell) {
-  floor.querySelector("[tabindex]")?.removeAttribute("tabindex");
+  const last = floor.querySelector("[tabindex]");
+  if (last !== cell) last?.removeAttribute("tabindex");
   cell.tabIndex = 0;
   cell.setAttribute("role", "button");
   cell.setAttribute("aria-label", describe(nodes[cell.dataset.node]));
