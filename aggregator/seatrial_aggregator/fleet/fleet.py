@@ -132,7 +132,7 @@ class Fleet:
     def why_in_maintenance(self, name: str) -> str | None:
         """By an operator's word. Only a run that names the node afterwards may load it."""
         window = self.state.notices.maintenance_of(name)
-        return window and f"it is in maintenance: {window}"
+        return f"it is in maintenance: {window}" if window else None
 
     def why_absent(self, name: str) -> str:
         what = "its agent is not connected" if name in self.registry.agents else "it has no agent"
@@ -165,20 +165,31 @@ class Fleet:
             raise
 
     def snapshot(self) -> ReadinessSnapshot:
-        asks = any(check.needs for check in self.requirement.checks)
-        features = {n: one.features or () for n, one in self._observed.items()} if asks else {}
         return ReadinessSnapshot(
             self.state.results(),
             self.state.blocked(),
             self.requirement,
             self._without_partner(),
-            features,
+            self.features(),
             self.state.notices.in_maintenance,
         )
 
+    def features(self) -> dict[str, tuple[Feature, ...]]:
+        """Of each node that has reported. A fault may hide from one what similar nodes show."""
+        shown = {(one.hardware, one.features) for one in self._observed.values()}
+        of_hardware = {
+            hardware: tuple(sorted({f for h, own in shown if h == hardware for f in own or ()}))
+            for hardware, _ in shown
+        }
+        return {
+            name: of_hardware[one.hardware]
+            for name, one in self._observed.items()
+            if one.features is not None
+        }
+
     def features_of(self, names: Iterable[str]) -> set[Feature]:
         """Those that any of these nodes has, or may turn out to have."""
-        known = [self.observed(name).features for name in names]
+        known = list(map(self.features().get, names))
         return set(get_args(Feature)) if None in known else {f for own in known for f in own or ()}
 
     async def findings(self, names: Iterable[str]) -> Mapping[str, tuple[Finding, ...]]:

@@ -21,7 +21,7 @@ def open_faults(fleet: Fleet, name: str, findings: Sequence[Finding]) -> list[Op
     failures = [one for one in fleet.state.results_of(name) if one.status == "failed"]
     if not probed and not failures:
         return []
-    node = _Node(fleet, name)
+    node = _Node(fleet, name, failures)
     faults = {(one.part, one.code): one for one in map(node.of_finding, probed)}
     for failure in failures:
         for fault in node.of_failure(failure):
@@ -35,14 +35,22 @@ def open_faults(fleet: Fleet, name: str, findings: Sequence[Finding]) -> list[Op
 
 
 class _Node:
-    def __init__(self, fleet: Fleet, name: str) -> None:
+    def __init__(self, fleet: Fleet, name: str, failures: Sequence[CheckResult]) -> None:
         agent = fleet.registry.agents.get(name)
         self._fleet, self._name, self._notices = fleet, name, fleet.state.notices
         self._inventory = agent.health.inventory if agent and agent.health else None
+        details = [(one.parts or (), one.detail) for one in failures if one.detail]
+        self._as_it_failed = {
+            part: place
+            for parts, detail in details
+            for part, place in zip(parts, detail.places, strict=False)
+        }
+        serials = [detail.node_serial for _, detail in details]
+        serials += [self._inventory.serial] if self._inventory else []
         self._shared: dict[str, Any] = {
             "node": name,
             "domains": fleet.topology.domains(name, fleet.labels_of(name)),
-            "node_serial": self._inventory and self._inventory.serial,
+            "node_serial": next(filter(None, serials), None),
             "maintenance": self._notices.maintenance_of(name),
         }
 
@@ -67,17 +75,11 @@ class _Node:
         if failure.check == PROBES:
             # It ran nothing, so any pass releases it.
             retest = Retest().command([self._name])
-        kept = dict(zip(failure.parts or (), detail.places if detail else (), strict=False))
         for part in failure.parts or [None]:
-            # What was read as it failed comes first: the part may be gone, or replaced.
-            then = {
-                key: value for key, value in (part and kept.get(part)) or () if value is not None
-            }
-            place = dict(self._place(part)) | then
-            serial = {"node_serial": detail.node_serial} if detail and detail.node_serial else {}
+            place = self._place(part)
             yield OpenNodeFault(
-                **self._shared | serial,
-                **place,
+                **self._shared,
+                **dict(place),
                 code=code,
                 symptom=detail and detail.symptom,
                 shortfall=detail and detail.shortfall,
@@ -88,7 +90,7 @@ class _Node:
                 retest=retest,
                 certification=failure.certification or None,
                 found_at=failure.at,
-                silence=self._silence(code, part, place["part"]),
+                silence=self._silence(code, part, place.part),
             )
 
     def _silence(self, code: str, *names: Part | None) -> SilenceNotice | None:
@@ -97,7 +99,12 @@ class _Node:
         return next(filter(None, found), None)
 
     def _place(self, part: Part | None) -> PartPlace:
-        return place_of(part, self._inventory, self._switch_ports() if part and part.is_nic else ())
+        """What a run read as it failed the part comes first: it may be gone, or switched off."""
+        cabled = self._switch_ports() if part and part.is_nic else ()
+        place = place_of(part, self._inventory, cabled)
+        if not part or not (then := self._as_it_failed.get(part)):
+            return place
+        return place.model_copy(update={key: value for key, value in then if value is not None})
 
     def _switch_ports(self) -> Sequence[SwitchPort]:
         cabling = self._fleet.topology.on_file

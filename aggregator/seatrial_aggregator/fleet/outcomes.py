@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from datetime import datetime
+from functools import cache, partial
 from typing import Any, Literal, NamedTuple
 
 from seatrial_aggregator.evidence.proof import Proof
@@ -78,12 +79,13 @@ class CategoryOutcome:
     def _node_outcomes(self) -> Iterator[tuple[str, NodeOutcome]]:
         """A node that ran nothing, or nothing that could be judged, keeps what it had."""
         verdict, proves = self._verdict, _what_it_proves(self.category)
-        met = {"thresholds": self._references.to_retest.thresholds}
+        met = self._references.to_retest.thresholds or None
+        # One object for all the nodes that passed alike.
+        passed = cache(partial(self._result, "passed", thresholds=met))
         for name in verdict.passed:
             load, gap = self.proof.load_on(name), self.proof.gap(name)
             proven = proves if self.proof.shows_slow_links(name) else "load"
-            passed = self._result("passed", proves=proven, load=load, gap=gap)
-            yield name, NodeOutcome(passed.model_copy(update=met) if any(met.values()) else passed)
+            yield name, NodeOutcome(passed(proves=proven, load=load, gap=gap))
         for failed in verdict.failed:
             yield failed.name, self._failure(failed)
         for node in verdict.undecided:

@@ -5,9 +5,10 @@ of every required check. Pure.
 from collections.abc import Collection, Container, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
+from functools import cached_property
 from typing import Literal, NamedTuple
 
-from seatrial_aggregator.fleet.requirement import MissingPass, RequiredChecks
+from seatrial_aggregator.fleet.requirement import MissingPass, RequiredChecks, SharedNeeds
 from seatrial_aggregator.model.check_results import CheckResult
 from seatrial_aggregator.model.fabric_faults import OpenFabricFault
 from seatrial_aggregator.model.listings import IN_MAINTENANCE
@@ -58,12 +59,16 @@ class ReadinessSnapshot:
     features: Mapping[str, Collection[Feature]] = field(default_factory=dict)
     maintenance: Mapping[str, Notice] = field(default_factory=dict)
 
+    @cached_property
+    def _needs(self) -> SharedNeeds:
+        return SharedNeeds(self.requirement)
+
     def of(
         self, name: str, device: Device, findings: Sequence[Finding] | None, *, connected: bool
     ) -> Readiness:
         """With no report to hand, `findings` are the faults of the last one, or None."""
         held = self.results.get(name, ())
-        needs = self.requirement.needs(
+        needs = self._needs.of(
             held, device, self.features.get(name, ()), has_partner=name not in self.without_partner
         )
         found = _against(findings, held, self.blocked.get(name), connected=connected)

@@ -77,6 +77,33 @@ class RequiredChecks:
         return [need]
 
 
+class SharedNeeds:
+    """`needs` for many nodes. Those that passed the same runs hold the very same results."""
+
+    def __init__(self, required: RequiredChecks, since: datetime | None = None) -> None:
+        self._required, self._since = required, since
+        self._known: dict[object, tuple[Sequence[CheckResult], list[MissingPass]]] = {}
+        """With the results, so that no other takes the id of one."""
+
+    def of(
+        self,
+        held: Sequence[CheckResult],
+        device: Device,
+        features: Collection[Feature],
+        *,
+        has_partner: bool = True,
+    ) -> Sequence[MissingPass]:
+        key = (device, has_partner, *features, *map(id, held))
+        if key not in self._known:
+            self._known[key] = (
+                held,
+                self._required.needs(
+                    held, device, features, has_partner=has_partner, since=self._since
+                ),
+            )
+        return self._known[key][1]
+
+
 def passes_by_category(held: Iterable[CheckResult]) -> dict[str, list[CheckResult]]:
     passes: dict[str, list[CheckResult]] = {}
     for one in held:

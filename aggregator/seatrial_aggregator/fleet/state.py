@@ -120,7 +120,8 @@ class FleetState:
                 elif conditions:
                     self._record_bad(name, result, conditions)
                 else:
-                    passed = result.model_copy(update={"lapsed": changes[name]})
+                    change = changes[name]
+                    passed = result.model_copy(update={"lapsed": change}) if change else result
                     self._record_pass(name, passed, outcome)
                 self._oldest_pass = min(self._oldest_pass, result.at)
         self._record_fabric(outcomes)
@@ -259,8 +260,8 @@ class FleetState:
         }
         held = self.results_of(name)
         if PROBES in released:
-            probes = {"category": PROBES[0], "scale": PROBES[1]}
-            probes |= dict.fromkeys(["proves", "load", "thresholds"])
+            probes = dict.fromkeys(["proves", "load", "thresholds"])
+            probes |= {"category": PROBES[0], "scale": PROBES[1]}
             held = check_results.updated(held, new.model_copy(update=probes))
         held = tuple(one for one in held if one.status == "passed" or one.check not in released)
         old = next((one for one in held if one.check == new.check), None)

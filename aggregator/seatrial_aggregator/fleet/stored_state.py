@@ -11,6 +11,7 @@ import re
 from collections.abc import Mapping
 from contextlib import suppress
 from datetime import datetime, timedelta
+from functools import cache
 from pathlib import Path
 
 from seatrial_aggregator.agents.remote_agent import Introduction
@@ -40,9 +41,11 @@ async def open_state(journal: Journal, *, pass_lifetime: timedelta = PASS_LIFETI
         await _migrate(journal)
         nodes, shared = await journal.results()
         assert shared
+    # Nodes that passed the same runs share one copy.
+    read = cache(NodeResults.model_validate_json)
     return FleetState(
         journal,
-        {name: NodeResults.model_validate_json(text) for name, text in nodes.items()},
+        {name: read(text) for name, text in nodes.items()},
         SharedState.model_validate_json(shared),
         pass_lifetime=pass_lifetime,
     )

@@ -133,7 +133,7 @@ def _summarise(
         driver=inventory and inventory.driver,
         fabric=inventory and inventory.fabric,
         imex=inventory and inventory.imex,
-        features=fleet.observed(name).features,
+        features=tuple(snapshot.features.get(name, ())) or None,
         busy=fleet.why_busy(name),
         held_by=fleet.reservations.holder(name),
         address=about and about.address,

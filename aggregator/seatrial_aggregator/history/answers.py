@@ -153,4 +153,5 @@ class Answers:
                 new = old.without_silence(asked.id)
                 answer = NoticeList(silences=tuple(s for s in old.silences if s.id == asked.id))
         await self._fleet.set_notices(new)
+        await self._history.flush()
         return answer

@@ -113,6 +113,10 @@ class HistoryRecorder:
             await self._clock.sleep(_TICK_SECONDS)
 
     async def flush(self) -> None:
+        # Or a stop would lose the entries that were taken and not yet written.
+        await asyncio.shield(self._flush())
+
+    async def _flush(self) -> None:
         async with self._writing:
             self._note_changes()
             news, self._unwritten = self._unwritten, deque(maxlen=_MOST_UNWRITTEN)

@@ -170,8 +170,9 @@ def _not_tested(view: FleetView, held_back: Mapping[str, HeldBack]) -> tuple[Not
     for node in view.nodes:
         needs = held_back[node.name].needs if node.name in held_back else ()
         ran = {one.category for one in node.certifications}
+        failed = {one.category for one in node.certifications if one.status == "failed"}
         for category in dict.fromkeys([*needs, *categories]):
-            if category in needs or category not in ran:
+            if (category in needs and category not in failed) or category not in ran:
                 lacking[category in needs, category].append(node.name)
     return tuple(
         NotTested(category=category, nodes=tuple(names), is_required=is_required)

@@ -15,6 +15,8 @@ class GateCode(StrEnum):
     MISSING_PASS = "MissingPass"
     PASS_TOO_OLD = "PassTooOld"
     FAILING_IN_RUN = "FailingInRun"
+    IN_RUN = "InRun"
+    """Only in the published view, which may not have that run's verdict yet."""
 
 
 class HeldBack(Model):

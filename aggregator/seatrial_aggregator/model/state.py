@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from functools import cached_property
+from typing import Any
 
 from seatrial_aggregator.model import records
 from seatrial_aggregator.model.fallback import with_fallback
@@ -144,7 +145,11 @@ class RunState:
         # Not a copy, which would keep the whole run's cached properties.
         fields = {name: getattr(admitted, name) for name in records.Admitted.model_fields}
         findings = {name: found for name, found in admitted.findings.items() if name in own}
-        narrowed = fields | {"members": members, "findings": findings, "partners": None}
+        narrowed: dict[str, Any] = fields | {
+            "members": members,
+            "findings": findings,
+            "partners": None,
+        }
         return replace(
             self,
             submitted=submitted.model_copy(update=targets),

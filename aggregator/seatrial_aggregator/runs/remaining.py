@@ -38,8 +38,9 @@ def still_needed(
         )
     checks, agents = RequiredCheck.all_of(categories), fleet.registry.agents
     needed: list[list[str]] = [[] for _ in checks]
+    known = fleet.features()
     for name in targets:
-        held, features = fleet.state.results_of(name), fleet.observed(name).features
+        held, features = fleet.state.results_of(name), known.get(name)
         passes, owed = passes_by_category(held), {r.check for r in held if r.status != "passed"}
         device = agents[name].about.device if name in agents else "gpu"
         for check, names in zip(checks, needed, strict=True):

@@ -49,7 +49,7 @@ class DirectClient(Client):
         request = pb.StartCertificationRequest(document=document)
         # The aggregator answers once the agents that it has never heard from have come.
         wait = parse_duration(json.loads(document)["spec"].get("waitForAgents") or "0s")
-        patient = {"timeout": _CALL_SECONDS + wait}
+        patient: dict[str, Any] = {"timeout": _CALL_SECONDS + wait}
         started = self._call(lambda stub, how: stub.StartCertification(request, **how | patient))
         self._has_answered = True
         return Started(started.name, started.targets, tuple(started.notes))

@@ -1,22 +1,24 @@
 """May a job start on these nodes? Whatever is not known keeps the gate shut."""
 
 from collections.abc import Callable, Iterator, Sequence
-from datetime import datetime, timedelta
+from datetime import timedelta
 
 from seatrial_aggregator.fleet.questions.view import FleetView
 from seatrial_aggregator.fleet.readiness import ReadinessCode, by_passes
-from seatrial_aggregator.fleet.requirement import MissingPass, RequiredChecks
+from seatrial_aggregator.fleet.requirement import MissingPass, RequiredChecks, SharedNeeds
 from seatrial_aggregator.model.gate import Gate, GateCode, HeldBack
 from seatrial_aggregator.model.listings import FabricFaultSummary, NodeSummary
 from seatrial_aggregator.topology.domains import Domain
 from seatrial_catalog.results.verdict import Result
 from seatrial_common.errors import listed
 
+_Why = tuple[GateCode, str]
+
 
 def judge(view: FleetView, require: Sequence[str] = (), max_age: float | None = None) -> Gate:
     demands = Demands(view, require, max_age)
-    failing = dict(_failing_in_runs(view))
-    held_back = tuple(filter(None, (_held_back(one, demands, failing) for one in view.nodes)))
+    in_runs = dict(_in_runs(view))
+    held_back = tuple(filter(None, (_held_back(one, demands, in_runs) for one in view.nodes)))
     faults = faults_between(view)
     result = Result.INCOMPLETE if held_back or not view.nodes else Result.PASSED
     return Gate(
@@ -28,6 +30,7 @@ def judge(view: FleetView, require: Sequence[str] = (), max_age: float | None = 
         max_age_seconds=max_age,
         held_back=held_back,
         fabric_faults=faults,
+        is_from_published_view=view.is_published or None,
     )
 
 
@@ -35,21 +38,17 @@ class Demands:
     """What the aggregator requires and what a request adds to it, both within the request's age."""
 
     def __init__(self, view: FleetView, require: Sequence[str], max_age: float | None) -> None:
-        self._usual = RequiredChecks.among(view.required, view.known)
-        self._added = RequiredChecks.among(require, view.known)
-        self._since: datetime | None = view.at - timedelta(seconds=max_age) if max_age else None
+        since = view.at - timedelta(seconds=max_age) if max_age else None
+        self._usual = SharedNeeds(RequiredChecks.among(view.required, view.known), since)
+        added = RequiredChecks.among(require, view.known)
+        self._added = SharedNeeds(added, since) if require else None
 
     def unmet_by(self, node: NodeSummary) -> list[MissingPass]:
-        held, device, features = node.certifications, node.device or "gpu", node.features or ()
-        needs = []
-        if self._added.checks:
-            needs += self._added.needs(held, device, features, since=self._since)
-        if node.needs or self._since:
-            has_partner = not node.is_without_partner
-            needs += self._usual.needs(
-                held, device, features, has_partner=has_partner, since=self._since
-            )
-        return needs
+        about = node.certifications, node.device or "gpu", node.features or ()
+        return [
+            *(self._added.of(*about) if self._added else ()),
+            *self._usual.of(*about, has_partner=not node.is_without_partner),
+        ]
 
 
 def faults_between(view: FleetView) -> tuple[FabricFaultSummary, ...]:
@@ -57,15 +56,15 @@ def faults_between(view: FleetView) -> tuple[FabricFaultSummary, ...]:
     return tuple(one for one in view.fabric_faults if _may_cross(one, places, view.place_of))
 
 
-def _held_back(node: NodeSummary, demands: Demands, failing: dict[str, str]) -> HeldBack | None:
+def _held_back(node: NodeSummary, demands: Demands, in_runs: dict[str, _Why]) -> HeldBack | None:
     needs, code, reason = demands.unmet_by(node), node.reason_code, node.reason
     categories = tuple(dict.fromkeys(need.category for need in needs))
     if code == ReadinessCode.FAILED:
         parts = dict.fromkeys(fault.part.name for fault in node.faults or () if fault.part)
         reason += f", for {listed(parts, most=3)}" if parts else ""
     elif node.readiness == "ready":
-        if node.name in failing:
-            code, reason = GateCode.FAILING_IN_RUN, failing[node.name]
+        if node.name in in_runs:
+            code, reason = in_runs[node.name]
         elif not needs:
             return None
         elif all(old and not old.lapsed and not gap for _, _, old, gap in needs):
@@ -82,14 +81,19 @@ def _held_back(node: NodeSummary, demands: Demands, failing: dict[str, str]) -> 
     )
 
 
-def _failing_in_runs(view: FleetView) -> Iterator[tuple[str, str]]:
+def _in_runs(view: FleetView) -> Iterator[tuple[str, _Why]]:
     """A long run's verdicts take effect only at its end, and must not be passed over until then."""
+    for node in (node for node in view.nodes if node.held_by and view.is_published):
+        yield node.name, (GateCode.IN_RUN, f"{node.held_by} has it, and may have ended badly")
+    failing = GateCode.FAILING_IN_RUN
     for run in view.runs:
         if run.fabric_faults and len(view.nodes) > 1:
             why = f"{run.name}, which is under way, has found: {listed(run.fabric_faults, most=3)}"
-            yield from ((node.name, why) for node in view.nodes if node.held_by == run.name)
+            yield from (
+                (node.name, (failing, why)) for node in view.nodes if node.held_by == run.name
+            )
         for name in run.failing_nodes:
-            yield name, f"it has done badly in {run.name}, which is under way"
+            yield name, (failing, f"it has done badly in {run.name}, which is under way")
 
 
 def _may_cross(

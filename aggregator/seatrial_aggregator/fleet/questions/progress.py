@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from seatrial_aggregator.fleet.questions.view import FleetView
-from seatrial_aggregator.fleet.requirement import RequiredChecks
+from seatrial_aggregator.fleet.requirement import RequiredChecks, SharedNeeds
 from seatrial_aggregator.model.listings import NodesInNeed, NodeSummary, SuiteProgress
 
 
@@ -17,9 +17,9 @@ def progress_of(view: FleetView, suite: str | None) -> tuple[SuiteProgress, ...]
 
 def _towards(required: RequiredChecks, nodes: Sequence[NodeSummary]) -> SuiteProgress:
     lacking = {(check.category, check.scale): dict[str, None]() for check in required.checks}
-    done = 0
+    done, shared = 0, SharedNeeds(required)
     for node in nodes:
-        needs = required.needs(node.certifications, node.device or "gpu", node.features or ())
+        needs = shared.of(node.certifications, node.device or "gpu", node.features or ())
         done += not needs and node.readiness != "not-ready"
         for need in needs:
             lacking[need.category, need.scale][node.name] = None

@@ -28,6 +28,7 @@ def answer_from(
         required=status.required,
         known=fleet.checks,
         place_of=lambda name: nodes[name].domains if name in nodes else (),
+        is_published=True,
     )
     match asked:
         case requests.StatusRequest():
@@ -37,8 +38,7 @@ def answer_from(
             return status.model_copy(update={"progress": progress, "changes": changes})
         case requests.GateRequest():
             view = view.with_nodes([nodes[name] for name in choose_some(asked, labels)])
-            answer = gate.judge(view, asked.require, asked.max_age_seconds)
-            return answer.model_copy(update={"is_from_published_view": True})
+            return gate.judge(view, asked.require, asked.max_age_seconds)
         case requests.NodesRequest() | requests.WorklistRequest() if not asked.repeat_offenders:
             named = set(choose(asked, labels))
             chosen = in_states([node for node in fleet.nodes if node.name in named], asked)

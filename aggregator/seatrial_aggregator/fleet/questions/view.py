@@ -26,6 +26,8 @@ class FleetView:
     known: KnownChecks
     place_of: Callable[[str], Domain]
     """Of any node, chosen or not."""
+    is_published: bool = False
+    """It trails the aggregator's own."""
 
     @property
     def devices(self) -> tuple[Device, ...]:

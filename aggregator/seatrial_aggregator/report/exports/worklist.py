@@ -133,7 +133,9 @@ def _of_fabric(report: Report) -> Iterator[WorkItem]:
             domains=(found and found.domains) or (),
             rail=found and found.rail,
             switch_ports=fault.switch_ports,
-            evidence=(fault.evidence, *([fault.repair] if fault.repair and not found else [])),
+            evidence=(f"{fault.evidence.rstrip('.')}.", fault.repair)
+            if fault.repair and not found
+            else (fault.evidence,),
             remedies=(fault.remedy,) if fault.remedy else (),
             commands=_commands(fault.next_steps),
         )

@@ -110,7 +110,7 @@ def figures(check: SignedCheck) -> list[FigureRow]:
 
 def finding(one: SignedFinding) -> str:
     where = ", ".join(filter(None, [places.slot(one), one.serial and f"serial {one.serial}"]))
-    part = " ".join(filter(None, [one.part and one.part.name, where and f"({where})"]))
+    part = " ".join(filter(None, [one.part.name if one.part else "", where and f"({where})"]))
     what = places.trouble(one.code, one.symptom, one.shortfall)
     text = ": ".join(filter(None, [part, what, one.message]))
     return f"{text.removesuffix('.')}. Silenced: {one.silence}" if one.silence else text

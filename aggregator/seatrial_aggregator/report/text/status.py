@@ -150,8 +150,8 @@ def _section(
 
 
 def _items(items: Sequence[str], rest: str, most: int) -> Iterator[str]:
-    """A few get two lines each, and many one."""
-    longest = 2 * WIDTH - 20 if len(items) <= _FEW else WIDTH - 2
+    """A few get two or three lines each, and many one."""
+    longest = 2 * WIDTH if len(items) <= _FEW else WIDTH - 2
     for item in items[:most]:
         yield from paragraph(shortened(item, longest), indent=2)
     if len(items) > most:
@@ -180,8 +180,10 @@ def _run(run: RunUnderWay) -> str:
     ]
     if not (progress := run.progress):
         return ", ".join(parts)
-    left = f"; {progress.round.time_left()}" if progress.round else ""
-    return f"{', '.join(parts)}; {progress.doing}{left}"
+    if not progress.round:
+        return f"{', '.join(parts)}; {progress.doing}"
+    this_one = progress.round.model_copy(update={"later_categories": 0})
+    return f"{', '.join(parts)}; {progress.doing}; {this_one.time_left()}"
 
 
 def _not_ready(status: FleetStatus) -> Iterator[str]:
@@ -190,7 +192,7 @@ def _not_ready(status: FleetStatus) -> Iterator[str]:
     ]
     if not names:
         return
-    yield from ("", toned(f"{len(names):,} not-ready: {brief_ranges(names)}", Tone.BAD))
+    yield from ("", toned(f"{len(names):,} not-ready: {brief_ranges(names, width=44)}", Tone.BAD))
     by_part: dict[str, list[OpenNodeFault]] = defaultdict(list)
     for fault in status.node_faults:
         by_part[fault.title].append(fault)
