@@ -24,6 +24,8 @@ ONLY_PARSED = re.compile(
             r"seatrial (aggregator|agent) |seatrial console|--follow",
             # They need Kubernetes, as in tests/kubernetes.
             r"seatrial workloadrun (?!render)| -n |kubectl seatrial",
+            # They need Slurm, as in tests/e2e/slurm.
+            r"seatrial slurm ",
             # They read or change the host that they are on.
             r"seatrial check|--install-completion|/var/lib/seatrial|\| seatrial",
             # Each takes seconds, and tests/cli/test_demo.py runs their like.
