@@ -48,11 +48,14 @@ class Standalone:
     """Outside Kubernetes, everything is in the state directory."""
 
     tls_names = ()
-    cabling: Cabling | None = None
 
     def __init__(self, state: Path, clock: Clock, scheduler: Scheduler | None = None) -> None:
         self.scheduler = scheduler or Scheduler()
         self._state, self._clock = state, clock
+
+    @property
+    def cabling(self) -> Cabling | None:
+        return None
 
     def identifier(self) -> Identifier:
         return Tokens(self._state)

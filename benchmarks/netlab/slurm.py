@@ -59,10 +59,13 @@ class Slurm:
         path.with_suffix(".new").replace(path)
 
     def processes(self, host: str, user: str | None = None) -> list[psutil.Process]:
-        """By their namespace, since what `run` starts there is no child of the host's first."""
+        """By their namespace, since what `run` starts there is no child of the host's first.
+
+        Read their `info`, which stays when they end.
+        """
         namespace = Path(f"/proc/{self._inits[host].pid}/ns/pid").readlink()
         found = []
-        for process in psutil.process_iter(["uids", "status"]):
+        for process in psutil.process_iter(["uids", "status", "name", "cmdline"]):
             is_theirs = user is None or process.info["uids"].real == USERS[user]
             link = Path(os.path.realpath(f"/proc/{process.pid}/ns/pid"))
             if is_theirs and link.name == namespace.name and process.info["status"] != "zombie":

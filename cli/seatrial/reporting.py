@@ -72,11 +72,13 @@ def print_document(document: str, output: ReportFormat, connection: Connection) 
 
     report = read_report(document)
     # The other formats are files that get passed on, so they name no address or credential.
-    print_report(_aimed(report, connection) if output is ReportFormat.TEXT else report, output)
+    print_report(
+        with_connection_flags(report, connection) if output is ReportFormat.TEXT else report, output
+    )
     return EXIT_FOR_RESULT[report.result]
 
 
-def _aimed(report: "Report", connection: Connection) -> "Report":
+def with_connection_flags(report: "Report", connection: Connection) -> "Report":
     from seatrial_aggregator.report.next_steps import aimed
 
     flags = {"seatrial": connection.flags, "kubectl": connection.kubectl_flags}

@@ -154,3 +154,11 @@ async def test_an_earlier_pass_is_the_servers_reference():
 async def test_an_option_that_cannot_apply_is_refused(options):
     with pytest.raises(InputError):
         await certify(fleet(2), STORAGE, **options)
+
+
+async def test_a_pass_proves_nothing_of_a_lone_nodes_gpus():
+    thresholds = {"storageWriteGBps": "value > 1", "storageReadGBps": "value > 1"}
+    async with rigged(Cluster(fleet(1))) as rig:
+        report = await rig.operator.certify(spec(STORAGE, thresholds=thresholds))
+        (node,) = (await rig.operator.nodes()).values()
+    assert (report.result, node.readiness) == ("PASSED", "unknown")

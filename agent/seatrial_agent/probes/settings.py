@@ -27,7 +27,7 @@ class ProbeSettings:
     rail_interfaces: tuple[str, ...] = ()
     """On a CPU, the network interface of each rail."""
     storage: tuple[str, ...] = ()
-    """The names of the folders that `storage/throughput` may write to."""
+    """The folders that `storage/throughput` may write to, each as NAME=DIR."""
     soft_roce: bool = False
     """Whether Soft-RoCE devices may be the fabric's ports."""
     disabled: frozenset[str] = frozenset()

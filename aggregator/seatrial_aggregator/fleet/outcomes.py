@@ -254,7 +254,7 @@ def _what_it_proves(category: Category) -> Literal["network", "load"] | None:
     if not (recipe := category.gpu or category.cpu):
         return None
     workload = recipe.workload
-    if workload.rdma:
+    if workload.site or workload.storage or workload.rdma:
         return None
     # Over NVLink, a collective may use no NIC at all.
     if category.spans_nodes and workload.collective and workload.collective.path != "nvlink":

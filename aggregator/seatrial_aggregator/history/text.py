@@ -111,10 +111,10 @@ def _events(events: Sequence[HistoryEntry]) -> Iterator[str]:
     yield f"History (UTC{cut})"
     for one in events[-_MOST_EVENTS:]:
         when = _when(one.at)
-        yield from paragraph(f"{when}  {_what(one)}", indent=2, hang=len(when) + 2)
+        yield from paragraph(f"{when}  {what_happened(one)}", indent=2, hang=len(when) + 2)
 
 
-def _what(one: HistoryEntry) -> str:
+def what_happened(one: HistoryEntry) -> str:
     part = f" on {one.entity.type} {one.entity.value}" if one.entity else ""
     match one.kind:
         case "raised":

@@ -16,7 +16,7 @@ from seatrial_catalog.results.scheduling import CERTIFY, SlurmJob
 from seatrial_catalog.spec.certification import RETEST_CATEGORY, Scale
 from seatrial_common.units import format_duration
 
-_ONE_NODE = ("compute", "diagnostics")
+_ONE_NODE = ("compute", "diagnostics", "storage")
 """Domains whose categories have no scale to choose."""
 _FLAGS = {
     "duration": "--duration",

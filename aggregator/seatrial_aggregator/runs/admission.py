@@ -144,6 +144,8 @@ def _most_gpus(fleet: Fleet) -> Counter[str]:
 def _too_few_gpus(run: Submitted, member: Member, most: Counter[str]) -> tuple[Finding, ...]:
     wanted = max(category.gpus_per_node or 0 for category in run.categories)
     found = len(gpus := member.inventory.gpus)
+    if member.inventory.share_of:
+        return ()
     # With none, the probes have said why. If no like node has enough, the mistake is the spec's.
     if member.device == "cpu" or not (0 < found < wanted <= most[gpus[0].product]):
         return ()

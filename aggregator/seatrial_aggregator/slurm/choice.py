@@ -6,7 +6,7 @@ fewest racks, and then the fastest.
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping, Sequence
-from statistics import median
+from statistics import fmean, median
 
 from seatrial_aggregator.model.report import Report
 from seatrial_aggregator.report.exports.hostfile import hosts_to_avoid
@@ -51,7 +51,7 @@ def _closest(
     domains = defaultdict(list)
     for name in nodes:
         domains[places[name][depth : depth + 1]].append(name)
-    left, chosen = sorted(domains.values(), key=len), list[str]()
+    left, chosen = sorted(sorted(domains.values(), key=cost, reverse=True), key=len), list[str]()
     while len(left[-1]) < count - len(chosen):
         chosen += left.pop()
     rest = count - len(chosen)
@@ -60,15 +60,18 @@ def _closest(
 
 
 def _relative_speeds(report: Report) -> dict[str, float]:
-    """Of each node, its best against similar trials, in the kind of trial where that is lowest."""
+    """Of each node, its best against similar trials, averaged over the categories and rails."""
     alike = defaultdict(list)
     for place, category in enumerate(report.categories):
-        for trial in (trial for trials in category.rounds for trial in trials):
-            if trial.passed and trial.bus_gbps:
-                alike[place, len(trial.nodes), trial.rail].append((trial.bus_gbps, trial.nodes))
-    speeds: dict[str, float] = {}
+        timed = [one for trials in category.rounds for one in trials if one.passed and one.bus_gbps]
+        # A larger group says little about any one of its nodes.
+        smallest = min((len(trial.nodes) for trial in timed), default=0)
+        for trial in (trial for trial in timed if len(trial.nodes) == smallest):
+            alike[place, trial.rail].append((trial.bus_gbps or 0, trial.nodes))
+    shares = defaultdict(list)
     for trials in alike.values():
         usual = median(speed for speed, _ in trials)
         best = {name: speed / usual for speed, nodes in sorted(trials) for name in nodes}
-        speeds |= {name: min(share, speeds.get(name, share)) for name, share in best.items()}
-    return speeds
+        for name, share in best.items():
+            shares[name].append(share)
+    return {name: fmean(own) for name, own in shares.items()}

@@ -3,7 +3,6 @@
 import logging
 from collections.abc import AsyncIterator, Coroutine
 from contextlib import asynccontextmanager
-from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -31,7 +30,7 @@ class UnderSlurm(Standalone):
         super().__init__(state, SYSTEM_CLOCK, slurm)
         self._slurm, self._topology, self._drains = slurm, topology, drains
 
-    @cached_property
+    @property
     def cabling(self) -> Cabling | None:
         """Not read at all where the operator gives a file."""
         return parse_topology(self._topology)

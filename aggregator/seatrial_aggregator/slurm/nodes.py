@@ -49,7 +49,7 @@ def parse_nodes(listing: str) -> dict[str, SlurmNode]:
     fields = [row.lstrip().split(_NEXT_FIELD, 3) for row in rows]
     if rest.strip() or any(len(row) != 4 for row in fields):
         raise SlurmError(f"cannot read what sinfo printed: {listing!r:.80}")
-    nodes, expand = {}, Expander()
+    nodes, expand = dict[str, SlurmNode](), Expander()
     for names, states, gres, reason in fields:
         node = SlurmNode(
             frozenset(states.strip().lower().split("+")),

@@ -104,7 +104,7 @@ class Inventory(Model):
     boot_id: str | None = None
     """The kernel's, which is new after every reboot."""
     storage: tuple[str, ...] | None = None
-    """The names of the folders that the agent was given for `storage/throughput`."""
+    """The folders that the agent was given for `storage/throughput`, each as NAME=DIR."""
     host: HostParts | None = None
 
     @property

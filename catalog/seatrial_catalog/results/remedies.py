@@ -18,6 +18,7 @@ class Remedy(StrEnum):
     CHECK_NIC_CHOICE = "check-nic-choice"
     CHECK_PCIE_PATH = "check-pcie-path"
     CHECK_GPU_LINKS = "check-gpu-links"
+    CHECK_STORAGE = "check-storage"
     CHECK_LEAF = "check-leaf"
     CHECK_UPLINK = "check-uplink"
     CHECK_SPINE = "check-spine"
@@ -50,6 +51,8 @@ _ADVICE = {
     Remedy.CHECK_NIC_CHOICE: "Check NCCL_IB_HCA, and whether a network plugin overrides it",
     Remedy.CHECK_PCIE_PATH: "Check the PCIe links and ACS between that GPU and its NIC",
     Remedy.CHECK_GPU_LINKS: "Check the NVLinks with nvidia-smi nvlink, and the NVSwitches",
+    Remedy.CHECK_STORAGE: "Check that folder's disks or its mount, the kernel log, and what else "
+    "uses it",
     Remedy.CHECK_LEAF: "Check that rail's leaf switch",
     Remedy.CHECK_UPLINK: "Check the links and port counters of the uplink",
     Remedy.CHECK_SPINE: "Check that every spine switch is up, and the port counters of its links",

@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from seatrial.commands.agent import run_agent
 from seatrial.commands.slurm_check import check
 from seatrial.commands.what_to_run import WhatToRun
 from seatrial.options.groups import with_options
@@ -122,29 +121,6 @@ def certify(
 
 
 app.command(cls=HookCommand)(check)
-
-
-@app.command(hidden=True)
-@with_options(probes=ProbeOptions)
-def agent(probes: ProbeOptions, storage: StorageOption = None, slurm_gpus: bool = False) -> None:
-    """One task of `slurm certify`. With --slurm-gpus, a GPU is the job's only if Slurm says so."""
-    from tempfile import TemporaryDirectory
-
-    from seatrial.slurm.task import end_of_input, read_invitation
-
-    start_logging(LogFormat.TEXT)
-    invitation, node = read_invitation(), os.environ["SLURMD_NODENAME"]
-    visible = os.environ.get("CUDA_VISIBLE_DEVICES", "" if slurm_gpus else None)
-    with TemporaryDirectory(prefix="seatrial-") as state:
-        run_agent(
-            node=node,
-            state=Path(state),
-            connection=invitation.connection(node, Path(state)),
-            probes=probes.settings(visible_gpus=visible, in_job=True),
-            address=None if probes.interface else invitation.address_for_peers(node),
-            storage=storage or (),
-            stop_when=end_of_input,
-        )
 
 
 def _start_logging(*, verbose: bool) -> None:

@@ -18,8 +18,8 @@ from seatrial.console.fleet import LABELS, Snapshot, blamed, state_of
 from seatrial.console.history_charts import history_chart
 from seatrial.console.source import Reading, in_thread
 from seatrial.console.sources import Sources
-from seatrial.reporting import _aimed as with_connection_flags
-from seatrial_aggregator.history.text import _what as what_happened
+from seatrial.reporting import with_connection_flags
+from seatrial_aggregator.history.text import what_happened
 from seatrial_aggregator.report.digest import read_report
 from seatrial_aggregator.report.html.page import html_page
 from seatrial_aggregator.report.html.rendering import asset, moment, new_environment, policy

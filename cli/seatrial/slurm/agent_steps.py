@@ -125,7 +125,7 @@ class AgentStep:
         where = [f"--nodes={count}", f"--ntasks={count}", f"--nodelist={host_ranges(self._nodes)}"]
         # Left to inherit the job's request, a task may get one of its node's GPUs, or none.
         gres = [f"--gres=gpu:{self._gpus}"] if self._gpus else []
-        task = [sys.executable, "-P", "-m", "seatrial", "slurm", "agent", *self._flags]
+        task = [sys.executable, "-P", "-m", "seatrial.commands.slurm_agent", *self._flags]
         return [
             "srun",
             *_OPTIONS,

@@ -52,7 +52,7 @@ def read_invitation() -> Invitation:
             return Invitation.model_validate_json(sys.stdin.readline(_LONGEST_LINE))
     except ValidationError:
         pass
-    raise InputError("this command is for `seatrial slurm certify` to start.")
+    raise InputError("this is only for `seatrial slurm certify` to start.")
 
 
 async def end_of_input() -> None:

@@ -63,7 +63,7 @@ def test_a_node_whose_agent_never_came_is_untested_and_nothing_starts(slurm):
     try:
         job = submit(slurm, "-N4", "sh", "-c", f"srun true; {wait}; {certify}; echo status $?")
         wait_for((slurm.home / "ready").exists, "the job")
-        (slurmd,) = (one for one in slurm.processes("node-3") if one.name() == "slurmd")
+        (slurmd,) = (one for one in slurm.processes("node-3") if one.info["name"] == "slurmd")
         slurmd.kill()
         (slurm.home / "go").touch()
         wait_for(lambda: "status" in output_of(slurm, job), "the run", seconds=200)
@@ -102,16 +102,20 @@ def test_scancel_leaves_no_process_and_no_secret_was_in_sight(slurm):
 
 def test_the_agents_end_even_if_the_command_is_killed_and_its_job_goes_on(slurm):
     certify = shlex.join([*CERTIFY, *ON_CPUS, *ENDLESS])
-    command = slurm.command("salloc", "-N4", "sh", "-c", f"{certify}; sleep 300", user="user1")
+    command = slurm.command("salloc", "-N4", "sh", "-c", f"{certify}; sleep 100", user="user1")
     with subprocess.Popen(
         command, stdin=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True
     ) as salloc:
         assert any("round 1" in line for line in salloc.stderr)
-        (head,) = (one for one in slurm.processes("head", "user1") if one.name() == "seatrial")
+        (head,) = (
+            one for one in slurm.processes("head", "user1") if one.info["name"] == "seatrial"
+        )
         head.kill()
         names = {"salloc", "sh", "sleep"}
-        wait_for(lambda: {one.name() for one in left_behind(slurm)} == names, "the agents to end")
-        next(one for one in left_behind(slurm) if one.name() == "sleep").kill()
+        wait_for(
+            lambda: {one.info["name"] for one in left_behind(slurm)} == names, "the agents to end"
+        )
+        next(one for one in left_behind(slurm) if one.info["name"] == "sleep").kill()
 
 
 @pytest.mark.parametrize(

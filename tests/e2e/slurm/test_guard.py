@@ -128,7 +128,9 @@ class Standing:
         self._stack.callback(self._stop, host, process)
 
     def _stop(self, host, process):
-        for service in (one for one in self._slurm.processes(host) if one.name() == "seatrial"):
+        for service in (
+            one for one in self._slurm.processes(host) if one.info["name"] == "seatrial"
+        ):
             service.terminate()
         process.wait(60)
 
@@ -158,7 +160,9 @@ def test_a_standing_aggregator_never_loads_an_allocated_node_and_keeps_jobs_off_
     assert outcome(report) == {"passed": tested, "untested": ["node-3"]}
     trials = [trial for trials in report["categories"][0]["rounds"] for trial in trials]
     assert sorted({name for trial in trials for name in trial["nodes"]}) == tested
-    assert not any("forkserver" in " ".join(one.cmdline()) for one in slurm.processes("node-3"))
+    assert not any(
+        "forkserver" in " ".join(one.info["cmdline"]) for one in slurm.processes("node-3")
+    )
     assert await_end(slurm, waiting) == "COMPLETED"
     assert "seatrial" not in (slurm.home / "seen").read_text()
 

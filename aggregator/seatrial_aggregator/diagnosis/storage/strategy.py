@@ -191,7 +191,7 @@ class _Pool:
             shortfall=shortfall_of(last.record, self.judgements[last.ref]),
             seen=f"{self._why(last)}, in {len(bad)} of {own.tries} trials, while other nodes did "
             "well.",
-            remedy=Remedy.CHECK_HOST_LOAD,
+            remedy=Remedy.CHECK_STORAGE,
             evidence=tuple(sorted(bad, key=lambda ref: ref.round)),
         )
 

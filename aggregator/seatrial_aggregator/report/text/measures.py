@@ -2,6 +2,7 @@
 
 from seatrial_aggregator.model.report import Measurement
 from seatrial_catalog.results.faults import Judge
+from seatrial_catalog.spec.storage import split_metric
 from seatrial_common.layout import shortened
 from seatrial_common.units import format_number
 
@@ -14,6 +15,10 @@ _METRICS = {
     "rdmaBandwidthGBps": "RDMA writes in GB/s",
     "rdmaLatencyUs": "RDMA latency in microseconds",
     "goodputRatio": "Goodput ratio",
+    "storageWriteGBps": "Writes by one node in GB/s",
+    "storageReadGBps": "Reads by one node in GB/s",
+    "checkpointWriteGBps": "Writes by all nodes at once in GB/s per node",
+    "checkpointReadGBps": "Reads by all nodes at once in GB/s per node",
 }
 PATHS = {None: "", "single-rail": ", one rail", "mnnvl-off": ", no MNNVL"}
 
@@ -23,6 +28,9 @@ def title(one: Measurement) -> str:
 
 
 def metric_title(metric: str) -> str:
+    base, folder = split_metric(metric)
+    if folder:
+        return f"{_METRICS[base]}, in {folder},"
     return _METRICS.get(metric, metric)
 
 

@@ -1,0 +1,41 @@
+"""What srun starts on each node for `seatrial slurm certify`. It is no command of a user's."""
+
+import os
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import typer
+
+from seatrial.commands.agent import run_agent
+from seatrial.options.groups import with_options
+from seatrial.options.probes import ProbeOptions
+from seatrial.options.storage import StorageOption
+from seatrial.output import BAD_INPUT
+from seatrial.service_log import LogFormat, give_up, start_logging
+from seatrial.slurm.task import end_of_input, read_invitation
+from seatrial_common.errors import InputError
+
+
+@with_options(probes=ProbeOptions)
+def agent(probes: ProbeOptions, storage: StorageOption = None, slurm_gpus: bool = False) -> None:
+    """With --slurm-gpus, a GPU is the job's only if Slurm says so."""
+    start_logging(LogFormat.TEXT)
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES", "" if slurm_gpus else None)
+    try:
+        invitation, node = read_invitation(), os.environ["SLURMD_NODENAME"]
+        with TemporaryDirectory(prefix="seatrial-") as state:
+            run_agent(
+                node=node,
+                state=Path(state),
+                connection=invitation.connection(node, Path(state)),
+                probes=probes.settings(visible_gpus=visible, in_job=True),
+                address=None if probes.interface else invitation.address_for_peers(node),
+                storage=storage or (),
+                stop_when=end_of_input,
+            )
+    except InputError as error:
+        raise give_up(LogFormat.TEXT, str(error), BAD_INPUT) from None
+
+
+if __name__ == "__main__":
+    typer.run(agent)

@@ -1,0 +1,112 @@
+"""The parts of the Slurm commands that need no Slurm. tests/e2e/slurm has the rest."""
+
+import fcntl
+import json
+import os
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from seatrial.slurm.agent_steps import SrunOutput
+from seatrial.slurm.launch import shape_of, tasks_by_node
+from seatrial_aggregator.topology.hostlist import expand
+from tests.support.command import seatrial
+from tests.support.nvml import FakeNvml
+from tests.support.sysfs import Sysfs
+
+OUTSIDE_SLURM = {name: text for name, text in os.environ.items() if not name.startswith("SLURM")}
+
+
+def test_each_task_that_ends_is_told_with_its_own_last_words():
+    output = SrunOutput()
+    lines = [" 9: error: no data0", "10: 2026-01-01 10:00:00,000 INFO connected", "10: error: full"]
+    assert not any(map(output.read, lines))
+    ended = output.read("srun: error: n[09-10],x: tasks 9-10,12: Exited with exit code 2")
+    assert ended == {"n09": "no data0", "n10": "full", "x": "Exited with exit code 2"}
+    output.read("srun: error: Task launch for StepId=7.1 failed on node n3: No answer")
+    assert list(output.unreachable) == ["n3"]
+
+
+@pytest.mark.parametrize(
+    ("env", "counts"),
+    [
+        ({"SLURM_TASKS_PER_NODE": "96(x3)"}, [1, 1, 1]),
+        ({"SLURM_NTASKS_PER_NODE": "8"}, [8, 8, 8]),
+        ({"SLURM_NTASKS": "7", "SLURM_TASKS_PER_NODE": "5,1(x2)"}, [5, 1, 1]),
+    ],
+)
+def test_the_command_gets_as_many_tasks_on_a_node_as_the_job_asked_for(env, counts):
+    assert list(tasks_by_node(env, ["a", "b", "c"]).values()) == counts
+
+
+@given(st.lists(st.from_regex(r"[ab][0-9]{1,2}", fullmatch=True), min_size=1, unique=True))
+def test_the_narrowed_list_of_nodes_keeps_the_order_of_the_ranks(nodes):
+    assert expand(shape_of(dict.fromkeys(nodes, 2))["SLURM_JOB_NODELIST"]) == nodes
+
+
+def test_certify_outside_a_job_is_a_usage_error():
+    assert seatrial("slurm", "certify", env=OUTSIDE_SLURM).returncode == 2
+
+
+class Node:
+    """With a stand-in for sinfo and scontrol, which notes what would have been changed."""
+
+    def __init__(self, folder, gpus=8):
+        self.folder, self.nvml = folder, FakeNvml(folder, gpus=gpus)
+        self.sysfs = Sysfs.server(folder / "sys", gpus=gpus)
+        (folder / "kmsg").touch()
+        (folder / "changes").touch()
+        gres = f"gpu:{gpus}" if gpus else "(null)"
+        scripts = {
+            "sinfo": rf"printf 'n1\037idle\037{gres}\037none\036'",
+            "scontrol": f'echo "$3" >> {folder}/changes',
+        }
+        for name, script in scripts.items():
+            (folder / name).write_text(f"#!/bin/sh\n{script}\n")
+            (folder / name).chmod(0o755)
+
+    def check(self, *flags, **variables):
+        folder = self.folder
+        env = OUTSIDE_SLURM | self.nvml.environment | {"PATH": str(folder), **variables}
+        where = ["--state", folder, "--sysfs", folder / "sys", "--kmsg", folder / "kmsg"]
+        given = ["--node-name", "n1", "--settle-time", "0s", "--drain", "-o", "json", *flags]
+        done = seatrial("slurm", "check", *where, *given, env=env)
+        return done.returncode, json.loads(done.stdout)["change"]
+
+
+def test_a_fault_that_only_load_shows_outlasts_the_load(tmp_path):
+    node = Node(tmp_path)
+    node.nvml.set(0, temperature=95)
+    assert node.check() == (1, "drained")
+    node.nvml.set(0, temperature=34)
+    assert node.check() == (1, "drained")
+    assert node.check("--clear") == (0, "none")
+
+
+def test_a_node_with_no_gpu_is_never_drained(tmp_path):
+    node = Node(tmp_path, gpus=0)
+    node.nvml.set_driver(init="!9")
+    node.sysfs.set_port("mlx5_0", state="1: DOWN", phys_state="2: Polling")
+    assert node.check("--expect-ports", "8x400", SLURM_SCRIPT_CONTEXT="prolog_slurmd") == (
+        0,
+        "no-gpu",
+    )
+    assert not (tmp_path / "changes").read_text()
+
+
+def test_a_check_that_runs_out_of_time_is_unknown_and_drains_nothing(tmp_path):
+    node = Node(tmp_path)
+    node.nvml.set(0, remap_failed=1)
+    with (tmp_path / "check.lock").open("a") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        assert node.check("--deadline", "1s") == (3, "none")
+    assert not (tmp_path / "changes").read_text()
+
+
+def test_a_prolog_checks_every_gpu_and_not_only_its_jobs(tmp_path):
+    node = Node(tmp_path)
+    node.nvml.set(7, remap_failed=1)
+    prolog = {"SLURM_SCRIPT_CONTEXT": "prolog_slurmd", "CUDA_VISIBLE_DEVICES": "0"}
+    assert node.check(**prolog) == (4, "drained")
+    assert (tmp_path / "changes").read_text() == "state=drain\n"
