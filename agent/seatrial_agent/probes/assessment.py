@@ -246,6 +246,7 @@ def _fabric_ports(selection: Selection[Port]) -> tuple[FabricPort, ...]:
             firmware=port.firmware,
             guid=port.guid,
             in_doubt=in_doubt,
+            pci_address=port.pci_path[-1] if port.pci_path else None,
         )
         for ports, in_doubt in ((selection.members, None), (selection.doubtful, True))
         for port in ports

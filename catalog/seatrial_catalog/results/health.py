@@ -42,6 +42,7 @@ class FabricPort:
     """The card's node GUID, which is on its label."""
     in_doubt: bool | None = None
     """It is down or slow, and may be meant for something else."""
+    pci_address: str | None = None
 
 
 @compact

@@ -16,6 +16,7 @@ async def test_the_inventory_has_the_serial_numbers_the_guids_and_the_boot(make_
     found = (await node.monitor().sweep()).inventory
     assert (found.serial, found.gpus[0].serial) == ("S4X91207", "1652222014738")
     assert found.ports[0].guid == "a088:c203:0012:34ab"
+    assert found.ports[0].pci_address == (node.tree.device("mlx5_0") / "device").resolve().name
     assert f"{found.boot_id}\n" == Path("/proc/sys/kernel/random/boot_id").read_text()  # noqa: ASYNC240
 
 

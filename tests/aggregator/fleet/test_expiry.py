@@ -58,6 +58,12 @@ def test_what_could_not_be_read_is_no_change_and_hides_none():
     assert causes(health(), blind, health(driver="580")) == ["driver"]
 
 
+def test_an_agent_that_begins_to_report_its_ports_addresses_has_not_changed():
+    port = FabricPort(name="mlx5_0/1", gbps=400, firmware="28.39", pci_address="0000:19:00.0")
+    upgraded = NodeHealth(inventory=health().inventory.model_copy(update={"ports": (port,)}))
+    assert causes(health(), upgraded, health()) == []
+
+
 def standing(status, **fields):
     return CheckResult(
         category="a/b", scale="diagnose", status=status, certification="c", at=NOW, **fields
