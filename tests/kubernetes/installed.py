@@ -149,6 +149,9 @@ class Installed(Services):
         found = self.plane.get("events", fieldSelector=f"involvedObject.name={name}")["items"]
         return sorted(event["reason"] for event in found)
 
+    def await_no_placeholders(self):
+        wait_for(lambda: not self.placeholders(), "the placeholders to go")
+
     def placeholders(self):
         pods = self.plane.get("pods", namespace=NAMESPACE, labelSelector=HOLD)["items"]
         return {pod["spec"].get("nodeName"): pod for pod in pods}

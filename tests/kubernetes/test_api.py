@@ -4,12 +4,13 @@ import asyncio
 import socket
 import ssl
 import time
-from contextlib import aclosing
+from contextlib import aclosing, asynccontextmanager
 
+import pytest
 from aiohttp import web
 from aiohttp.test_utils import RawTestServer
 
-from seatrial_aggregator.kube.client.api import connect, retry_transient
+from seatrial_aggregator.kube.client.api import ApiError, connect
 from seatrial_aggregator.kube.client.credentials import load_credentials
 from tests.support.control_plane import LOOPBACK
 
@@ -53,17 +54,38 @@ async def test_the_largest_object_is_written_and_watched_whole(api):
     await api.delete(f"{path}/huge")
 
 
-async def test_no_call_is_made_before_the_time_that_the_server_asked_for(control_plane):
+@asynccontextmanager
+async def refusing(control_plane, refusals, status, retry_after):
+    """A server that refuses so many calls, and the times at which calls came."""
     times = []
 
     async def answer(_):
         times.append(time.monotonic())
-        return web.json_response({}, status=200 if times[1:] else 429, headers={"Retry-After": "2"})
+        code = 200 if times[refusals:] else status
+        return web.json_response({}, status=code, headers={"Retry-After": retry_after})
 
     credentials = load_credentials(control_plane.kubeconfig)
     credentials.configuration.refresh_api_key_hook = None
     async with RawTestServer(answer, host=LOOPBACK) as server:
         credentials.configuration.host = f"http://{LOOPBACK}:{server.port}"
         async with connect(credentials) as api:
-            await retry_transient(lambda: api.get("/pods"))
+            yield api, times
+
+
+async def test_no_call_is_made_before_the_time_that_the_server_asked_for(control_plane):
+    async with refusing(control_plane, 1, 429, "2") as (api, times):
+        await api.create("/pods", {})
     assert times[1] - times[0] >= 1.99
+
+
+@pytest.mark.parametrize(
+    ("status", "retry_after", "calls"),
+    [(429, "0", 10), (429, "Fri, 01 Jan 2021 00:00:00 GMT", 10), (429, "soon", 1), (504, "0", 1)],
+)
+async def test_only_a_throttled_call_is_repeated_and_not_for_ever(
+    control_plane, status, retry_after, calls
+):
+    async with refusing(control_plane, 99, status, retry_after) as (api, times):
+        with pytest.raises(ApiError) as refusal:
+            await api.create("/pods", {})
+    assert (refusal.value.status, len(times)) == (status, calls)

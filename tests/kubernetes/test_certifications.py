@@ -23,7 +23,7 @@ def test_the_example_succeeds_and_kubectl_can_wait_for_it(site):
     assert "on simulated hardware" in status["progress"]
     row = site.plane.kubectl("get", "certifications", "--no-headers").stdout.split()
     assert row[:5] == ["acceptance", "PASSED", "12", "12", "0"]
-    assert site.placeholders() == {}
+    site.await_no_placeholders()
     wait_for(lambda: site.events("acceptance")[1:], "Events")
     assert site.events("acceptance") == ["Passed", "Started"]
 

@@ -37,7 +37,7 @@ def test_a_tenant_stays_pending_during_a_run_and_is_scheduled_after_it(site, ten
         assert not node["spec"].get("unschedulable")
 
     assert site.call("certification", "cancel", "held").stdout == "Cancelled held.\n"
-    assert site.placeholders() == {}
+    site.await_no_placeholders()
     assert site.status("held")["result"] == "INCOMPLETE"
     wait_for(
         lambda: "nodeName" in tenants.get("pod", "waiting")["spec"], "the tenant to be scheduled"
@@ -53,7 +53,7 @@ def test_deleting_a_certification_stops_it_and_an_evicted_placeholder_is_replace
     run = site.status("deleted")["run"]
     site.plane.kubectl("delete", "certification", "deleted")
     site.await_log("aggregator", f"{run}: ended INCOMPLETE")
-    assert site.placeholders() == {}
+    site.await_no_placeholders()
 
 
 def test_a_tenant_that_arrives_anyway_stops_the_trial_which_counts_for_nothing(

@@ -120,7 +120,12 @@ async def in_cluster(
         ):
             for informer in scheduler.informers:
                 await informer.synced.wait()
-            yield InCluster(api, namespace, scheduler, placeholders, publishes_readiness, trusted)
+            try:
+                yield InCluster(
+                    api, namespace, scheduler, placeholders, publishes_readiness, trusted
+                )
+            finally:
+                await placeholders.close()
 
 
 async def _insist(attempt: Callable[[], Awaitable[T]]) -> T:

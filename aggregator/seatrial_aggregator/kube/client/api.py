@@ -12,6 +12,8 @@ import ssl
 import time
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import asynccontextmanager
+from datetime import UTC, datetime
+from email.utils import parsedate_to_datetime
 from functools import partial
 from http import HTTPStatus
 from typing import Any, TypeVar
@@ -35,6 +37,7 @@ T = TypeVar("T")
 _PAGE = 500
 _CALLS_AT_ONCE = 40
 _LONGEST_RETRY_AFTER = 60
+_TRIES_WHEN_THROTTLED = 10
 _CALL = aiohttp.ClientTimeout(sock_connect=10, sock_read=60)
 _LONGEST_EVENT = 16 << 20
 """etcd stores objects of up to 1.5 MiB, and JSON may spell a byte with six."""
@@ -51,6 +54,10 @@ class ApiError(Exception):
     @property
     def is_transient(self) -> bool:
         return self.status in (0, HTTPStatus.TOO_MANY_REQUESTS) or self.status >= 500
+
+
+class _ThrottledError(ApiError):
+    """The server did nothing, and said when to ask again."""
 
 
 class Api:
@@ -111,12 +118,22 @@ class Api:
         *,
         content_type: str | None = None,
     ) -> Json:
-        request = self._request(method, path, body, query, _CALL, content_type)
-        async with self._turns, request as response:
+        """A throttled call is made again when the server says, for up to a minute."""
+        give_up, tries = time.monotonic() + _LONGEST_RETRY_AFTER, 0
+        while True:
+            request = self._request(method, path, body, query, _CALL, content_type)
             try:
-                answer: Json = json.loads(await response.read())
-            except ValueError:
-                raise ApiError(0, f"{self._configuration.host} is no Kubernetes API") from None
+                async with self._turns, request as response:
+                    return self._decoded(await response.read())
+            except _ThrottledError:
+                if (tries := tries + 1) == _TRIES_WHEN_THROTTLED or self._not_before > give_up:
+                    raise
+
+    def _decoded(self, body: bytes) -> Json:
+        try:
+            answer: Json = json.loads(body)
+        except ValueError:
+            raise ApiError(0, f"{self._configuration.host} is no Kubernetes API") from None
         return answer
 
     async def stream(self, path: str, **query: str) -> AsyncGenerator[bytes, None]:
@@ -160,7 +177,8 @@ class Api:
         content_type: str | None = None,
     ) -> AsyncIterator[aiohttp.ClientResponse]:
         settings = self._configuration
-        await asyncio.sleep(self._not_before - time.monotonic())
+        while (left := self._not_before - time.monotonic()) > 0:  # noqa: ASYNC110
+            await asyncio.sleep(left)
         # A credential plugin may run here.
         token = await asyncio.to_thread(settings.get_api_key_with_prefix, "BearerToken")
         # A token file usually ends with a newline.
@@ -171,8 +189,11 @@ class Api:
         try:
             answer = await self._transport.request(method, url, headers, body, None, limits)
             async with answer.response as response:
-                if (wait := response.headers.get("Retry-After", "")).isdecimal():
-                    self._not_before = time.monotonic() + min(float(wait), _LONGEST_RETRY_AFTER)
+                if (wait := _seconds_in(response.headers.get("Retry-After", ""))) is not None:
+                    self._not_before = max(self._not_before, time.monotonic() + wait)
+                    if response.status == HTTPStatus.TOO_MANY_REQUESTS:
+                        why = _message(await response.text(errors="replace"))
+                        raise _ThrottledError(response.status, why)
                 if response.status == HTTPStatus.UNAUTHORIZED:
                     why = f"{settings.host} did not accept the credentials. They may have expired."
                     raise ApiError(response.status, why)
@@ -254,6 +275,17 @@ async def connect(credentials: Credentials) -> AsyncIterator[Api]:
         yield Api(credentials.configuration, transport)
     finally:
         await transport.close()
+
+
+def _seconds_in(retry_after: str) -> float | None:
+    """The API server gives seconds. A proxy in front of it may give a date."""
+    if retry_after.isdecimal():
+        return min(float(retry_after), _LONGEST_RETRY_AFTER)
+    try:
+        left = parsedate_to_datetime(retry_after) - datetime.now(UTC)
+    except (ValueError, TypeError, OverflowError):
+        return None
+    return min(max(left.total_seconds(), 0), _LONGEST_RETRY_AFTER)
 
 
 def _message(answer: str) -> str:

@@ -3,6 +3,9 @@
 An agent uses GPUs without requesting them, so the scheduler would offer them to tenants. A
 placeholder requests them all, and sleeps. Its label stands for its run, so that an aggregator
 that restarts takes over what it finds, and no tenant gets in between.
+
+Deleting thousands takes a while, so no verdict waits for it. They are deleted by name, which cannot
+hit a later run's, and a run that needs a node first deletes what is still on it.
 """
 
 import asyncio
@@ -10,19 +13,22 @@ import hashlib
 import logging
 import secrets
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
+from itertools import islice
 
 from seatrial_aggregator.kube.client import names
 from seatrial_aggregator.kube.client.api import Api, ApiError, Json, retry_transient
+from seatrial_common.retrying import BackOff, LastProblem
 
 log = logging.getLogger(__name__)
 
 _AT_ONCE = 16
 _PATIENCE_SECONDS = 60
 _RETRY_SECONDS = 10
+_SHUTDOWN_SECONDS = 5
 _UNSCHEDULED = "its placeholder pod was not scheduled, so its GPUs could not be held."
 _PAST_DEADLINE_SECONDS = 120
 """Time for the workers to be stopped once a run's deadline has passed."""
@@ -58,8 +64,8 @@ class Placeholders:
         """By label."""
         self._inheriting = True
         self._owner: Json = {}
-        self._given_up: set[tuple[str, str]] = set()
-        """The label and node of each placeholder that is yet to be deleted for maintenance."""
+        self._leaving: dict[str, str] = {}
+        """The node of each pod that is yet to be deleted."""
         self._awaited: dict[str, asyncio.Event] = {}
         """The nodes whose placeholder is with the scheduler."""
         self._last_bound = 0.0
@@ -73,26 +79,46 @@ class Placeholders:
         label = _label(run)
         hold = self._holds.setdefault(label, _Hold(label))
         hold.inherited = False
-        # What an ended run left behind would make the kubelet refuse these.
         for other in list(self._holds.values()):
             if other.inherited and not other.pods.keys().isdisjoint(gpus):
-                await self._release(other.label)
+                self._release(other.label)
         now = time.monotonic()
         missing = [n for n in gpus if n not in hold.pods and hold.retry_at.get(n, 0) <= now]
         seconds = max(int((until - datetime.now(UTC)).total_seconds()), 0) + _PAST_DEADLINE_SECONDS
         # Read afresh, since the garbage collector deletes a pod whose owner has been replaced.
         self._owner = {}
+        # What an ended run left behind would make the kubelet refuse these.
+        if stuck := await self.clear(missing):
+            hold.problems |= stuck
+            hold.retry_at |= dict.fromkeys(stuck, time.monotonic() + _RETRY_SECONDS)
+            missing = [node for node in missing if node not in stuck]
         await asyncio.gather(*(self._place(hold, n, gpus[n], seconds) for n in missing))
         return {node: why for node, why in hold.problems.items() if node in gpus}
 
-    async def release(self, run: str) -> None:
-        await self._release(_label(run))
+    def release(self, run: str) -> None:
+        """Its placeholders are deleted in the background."""
+        self._release(_label(run))
+
+    async def clear(self, nodes: Collection[str]) -> dict[str, str]:
+        """Delete what ended runs still have on these nodes. Returns why, where that failed."""
+        wanted, problems = set(nodes), {}
+
+        async def delete(pod: str, node: str) -> None:
+            try:
+                await retry_transient(lambda: self._delete(pod))
+            except ApiError as error:
+                why = str(error).replace(pod, names.PLACEHOLDER)
+                problems[node] = f"an earlier run's placeholder pod could not be deleted: {why}"
+
+        await asyncio.gather(*(delete(p, n) for p, n in self._leaving.items() if n in wanted))
+        return problems
 
     def keep_only(self, runs: Iterable[str]) -> None:
         """Of the placeholders that were found at the start, delete those of any other run."""
         kept = set(map(_label, runs))
-        self._holds = {k: one for k, one in self._holds.items() if k in kept or not one.inherited}
-        for hold in self._holds.values():
+        for hold in list(self._holds.values()):
+            if hold.inherited and hold.label not in kept:
+                self._release(hold.label)
             hold.inherited = False
         self._inheriting = False
         self._sweep_due.set()
@@ -101,8 +127,8 @@ class Placeholders:
         """Delete the node's placeholder now. A drain or a driver upgrade would wait for it."""
         self.stop_awaiting(node)
         for hold in self._holds.values():
-            if hold.pods.pop(node, None):
-                self._given_up.add((hold.label, node))
+            if pod := hold.pods.pop(node, None):
+                self._leaving[pod] = node
                 self._sweep_due.set()
 
     def was_evicted_from(self, node: str) -> bool:
@@ -110,6 +136,8 @@ class Placeholders:
 
     def bound(self, pod: str, node: str, label: str) -> None:
         self._last_bound = time.monotonic()
+        if pod in self._leaving:
+            return
         if self._inheriting:
             self._holds.setdefault(label, _Hold(label, inherited=True))
         if hold := self._holds.get(label):
@@ -118,6 +146,7 @@ class Placeholders:
             self.stop_awaiting(node)
         else:
             # Its creation was still under way when its run ended.
+            self._leaving[pod] = node
             self._sweep_due.set()
 
     def stop_awaiting(self, node: str) -> None:
@@ -135,34 +164,56 @@ class Placeholders:
 
     async def sweep(self) -> None:
         """Delete every placeholder that was given up, or is no running run's."""
-        for label, node in list(self._given_up):
-            await self._delete(f"{names.HOLD_LABEL}={label}", fieldSelector=f"spec.nodeName={node}")
-            self._given_up.discard((label, node))
-        if not self._inheriting:
-            others = f",{names.HOLD_LABEL} notin ({','.join(self._holds)})" if self._holds else ""
-            await self._delete(names.HOLD_LABEL + others)
+        await self._delete_leaving()
+        if self._inheriting:
+            return
+        # The watch does not show one that was never scheduled.
+        others = f",{names.HOLD_LABEL} notin ({','.join(self._holds)})" if self._holds else ""
+        async for pod in self._api.items(self._pods, labelSelector=names.HOLD_LABEL + others):
+            # A run may have begun since the list was asked for.
+            if pod["metadata"]["labels"][names.HOLD_LABEL] not in self._holds:
+                self._leaving[pod["metadata"]["name"]] = pod["spec"].get("nodeName", "")
+        await self._delete_leaving()
 
     async def run_forever(self) -> None:
+        back_off, problem = BackOff(first=1, longest=8), LastProblem()
         while True:
             await self._sweep_due.wait()
             self._sweep_due.clear()
             try:
                 await self.sweep()
-            except ApiError:
-                self._sweep_due.set()
-            await asyncio.sleep(1)
-
-    async def _release(self, label: str) -> None:
-        if self._holds.pop(label, None):
-            try:
-                # No sweep: another run may be starting.
-                await self._delete(f"{names.HOLD_LABEL}={label}")
+                back_off.reset()
+                problem.clear()
             except ApiError as error:
-                log.warning("a run's placeholders will be deleted later: %s", error)
+                if problem.is_new(error.status):
+                    log.warning("placeholders will be deleted later: %s", error)
                 self._sweep_due.set()
+                await asyncio.sleep(back_off.failed())
 
-    async def _delete(self, selector: str, **query: str) -> None:
-        await self._api.delete(self._pods, labelSelector=selector, gracePeriodSeconds="0", **query)
+    async def close(self) -> None:
+        """Whatever there is no time for, the next aggregator finds."""
+        with suppress(ApiError, TimeoutError):
+            await asyncio.wait_for(self._delete_leaving(), _SHUTDOWN_SECONDS)
+
+    def _release(self, label: str) -> None:
+        if hold := self._holds.pop(label, None):
+            self._leaving |= {pod: node for node, pod in hold.pods.items()}
+            self._sweep_due.set()
+
+    async def _delete_leaving(self) -> None:
+        """The newest first, so that a drain does not wait behind a whole run's."""
+        while batch := list(islice(reversed(self._leaving), _AT_ONCE)):
+            for error in await asyncio.gather(*map(self._delete, batch), return_exceptions=True):
+                if error:
+                    raise error
+
+    async def _delete(self, pod: str) -> None:
+        async with self._turns:
+            if pod in self._leaving:
+                # As a collection, which is the right that the aggregator has.
+                one = {"labelSelector": names.HOLD_LABEL, "fieldSelector": f"metadata.name={pod}"}
+                await self._api.delete(self._pods, gracePeriodSeconds="0", **one)
+                self._leaving.pop(pod, None)
 
     async def _owner_reference(self) -> Json:
         """A drain, and so a driver upgrade, refuses to delete a pod that has no controller.

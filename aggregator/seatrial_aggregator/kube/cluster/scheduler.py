@@ -101,7 +101,12 @@ class KubernetesScheduler(Scheduler):
         return {node: why for node, why in problems.items() if not self.why_busy(node)}
 
     async def release(self, run: str) -> None:
-        await self._placeholders.release(run)
+        self._placeholders.release(run)
+
+    async def vacate(self, run: str, nodes: Collection[str]) -> dict[str, str]:
+        """Release the run's hold, and wait until these nodes are rid of old placeholders."""
+        self._placeholders.release(run)
+        return await self._placeholders.clear(nodes)
 
     def _node_changed(self, old: KubeNode | None, new: KubeNode | None) -> None:
         for node in filter(None, (old, new)):

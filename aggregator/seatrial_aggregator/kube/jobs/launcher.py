@@ -158,8 +158,7 @@ class JobLauncher:
     async def reserve(self, nodes: Sequence[str]) -> dict[str, str]:
         """The Jobs ask for the GPUs themselves, so an earlier category's placeholders must go."""
         self._candidates = nodes
-        await self._cluster.scheduler.release(self._run.name)
-        return {}
+        return await self._cluster.scheduler.vacate(self._run.name, nodes)
 
     async def prepare(
         self, workloads: dict[str, Workload], trials: Sequence[Trial]
