@@ -12,7 +12,7 @@ from tests.docs.in_process import exit_status
 from tests.docs.pages import PAGES
 from tests.support.command import SEATRIAL, seatrial
 
-DOCS = Path(__file__).parents[2] / "docs/simulator.md"
+DOCS = Path(__file__).parents[2] / "docs/reference/simulator.md"
 HEAD = "apiVersion: seatrial.dev/v1alpha1\nkind: Scenario\n"
 
 

@@ -87,7 +87,7 @@ def test_a_node_is_ready_again_only_after_its_repair_and_its_retest(fleet, ask):
 
 
 def test_the_walk_through_in_the_docs_exits_as_it_says(monkeypatch):
-    serve, *steps = PAGES["simulator"].section("A fleet to try things on").commands
+    serve, *steps = PAGES["reference/simulator"].section("A fleet to try things on").commands
     flags = serve.arguments[len(SERVE) + 1 :]
     with serving(*flags) as (_, fleet):
         monkeypatch.setenv("SEATRIAL_AGGREGATOR", fleet["aggregator"])

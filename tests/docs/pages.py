@@ -48,10 +48,14 @@ class Page:
         self._tokens = MarkdownIt("commonmark").enable("table").parse(self.text)
 
     def __str__(self):
-        return self.path.stem
+        """Its path below docs/, without the suffix."""
+        return self.path.relative_to(ROOT).as_posix().removeprefix("docs/").removesuffix(".md")
 
     def section(self, title):
         return Page(self.path, self.text.split(f"\n## {title}\n")[1].partition("\n## ")[0])
+
+    def without(self, title):
+        return Page(self.path, self.text.replace(self.section(title).text, ""))
 
     def blocks(self, *languages):
         return [t.content for t in self._tokens if t.type == "fence" and t.info in languages]
@@ -81,7 +85,9 @@ class Page:
         return (child for token in self._tokens for child in token.children or ())
 
 
-PAGES = {
-    path.stem: Page(path, path.read_text())
-    for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-}
+def read(path):
+    return Page(path, path.read_text())
+
+
+_PATHS = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
+PAGES = {str(page): page for page in map(read, _PATHS)}

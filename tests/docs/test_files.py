@@ -89,16 +89,20 @@ def test_yaml_loads(text, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("language", "domains"), [("csv", ("block-a", "rack-2")), ("", ("spine", "leaf2"))]
+    ("page", "language", "domains"),
+    [
+        ("describe-the-cluster", "csv", ("block-a", "rack-2")),
+        ("reference/topology", "", ("spine", "leaf2")),
+    ],
 )
-def test_topology_files_load(language, domains, tmp_path):
-    text, *_ = PAGES["topology"].blocks(language)
+def test_topology_files_load(page, language, domains, tmp_path):
+    text, *_ = PAGES[page].blocks(language)
     (tmp_path / "example").write_text(text)
     assert read_topology(tmp_path / "example").domains["gpu-017"] == domains
 
 
 def test_the_planner_answers_as_shown(monkeypatch, capsys):
-    [transcript] = PAGES["isolation"].blocks("console")
+    [transcript] = PAGES["reference/diagnosis"].blocks("console")
     typed, answer = transcript.splitlines()
     _prompt, _echo, request, _pipe, _seatrial, *arguments = shlex.split(typed)
     monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO(request.encode())))

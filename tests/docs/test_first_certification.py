@@ -15,7 +15,7 @@ from tests.support.control_plane import free_ports
 
 def test_it_goes_as_the_page_says(tmp_path, capsys):
     [port] = free_ports(1)
-    blocks = PAGES["first-certification"].section("On one machine").blocks("sh")
+    blocks = PAGES["install"].section("On one machine").blocks("sh")
     start, look, certify, ask_too_much, stop = (b.replace("7443", str(port)) for b in blocks)
     path = os.pathsep.join([sysconfig.get_path("scripts"), os.environ["PATH"]])
     statuses = tmp_path / "statuses"

@@ -65,7 +65,8 @@ STATED = {
 
 @pytest.mark.parametrize("what", STATED)
 def test_the_table_gives_the_codes_figure(what):
-    [row] = [row for row in PAGES["limits"].text.splitlines() if row.startswith(f"| {what}")]
+    rows = PAGES["reference/limits"].text.splitlines()
+    [row] = [row for row in rows if row.startswith(f"| {what}")]
     assert row.split("|")[2].startswith(f" {STATED[what]}")
 
 

@@ -9,9 +9,9 @@ import yaml
 from tests.docs.in_process import exit_status
 from tests.docs.pages import PAGES
 
-PAGE = PAGES["nvcre"]
+PAGE = PAGES["reference/nvcre"]
 [CERTIFICATION] = PAGE.blocks("yaml")
-[WORKLOAD_RUN] = [text for text in PAGES["workloadruns"].blocks("yaml") if "WorkloadRun" in text]
+[WORKLOAD_RUN] = [text for text in PAGES["your-own-image"].blocks("yaml") if "WorkloadRun" in text]
 REFUSED = re.findall(r"^\| `(\w+)`", PAGE.section("What is refused").text, re.MULTILINE)
 
 

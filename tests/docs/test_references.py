@@ -6,7 +6,7 @@ import pytest
 
 from seatrial_catalog.entries.library import load_entries
 from tests.docs.in_process import ROOT_COMMAND, every_command, find, flags_of, subcommands
-from tests.docs.pages import PAGES, commands_in, shell_lines
+from tests.docs.pages import PAGES, commands_in, read, shell_lines
 from tests.support.needs import ROOT
 
 each_page = pytest.mark.parametrize("page", PAGES.values(), ids=str)
@@ -14,16 +14,17 @@ each_page = pytest.mark.parametrize("page", PAGES.values(), ids=str)
 CATALOG = load_entries()
 FLAG = re.compile(r"(?<![\w-])--[a-z][\w-]*")
 OTHER_PROGRAMS_FLAGS = {
-    "building": {"--secret", "--target"},
-    "analyze": {"--host", "--json"},
-    "helm": {"--create-namespace", "--force-conflicts", "--take-ownership"},
-    "install": {"--constraint"},
-    "nvsentinel": {"--reuse-values"},
-    "nvcre": set(
+    "install": {"--constraint", "--create-namespace", "--force-conflicts", "--take-ownership"},
+    "operate": {"--take-ownership"},
+    "quarantine": {"--reuse-values"},
+    "reference/analyze": {"--host", "--json"},
+    "reference/deployment": {"--secret", "--target"},
+    "reference/nvcre": set(
         "--cert-file --cleanup --junit-file --node-list --results-bundle --results-file --setup "
         "--timeout --topology-domain".split()
     ),
-    "workloads": {"--timeout", "--enable-heartbeat"},
+    "slurm": {"--exclusive"},
+    "reference/workloads": {"--timeout", "--enable-heartbeat"},
 }
 IN_THE_TREE = re.compile(
     r"(?:agent|aggregator|benchmarks|catalog|cli|docs|manifests|proto|simulator|tests|tools)/[\w./-]*"
@@ -34,9 +35,9 @@ def snippets(page):
     return [*page.quoted, *(line for script in page.blocks("sh") for line in shell_lines(script))]
 
 
-@each_page
+@pytest.mark.parametrize("page", [*PAGES.values(), read(ROOT / "CHANGELOG.md")], ids=str)
 def test_links_lead_to_a_file_and_a_heading(page):
-    by_path = {one.path: one for one in PAGES.values()}
+    by_path = {one.path: one for one in [*PAGES.values(), page]}
 
     def leads_somewhere(link):
         file, _, anchor = link.partition("#")
@@ -72,7 +73,7 @@ def test_benchmarks_and_tools_take_the_flags_that_they_are_given(page):
 
 
 def test_the_index_has_every_benchmark():
-    listed = {name for name in PAGES["benchmarks"].quoted if name.startswith("benchmarks.")}
+    listed = {name for name in PAGES["measurements"].quoted if name.startswith("benchmarks.")}
     assert listed == {f"benchmarks.{path.stem}" for path in ROOT.glob("benchmarks/*.py")}
 
 
@@ -120,7 +121,7 @@ def test_nothing_is_offered_that_help_does_not_explain():
 @each_page
 def test_metrics_and_categories_exist(page):
     # tests/aggregator/metrics holds the tables of metrics.md to what the services export.
-    metrics = re.findall(r"^\| `(seatrial_\w+)`", PAGES["metrics"].text, re.MULTILINE)
+    metrics = re.findall(r"^\| `(seatrial_\w+)`", PAGES["reference/metrics"].text, re.MULTILINE)
     assert {text for text in page.quoted if re.fullmatch(r"seatrial_\w+", text)} <= set(metrics)
     domains = "|".join({name.partition("/")[0] for name in CATALOG})
     named = {text for text in page.quoted if re.fullmatch(rf"({domains})/[\w-]+", text)}

@@ -15,7 +15,7 @@ from tests.docs.pages import PAGES
 from tests.support import infiniband, logs
 from tests.support.cluster import ALL_REDUCE, Services
 from tests.support.needs import ROOT
-from tests.support.played import members, play
+from tests.support.played import members, play, slow_nics
 
 ONLY_PARSED = re.compile(
     "|".join(
@@ -36,9 +36,10 @@ ONLY_PARSED = re.compile(
 STAND_INS = {"gpu-0413": "gpu-0007", "NAME": "nightly", "gate-$BUILD_ID": "gate-17"}
 RUNS = ("nightly", "acceptance", "after-upgrade")
 SAVED_REPORTS = ("march.json", "april.json", "acceptance.json")
-SCRIPTS = PAGES | {"first-certification": PAGES["first-certification"].section("On a cluster")}
+# test_first_certification.py types the other lines of this page into a shell.
+SCRIPTS = PAGES | {"install": PAGES["install"].without("On one machine")}
 # It needs a served demo, which tests/cli/test_demo_served.py gives it.
-del SCRIPTS["simulator"]
+del SCRIPTS["reference/simulator"]
 # test_accept_a_cluster.py walks through it.
 del SCRIPTS["accept-a-cluster"]
 
@@ -70,12 +71,13 @@ def write_the_files_that_pages_name(page):
     """Where the manual shows such a file, it is that one."""
     passing_test = {"name": "memory", "test_summary": {"status": "Pass"}, "results": []}
     shipped = "manifests/examples/certification.yaml"
+    with_a_fault = play(members(4, device="gpu"), ailing=slow_nics({"gpu-00002": 0}))
     files = {
         shipped: (ROOT / shipped).read_text(),
-        "rack-7.yaml": example("kind: Certification", page, PAGES["certifications"]),
-        "smoke.yaml": example("kind: WorkloadRun", PAGES["workloadruns"]),
-        "topology.conf": PAGES["topology"].blocks("")[0],
-        "my-catalog/log-profiles/mine.yaml": example("patterns:", PAGES["goodput"]),
+        "rack-7.yaml": example("kind: Certification", page, PAGES["certify"]),
+        "smoke.yaml": example("kind: WorkloadRun", PAGES["your-own-image"]),
+        "topology.conf": PAGES["reference/topology"].blocks("")[0],
+        "my-catalog/log-profiles/mine.yaml": example("patterns:", PAGES["extend"]),
         "train.log": logs.text([*(f"batch {n} took 900ms" for n in range(1, 30)), "all done"]),
         "dmesg.txt": logs.text(["[    0.000000] Linux version 6.8.0"]),
         "slurm-4182.out": logs.text(["[rank1]: KeyError: 'labels'"]),
@@ -83,6 +85,7 @@ def write_the_files_that_pages_name(page):
         "errors.txt": infiniband.ibqueryerrors("u1-rail0", 1, SymbolErrorCounter=2),
         "dcgm.json": json.dumps(logs.dcgm_document(passing_test)),
         **dict.fromkeys(SAVED_REPORTS, play(members(4, device="gpu")).report().json_text()),
+        "seatrial-14.json": with_a_fault.report().json_text(),
     }
     for pair in combinations(["gpu-001", "gpu-002", "gpu-017", "gpu-018"], 2):
         files[f"logs/{'+'.join(pair)}.log"] = logs.text(logs.nccl_run(pair))

@@ -50,7 +50,7 @@ def test_install_upgrade_and_uninstall_leave_only_what_the_manual_names(cluster,
     results = cluster.get("configmaps", labelSelector="app.kubernetes.io/managed-by=seatrial")
     kept = {("Namespace", HOME), ("Certification", "through-an-upgrade")}
     kept |= {("ConfigMap", one["metadata"]["name"]) for one in results["items"]}
-    named = PAGES["helm"].section("Uninstall").quoted
+    named = PAGES["operate"].section("Uninstall with Helm").quoted
     assert {left for left in cluster.everything() - before - kept if left[1] not in named} == set()
     for name, node in cluster.nodes.items():
         assert not node.service("agent")

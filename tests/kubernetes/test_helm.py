@@ -101,7 +101,7 @@ def test_install_upgrade_uninstall_and_install_again_in_another_namespace(plane,
     results = plane.get("configmaps", labelSelector="app.kubernetes.io/managed-by=seatrial")
     expected = {("Namespace", HOME), ("Certification", "first")}
     expected |= {("ConfigMap", one["metadata"]["name"]) for one in results["items"]}
-    named = PAGES["helm"].section("Uninstall").quoted
+    named = PAGES["operate"].section("Uninstall with Helm").quoted
     left = plane.everything() - before - expected
     assert {(kind, name) for kind, name in left if name not in named} == set()
     assert sum(kind == "CustomResourceDefinition" for kind, _ in left) == 2

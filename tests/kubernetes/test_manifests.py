@@ -152,7 +152,7 @@ def test_the_azure_overlay_names_a_file_in_the_config_map_that_it_mounts(control
 
 
 def test_no_overlay_creates_a_folder_on_the_host_that_the_manual_does_not_name(control_plane):
-    removal = PAGES["install"].section("Removal").quoted
+    removal = PAGES["operate"].section("Uninstall with kubectl").quoted
     for overlay in OVERLAYS:
         pod = pod_of(render(control_plane, MANIFESTS / "overlays" / overlay)[AGENT])
         mounted = [one["hostPath"] for one in pod["spec"]["volumes"] if "hostPath" in one]

@@ -1,4 +1,4 @@
-"""Site checks through real agents and a real aggregator, added as docs/site-checks.md says."""
+"""Site checks through real agents and a real aggregator, added as docs/extend.md says."""
 
 import json
 import socket
@@ -17,7 +17,7 @@ METRICS = [{"name": "gbps", "better": "higher"}, {"name": "errors", "better": "l
 
 
 def add_the_manuals_check(catalog):
-    page, folder = PAGES["site-checks"], catalog / "checks"
+    page, folder = PAGES["extend"].section("Run your own program"), catalog / "checks"
     (folder / "check_license").write_text(page.blocks("text")[0])
     (folder / "check_license").chmod(0o755)
     definition = yaml.safe_load(page.blocks("yaml")[0]) | {"interval": "1s"}

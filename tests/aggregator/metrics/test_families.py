@@ -28,7 +28,7 @@ def page_of(*findings):
 
 
 def test_every_reason_for_a_readiness_is_documented():
-    docs = (MANIFESTS.parents[1] / "docs/metrics.md").read_text()
+    docs = (MANIFESTS.parents[1] / "docs/reference/metrics.md").read_text()
     assert [code for code in ReadinessCode if f"| `{code}` |" not in docs] == []
 
 

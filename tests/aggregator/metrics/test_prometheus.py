@@ -69,7 +69,7 @@ def test_the_rules_pass_their_own_tests_and_each_has_one():
         for path in (
             MANIFESTS / "alerts.yaml",
             MANIFESTS / "alerts.test.yaml",
-            ROOT / "docs/metrics.md",
+            ROOT / "docs/reference/metrics.md",
         )
     )
     assert shipped == tested == documented
@@ -149,7 +149,7 @@ def check_against_what_is_served(aggregator, folder):
     served = {name: samples for page in pages for name, samples in page.families.items()}
     for shipped in (dashboard, (MANIFESTS / "alerts.yaml").read_text()):
         assert set(METRIC_NAME.findall(shipped)) <= served.keys()
-    docs = (ROOT / "docs/metrics.md").read_text()
+    docs = (ROOT / "docs/reference/metrics.md").read_text()
     rows = re.findall(r"^\| `(seatrial_\w+)` \|([^|]*)\|", docs, re.MULTILINE)
     assert {name: set(re.findall(r"\w+", labels)) for name, labels in rows} == {
         name: set(samples[0].labels) for name, samples in served.items()

@@ -263,7 +263,7 @@ def test_garbage_raises_only_an_input_error(field, data):
 
 def test_the_policy_in_the_docs_is_valid_and_a_suite_can_be_named():
     text = re.search(
-        r"```yaml\n(schemaVersion.*?)```", (ROOT / "docs/readiness.md").read_text(), re.S
+        r"```yaml\n(schemaVersion.*?)```", (ROOT / "docs/keep-ready.md").read_text(), re.S
     )
     assert read_policy(text[1], CATALOG, source="docs").settings.sweep
     by_suite = policy(spec={"suite": "return-to-service"})

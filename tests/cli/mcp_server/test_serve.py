@@ -90,7 +90,7 @@ async def test_the_sdks_client_calls_every_tool(tmp_path):
             await refusal("list_failed_nodes", name=run, namespace="team-a")
             await refusal("start_certification")
         assert called == {tool.name for tool in tools}
-        assert called <= set(PAGES["mcp"].quoted)
+        assert called <= set(PAGES["reference/integrations"].section("MCP").quoted)
         assert (await yard.runs(), await yard.operator.nodes()) == before
 
 
