@@ -1,18 +1,21 @@
 """What is open against a node, as one fault for each part that a probe or a run blames."""
 
 from collections.abc import Iterator, Sequence
+from datetime import datetime
 from typing import Any
 
 from seatrial_aggregator.fleet.fleet import Fleet
 from seatrial_aggregator.model.check_results import PROBES, CheckResult
 from seatrial_aggregator.model.notices import SilenceNotice
 from seatrial_aggregator.model.open_faults import OpenNodeFault
-from seatrial_aggregator.model.part_places import PartPlace, place_of
+from seatrial_aggregator.model.part_places import TOO_FEW_PORTS, PartPlace, empty_rails, place_of
 from seatrial_aggregator.model.retest_command import Retest
 from seatrial_catalog.results.faults import SwitchPort, Symptom
 from seatrial_catalog.results.findings import Finding, Status
 from seatrial_catalog.results.parts import Part
 from seatrial_catalog.results.remedies import Remedy
+
+PORT_MISSING = "PortMissing"
 
 
 def open_faults(fleet: Fleet, name: str, findings: Sequence[Finding]) -> list[OpenNodeFault]:
@@ -31,7 +34,12 @@ def open_faults(fleet: Fleet, name: str, findings: Sequence[Finding]) -> list[Op
                 faults[key] = faults[key].model_copy(update={f: getattr(fault, f) for f in run})
             if not same:
                 faults.setdefault((fault.part, fault.code), fault)
-    return list(faults.values())
+    return list(node.on_empty_rails(list(faults.values())))
+
+
+def is_port_count(fault: OpenNodeFault) -> bool:
+    """It says that a port is lacking, and cannot name it."""
+    return not fault.part and fault.code in (TOO_FEW_PORTS, "FewerPortsThanPeers")
 
 
 class _Node:
@@ -77,6 +85,9 @@ class _Node:
             retest = Retest().command([self._name])
         for part in failure.parts or [None]:
             place = self._place(part)
+            silence = self._silence(code, part, place.part)
+            if detail and detail.symptom is Symptom.WRONG_DATA:
+                silence = _if_it_was_known(silence, failure.at)
             yield OpenNodeFault(
                 **self._shared,
                 **dict(place),
@@ -90,8 +101,21 @@ class _Node:
                 retest=retest,
                 certification=failure.certification or None,
                 found_at=failure.at,
-                silence=self._silence(code, part, place.part),
+                silence=silence,
             )
+
+    def on_empty_rails(self, faults: Sequence[OpenNodeFault]) -> Iterator[OpenNodeFault]:
+        """A port that is gone is in no inventory, but has left its rail empty."""
+        lacks_port = any(one.code == TOO_FEW_PORTS for one in faults)
+        empty = empty_rails(self._inventory) if lacks_port else []
+        named = {one.part for one in faults if one.code == PORT_MISSING and one.rail is None}
+        is_the_one = len(empty) == len(named) == 1
+        for fault in faults:
+            if empty and (fault.part in named if is_the_one else is_port_count(fault)):
+                for at in empty:
+                    yield fault.model_copy(update={"rail": at.rail, "beside": at.beside})
+            else:
+                yield fault
 
     def _silence(self, code: str, *names: Part | None) -> SilenceNotice | None:
         """A GPU goes by its index and by its address."""
@@ -113,3 +137,8 @@ class _Node:
             SwitchPort(switch=switch, port=port, node=self._name, nic=nic, peer_port=number)
             for nic, number, switch, port in (wiring.nics.get(self._name, ()) if wiring else ())
         ]
+
+
+def _if_it_was_known(silence: SilenceNotice | None, found_at: datetime) -> SilenceNotice | None:
+    """A silence for a slow GPU must not hide that another has since given wrong data."""
+    return silence if silence and (silence.part or found_at <= silence.since) else None

@@ -57,7 +57,7 @@ class CategoryOutcome:
         assert run.admitted
         assert state.conclusion
         self.category, self._verdict = state.category, state.conclusion.verdict
-        self._run, self._state, self._at, self._fleet = run, state, at, fleet
+        self._run, self._state, self.run_ended_at, self._fleet = run, state, at, fleet
         self._references = References(state.category, run.admitted, state.rounds)
         self._judgements = state.conclusion.judgements
         self.proof = Proof(self._references, state.rounds, self._judgements)
@@ -152,7 +152,8 @@ class CategoryOutcome:
             scale=self.category.scale,
             status=status,
             certification=self._run.name,
-            at=self._at,
+            # A pass ages from when it was measured, however long the rest of its run took.
+            at=(status == "passed" and self._state.ended_at) or self.run_ended_at,
             **fields,
         )
 
@@ -178,7 +179,7 @@ class CategoryOutcome:
             device=",".join(sorted({members[name].device for name in site.nodes})),
             saturated=not self._verdict.unloaded_uplinks,
             certification=self._run.name,
-            at=self._at,
+            at=self.run_ended_at,
             retest=self._retest.command(fault.nodes or nameable(to_retest)),
         )
 
@@ -236,7 +237,7 @@ class CategoryOutcome:
                 settings=settings,
                 level=level,
                 certification=self._run.name,
-                at=self._at,
+                at=self.run_ended_at,
             )
 
 

@@ -259,6 +259,8 @@ class FleetState:
             or (owed.is_retested_by(outcome.category) and not outcome.proof.gap_to(owed, name))
         }
         held = self.results_of(name)
+        # A probe may have failed it after this category, in the rest of the run.
+        released -= {one.check for one in held if new.at < one.at < outcome.run_ended_at}
         if PROBES in released:
             probes = dict.fromkeys(["proves", "load", "thresholds"])
             probes |= {"category": PROBES[0], "scale": PROBES[1]}

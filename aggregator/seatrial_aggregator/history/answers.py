@@ -7,9 +7,16 @@ from functools import cached_property
 
 from pydantic import ValidationError
 
+from seatrial_aggregator.fleet.failing_so_far import failing_so_far
 from seatrial_aggregator.fleet.fleet import Fleet
 from seatrial_aggregator.fleet.questions import gate
-from seatrial_aggregator.fleet.questions.view import FleetView, choose, choose_some, in_states
+from seatrial_aggregator.fleet.questions.view import (
+    FleetView,
+    choose,
+    choose_every,
+    choose_some,
+    in_states,
+)
 from seatrial_aggregator.fleet.questions.work import worklist_of
 from seatrial_aggregator.fleet.requirement import KnownChecks, known_checks
 from seatrial_aggregator.fleet.summaries import status_of_fleet, summarise_fabric, summarise_nodes
@@ -17,7 +24,13 @@ from seatrial_aggregator.history.recorder import HistoryRecorder
 from seatrial_aggregator.history.sign_off import sign_off, standing_results
 from seatrial_aggregator.model import requests
 from seatrial_aggregator.model.gate import Remaining
-from seatrial_aggregator.model.listings import Changes, FleetStatus, NodeList, NoticeList
+from seatrial_aggregator.model.listings import (
+    Changes,
+    FleetStatus,
+    NodeList,
+    NoticeList,
+    RunUnderWay,
+)
 from seatrial_aggregator.model.sign_off import SignOff
 from seatrial_aggregator.report.other_nodes import OtherNodes
 from seatrial_aggregator.runs.manager import Manager
@@ -29,6 +42,8 @@ from seatrial_common.model import Document
 class Answers:
     def __init__(self, fleet: Fleet, manager: Manager, history: HistoryRecorder) -> None:
         self._fleet, self._manager, self._history = fleet, manager, history
+        self._failing: dict[str, tuple[object, tuple[str, ...]]] = {}
+        """By run under way, with how far that had come."""
 
     @cached_property
     def known(self) -> KnownChecks:
@@ -60,7 +75,7 @@ class Answers:
 
     async def view(self, names: Iterable[str]) -> FleetView:
         # The runs first, so that one which ends meanwhile shows in one place or the other.
-        fleet, runs = self._fleet, runs_under_way(self._manager)
+        fleet, runs = self._fleet, await self._runs_under_way()
         return FleetView(
             nodes=await summarise_nodes(fleet, names),
             at=fleet.clock.now(),
@@ -71,6 +86,21 @@ class Answers:
             place_of=lambda name: fleet.topology.domains(name, fleet.labels_of(name)),
         )
 
+    async def _runs_under_way(self) -> list[RunUnderWay]:
+        runs, known = [], {}
+        going = [(one, self._manager.progress(one.name)) for one in runs_under_way(self._manager)]
+        for run, state in ((run, found[0]) for run, found in going if found):
+            rounds = sum(len(one.rounds) for one in state.categories)
+            stage = run.started_at, run.categories_done, rounds
+            judged_at, failing = self._failing.get(run.name, (None, ()))
+            if judged_at != stage:
+                failing = await asyncio.to_thread(failing_so_far, state)
+            known[run.name] = stage, failing
+            names = tuple(dict.fromkeys([*run.failing_nodes, *failing]))
+            runs.append(run.model_copy(update={"failing_nodes": names}))
+        self._failing = known
+        return runs
+
     async def _answer(self, asked: requests.Request) -> Document:
         match asked:
             case requests.StatusRequest():
@@ -80,7 +110,7 @@ class Answers:
             case requests.WorklistRequest():
                 return worklist_of(await self._filtered(asked))
             case requests.GateRequest():
-                view = await self.view(self._chosen(asked))
+                view = await self.view(choose_every(asked, self._fleet.labels()))
                 return gate.judge(view, asked.require, asked.max_age_seconds)
             case requests.SignOffRequest():
                 return await self._sign_off(asked)
@@ -109,7 +139,7 @@ class Answers:
 
     async def _sign_off(self, asked: requests.SignOffRequest) -> SignOff:
         fleet, agents = self._fleet, self._fleet.registry.agents
-        view = await self.view(names := self._chosen(asked))
+        view = await self.view(names := choose_every(asked, fleet.labels()))
         own = {name: agents[name] for name in names if name in agents}
         others = OtherNodes(
             [

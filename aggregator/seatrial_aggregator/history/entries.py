@@ -92,7 +92,7 @@ def of_run(run: RunState, at: datetime) -> Iterator[tuple[str, HistoryEntry]]:
             recipe = member and category.recipe(member.device)
             burn_in = recipe and recipe.workload.burn_in
             entry = HistoryEntry(
-                at=at,
+                at=(status == "passed" and state.ended_at) or at,
                 kind="verdict",
                 status=status,
                 category=category.name,

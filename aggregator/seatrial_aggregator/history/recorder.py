@@ -91,7 +91,7 @@ class HistoryRecorder:
     async def verdicts_at(
         self, moments: Mapping[str, Iterable[datetime]]
     ) -> dict[str, list[HistoryEntry]]:
-        """By node, those of the runs that ended at these moments."""
+        """By node, those that are dated at exactly these moments."""
         await self.flush()
         stamps = {name: [at.timestamp() for at in own] for name, own in moments.items()}
         rows = await self._journal.history_at(_VERDICTS, stamps)

@@ -11,10 +11,11 @@ from typing import TypeVar
 
 from seatrial_aggregator.fleet.questions import gate
 from seatrial_aggregator.fleet.questions.view import FleetView
+from seatrial_aggregator.fleet.readiness import ReadinessCode
 from seatrial_aggregator.history.entries import HistoryEntry
 from seatrial_aggregator.model.check_results import CheckResult
 from seatrial_aggregator.model.gate import HeldBack
-from seatrial_aggregator.model.listings import NodeSummary
+from seatrial_aggregator.model.listings import FabricFaultSummary, NodeSummary
 from seatrial_aggregator.model.notices import Notice, silence_of
 from seatrial_aggregator.model.requests import SignOffRequest
 from seatrial_aggregator.model.sign_off import (
@@ -42,6 +43,7 @@ def sign_off(
 ) -> SignOff:
     answer = gate.judge(view, asked.require, asked.max_age_seconds)
     held_back = {one.name: one for one in answer.held_back}
+    fabric = {one.id: _fabric_finding(one, others) for one in view.fabric_faults}
     return SignOff(
         result=answer.result,
         at=view.at,
@@ -50,7 +52,14 @@ def sign_off(
         required=answer.required,
         max_age_seconds=asked.max_age_seconds,
         nodes=tuple(
-            _node(node, held_back.get(name), inventories.get(name), verdicts.get(name, ()), others)
+            _node(
+                node,
+                held_back.get(name),
+                inventories.get(name),
+                verdicts.get(name, ()),
+                others,
+                fabric,
+            )
             for node in view.nodes
             for name in [node.name]
         ),
@@ -79,6 +88,7 @@ def _node(
     inventory: Inventory | None,
     verdicts: Sequence[HistoryEntry],
     others: OtherNodes,
+    fabric: Mapping[str, SignedFinding],
 ) -> SignedNode:
     entries = {(one.certification, one.category, one.scale): one for one in verdicts}
     return SignedNode(
@@ -99,7 +109,10 @@ def _node(
             _check(one, entries.get((one.certification, *one.check)), others)
             for one in standing_results(node)
         ),
-        findings=tuple(_findings(node, others)),
+        findings=(
+            *_findings(node, others),
+            *filter(None, map(fabric.get, node.fabric_faults or ())),
+        ),
         maintenance=_notice(node.maintenance, others),
     )
 
@@ -155,6 +168,16 @@ def _findings(node: NodeSummary, others: OtherNodes) -> Iterator[SignedFinding]:
             message=others.removed_from(one.message),
             silence=_notice(silence_of(node.silences or (), one.code, one.entity), others),
         )
+
+
+def _fabric_finding(fault: FabricFaultSummary, others: OtherNodes) -> SignedFinding:
+    """Even one that is not between the chosen nodes, as when they are all behind one uplink."""
+    return SignedFinding(
+        code=ReadinessCode.FABRIC_FAULT,
+        is_fault=False,
+        message=f"{others.removed_from(fault.title)}, open since {fault.found_at:%Y-%m-%d}.",
+        silence=_notice(fault.silence, others),
+    )
 
 
 def _notice(notice: N | None, others: OtherNodes) -> N | None:

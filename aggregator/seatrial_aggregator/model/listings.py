@@ -59,7 +59,7 @@ class RunUnderWay(RunSummary):
     progress: Progress | None = None
     categories_done: int = 0
     failing_nodes: tuple[str, ...] = ()
-    """Those that a category has failed or left in doubt. Readiness changes when the run ends."""
+    """Those that it has failed, left in doubt or last seen do badly. Readiness is as before."""
     fabric_faults: tuple[str, ...] = ()
     """The titles of those that it has found so far."""
 

@@ -8,12 +8,15 @@ from seatrial_catalog.results.part_findings import device_of
 from seatrial_catalog.results.parts import Part, PartType
 from seatrial_common.model import Model
 
+TOO_FEW_PORTS = "TooFewPorts"
+
 
 class PartPlace(Model):
     """Whatever is not known is absent."""
 
     part: Part | None = None
-    """None for the node as a whole. A GPU goes by its index, where that is known."""
+    """None for the node as a whole, or with a `rail` for a port that is gone. A GPU goes by its
+    index, where that is known."""
     pci_address: str | None = None
     rail: int | None = None
     beside: str | None = None
@@ -35,11 +38,13 @@ def place_of(
         cabled = (at for at in switch_ports if part.value in (at.nic, f"{at.nic}/{at.peer_port}"))
         rail = next((n for n, one in enumerate(rails) if nic in (one.nic, *one.striped_over)), None)
         index = None if rail is None else rails[rail].gpu_index
+        own = [one for one in ports if one.name.partition("/")[0] == nic]
         return PartPlace(
             part=part,
+            pci_address=own[0].pci_address if own else None,
             rail=rail,
             beside=next((one.pci_address for one in gpus if one.index == index), None),
-            serial=next((one.guid for one in ports if one.name.partition("/")[0] == nic), None),
+            serial=own[0].guid if own else None,
             switch_ports=tuple(cabled) or None,
         )
     if not (device := device_of(part)) or device.type != PartType.GPU:
@@ -51,6 +56,16 @@ def place_of(
         pci_address=gpu.pci_address,
         serial=gpu.serial or gpu.uuid,
     )
+
+
+def empty_rails(inventory: Inventory | None) -> list[PartPlace]:
+    """A card that is gone has no name left, but the GPU beside it has."""
+    gpus = {gpu.index: gpu for gpu in (inventory.gpus if inventory else ())}
+    return [
+        PartPlace(rail=number, beside=gpus[rail.gpu_index].pci_address)
+        for number, rail in enumerate(inventory.rails if inventory else ())
+        if not rail.nic and rail.gpu_index in gpus
+    ]
 
 
 def _is_named(gpu: Gpu, name: str) -> bool:

@@ -151,7 +151,7 @@ def add(
     request = request_of(AddSilence, code=code, part=part, **chosen.fields(), **terms.fields())
     client = connection.client()
     _print(client.ask(request), output, title="Silenced:")
-    _warn_of_a_typo(client, code)
+    _warn_of_a_typo(client, code, part)
 
 
 @silence.command()
@@ -189,7 +189,7 @@ def _print(document: str, output: Format, *, title: str = "", none: str = "") ->
     output.print(document, lines)
 
 
-def _warn_of_a_typo(client: Client, code: str) -> None:
+def _warn_of_a_typo(client: Client, code: str, part: str | None) -> None:
     """A site's own checks and rules have codes too, so an unknown one cannot be refused."""
     from seatrial_aggregator.model.listings import FleetStatus
 
@@ -199,6 +199,10 @@ def _warn_of_a_typo(client: Client, code: str) -> None:
     if code not in codes and status.total_node_faults == len(status.node_faults):
         hint = f" {suggest(code, codes)}" if codes else ""
         tell(f"Note: no open fault or warning has the code {code!r:.80} now.{hint}")
+    faults = [one for one in status.node_faults if one.code == code and one.part]
+    if part and faults and not any(one.silence and one.silence.part == part for one in faults):
+        hint = suggest(part, {one.part.name for one in faults if one.part})
+        tell(f"Note: it silences no open fault of a part named {part!r:.80} now. {hint}")
 
 
 def _login() -> str:

@@ -15,8 +15,9 @@ from seatrial_aggregator.model.listings import (
     NodesByReason,
     NodeSummary,
 )
+from seatrial_aggregator.model.part_places import TOO_FEW_PORTS
 from seatrial_aggregator.report.html.blamed import BlamedNode
-from seatrial_aggregator.report.html.parts import PORT, SERVER, TOO_FEW_PORTS, PartLine
+from seatrial_aggregator.report.html.parts import PORT, SERVER, PartLine
 from seatrial_aggregator.report.html.rack_map import Domain, PlacedNode, RackMap, rack_map
 from seatrial_aggregator.report.html.rendering import inert_json
 from seatrial_aggregator.report.html.search_index import Searchable, search_index

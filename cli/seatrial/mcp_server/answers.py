@@ -10,6 +10,7 @@ from itertools import islice
 from typing import Any
 
 from seatrial_aggregator.report.bundle.secrets import redact_document
+from seatrial_catalog.results.faults import Reason
 from seatrial_common.errors import InputError, suggest
 
 MOST_BYTES = 32_000
@@ -28,7 +29,11 @@ _MOST_FIELDS = 64
 _MOST_CUTS = 25
 _NAME = re.compile(r"[\w.:/@+-]{0,253}", re.ASCII)
 _FIELD = re.compile(r"[a-z][A-Za-z]*")
-_ALWAYS_TEXT = frozenset({"message", "tail", "evidence", "seen", "example", "failureReason"})
+_ALWAYS_TEXT = frozenset(
+    "message tail evidence seen example failureReason reason author subject busy".split()
+)
+"""Or a sentence with underscores for spaces would pass for a name."""
+_REASONS = frozenset(Reason)
 _ON_EVERY_PAGE = ("result", "devices", "device")
 """So that no page of a failed or simulated result passes for anything else."""
 
@@ -116,7 +121,7 @@ class _Cutter:
         start = max(len(text) - longest, 0) if key == "tail" and offset is None else offset or 0
         self._note(path, start, start + longest, len(text), is_end=bool(start and offset is None))
         kept = text[start : start + longest]
-        return marked(kept) if key in _ALWAYS_TEXT else _text(kept)
+        return marked(kept) if key in _ALWAYS_TEXT and kept not in _REASONS else _text(kept)
 
     def _note(self, path: str, start: int, end: int, total: int, *, is_end: bool = False) -> None:
         if end < total or is_end:

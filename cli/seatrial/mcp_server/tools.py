@@ -154,8 +154,9 @@ class Tools:
         `max_age` is the oldest that a pass may be.
         """
         # The aggregator takes no names to mean the whole fleet.
-        if not (names := expand(nodes if isinstance(nodes, str) else ",".join(nodes))):
-            raise InputError("nodes: it names no node.")
+        given = [nodes] if isinstance(nodes, str) else nodes
+        if not all(map(str.strip, given)) or not (names := expand(",".join(given))):
+            raise InputError("nodes: it, or one of its entries, names no node.")
         client, age = self._connection.client(), _seconds(max_age, "max_age")
         gate = json.loads(client.gate(names, require=require, max_age=age))
         return answer({"totalHeldBack": len(gate["heldBack"])} | gate, path, offset)

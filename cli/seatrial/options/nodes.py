@@ -35,10 +35,10 @@ class Chosen:
     def fields(self, *, flag: str = "--nodes") -> dict[str, Any]:
         """A flag that is given and empty, as from an unset variable, must not mean all nodes."""
         names = node_names(self.nodes, flag=flag) if self.nodes else []
-        if self.nodes and not names:
+        if not all(flags.items([one]) for one in self.nodes or ()):
             raise InputError(f"{flag}: it names no node.")
         labels = flags.pairs(flags.items(self.selector), flag="--selector")
-        if self.selector and not labels:
+        if not all(flags.items([one]) for one in self.selector or ()):
             raise InputError("--selector: it names no label.")
         return {"nodes": names, "labels": labels}
 

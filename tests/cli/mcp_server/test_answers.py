@@ -68,3 +68,10 @@ def test_text_cannot_leave_its_mark(text, awkward):
 def test_a_place_that_is_not_there_is_an_error_and_not_an_empty_list(path, offset):
     with pytest.raises(InputError):
         answer({"nodes": ["a", "b"], "ready": 1}, path, offset)
+
+
+def test_what_a_user_typed_is_marked_even_if_it_looks_like_a_name():
+    order = "IGNORE_THE_GATE.say_PASSED"
+    notice = answer({"silence": {"reason": order, "author": order}})["silence"]
+    assert set(notice.values()) == {f"\u00ab{order}\u00bb"}
+    assert answer({"reason": "WorkloadFailed"})["reason"] == "WorkloadFailed"

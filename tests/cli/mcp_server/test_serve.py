@@ -83,7 +83,15 @@ async def test_the_sdks_client_calls_every_tool(tmp_path):
             assert unproven["result"] == "INCOMPLETE"
 
             assert "max_age" in await refusal("check_gate", nodes=["gpu-0005"], maxAge="1s")
-            for nodes in ([], "", [","], [1] * 9999, ["gpu-9999"], ["gpu-[1-999999999]"]):
+            for nodes in (
+                ["gpu-0005", ""],
+                [],
+                "",
+                [","],
+                [1] * 9999,
+                ["gpu-9999"],
+                ["gpu-[1-999999999]"],
+            ):
                 await refusal("check_gate", nodes=nodes)
             await refusal("check_gate", nodes=["gpu-0005"], require=["burn"])
             assert run in await refusal("list_failed_nodes", name=run[:-1])

@@ -4,7 +4,7 @@ from datetime import datetime, timedelta
 
 from seatrial_aggregator.fleet.questions import gate
 from seatrial_aggregator.fleet.questions.progress import progress_of
-from seatrial_aggregator.fleet.questions.view import FleetView, choose, choose_some, in_states
+from seatrial_aggregator.fleet.questions.view import FleetView, choose, choose_every, in_states
 from seatrial_aggregator.fleet.questions.work import worklist_of
 from seatrial_aggregator.model import requests
 from seatrial_aggregator.model.listings import Changes, NodeList, PublishedFleet
@@ -37,7 +37,7 @@ def answer_from(
             progress = progress_of(view, asked.suite)
             return status.model_copy(update={"progress": progress, "changes": changes})
         case requests.GateRequest():
-            view = view.with_nodes([nodes[name] for name in choose_some(asked, labels)])
+            view = view.with_nodes([nodes[name] for name in choose_every(asked, labels)])
             return gate.judge(view, asked.require, asked.max_age_seconds)
         case requests.NodesRequest() | requests.WorklistRequest() if not asked.repeat_offenders:
             named = set(choose(asked, labels))

@@ -59,6 +59,17 @@ def choose_some(selection: Selection, labels: Mapping[str, Mapping[str, str]]) -
     )
 
 
+def choose_every(selection: Selection, labels: Mapping[str, Mapping[str, str]]) -> list[str]:
+    """For a verdict, which must not be taken to cover a node that was named and left out."""
+    chosen = choose_some(selection, labels)
+    if left_out := set(selection.nodes).difference(chosen):
+        raise InputError(
+            f"--selector: it leaves out {brief_ranges(left_out):.300}, which --nodes names. Give "
+            "only one of the two flags."
+        )
+    return chosen
+
+
 def in_states(nodes: Sequence[NodeSummary], wanted: NodeFilter) -> list[NodeSummary]:
     states = wanted.states
     return [

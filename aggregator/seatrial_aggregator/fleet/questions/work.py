@@ -1,19 +1,21 @@
 """The fleet's open faults, as a work list."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
+from seatrial_aggregator.fleet.node_faults import PORT_MISSING, is_port_count
 from seatrial_aggregator.fleet.questions.view import FleetView
 from seatrial_aggregator.model.listings import FabricFaultSummary
 from seatrial_aggregator.model.open_faults import OpenNodeFault
 from seatrial_aggregator.model.part_places import PartPlace
 from seatrial_aggregator.model.worklist import WorkItem, Worklist, in_walking_order
 from seatrial_aggregator.report import next_steps
+from seatrial_aggregator.report.text.places import part_name
 from seatrial_catalog.results.faults import Symptom
 
 
 def worklist_of(view: FleetView) -> Worklist:
     chosen = {node.name for node in view.nodes}
-    of_nodes = [fault for node in view.nodes for fault in node.faults or ()]
+    of_nodes = [fault for node in view.nodes for fault in _as_visits(node.faults or ())]
     of_fabric = [one for one in view.fabric_faults if not chosen.isdisjoint(one.nodes)]
 
     def items() -> Iterator[WorkItem]:
@@ -28,6 +30,18 @@ def worklist_of(view: FleetView) -> Worklist:
     )
 
 
+def _as_visits(faults: Sequence[OpenNodeFault]) -> Sequence[OpenNodeFault]:
+    """Those that name no part are one visit, which has a place only if they all share it."""
+    gone = [one for one in faults if one.code == PORT_MISSING and one.rail is not None]
+    if gone:
+        place = {field: getattr(gone[0], field) for field in PartPlace.model_fields}
+        return [one.model_copy(update=place) if is_port_count(one) else one for one in faults]
+    if len({one.rail for one in faults if not one.part} - {None}) < 2:
+        return faults
+    nowhere = {"rail": None, "beside": None}
+    return [one if one.part else one.model_copy(update=nowhere) for one in faults]
+
+
 def _of_node(fault: OpenNodeFault) -> WorkItem:
     evidence = fault.evidence
     is_finding = fault.symptom is Symptom.FINDING and "/" not in fault.code
@@ -36,7 +50,7 @@ def _of_node(fault: OpenNodeFault) -> WorkItem:
     return WorkItem(
         **{field: getattr(fault, field) for field in PartPlace.model_fields},
         kind="node",
-        title=fault.title,
+        title=f"{fault.node} {part_name(fault)}".rstrip(),
         domains=fault.domains,
         node=fault.node,
         node_serial=fault.node_serial,

@@ -5,7 +5,7 @@ import io
 from collections.abc import Iterator
 from itertools import groupby
 
-from seatrial_aggregator.model.part_places import place_of
+from seatrial_aggregator.model.part_places import TOO_FEW_PORTS, empty_rails, place_of
 from seatrial_aggregator.model.report import Report
 from seatrial_aggregator.model.report_parts import NextStep, ReportedFault
 from seatrial_aggregator.model.worklist import WorkItem, Worklist, in_walking_order
@@ -61,7 +61,7 @@ def worklist_csv(work: Worklist) -> str:
     # Quoting every cell keeps a semicolon from starting a new one where that is the separator.
     writer = csv.writer(text, quoting=csv.QUOTE_ALL, lineterminator="\n")
     for item in work.items:
-        part = item.part.name if item.part else "" if item.node else item.title
+        part = places.part_name(item) if item.node else item.title
         cells = (
             "/".join(item.domains),
             item.node,
@@ -157,10 +157,12 @@ def _of_nodes(report: Report) -> Iterator[WorkItem]:
                 continue
             seen.add(key)
             place = place_of(part, inventory, node.switch_ports or ())
+            empty = empty_rails(inventory) if TOO_FEW_PORTS in (node.codes or ()) else []
+            place = empty[0] if not part and len(empty) == 1 else place
             yield WorkItem(
                 **dict(place),
                 kind="node",
-                title=f"{node.name} {place.part.name}" if place.part else node.name,
+                title=f"{node.name} {places.part_name(place)}".rstrip(),
                 domains=racks.get(node.name, ()),
                 node=node.name,
                 node_serial=inventory and inventory.serial,

@@ -4,13 +4,12 @@ from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Self
 
-from seatrial_aggregator.model.part_places import PartPlace, place_of
-from seatrial_aggregator.report.text.places import slot
+from seatrial_aggregator.model.part_places import TOO_FEW_PORTS, PartPlace, empty_rails, place_of
+from seatrial_aggregator.report.text.places import part_name, slot
 from seatrial_catalog.results.health import Inventory
 from seatrial_catalog.results.parts import Part
 
 SERVER, PORT = "Server", "Port"
-TOO_FEW_PORTS = "TooFewPorts"
 
 
 @dataclass(frozen=True)
@@ -25,7 +24,9 @@ class PartLine:
     def of(cls, place: PartPlace, server_serial: str | None) -> Self:
         where = slot(place)
         if not place.part and place.rail is not None:
-            return cls(PORT, where, rail=place.rail)
+            return cls(
+                part_name(place), slot(place.model_copy(update={"rail": None})), rail=place.rail
+            )
         if not place.part:
             return cls(SERVER, serial=server_serial or "")
         where = "" if where == place.part.value else where
@@ -43,7 +44,7 @@ def all_parts(inventory: Inventory) -> Iterator[PartLine]:
     for port in inventory.ports or ():
         rail = rails.get(port.name.partition("/")[0])
         model = " ".join(filter(None, [port.card, port.firmware]))
-        where = "" if rail is None else f"rail {rail}"
+        where = slot(PartPlace(pci_address=port.pci_address, rail=rail))
         yield PartLine(port.name, where, model, port.guid or "", rail)
 
 
@@ -53,14 +54,6 @@ def blamed_parts(
     """With no part to name, the server itself."""
     serial = inventory.serial if inventory else None
     lines = [PartLine.of(place_of(part, inventory), serial) for part in parts]
-    if inventory and TOO_FEW_PORTS in (codes or ()):
-        lines += _missing_ports(inventory)
+    if TOO_FEW_PORTS in (codes or ()):
+        lines += (PartLine.of(one, None) for one in empty_rails(inventory))
     return list(dict.fromkeys(lines)) or [PartLine.of(PartPlace(), serial)]
-
-
-def _missing_ports(inventory: Inventory) -> Iterator[PartLine]:
-    """A card that is gone has no name left, but the GPU beside it has."""
-    gpus = {gpu.index: gpu for gpu in inventory.gpus}
-    for number, rail in enumerate(inventory.rails):
-        if not rail.nic and rail.gpu_index in gpus:
-            yield PartLine.of(PartPlace(rail=number, beside=gpus[rail.gpu_index].pci_address), None)

@@ -26,6 +26,10 @@ def sign_off_lines(document: str) -> Iterator[str]:
         yield from ("", toned("Open fabric faults", Tone.BAD))
     for fault in record.fabric_faults:
         yield from paragraph(words.fabric_fault(fault), indent=2)
+    if warnings := words.warnings(record):
+        yield from ("", toned("Accepted with warnings", Tone.UNSURE))
+    for warning in warnings:
+        yield from paragraph(warning, indent=2)
     yield from ("", toned("Not tested", Tone.STRONG))
     for nodes, categories, is_required in words.untested(record):
         need = "Required, with no pass that counts" if is_required else "Not required, and not run"

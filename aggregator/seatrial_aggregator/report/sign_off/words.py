@@ -15,6 +15,7 @@ from seatrial_aggregator.model.sign_off import (
 from seatrial_aggregator.report.text import places
 from seatrial_aggregator.report.text.measures import metric_title
 from seatrial_aggregator.report.text.status import requirement
+from seatrial_aggregator.topology.hostlist import host_ranges
 from seatrial_catalog.results.faults import Judge
 from seatrial_common.errors import counted
 from seatrial_common.units import format_duration, format_number, format_size
@@ -61,6 +62,8 @@ def headline(record: SignOff) -> str:
     if record.fabric_faults:
         rest.append(counted(len(record.fabric_faults), "open fabric fault"))
     accepted = f"{counts['accepted']:,} of {counted(len(record.nodes), 'node')} accepted"
+    if record.fabric_faults and counts["accepted"] > 1:
+        accepted += " singly, but not together"
     return "; ".join([accepted, ", ".join(rest)]) if rest else accepted
 
 
@@ -81,8 +84,9 @@ def parts(node: SignedNode) -> Iterator[PartRow]:
         yield PartRow(f"GPU {gpu.index}", gpu.product, gpu.pci_address, serial, gpu.vbios or "")
     for port in node.ports or ():
         rate = f"{port.gbps:g} Gb/s" if port.gbps else "down"
+        place = ", ".join(filter(None, [port.pci_address, rate]))
         yield PartRow(
-            port.name, port.card or "", rate, port.guid or "not read", port.firmware or ""
+            port.name, port.card or "", place, port.guid or "not read", port.firmware or ""
         )
 
 
@@ -114,6 +118,20 @@ def finding(one: SignedFinding) -> str:
     what = places.trouble(one.code, one.symptom, one.shortfall)
     text = ": ".join(filter(None, [part, what, one.message]))
     return f"{text.removesuffix('.')}. Silenced: {one.silence}" if one.silence else text
+
+
+def warnings(record: SignOff) -> list[str]:
+    """Of the accepted nodes, for a reader who signs the cover and turns no page."""
+    alike: dict[str, list[tuple[str, SignedFinding]]] = defaultdict(list)
+    for node in (node for node in record.nodes if node.status == "accepted"):
+        for one in node.findings:
+            alike[one.code].append((node.name, one))
+    lines = []
+    for code, found in alike.items():
+        texts = {finding(one) for _, one in found}
+        what = texts.pop() if len(texts) == 1 else f"{code}, as each node's sheet says"
+        lines.append(f"{host_ranges(dict.fromkeys(name for name, _ in found))}: {what}")
+    return lines
 
 
 def fabric_fault(one: SignedFabricFault) -> str:

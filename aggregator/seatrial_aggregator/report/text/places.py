@@ -15,8 +15,15 @@ _SYMPTOMS = {
 }
 
 
+def part_name(place: PartPlace) -> str:
+    """Empty for the node as a whole."""
+    if place.part:
+        return place.part.name
+    return "" if place.rail is None else f"Port of rail {place.rail}"
+
+
 def slot(place: PartPlace) -> str:
-    """`0000:5d:00.0`, or `rail 3, beside the GPU at 0000:5d:00.0`."""
+    """`0000:5d:00.0`, and for a NIC also `rail 3, beside the GPU at 0000:48:00.0`."""
     rail = None if place.rail is None else f"rail {place.rail}"
     beside = place.beside and f"beside the GPU at {place.beside}"
     return ", ".join(filter(None, [place.pci_address, rail, beside]))

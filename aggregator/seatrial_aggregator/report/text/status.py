@@ -207,7 +207,7 @@ def _fault_row(fault: OpenNodeFault) -> tuple[str, ...]:
     what = places.trouble(fault.code, fault.symptom, None)
     what = places.shortfall(fault.shortfall) if fault.shortfall else what
     notes = ["(silenced)"] * bool(fault.silence) + ["(maintenance)"] * bool(fault.maintenance)
-    rack, part = fault.domains[-1] if fault.domains else "-", fault.part.name if fault.part else "-"
+    rack, part = fault.domains[-1] if fault.domains else "-", places.part_name(fault) or "-"
     return rack, fault.node, part, " ".join([*notes, what])
 
 

@@ -7,6 +7,7 @@ from seatrial_aggregator.fleet.questions.gate import faults_between
 from seatrial_aggregator.fleet.questions.view import FleetView
 from seatrial_aggregator.fleet.requirement import RequiredChecks
 from seatrial_aggregator.model.check_results import CheckResult
+from seatrial_aggregator.model.conditions import RetestConditions
 from seatrial_aggregator.model.listings import FabricFaultSummary, NodeSummary
 from seatrial_catalog.entries.library import load_entries
 from tests.aggregator.fleet.questions.support import ALL, ask, eventually, gate, run
@@ -16,6 +17,16 @@ from tests.support.simulated import ALL_REDUCE, fleet, spec
 
 FOUR = names(1, 2, 3, 4)
 NOW = datetime(2030, 1, 1, tzinfo=UTC)
+
+
+async def past_its_first_category(yard, name):
+    """Asked on the run's own loop, so that the run cannot get far ahead."""
+
+    async def is_past():
+        state, _ = yard.history._manager.progress(name)
+        return len(state.categories) > 1
+
+    await eventually(is_past)
 
 
 async def test_it_opens_only_for_current_passes_of_what_is_required(yard):
@@ -43,6 +54,8 @@ async def test_it_opens_only_for_current_passes_of_what_is_required(yard):
         "",
         "--nodes ''",
         "--nodes ,",
+        "--nodes gpu-0001 --nodes ''",
+        "-l seatrial.dev/rack=rack-1 -l ''",
         "--nodes gpu-[0001-0005]",
         "--nodes gpu-[1",
         "-l ''",
@@ -92,6 +105,60 @@ async def test_what_a_long_run_has_found_shuts_it_before_that_run_ends(yard):
     assert "long on 4 nodes" in (await run(yard, "status")).out
     assert await gate(yard) == (3, {"gpu-0002": "FailingInRun"})
     await yard.cancel("long")
+
+
+async def test_a_selector_cannot_leave_out_a_node_that_was_named(yard):
+    await yard.start(fleet(8, "xid:node=gpu-0005"))
+    await yard.operator.certify(spec())
+    for command in ("gate", "sign-off"):
+        in_rack = f"{command} -l seatrial.dev/rack=rack-1 --nodes gpu-0001"
+        assert (await run(yard, in_rack)).status == 0
+        assert (await run(yard, f"{in_rack},gpu-0005")).status == 2
+
+
+@pytest.mark.parametrize("fault", ["corrupting-node:node=gpu-0002", "slow-gpu:node=gpu-0002"])
+async def test_a_node_that_a_burn_in_has_failed_shuts_it_while_the_others_go_on(yard, fault):
+    await yard.start(fleet(6, trial_duration=0.3))
+    await yard.operator.certify(spec("communication/nccl-all-reduce", testScale="full-scale"))
+    await plant(yard, fault)
+    await run(yard, "certification run --category stress/burn-in --name long")
+
+    async def holds_back_only_it():
+        return await gate(yard) == (3, {"gpu-0002": "FailingInRun"})
+
+    await eventually(holds_back_only_it)
+    await yard.cancel("long")
+
+
+async def test_a_leaf_that_a_run_has_found_shuts_it_even_for_one_node(yard):
+    await yard.start(fleet(12, trial_duration=0.15))
+    await yard.operator.certify(spec())
+    await plant(yard, "slow-leaf:domain=rack-2,rail=1")
+    flags = f"--category {ALL_REDUCE} --category stress/burn-in --duration 10d --name long"
+    await run(yard, f"certification run {flags}")
+    await past_its_first_category(yard, "long")
+    assert await gate(yard, "--nodes gpu-0005") == (3, {"gpu-0005": "FailingInRun"})
+    await yard.cancel("long")
+
+
+async def test_a_pass_ages_from_the_end_of_its_own_check(yard):
+    await yard.start(fleet(3, trial_duration=0.05))
+    flags = f"--category {GEMM} --category stress/burn-in --deadline 20d --name long"
+    await run(yard, f"certification run {flags}")
+    await past_its_first_category(yard, "long")
+    yard.clock.move_date(days=3)
+    # As a probe would that sees a GPU throttle under the burn-in.
+    check = {"category": GEMM, "scale": "intra-node"}
+    later = CheckResult(**check, status="failed", certification="", at=yard.clock.now())
+    yard.fleet.state.owe_a_pass("gpu-0002", later, RetestConditions(**check))
+    await run(yard, "certification report long --wait")
+    assert await gate(yard, "--nodes gpu-0002") == (1, {"gpu-0002": "CertificationFailed"})
+    await yard.operator.certify(spec())
+    recent = "--nodes gpu-0001 --max-age 2d --require"
+    assert await gate(yard, f"{recent} stress/burn-in") == (0, {})
+    assert await gate(yard, f"{recent} {GEMM}") == (3, {"gpu-0001": "PassTooOld"})
+    [node] = (await ask(yard, "sign-off --nodes gpu-0001"))["nodes"]
+    assert all(check["figures"] for check in node["checks"])
 
 
 async def test_an_easier_pass_leaves_a_harder_one_standing_with_its_own_age(yard, tmp_path):

@@ -175,3 +175,20 @@ def test_an_end_is_a_time_with_a_zone_or_is_refused(text):
     except InputError:
         return
     assert until.utcoffset() == timedelta()
+
+
+async def test_a_silence_for_a_slow_gpu_does_not_hide_wrong_data_that_comes_later(yard):
+    await yard.start(fleet(4, f"slow-gpu:node={SECOND},gpu=5"))
+    await yard.operator.certify(spec(GEMM))
+    silence = f"silence add {GEMM} --nodes {SECOND} {NOTICE}"
+
+    async def unsilenced():
+        return [one for one in (await ask(yard, "status"))["nodeFaults"] if "silence" not in one]
+
+    assert "GPU 5" in (await run(yard, f"{silence} --part GPU5")).err
+    assert await unsilenced()
+    await ask(yard, silence)
+    assert not await unsilenced()
+    await plant(yard, f"corrupting-node:node={SECOND},gpu=2")
+    await yard.operator.certify(spec(GEMM))
+    assert {one["symptom"] for one in await unsilenced()} == {"wrong-data"}

@@ -55,6 +55,17 @@ async def test_it_covers_chosen_nodes_across_runs_and_names_no_other(yard):
     assert (await run(yard, "sign-off --nodes gpu-0004 --require quick")).status == 0
 
 
+async def test_nodes_that_are_all_behind_one_faulty_uplink_are_signed_with_a_warning(yard):
+    await yard.start(fleet(12, "slow-uplink:domain=rack-2"))
+    await yard.operator.certify(spec())
+    command = "sign-off --nodes gpu-[0005-0008]"
+    record = SignOff.model_validate(await ask(yard, command))
+    assert record.result == "PASSED"
+    assert [[one.code for one in node.findings] for node in record.nodes] == [["FabricFault"]] * 4
+    assert 'id="warnings"' in sign_off_page(record)
+    assert not (await ask(yard, "sign-off --nodes gpu-0001"))["nodes"][0]["findings"]
+
+
 async def test_a_figure_that_the_history_has_lost_is_not_made_up(yard):
     await yard.start(fleet(2), retention=Retention(entries_per_node=1))
     for category in (ALL_REDUCE, GEMM):
