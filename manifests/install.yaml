@@ -51,6 +51,10 @@ spec:
       name: Run
       priority: 1
       type: string
+    - jsonPath: .status.pool
+      name: Pool
+      priority: 1
+      type: string
     name: v1alpha1
     schema:
       openAPIV3Schema:
@@ -677,6 +681,9 @@ spec:
               rule: self == oldSelf
           status:
             properties:
+              aggregator:
+                description: The namespace of the aggregator that has taken it.
+                type: string
               categoryStatuses:
                 items:
                   properties:
@@ -796,6 +803,9 @@ spec:
                 description: Nodes that passed.
                 minimum: 0
                 type: integer
+              pool:
+                description: That aggregator's node pool, where the cluster has pools.
+                type: string
               progress:
                 description: What the run is doing, for people.
                 type: string
@@ -890,6 +900,10 @@ spec:
       type: string
     - jsonPath: .status.run
       name: Run
+      priority: 1
+      type: string
+    - jsonPath: .status.pool
+      name: Pool
       priority: 1
       type: string
     name: v1alpha1
@@ -1261,6 +1275,9 @@ spec:
               rule: self == oldSelf
           status:
             properties:
+              aggregator:
+                description: The namespace of the aggregator that has taken it.
+                type: string
               categoryStatuses:
                 items:
                   properties:
@@ -1399,6 +1416,9 @@ spec:
                 description: Nodes that passed.
                 minimum: 0
                 type: integer
+              pool:
+                description: That aggregator's node pool, where the cluster has pools.
+                type: string
               progress:
                 description: What the run is doing, for people.
                 type: string

@@ -22,6 +22,8 @@ _OPTIONAL = {
     "node-readiness/rbac.yaml": ".Values.nodeReadiness.enabled",
     "policy/rbac.yaml": ".Values.policy.enabled",
 }
+_FIRST_RELEASE = 'not (include "seatrial.isFurtherPool" .)'
+_SUFFIX = "RELEASE-SUFFIX"
 
 Object = dict[str, Any]
 
@@ -34,27 +36,54 @@ def chart_files(installed: list[Object]) -> Iterator[tuple[Path, str]]:
 
     # Among the templates, since Helm never upgrades what is in a chart's crds folder.
     crds = having(lambda kind: kind == "CustomResourceDefinition")
-    yield _TEMPLATES / "crds.yaml", _HEADER + _template(*map(_kept, crds))
+    yield _TEMPLATES / "crds.yaml", _HEADER + _for_pools(*map(_kept, crds))
 
     rights = having(lambda kind: kind.removeprefix("Cluster") in _RIGHTS)
     # The binding in `default` is one of job-namespaces.yaml's.
     rights = [one for one in rights if one["metadata"].get("namespace") != "default"]
-    yield _TEMPLATES / "rights.yaml", _HEADER + _template(*rights)
+    yield _TEMPLATES / "rights.yaml", _HEADER + _for_pools(*rights)
 
     text = _HEADER
     for one in having(lambda kind: kind == "PriorityClass"):
         name = one["metadata"]["name"]
         value = f".Values.{name.removeprefix('seatrial-')}.priorityClassName"
-        text += _only_if(f'eq {value} "{name}"', _template(one))
+        text += _only_if(f'eq {value} "{name}"', _for_pools(one))
     yield _TEMPLATES / "priority.yaml", text
 
     for file, condition in _OPTIONAL.items():
         source = _MANIFESTS / "components" / file
-        text = _only_if(condition, _template(*yaml.safe_load_all(source.read_text())))
+        objects = yaml.safe_load_all(source.read_text())
+        text = _only_if(condition, _template(*map(_named_for_its_release, objects)))
         yield _TEMPLATES / f"{source.parent.name}.yaml", _HEADER + text
 
     for name in ("alerts.yaml", "dashboard.json"):
         yield CHART / "files" / name, (_MANIFESTS / "monitoring" / name).read_text()
+
+
+def _for_pools(*objects: Object) -> str:
+    """A cluster has one of some objects, and those are left to the first release."""
+
+    def is_per_release(one: Object) -> bool:
+        return "namespace" in one["metadata"] or bool(one.get("subjects"))
+
+    own = [_suffixed(one) for one in objects if is_per_release(one)]
+    shared = [one for one in objects if not is_per_release(one)]
+    return _template(*own) + _only_if(_FIRST_RELEASE, _template(*shared))
+
+
+def _suffixed(one: Object) -> Object:
+    if "namespace" in one["metadata"]:
+        return one
+    return one | {"metadata": one["metadata"] | {"name": one["metadata"]["name"] + _SUFFIX}}
+
+
+def _named_for_its_release(one: Object) -> Object:
+    """Any pool may turn an option on, so each brings its own roles and policies for it."""
+    if one["kind"] == "ClusterRoleBinding":
+        one["roleRef"]["name"] += _SUFFIX
+    if one["kind"] == "ValidatingAdmissionPolicyBinding":
+        one["spec"]["policyName"] += _SUFFIX
+    return _suffixed(one)
 
 
 def _kept(crd: Object) -> Object:
@@ -66,6 +95,7 @@ def _kept(crd: Object) -> Object:
 def _template(*objects: Object) -> str:
     text = yaml.safe_dump_all(objects, sort_keys=False, width=100, explicit_start=True)
     text = text.replace("{{", '{{ "{{" }}')
+    text = text.replace(_SUFFIX, '{{ include "seatrial.suffix" . }}')
     return re.sub(r"(?m)(?<= namespace: )seatrial$", '{{ include "seatrial.namespace" . }}', text)
 
 

@@ -190,6 +190,8 @@ def _status() -> Schema:
         progress=_string("What the run is doing, for people."),
         notes={"type": "array", "items": _string("Such as that an option has no effect.")},
         run=_string("The run's name in the fleet's state, in metrics and in logs."),
+        aggregator=_string("The namespace of the aggregator that has taken it."),
+        pool=_string("That aggregator's node pool, where the cluster has pools."),
         startTime=_string("When the run began.", format="date-time"),
         completionTime=_string("When the run ended.", format="date-time"),
         totalNodes=_count("Nodes in the target."),
@@ -251,6 +253,7 @@ def _crd(kind: str, description: str, asked: Schema, status: Schema) -> Schema:
         {"name": "Age", "type": "date", "jsonPath": ".metadata.creationTimestamp"},
         {"name": "Progress", "type": "string", "jsonPath": ".status.progress", "priority": 1},
         {"name": "Run", "type": "string", "jsonPath": ".status.run", "priority": 1},
+        {"name": "Pool", "type": "string", "jsonPath": ".status.pool", "priority": 1},
     ]
     return {
         "apiVersion": "apiextensions.k8s.io/v1",

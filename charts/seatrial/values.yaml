@@ -6,6 +6,15 @@ namespace:
   # Create it, with the labels that the agents need. Then keep the release in another one.
   create: false
 
+# For one aggregator to each node pool. Every pool is a release in a namespace of its own.
+pool:
+  # Empty: this release has all the nodes that no pool selects.
+  name: ""
+  # The labels that its nodes have. No node may have those of two pools.
+  nodeSelector: {}
+  # The namespace of the first release, which has the CRDs and the roles. Empty: seatrial.
+  home: ""
+
 image:
   # The prefix of both images' names, such as registry.example/seatrial.
   registry: ""

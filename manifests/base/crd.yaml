@@ -44,6 +44,10 @@ spec:
       type: string
       jsonPath: .status.run
       priority: 1
+    - name: Pool
+      type: string
+      jsonPath: .status.pool
+      priority: 1
     schema:
       openAPIV3Schema:
         type: object
@@ -737,6 +741,12 @@ spec:
               run:
                 type: string
                 description: The run's name in the fleet's state, in metrics and in logs.
+              aggregator:
+                type: string
+                description: The namespace of the aggregator that has taken it.
+              pool:
+                type: string
+                description: That aggregator's node pool, where the cluster has pools.
               startTime:
                 type: string
                 description: When the run began.
@@ -882,6 +892,10 @@ spec:
     - name: Run
       type: string
       jsonPath: .status.run
+      priority: 1
+    - name: Pool
+      type: string
+      jsonPath: .status.pool
       priority: 1
     schema:
       openAPIV3Schema:
@@ -1319,6 +1333,12 @@ spec:
               run:
                 type: string
                 description: The run's name in the fleet's state, in metrics and in logs.
+              aggregator:
+                type: string
+                description: The namespace of the aggregator that has taken it.
+              pool:
+                type: string
+                description: That aggregator's node pool, where the cluster has pools.
               startTime:
                 type: string
                 description: When the run began.

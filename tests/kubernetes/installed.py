@@ -23,7 +23,7 @@ from seatrial_common.endpoint import Endpoint
 from seatrial_simulator.simulation import simulating
 from tests.support.clock import FAST, ControlledClock
 from tests.support.cluster import Services, wait_for
-from tests.support.control_plane import LOOPBACK, NAMESPACE, free_ports
+from tests.support.control_plane import LOOPBACK, free_ports
 
 ALL_REDUCE = {"domain": "communication", "variant": "nccl-all-reduce"}
 HOLD = "seatrial.dev/hold"
@@ -53,9 +53,8 @@ class Installed(Services):
     def serve(self, **options):
         self.launch(**options)
         self.await_log("aggregator", "listening on")
-        self.ca_file.write_text(
-            self.plane.get("configmap", "seatrial-ca", namespace=NAMESPACE)["data"]["ca.crt"]
-        )
+        authority = self.plane.get("configmap", "seatrial-ca", namespace=self.plane.namespace)
+        self.ca_file.write_text(authority["data"]["ca.crt"])
 
     def agent_token(self, node):
         path = self.folder / f"{node}.token"
@@ -153,7 +152,7 @@ class Installed(Services):
         wait_for(lambda: not self.placeholders(), "the placeholders to go")
 
     def placeholders(self):
-        pods = self.plane.get("pods", namespace=NAMESPACE, labelSelector=HOLD)["items"]
+        pods = self.plane.get("pods", namespace=self.plane.namespace, labelSelector=HOLD)["items"]
         return {pod["spec"].get("nodeName"): pod for pod in pods}
 
 

@@ -25,7 +25,7 @@ LABELS = {"nodeSelector", "labels"}
 
 def documented_settings(overlay):
     """The manual's table gives each overlay's values, as for --set."""
-    rows = PAGES["helm"].section("Values for each overlay").text.splitlines()
+    rows = PAGES["reference/deployment"].section("Helm values for each overlay").text.splitlines()
     (row,) = (row for row in rows if row.startswith(f"| `{overlay}` |"))
     return row.split("`")[3::2]
 
@@ -179,6 +179,23 @@ def test_another_namespace_leaves_no_mention_of_the_usual_one():
     assert "--aggregator=seatrial-aggregator.2024.svc:7443" in agent["args"]
 
 
+def test_the_releases_of_pools_share_no_object_with_every_option_on():
+    switches = {name: {"enabled": True} for name in ("policy", "nodeReadiness", "catalog")}
+    dashboard = {"enabled": True, "namespace": "grafana"}
+    values = switches | {"monitoring": {"scrape": "ServiceMonitor", "dashboard": dashboard}}
+    objects = template(values)
+    for name in "ab":
+        pool = {"name": name, "nodeSelector": {"hall": name}}
+        objects += (own := template(values | {"pool": pool}, namespace=f"seatrial-{name}"))
+        assert pod(own, AGENT)["nodeSelector"] == {"hall": name, "nvidia.com/gpu.present": "true"}
+    keys = [(o["kind"], o["metadata"].get("namespace"), o["metadata"]["name"]) for o in objects]
+    assert len(keys) == len(set(keys))
+    roles = {
+        (one["roleRef"]["kind"], one["roleRef"]["name"]) for one in objects if "roleRef" in one
+    }
+    assert roles <= by_name(objects).keys()
+
+
 def refusal(values, namespace="seatrial"):
     done = helm("template", CHART, f"--namespace={namespace}", values=values, check=False)
     assert done.returncode, json.dumps(values)
@@ -219,6 +236,9 @@ def test_a_typo_is_refused_at_every_level():
         ({"jobNamespaces": ["seatrial"]}, "jobNamespaces"),
         ({"jobNamespaces": ["kube-system"]}, "jobNamespaces"),
         ({"namespace": {"name": "default"}}, "--namespace"),
+        ({"pool": {"name": "a"}}, "pool.nodeSelector"),
+        ({"pool": {"nodeSelector": {"hall": "a"}}}, "pool.name"),
+        ({"pool": {"name": "default", "nodeSelector": {"hall": "a"}}}, "pool.name"),
     ],
 )
 def test_a_value_that_cannot_work_is_refused_by_name(values, named):
@@ -233,7 +253,7 @@ def test_the_manual_names_every_value():
             else:
                 yield prefix + key
 
-    named = {text.partition("=")[0] for text in PAGES["helm"].quoted}
+    named = {text.partition("=")[0] for text in PAGES["reference/deployment"].quoted}
     for service in ("agent", "aggregator"):
         named |= {name.replace("SERVICE", service) for name in named}
     assert set(paths(DEFAULTS)) - named == set()

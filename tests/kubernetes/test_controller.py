@@ -9,6 +9,7 @@ import pytest
 from seatrial_aggregator.kube import controller, published, results
 from seatrial_aggregator.kube.client import names
 from seatrial_aggregator.kube.client.api import ApiError
+from seatrial_aggregator.kube.cluster.scheduler import KubernetesScheduler
 from seatrial_aggregator.model.report import Report
 from seatrial_catalog.results.verdict import Result, Verdict
 from seatrial_common.background import running
@@ -75,7 +76,8 @@ async def reconciled(api, control_plane):
 
         cursed = control_plane.find("certification", "cursed")
         manager = EndedRuns(cursed and names.run_of(cursed, home=NAMESPACE))
-        one = controller.Controller(api, manager, namespace=NAMESPACE)
+        scheduler = KubernetesScheduler(api, None, namespace=NAMESPACE, dra=None)
+        one = controller.Controller(api, manager, namespace=NAMESPACE, scheduler=scheduler)
         async with running(one.informer.follow(), one.reconcile_forever()):
             await asyncio.to_thread(wait_for, ended, "the runs to end")
         return ended()

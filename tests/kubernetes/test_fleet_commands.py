@@ -102,7 +102,8 @@ async def test_an_answer_too_large_for_one_config_map_comes_whole(site, api, mon
 
     fleet = SimpleNamespace(clock=SYSTEM_CLOCK)
     catalog = CategoryList(categories=())
-    requests = ClientRequests(api, fleet, None, None, catalog, namespace=elsewhere)
+    scheduler = SimpleNamespace(namespace=elsewhere)
+    requests = ClientRequests(api, fleet, None, None, catalog, scheduler=scheduler)
     monkeypatch.setattr(requests._answers, "answer", answer)
     monkeypatch.setattr(kubernetes.published, "require_aggregator", is_running)
     monkeypatch.setenv("SEATRIAL_NAMESPACE", elsewhere)

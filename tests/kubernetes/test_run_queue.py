@@ -5,6 +5,7 @@ import asyncio
 import pytest
 
 from seatrial_aggregator.kube.client import names
+from seatrial_aggregator.kube.cluster.scheduler import KubernetesScheduler
 from seatrial_aggregator.kube.controller import Controller
 from seatrial_aggregator.runs import manager as runs
 from seatrial_common.background import running
@@ -40,7 +41,12 @@ async def test_past_the_limit_a_client_is_refused_and_a_resource_waits(
         reservations.request("a long run", ["gpu-0001"])
         for name in "abcde":
             submit(name, "gpu-0001")
-        controller = Controller(api, manager, namespace=NAMESPACE)
+        controller = Controller(
+            api,
+            manager,
+            namespace=NAMESPACE,
+            scheduler=KubernetesScheduler(api, None, namespace=NAMESPACE, dra=None),
+        )
         async with running(controller.informer.follow(), controller.reconcile_forever()):
             submit("elsewhere", "gpu-0002")
             await until("elsewhere", "Passed")

@@ -17,6 +17,7 @@ from seatrial_aggregator.journal import JournalError
 from seatrial_aggregator.kube.client import chunks, names
 from seatrial_aggregator.kube.client.api import Api, ApiError, Json, retry_transient
 from seatrial_aggregator.kube.client.informer import Informer
+from seatrial_aggregator.kube.cluster.scheduler import KubernetesScheduler
 from seatrial_aggregator.model.listings import CategoryList, FleetStatus, PublishedFleet
 from seatrial_aggregator.runs.manager import Manager
 from seatrial_aggregator.runs.under_way import runs_under_way
@@ -43,7 +44,7 @@ class ClientRequests:
         history: HistoryRecorder,
         catalog: CategoryList,
         *,
-        namespace: str,
+        scheduler: KubernetesScheduler,
     ) -> None:
         self._api = api
         self._fleet = fleet
@@ -51,7 +52,8 @@ class ClientRequests:
         self._history = history
         self._catalog = catalog
         self._answers = Answers(fleet, manager, history)
-        self._config_maps = names.core(namespace, "configmaps")
+        self._scheduler = scheduler
+        self._config_maps = names.core(scheduler.namespace, "configmaps")
         self._published: dict[str, list[Json]] = {}
         self._status: FleetStatus | None = None
         self._asked, self._turns = asyncio.Event(), asyncio.Semaphore(_ANSWERS_AT_ONCE)
@@ -84,6 +86,28 @@ class ClientRequests:
             await asyncio.sleep(
                 min(max((time.process_time() - began) / _SHARE_OF_TIME, _TICK_SECONDS), 60)
             )
+
+    async def publish_pools_forever(self) -> None:
+        """Apart from the fleet, which may take a minute. Until then clients miss a new pool."""
+        scheduler, published, problem = self._scheduler, None, LastProblem()
+        while True:
+            pools = scheduler.pools
+            try:
+                # Without pools, only the first pass has anything to do.
+                if (revision := scheduler.revision if pools.declared else -1) != published:
+                    if pools.declared:
+                        index = await asyncio.to_thread(pools.index, dict(scheduler.cluster))
+                        await self._write(names.POOLS, "pools.json.gz", index)
+                    else:
+                        for number in range(len(self._published.get(names.POOLS, [])) or 1):
+                            await self._api.delete(f"{self._config_maps}/{names.POOLS}-{number}")
+                        self._published.pop(names.POOLS, None)
+                    published = revision
+                problem.clear()
+            except ApiError as error:
+                if problem.is_new(error):
+                    log.warning("publishing the pools: %s", error)
+            await asyncio.sleep(_TICK_SECONDS)
 
     async def answer_forever(self) -> None:
         """Side by side, so that a slow request does not hold up a gate."""
@@ -148,7 +172,10 @@ class ClientRequests:
 
     async def _forget_deleted_nodes(self) -> None:
         fleet = self._fleet
-        for name in fleet.registry.agents.keys() - fleet.labels().keys():
+        if gone := fleet.registry.agents.keys() - fleet.labels().keys():
+            # A slip in a selector must not erase what is known against a node.
+            gone -= self._scheduler.unassigned().keys()
+        for name in gone:
             if not fleet.registry.agents[name].is_connected and not fleet.reservations.holder(name):
                 await fleet.forget(name)
 

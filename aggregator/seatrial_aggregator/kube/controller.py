@@ -16,13 +16,15 @@ from seatrial_aggregator.kube import results
 from seatrial_aggregator.kube.client import names
 from seatrial_aggregator.kube.client.api import Api, ApiError, Json
 from seatrial_aggregator.kube.client.informer import Informer
+from seatrial_aggregator.kube.cluster.pools import Pool, Refusal, Unrouted
+from seatrial_aggregator.kube.cluster.scheduler import KubernetesScheduler
 from seatrial_aggregator.model.origin import POLICY_LABEL, REMAINING, Kind, Origin
 from seatrial_aggregator.model.records import Submitted
 from seatrial_aggregator.runs.manager import Manager, QueueFullError
 from seatrial_catalog.entries.resolve import resolve
 from seatrial_catalog.entries.unused_options import notes_on
 from seatrial_catalog.entries.workload_run import WorkloadRun
-from seatrial_catalog.spec.certification import Certification
+from seatrial_catalog.spec.certification import Certification, Target
 from seatrial_common import documents
 from seatrial_common.errors import InputError
 from seatrial_common.retrying import BackOff, LastProblem
@@ -33,6 +35,10 @@ _TICK_SECONDS = 1
 """However fast a run goes, its status is written no more often than this."""
 _PATIENCE_SECONDS = 3600
 """How long results that a quota or a policy refuses wait for someone to make room."""
+_SETTLE_SECONDS = 2
+"""Before a refusal by the pools. Another aggregator's watch may be ahead of this one's."""
+_CLAIM_SECONDS = 5
+"""After this, a pool that has not taken its resource is said to be waited for."""
 
 
 @dataclass(frozen=True)
@@ -44,6 +50,7 @@ class _Resource:
     name: str
     uid: str
     generation: int
+    version: str
     created: str
     marks: Json
     """The labels and annotations that bear on its run."""
@@ -84,6 +91,7 @@ def _unfinished(kind: Kind, home: str, item: Json) -> _Resource | None:
         name=metadata["name"],
         uid=metadata["uid"],
         generation=metadata["generation"],
+        version=metadata["resourceVersion"],
         created=metadata["creationTimestamp"],
         marks={
             part: {key: value for key, value in metadata.get(part, {}).items() if key == wanted}
@@ -100,6 +108,9 @@ class Controller:
     """Each pass compares the resources with the runs, so nothing depends on seeing every event.
 
     It sets no finalizer: a resource can always be deleted, even with no aggregator there.
+
+    Every pool's aggregator sees every resource. The one that has its nodes writes its namespace in
+    the status, and the resourceVersion lets only one such write through.
     """
 
     def __init__(
@@ -110,10 +121,12 @@ class Controller:
         *,
         namespace: str,
         trusted: Collection[str] = (),
+        scheduler: KubernetesScheduler,
     ) -> None:
         """In `namespace` and those `trusted`, any Certification may change a node's readiness."""
         self._trusted = {namespace, *trusted}
         self._kind = kind
+        self._scheduler = scheduler
         self._api = api
         self._manager = manager
         self._changed = asyncio.Event()
@@ -122,6 +135,8 @@ class Controller:
         )
         self._written: dict[str, Json] = {}
         self._troubles: dict[str, _Trouble] = {}
+        self._unclaimed: dict[str, tuple[float, float]] = {}
+        """Since when each has had no aggregator, and when to look at it again."""
         self._queued: dict[str, None] = {}
         """Those that the manager had no room for, with the one tried longest ago first."""
 
@@ -161,6 +176,7 @@ class Controller:
                 self._manager.request_cancel(run.name)
         self._written = {run: status for run, status in self._written.items() if run in wanted}
         self._troubles = {run: trouble for run, trouble in self._troubles.items() if run in wanted}
+        self._unclaimed = {run: times for run, times in self._unclaimed.items() if run in wanted}
         self._queued = dict.fromkeys(filter(wanted.__contains__, self._queued))
 
     async def _attend_to(self, resource: _Resource) -> None:
@@ -196,7 +212,8 @@ class Controller:
     async def _reconcile(self, resource: _Resource) -> None:
         if "completionTime" in self._written.get(resource.run, {}):
             return
-        if not self._manager.knows(resource.run) and not await self._start(resource):
+        is_known = self._manager.knows(resource.run)
+        if not is_known and not (await self._take(resource) and await self._start(resource)):
             return
         if resource.cancelled:
             self._manager.request_cancel(resource.run)
@@ -224,6 +241,70 @@ class Controller:
             config_map["metadata"]["labels"] = {"app.kubernetes.io/managed-by": "seatrial"}
             path = names.core(resource.namespace, "configmaps")
             await self._api.create(path, config_map | {"immutable": True}, exist_ok=True)
+
+    async def _take(self, resource: _Resource) -> bool:
+        """Whether this aggregator is the one to start it."""
+        pools, own, now = self._scheduler.pools, self._scheduler.namespace, time.monotonic()
+        # Release 0.1.0 had one aggregator, which did not name itself.
+        taker = resource.status.get("aggregator", pools.home if "run" in resource.status else None)
+        if taker != own and any(pool.namespace == taker for pool in pools.by_name.values()):
+            self._unclaimed.pop(resource.run, None)
+            return False
+        since, due = self._unclaimed.setdefault(resource.run, (now, now))
+        if now < due:
+            return False
+        route = self._route(resource, taker)
+        try:
+            if isinstance(route, Pool) and route.namespace == own:
+                if taker != own:
+                    name = route.name if pools.declared else None
+                    await self._patch(resource, {"aggregator": own, "pool": name}, as_seen=True)
+                del self._unclaimed[resource.run]
+                return True
+            # Routing reads every Node, and thousands of resources may wait for a pool that is down.
+            self._unclaimed[resource.run] = since, now + min((now - since) / 4, _CLAIM_SECONDS)
+            await self._leave(resource, route, now - since, was_ours=taker == own)
+        except ApiError as error:
+            # Another wrote first, and the next pass will see what.
+            if error.status not in (HTTPStatus.CONFLICT, HTTPStatus.NOT_FOUND):
+                raise
+        return False
+
+    def _route(self, resource: _Resource, taker: str | None) -> Pool | Refusal:
+        scheduler = self._scheduler
+        if taker not in (None, scheduler.namespace):
+            why = f"the pool in namespace {taker} had taken it, and has been removed."
+            return Refusal(Unrouted.NO_POOL, why)
+        try:
+            target = documents.validate(resource.spec.get("target", {}), Target, source="")
+        except InputError:
+            # Whichever aggregator takes it first says what is wrong.
+            return next(
+                (p for p in scheduler.pools.declared if p.namespace == scheduler.namespace),
+                scheduler.pools.at_home,
+            )
+        return scheduler.pools.route(target, scheduler.cluster)
+
+    async def _leave(
+        self, resource: _Resource, route: Pool | Refusal, seconds: float, *, was_ours: bool
+    ) -> None:
+        """Any aggregator says why a resource is not running, since its own may be down."""
+        now = datetime.now(UTC)
+        if isinstance(route, Refusal):
+            if seconds >= _SETTLE_SECONDS:
+                status = results.refused(route.message, now, route.reason)
+                await self._end(resource, status, as_seen=True)
+        elif was_ours:
+            # Its nodes moved to another pool while it was queued.
+            unclaimed = dict.fromkeys(("aggregator", "pool", "run"))
+            await self._patch(resource, unclaimed, as_seen=True)
+        elif resource.cancelled:
+            await self._end(resource, results.cancelled_while_queued(now), as_seen=True)
+        elif seconds >= _CLAIM_SECONDS:
+            created = datetime.fromisoformat(resource.created)
+            status = results.waiting_for_pool(route.name, route.namespace, created)
+            if status["progress"] != resource.status.get("progress"):
+                await self._write(resource, status, as_seen=True)
 
     async def _start(self, resource: _Resource) -> bool:
         document = {"apiVersion": names.API_VERSION, "kind": self._kind, "spec": resource.spec}
@@ -292,25 +373,30 @@ class Controller:
                 platform = self._manager.jobs.platform_of(run.targets)
                 await self._write(resource, results.detected(platform, run.categories[0]))
 
-    async def _end(self, resource: _Resource, status: Json) -> None:
-        await self._write(resource, status)
+    async def _end(self, resource: _Resource, status: Json, *, as_seen: bool = False) -> None:
+        await self._write(resource, status, as_seen=as_seen)
         outcome = next(one for one in status["conditions"] if one["status"] == "True")
         kind = "Normal" if outcome["type"] == "Succeeded" else "Warning"
         await self._tell(resource, kind, outcome["reason"], outcome["message"])
 
-    async def _write(self, resource: _Resource, status: Json) -> None:
+    async def _write(self, resource: _Resource, status: Json, *, as_seen: bool = False) -> None:
         status["observedGeneration"] = resource.generation
         if status != self._written.get(resource.run, resource.status):
-            path = f"{names.resources(self._kind, resource.namespace)}/{resource.name}/status"
             try:
-                # The UID keeps a result off a newer resource of the same name.
-                await self._api.call(
-                    "PATCH", path, {"metadata": {"uid": resource.uid}, "status": status}
-                )
+                await self._patch(resource, status, as_seen=as_seen)
             except ApiError as error:
                 if error.status != HTTPStatus.NOT_FOUND:
                     raise
             self._written[resource.run] = status
+
+    async def _patch(self, resource: _Resource, status: Json, *, as_seen: bool) -> None:
+        """`as_seen` fails with a conflict if anyone has written to the resource since."""
+        path = f"{names.resources(self._kind, resource.namespace)}/{resource.name}/status"
+        # The UID keeps a result off a newer resource of the same name.
+        metadata = {"uid": resource.uid} | (
+            {"resourceVersion": resource.version} if as_seen else {}
+        )
+        await self._api.call("PATCH", path, {"metadata": metadata, "status": status})
 
     async def _tell(self, resource: _Resource, kind: str, reason: str, message: str) -> None:
         now = results.timestamp(datetime.now(UTC))

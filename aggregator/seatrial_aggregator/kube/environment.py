@@ -5,6 +5,7 @@ import logging
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -68,12 +69,13 @@ class InCluster:
     def duties(
         self, fleet: Fleet, manager: Manager, history: HistoryRecorder
     ) -> list[Coroutine[Any, Any, None]]:
-        controller = Controller(self.api, manager, namespace=self.namespace, trusted=self.trusted)
-        workload_runs = Controller(self.api, manager, "WorkloadRun", namespace=self.namespace)
-        catalog = CategoryList.of(manager.catalog.values(), summarise_suites(manager.catalog))
-        clients = ClientRequests(
-            self.api, fleet, manager, history, catalog, namespace=self.namespace
+        scheduler, home = self.scheduler, self.scheduler.pools.home
+        control = partial(
+            Controller, self.api, manager, namespace=self.namespace, scheduler=scheduler
         )
+        controller, workload_runs = control(trusted=(home, *self.trusted)), control("WorkloadRun")
+        catalog = CategoryList.of(manager.catalog.values(), summarise_suites(manager.catalog))
+        clients = ClientRequests(self.api, fleet, manager, history, catalog, scheduler=scheduler)
         return [
             controller.informer.follow(),
             controller.reconcile_forever(),
@@ -81,11 +83,12 @@ class InCluster:
             workload_runs.reconcile_forever(),
             self._release_ended_runs(manager, controller.informer.synced),
             clients.publish_forever(),
+            *([clients.publish_pools_forever()] if home == self.namespace else []),
             clients.requests.follow(),
             clients.answer_forever(),
             tidy_forever(self.api, manager, namespace=self.namespace),
             *(
-                [NodeStatusWriter(self.api, fleet).publish_forever()]
+                [NodeStatusWriter(self.api, fleet, scheduler.unassigned).publish_forever()]
                 if self.publishes_readiness
                 else []
             ),
@@ -105,6 +108,7 @@ async def in_cluster(
     placeholder_image: str,
     publishes_readiness: bool = False,
     trusted: Sequence[str] = (),
+    home: str | None = None,
 ) -> AsyncIterator[InCluster]:
     """Begins once this aggregator holds the Lease and knows every node and tenant."""
     if not (credentials := load_credentials()):
@@ -114,7 +118,7 @@ async def in_cluster(
     async with connect(credentials) as api, Lease(api, namespace=namespace, holder=pod).held():
         dra = await _insist(lambda: dra_prefix(api))
         placeholders = Placeholders(api, namespace=namespace, image=placeholder_image, dra=dra)
-        scheduler = KubernetesScheduler(api, placeholders, namespace=namespace, dra=dra)
+        scheduler = KubernetesScheduler(api, placeholders, namespace=namespace, dra=dra, home=home)
         async with running(
             placeholders.run_forever(), *(informer.follow() for informer in scheduler.informers)
         ):

@@ -8,6 +8,7 @@ fleet at rest costs no write, a restart rewrites nothing, and another's edit is 
 import asyncio
 import heapq
 import logging
+from collections.abc import Callable
 from datetime import datetime
 from http import HTTPStatus
 from typing import NamedTuple
@@ -17,6 +18,7 @@ from seatrial_aggregator.fleet.readiness import Readiness, ReadinessCode
 from seatrial_aggregator.kube.client import names
 from seatrial_aggregator.kube.client.api import Api, ApiError, Json
 from seatrial_aggregator.kube.client.informer import Informer
+from seatrial_aggregator.kube.cluster.pools import why_unassigned
 from seatrial_aggregator.kube.results import timestamp
 from seatrial_common.background import running, throttled
 from seatrial_common.retrying import LastProblem
@@ -51,7 +53,11 @@ class _Shown(NamedTuple):
 
 
 class NodeStatusWriter:
-    def __init__(self, api: Api, fleet: Fleet) -> None:
+    def __init__(
+        self, api: Api, fleet: Fleet, unassigned: Callable[[], dict[str, tuple[str, ...]]] = dict
+    ) -> None:
+        """`unassigned` gives the nodes that no pool selects, or several do."""
+        self._unassigned = unassigned
         self._api, self._fleet, self._clock = api, fleet, fleet.clock
         self._informer = Informer(api, names.NODES, _shown, self._note_change)
         self._wanted: dict[str, Mark] = {}
@@ -110,6 +116,10 @@ class NodeStatusWriter:
                     self._review_at = min(self._review_at, grace_ends)
                     continue
             wanted[name] = _mark(readiness, device)
+        # No aggregator watches over these, so none may go on showing as ready.
+        for name, pools in self._unassigned().items():
+            if (shown := self._informer.items.get(name)) and shown.mark.label:
+                wanted[name] = Mark("unknown", _STATUS["unknown"], *why_unassigned(pools))
         for name, mark in wanted.items():
             if mark != self._wanted.get(name):
                 self._due.setdefault(name, 0)

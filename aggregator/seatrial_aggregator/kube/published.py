@@ -1,17 +1,22 @@
 """Reads back what the aggregator writes to Kubernetes. This is the clients' side."""
 
 import asyncio
+import re
 from collections import defaultdict
 from datetime import UTC, datetime, timedelta
 from http import HTTPStatus
 
+from seatrial_aggregator.fleet.scheduler import Listing
 from seatrial_aggregator.kube.client import chunks, names
 from seatrial_aggregator.kube.client.api import Api, ApiError, Json
 from seatrial_aggregator.kube.cluster import objects
+from seatrial_aggregator.kube.cluster.pools import PoolIndex
 from seatrial_aggregator.model.listings import NodeSummary, PublishedFleet, RunSummary
 from seatrial_aggregator.model.origin import Kind
 from seatrial_aggregator.model.report import Report
+from seatrial_catalog.hardware.platforms.detect import PLATFORM_LABEL
 from seatrial_catalog.results.verdict import Result, Verdict
+from seatrial_catalog.spec.certification import Target
 from seatrial_common.errors import InputError
 
 NOT_INSTALLED = "Seatrial is not installed in this cluster. Run: kubectl apply -k manifests/"
@@ -19,6 +24,11 @@ NOT_INSTALLED = "Seatrial is not installed in this cluster. Run: kubectl apply -
 _STALE = timedelta(minutes=5)
 """Far longer than a Lease, because this compares two machines' clocks."""
 _TRIES = 5
+_MOST_LOOKED_UP = 128
+"""For more names than this, one list of all Nodes is quicker than a call for each."""
+_DERIVED_LABELS = (names.POOL_LABEL, PLATFORM_LABEL, *objects.LABELS_FROM_DRA)
+_PLAIN = re.compile(r"[A-Za-z0-9]([-./\w]*[A-Za-z0-9])?", re.ASCII)
+"""What has no meaning of its own in a selector."""
 
 
 class NoAggregatorError(InputError):
@@ -81,6 +91,40 @@ async def fleet(api: Api, namespace: str) -> PublishedFleet:
 
 async def document(api: Api, namespace: str, name: str) -> str:
     await require_aggregator(api, namespace)
+    return await _joined(api, namespace, name)
+
+
+async def pool_index(api: Api, home: str) -> PoolIndex | None:
+    """None where no pool is declared. It serves while the home aggregator is down, too."""
+    if not await api.find(f"{names.core(home, 'configmaps')}/{names.POOLS}-0"):
+        return None
+    return PoolIndex.model_validate_json(await _joined(api, home, names.POOLS))
+
+
+async def listings(api: Api, target: Target) -> dict[str, Listing]:
+    """Every Node that the target may match, or names. There may be others among them."""
+
+    async def listed(**query: str) -> list[objects.KubeNode]:
+        return [objects.read_node(item) async for item in api.items(names.NODES, **query)]
+
+    if 0 < len(target.node_names) <= _MOST_LOOKED_UP:
+        named = filter(_PLAIN.fullmatch, set(target.node_names))
+        found = await asyncio.gather(*(listed(fieldSelector=f"metadata.name={n}") for n in named))
+    else:
+        wanted = {} if target.node_names else target.node_selector
+        terms = (
+            f"{key}={value}"
+            for key, value in wanted.items()
+            if key not in _DERIVED_LABELS and _PLAIN.fullmatch(key) and _PLAIN.fullmatch(value)
+        )
+        found = [await listed(labelSelector=",".join(terms))]
+    nodes = [node for part in found for node in part]
+    may_use_dra = any(not node.gpu_resources for node in nodes)
+    slices = await _slices_by_node(api) if may_use_dra else {}
+    return {node.name: objects.listing(node, slices.get(node.name, ())) for node in nodes}
+
+
+async def _joined(api: Api, namespace: str, name: str) -> str:
     path, problem = f"{names.core(namespace, 'configmaps')}/{name}", "it is still starting."
     for _ in range(_TRIES):
         try:
@@ -101,14 +145,12 @@ async def survey(api: Api, namespace: str) -> tuple[tuple[NodeSummary, ...], str
         return (await fleet(api, namespace)).nodes, None
     except NoAggregatorError as error:
         trouble = str(error)
-    slices = await _slices_by_node(api)
-    nodes = [objects.read_node(item) async for item in api.items(names.NODES)]
-    listings = {node.name: objects.listing(node, slices[node.name]) for node in nodes}
+    found = await listings(api, Target())
     summaries = tuple(
         NodeSummary(
             name=name, readiness="unknown", reason=trouble, connected=False, labels=one.labels
         )
-        for name, one in listings.items()
+        for name, one in found.items()
         if one.has_gpus
     )
     return summaries, trouble

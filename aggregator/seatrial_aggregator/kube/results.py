@@ -23,6 +23,7 @@ from seatrial_common.text import printable
 
 _READABLE_BYTES = 300 << 10
 _ENCODED_BYTES = 700 << 10
+WAITING_FOR_POOL = "WaitingForPool"
 _STATES = ("InProgress", "Succeeded", "Failed")
 
 
@@ -70,8 +71,8 @@ def detected(platform: Platform, category: Category) -> Json:
     }
 
 
-def refused(why: str, now: datetime) -> Json:
-    conditions = _conditions("Failed", "ValidationFailed", why, now, invalid=True)
+def refused(why: str, now: datetime, reason: str = "ValidationFailed") -> Json:
+    conditions = _conditions("Failed", reason, why, now, invalid=True)
     return {
         "result": Result.INCOMPLETE,
         "conditions": conditions,
@@ -86,6 +87,15 @@ def queued(since: datetime) -> Json:
     return {
         "result": Result.RUNNING,
         "conditions": _conditions("InProgress", "Queued", why, since),
+        "progress": why,
+    }
+
+
+def waiting_for_pool(pool: str, namespace: str, since: datetime) -> Json:
+    why = f"waiting for the aggregator of pool {pool}. See: kubectl -n {namespace} get pods"
+    return {
+        "result": Result.RUNNING,
+        "conditions": _conditions("InProgress", WAITING_FOR_POOL, why, since),
         "progress": why,
     }
 

@@ -7,6 +7,21 @@
 {{ .Values.namespace.name | default .Release.Namespace }}
 {{- end }}
 
+{{/* Where the pools are declared. */}}
+{{- define "seatrial.poolHome" -}}
+{{ if .Values.pool.name }}{{ .Values.pool.home | default "seatrial" }}{{ else }}{{ include "seatrial.home" . }}{{ end }}
+{{- end }}
+
+{{/* Empty for the first release, which alone has the objects that a cluster has one of. */}}
+{{- define "seatrial.isFurtherPool" -}}
+{{ if ne (include "seatrial.poolHome" .) (include "seatrial.home" .) }}true{{ end }}
+{{- end }}
+
+{{/* Ends the names of what each release has outside its own namespace. */}}
+{{- define "seatrial.suffix" -}}
+{{ if include "seatrial.isFurtherPool" . }}-{{ .Values.pool.name }}{{ end }}
+{{- end }}
+
 {{/* Takes a component's name. */}}
 {{- define "seatrial.labels" -}}
 app.kubernetes.io/name: seatrial

@@ -37,7 +37,7 @@ spec:
       priorityClassName: {{ quote . }}
       {{- end }}
       {{- include "seatrial.pullSecrets" . | nindent 6 }}
-      nodeSelector: {{ $agent.nodeSelector | default (dict $gpuLabel "true") | toJson }}
+      nodeSelector: {{ merge dict .Values.pool.nodeSelector ($agent.nodeSelector | default (dict $gpuLabel "true")) | toJson }}
       affinity:
         nodeAffinity:
           requiredDuringSchedulingIgnoredDuringExecution:

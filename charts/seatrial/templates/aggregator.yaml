@@ -85,6 +85,9 @@ spec:
             - --state=/var/lib/seatrial
             - --kubernetes
             - --metrics=0.0.0.0:9443
+            {{- if include "seatrial.isFurtherPool" . }}
+            - --pool-home={{ include "seatrial.poolHome" . }}
+            {{- end }}
             {{- if .Values.nodeReadiness.enabled }}
             - --publish-readiness
             {{- end }}

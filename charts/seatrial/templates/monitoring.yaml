@@ -51,7 +51,7 @@ spec: {{- .Files.Get "files/alerts.yaml" | nindent 2 }}
 apiVersion: v1
 kind: ConfigMap
 metadata:
-  name: seatrial-dashboard
+  name: seatrial-dashboard{{ include "seatrial.suffix" . }}
   namespace: {{ $monitoring.dashboard.namespace | default (include "seatrial.home" .) | quote }}
   labels: {{ merge dict $ours $monitoring.dashboard.labels | toJson }}
 data:

@@ -1,40 +1,41 @@
 """The command line's calls, made through the Kubernetes API."""
 
 import asyncio
-import gzip
 import json
 import os
 import time
-from base64 import b64decode
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from datetime import UTC, datetime, timedelta
 from http import HTTPStatus
 from pathlib import Path
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 from urllib.parse import quote
 
 from seatrial.client.interface import Client, LostContactError, RefusedError, Started
-from seatrial_aggregator.history.node_detail import without_history
+from seatrial.client.kube_aggregator import (
+    ANSWER_SECONDS,
+    POLL_SECONDS,
+    KubeAggregator,
+    await_object,
+)
 from seatrial_aggregator.kube import published
-from seatrial_aggregator.kube.client import chunks, names
+from seatrial_aggregator.kube.client import names
 from seatrial_aggregator.kube.client.api import Api, ApiError, Json, connect
 from seatrial_aggregator.kube.client.credentials import load_credentials
-from seatrial_aggregator.model.listings import CategoryList, NodeList, RunList
+from seatrial_aggregator.kube.results import WAITING_FOR_POOL
+from seatrial_aggregator.model.listings import RunList
 from seatrial_aggregator.model.origin import Kind
 from seatrial_aggregator.model.progress import Progress
-from seatrial_aggregator.model.requests import GateRequest, Request
-from seatrial_aggregator.report.cluster_info import describe_cluster
+from seatrial_aggregator.model.requests import Request
 from seatrial_common.errors import InputError, suggest
+
+if TYPE_CHECKING:
+    from seatrial.client.pools import AllPools
 
 T = TypeVar("T")
 
-_POLL_SECONDS = 0.5
 _ACCEPT_SECONDS = 60
-_ANSWER_SECONDS = 180
 _OUTAGE_SECONDS = 600
-_FRESH_FOR_A_GATE = timedelta(minutes=1)
-"""An aggregator that has died publishes no new fault. A clock that is ahead shuts the gate."""
 
 
 class KubeClient(Client):
@@ -81,7 +82,7 @@ class KubeClient(Client):
             path = self._path(resource["metadata"]["name"])
             request = {"metadata": {"annotations": {names.CANCEL_ANNOTATION: "true"}}}
             await api.call("PATCH", path, request)
-            await self._await(api, path, _has_ended, _ANSWER_SECONDS, f"cancel {name}")
+            await await_object(api, path, _has_ended, ANSWER_SECONDS, f"cancel {name}")
             return True
 
         return self._run(cancel)
@@ -94,8 +95,8 @@ class KubeClient(Client):
                 # NVSentinel deletes the Certification of each attempt to validate a node.
                 with suppress(InputError, ApiError):
                     if self._kind == "Certification":
-                        reply = await self._ask(api, "report", f"{self._namespace}/{name}")
-                        return str(reply["answer"])
+                        fleet = await self._fleet(api)
+                        return await fleet.report_of_deleted(f"{self._namespace}/{name}")
                 raise unknown from None
             return await published.report(api, resource)
 
@@ -114,42 +115,16 @@ class KubeClient(Client):
         return self._run(summaries)
 
     def categories(self) -> str:
-        state = self._run(lambda api: published.fleet(api, self._home))
-        return CategoryList(categories=state.categories, suites=state.suites).json_text()
+        return self._of_fleet(lambda fleet: fleet.categories()).json_text()
 
     def nodes(self) -> str:
-        return NodeList(
-            nodes=self._run(lambda api: published.fleet(api, self._home)).nodes
-        ).json_text()
+        return self._of_fleet(lambda fleet: fleet.nodes()).json_text()
 
     def node(self, name: str) -> str:
-        async def node(api: Api) -> str:
-            try:
-                return str((await self._ask(api, "show", name))["answer"])
-            except ApiError as error:
-                if error.status != HTTPStatus.FORBIDDEN:
-                    raise
-                why = f"asking for it takes the right to create ConfigMaps in {self._home}."
-                return without_history(await published.fleet(api, self._home), name, why)
-
-        return self._run(node)
+        return self._of_fleet(lambda fleet: fleet.node(name))
 
     def ask(self, request: Request) -> str:
-        async def ask(api: Api) -> str:
-            try:
-                return str((await self._ask(api, "ask", request.as_json()))["answer"])
-            except ApiError as error:
-                if error.status != HTTPStatus.FORBIDDEN:
-                    raise
-            from seatrial_aggregator.fleet.questions.published import answer_from
-
-            if isinstance(request, GateRequest):
-                await published.require_aggregator(api, self._home, within=_FRESH_FOR_A_GATE)
-            fleet, now = await published.fleet(api, self._home), datetime.now(UTC)
-            why = f"asking the aggregator takes the right to create ConfigMaps in {self._home}."
-            return answer_from(fleet, request, now, why_not=why).json_text()
-
-        return self._run(ask)
+        return self._of_fleet(lambda fleet: fleet.ask(request))
 
     def forget(self, node: str) -> None:
         raise InputError(
@@ -157,39 +132,29 @@ class KubeClient(Client):
         )
 
     def status(self) -> str:
-        return self._run(lambda api: published.document(api, self._home, names.STATUS))
+        return self._of_fleet(lambda fleet: fleet.status())
 
     def clear_fabric_fault(self, id_: str) -> None:
-        self._run(lambda api: self._ask(api, "clear-fabric", id_))
+        self._of_fleet(lambda fleet: fleet.clear_fabric_fault(id_))
 
     def reset_references(self, category: str | None) -> int:
-        reply = self._run(lambda api: self._ask(api, "reset-references", category or ""))
-        return int(reply["answer"])
+        return self._of_fleet(lambda fleet: fleet.reset_references(category))
 
     def cluster(self) -> str:
-        return describe_cluster(
-            *self._run(lambda api: published.survey(api, self._home))
-        ).json_text()
+        return self._of_fleet(lambda fleet: fleet.cluster())
 
-    async def _ask(self, api: Api, verb: str, subject: str) -> Json:
-        await published.require_aggregator(api, self._home)
-        metadata = {"generateName": f"seatrial-{verb}-", "labels": {names.REQUEST_LABEL: verb}}
-        config_maps = names.core(self._home, "configmaps")
-        request = await api.create(config_maps, {"metadata": metadata, "data": {verb: subject}})
-        path = f"{config_maps}/{request['metadata']['name']}"
-        parts: list[str] = []
-        try:
-            answered = await self._await(
-                api, path, lambda one: verb not in one["data"], _ANSWER_SECONDS, "answer"
-            )
-            if "error" in (reply := answered["data"]):
-                raise InputError(reply["error"])
-            if parts := [f"{path}-{number}" for number in range(int(reply.get("parts", 0)))]:
-                return {"answer": chunks.join([await api.get(part) for part in parts])}
-            return {"answer": _unpacked(reply)} if "packed" in reply else dict(reply)
-        finally:
-            for one in (path, *parts):
-                await api.delete(one)
+    def _of_fleet(self, call: Callable[["KubeAggregator | AllPools"], Awaitable[T]]) -> T:
+        async def of_fleet(api: Api) -> T:
+            return await call(await self._fleet(api))
+
+        return self._run(of_fleet)
+
+    async def _fleet(self, api: Api) -> "KubeAggregator | AllPools":
+        if not (index := await published.pool_index(api, self._home)):
+            return KubeAggregator(api, self._home)
+        from seatrial.client.pools import AllPools
+
+        return AllPools(api, self._home, index)
 
     async def _submit(self, api: Api, resource: Json) -> Started:
         try:
@@ -201,7 +166,7 @@ class KubeClient(Client):
                 raise RefusedError(str(error)) from None
             raise
         what = f"start {name}, which stays queued"
-        taken_up = await self._await(api, self._path(name), _is_taken_up, _ACCEPT_SECONDS, what)
+        taken_up = await await_object(api, self._path(name), _is_taken_up, _ACCEPT_SECONDS, what)
         if why := published.refusal(taken_up):
             # As with a direct connection, bad input leaves nothing behind and the name free.
             await api.delete(self._path(name))
@@ -226,19 +191,8 @@ class KubeClient(Client):
                 progress = _progress(resource.get("status", {}))
             if progress != last:
                 on_progress(last := progress)
-            await asyncio.sleep(_POLL_SECONDS)
+            await asyncio.sleep(POLL_SECONDS)
         raise LostContactError
-
-    async def _await(
-        self, api: Api, path: str, is_done: Callable[[Json], bool], seconds: float, what: str
-    ) -> Json:
-        with suppress(TimeoutError):
-            async with asyncio.timeout(seconds):
-                wait = _POLL_SECONDS / 16
-                while not is_done(found := await api.get(path)):  # noqa: ASYNC110
-                    await asyncio.sleep(wait := min(2 * wait, _POLL_SECONDS / 2))
-                return found
-        raise InputError(f"the aggregator did not {what}. See: seatrial cluster info")
 
     async def _resource(self, api: Api, name: str) -> Json:
         """By its own name, or by its run's, which is all that `seatrial nodes` shows."""
@@ -269,10 +223,6 @@ class KubeClient(Client):
             raise InputError(published.NOT_INSTALLED if no_such_kind else f"{error}") from None
 
 
-def _unpacked(reply: Json) -> str:
-    return gzip.decompress(b64decode(reply["packed"])).decode()
-
-
 def _progress(status: Json) -> Progress:
     """The line alone says that a run is delayed, or has yet to start."""
     line = status.get("progress") or "waiting for the aggregator"
@@ -281,7 +231,8 @@ def _progress(status: Json) -> Progress:
 
 
 def _is_taken_up(resource: Json) -> bool:
-    return "conditions" in resource.get("status", {})
+    conditions = resource.get("status", {}).get("conditions", ())
+    return any(condition["reason"] != WAITING_FOR_POOL for condition in conditions)
 
 
 def _has_ended(resource: Json) -> bool:

@@ -47,6 +47,13 @@ def aggregator(
             "--kubernetes", help="Take nodes, tenants, identities and runs from the cluster."
         ),
     ] = False,
+    pool_home: Annotated[
+        str | None,
+        typer.Option(
+            metavar="NAMESPACE",
+            help="With --kubernetes: where node pools are declared. Default: its own namespace.",
+        ),
+    ] = None,
     slurm: Annotated[
         bool, typer.Option("--slurm", help="Take nodes, jobs and the topology from Slurm.")
     ] = False,
@@ -159,6 +166,10 @@ def aggregator(
         raise InputError("give --tls-cert and --tls-key together.")
     if publish_readiness and not kubernetes:
         raise InputError("--publish-readiness writes to Nodes, so it needs --kubernetes.")
+    if pool_home is not None and not kubernetes:
+        raise InputError("--pool-home needs --kubernetes.")
+    if pool_home is not None and not re.fullmatch(r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?", pool_home):
+        raise InputError(f"--pool-home: {pool_home!r} is not the name of a namespace.")
     if slurm and kubernetes:
         raise InputError("give --kubernetes or --slurm, not both.")
     if drain and not slurm:
@@ -166,7 +177,9 @@ def aggregator(
     # In Kubernetes, a slip in a Secret must not take the rest down.
     if webhooks and not kubernetes:
         SettingsFile(webhooks).read()
-    environment = _in_cluster(publish_readiness, trusted_namespace) if kubernetes else None
+    environment = (
+        _in_cluster(publish_readiness, trusted_namespace, pool_home) if kubernetes else None
+    )
     settings = Settings(
         listen=address,
         state=state,
@@ -248,7 +261,7 @@ def _age(given: str, *, flag: str) -> timedelta:
 
 
 def _in_cluster(
-    publishes_readiness: bool, trusted: list[str] | None
+    publishes_readiness: bool, trusted: list[str] | None, home: str | None
 ) -> "Callable[[], AbstractAsyncContextManager[Environment]]":
     from seatrial_aggregator.kube.environment import in_cluster
 
@@ -264,6 +277,7 @@ def _in_cluster(
         placeholder_image=required("SEATRIAL_PLACEHOLDER_IMAGE"),
         publishes_readiness=publishes_readiness,
         trusted=flags.items(trusted or ["default"]),
+        home=home,
     )
 
 

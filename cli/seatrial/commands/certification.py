@@ -53,6 +53,9 @@ def run(
     wait: Wait = False,
     nodes: run_options.Nodes = None,
     selector: run_options.Selector = None,
+    pool: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Test only nodes of this Kubernetes pool.")
+    ] = None,
     max_nodes: Annotated[int | None, typer.Option(metavar="N", help="Test no more nodes.")] = None,
     wait_for_idle: run_options.WaitForIdle = None,
     remaining: Annotated[
@@ -70,9 +73,12 @@ def run(
       seatrial certification run rack-7.yaml --nodes gpu-0413 --wait -o json
     """
     from seatrial.submission import as_json
+    from seatrial_aggregator.kube.client.names import POOL_LABEL
     from seatrial_aggregator.model.origin import REMAINING
 
     require_wait(output, wait=wait)
+    if pool is not None:
+        selector = [*(selector or ()), f"{POOL_LABEL}={pool}"]
     submission = what.submission(file, maxNodes=max_nodes, waitForIdle=wait_for_idle)
     submission = replace(submission, name=name, nodes=nodes, selector=selector)
     submission = replace(submission, annotations={REMAINING: "true"} if remaining else {})

@@ -1,5 +1,7 @@
 """`seatrial status`, and the commands that change what it shows."""
 
+import json
+from collections.abc import Iterator
 from typing import Annotated
 
 import typer
@@ -7,7 +9,15 @@ import typer
 from seatrial.client.connection import Connection, connected, hand_down_options
 from seatrial.commands.nodes import print_open_faults
 from seatrial.options.nodes import period, request_of
-from seatrial.output import FleetFormat, FleetFormatOption, Format, FormatOption, show
+from seatrial.output import (
+    INCOMPLETE,
+    FleetFormat,
+    FleetFormatOption,
+    Format,
+    FormatOption,
+    show,
+    tell,
+)
 from seatrial_common.errors import InputError, counted
 
 fabric = typer.Typer(no_args_is_help=True, help="Act on the fabric faults that `status` lists.")
@@ -28,6 +38,8 @@ def status(
 ) -> None:
     """Show the fleet on one screen: its counts, open faults, runs and progress towards a suite.
 
+    With node pools it covers them all, and exits 3 if a pool's aggregator gives no answer.
+
     \b
     Examples:
       seatrial status
@@ -35,7 +47,6 @@ def status(
       seatrial status -o worklist-csv > repairs.csv
     """
     from seatrial_aggregator.model.requests import StatusRequest
-    from seatrial_aggregator.report.text.status import status_lines
 
     is_plain = since is None and suite is None
     if output.is_worklist:
@@ -45,7 +56,39 @@ def status(
         return
     request = request_of(StatusRequest, sinceSeconds=period(since, flag="--since"), suite=suite)
     client = connection.client()
-    Format(output).print(client.status() if is_plain else client.ask(request), status_lines)
+    answer = client.status() if is_plain else client.ask(request)
+    Format(output).print(answer, _status_lines)
+    _require_every_pool(answer)
+
+
+def _status_lines(document: str) -> Iterator[str]:
+    from seatrial.client.pool_answers import PooledStatus
+    from seatrial_aggregator.report.text.status import status_lines
+    from seatrial_common.layout import table
+
+    yield from status_lines(document)
+    if pools := PooledStatus.model_validate_json(document).pools:
+        rows = [
+            [
+                pool.name,
+                pool.namespace,
+                "no answer" if pool.unavailable else "up",
+                *(f"{n:,}" for n in (pool.total_nodes, pool.ready, pool.not_ready, pool.unknown)),
+            ]
+            for pool in pools
+        ]
+        header = ["POOL", "NAMESPACE", "AGGREGATOR", "NODES", "READY", "NOT-READY", "UNKNOWN"]
+        yield from ("", *table([header, *rows]))
+
+
+def _require_every_pool(document: str) -> None:
+    missing = [
+        one["unavailable"] for one in json.loads(document).get("pools", ()) if "unavailable" in one
+    ]
+    for why in missing:
+        tell(f"This is incomplete, because {why}")
+    if missing:
+        raise typer.Exit(INCOMPLETE)
 
 
 @fabric.command()
@@ -78,8 +121,9 @@ def list_references(
     from seatrial_aggregator.model.listings import ReferenceList
     from seatrial_aggregator.report.text.status import reference_lines
 
-    listing = ReferenceList.model_validate_json(connection.client().status())
-    output.print(listing.json_text(), reference_lines)
+    answer = connection.client().status()
+    output.print(ReferenceList.model_validate_json(answer).json_text(), reference_lines)
+    _require_every_pool(answer)
 
 
 @references.command()

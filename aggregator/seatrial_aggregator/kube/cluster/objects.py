@@ -14,6 +14,7 @@ from seatrial_catalog.hardware.platforms.nodes import PRODUCT, count_of
 from seatrial_catalog.spec.certification import Taint
 
 PRESENT, COUNT = "nvidia.com/gpu.present", "nvidia.com/gpu.count"
+LABELS_FROM_DRA = (PRESENT, PRODUCT, COUNT)
 _REPLICAS = ("nvidia.com/gpu.replicas", "cloud.google.com/gke-max-shared-clients-per-gpu")
 _CHECK_ALLOCATABLE = "seatrial.dev/check-allocatable"
 

@@ -11,9 +11,10 @@ from seatrial_aggregator.fleet.scheduler import Listing, Maintenance, Scheduler
 from seatrial_aggregator.kube.client import names
 from seatrial_aggregator.kube.client.api import Api
 from seatrial_aggregator.kube.client.informer import Informer
-from seatrial_aggregator.kube.cluster import objects
+from seatrial_aggregator.kube.cluster import objects, pools
 from seatrial_aggregator.kube.cluster.objects import Claim, KubeNode, Pod, Slice, maintenance_of
 from seatrial_aggregator.kube.cluster.placeholders import Placeholders
+from seatrial_aggregator.kube.cluster.pools import Pool, Pools
 from seatrial_catalog.results.scheduling import KUBERNETES
 
 _HOLDING_A_NODE = "spec.nodeName!=,status.phase!=Succeeded,status.phase!=Failed"
@@ -23,9 +24,22 @@ class KubernetesScheduler(Scheduler):
     scheduling = KUBERNETES
 
     def __init__(
-        self, api: Api, placeholders: Placeholders, *, namespace: str, dra: str | None
+        self,
+        api: Api,
+        placeholders: Placeholders,
+        *,
+        namespace: str,
+        dra: str | None,
+        home: str | None = None,
     ) -> None:
+        """`home` is where the pools are declared, if not in the aggregator's own `namespace`."""
         super().__init__()
+        self.namespace = namespace
+        self.pools = Pools(home or namespace)
+        self.cluster: dict[str, Listing] = {}
+        """The nodes of every pool. `listings` has only this aggregator's."""
+        self.revision = 0
+        """Rises whenever `pools` or `cluster` changes."""
         self.own_jobs: dict[str, Container[str]] = {}
         """For each `Pod.run`, the nodes that it holds. Its pods and claims are no tenants there."""
         self._placeholders = placeholders
@@ -36,8 +50,16 @@ class KubernetesScheduler(Scheduler):
         self._pool_nodes: dict[str, str] = {}
         self._agent_pods: dict[str, Pod] = {}
         self._nodes = Informer(api, names.NODES, objects.read_node, self._node_changed)
+        self._declared = Informer(
+            api,
+            names.core(self.pools.home, "configmaps"),
+            pools.read_declaration,
+            self._pool_changed,
+            labelSelector=names.POOL_LABEL,
+        )
         read_pod = partial(objects.read_pod, own_namespace=namespace)
         self.informers: list[Informer[Any]] = [
+            self._declared,
             self._nodes,
             Informer(
                 api, "/api/v1/pods", read_pod, self._pod_changed, fieldSelector=_HOLDING_A_NODE
@@ -53,6 +75,21 @@ class KubernetesScheduler(Scheduler):
     @property
     def listings(self) -> Mapping[str, Listing]:
         return self._listings
+
+    def why_not_ours(self, node: str) -> str | None:
+        if node in self._listings or node not in self.cluster:
+            return None
+        found = self.pools.selecting(self.cluster[node].labels)
+        return f"it is in pool {found[0]}" if len(found) == 1 else pools.why_unassigned(found)[1]
+
+    def unassigned(self) -> dict[str, tuple[str, ...]]:
+        """The nodes that no pool selects, or several do, with those pools."""
+        others = self.cluster.keys() - self._listings.keys()
+        found = ((name, self.pools.selecting(self.cluster[name].labels)) for name in others)
+        return {name: own for name, own in found if len(own) != 1}
+
+    def why_busy(self, node: str) -> str | None:
+        return self.why_not_ours(node) or super().why_busy(node)
 
     def tenant_on(self, node: str) -> str | None:
         pods = self._tenants.get(node, ())
@@ -79,6 +116,8 @@ class KubernetesScheduler(Scheduler):
     def why_no_agent(self, node: str) -> str:
         if not (known := self._nodes.items.get(node)):
             return "the Node was deleted"
+        if why := self.why_not_ours(node):
+            return why
         if not known.ready:
             return "the Node is NotReady"
         if pod := self._agent_pods.get(node):
@@ -89,8 +128,10 @@ class KubernetesScheduler(Scheduler):
         return maintenance.value if maintenance else "no agent pod is on it"
 
     async def hold(self, run: str, nodes: Collection[str], until: datetime) -> dict[str, str]:
-        known = filter(
-            None, (self._nodes.items.get(n) for n in nodes if not self.maintenance_on(n))
+        known = (
+            self._nodes.items[name]
+            for name in nodes
+            if name in self._listings and not self.maintenance_on(name)
         )
         # A node that offers the scheduler no GPUs needs no guard.
         gpus = {
@@ -112,7 +153,7 @@ class KubernetesScheduler(Scheduler):
         for node in filter(None, (old, new)):
             self._relist(node.name)
         if new:
-            self._yield_to_maintenance(new.name)
+            self._yield_to_others(new.name)
 
     def _slice_changed(self, old: Slice | None, new: Slice | None) -> None:
         if old:
@@ -123,12 +164,28 @@ class KubernetesScheduler(Scheduler):
             self._pool_nodes[new.pool] = new.node
             self._relist(new.node)
 
+    def _pool_changed(self, old: Pool | None, new: Pool | None) -> None:
+        self.pools = Pools(self.pools.home, self._declared.items.values())
+        self.revision += 1
+        for name in list(self.cluster):
+            self._relist(name)
+            self._yield_to_others(name)
+
     def _relist(self, name: str) -> None:
+        self.revision += 1
         if not (node := self._nodes.items.get(name)):
             self._listings.pop(name, None)
+            self.cluster.pop(name, None)
             return
-        old = self._listings.get(name)
-        new = self._listings[name] = objects.listing(node, self._slices.get(name, ()))
+        new = self.cluster[name] = objects.listing(node, self._slices.get(name, ()))
+        found = self.pools.selecting(new.labels)
+        if len(found) != 1 or self.pools.by_name[found[0]].namespace != self.namespace:
+            if self._listings.pop(name, None):
+                self.on_devices()
+            return
+        if self.pools.declared:
+            new = replace(new, labels=new.labels | {names.POOL_LABEL: found[0]})
+        old, self._listings[name] = self._listings.get(name), new
         if not old or replace(old, labels=new.labels, taints=new.taints) != new:
             self.on_devices()
 
@@ -141,7 +198,7 @@ class KubernetesScheduler(Scheduler):
                 self._tenants[old.node].discard(old)
             case Pod(role="placeholder"):
                 self._placeholders.vanished(old.name, old.node, evicted=old.evicted)
-                self._yield_to_maintenance(old.node)
+                self._yield_to_others(old.node)
             case Pod(role="agent") if self._agent_pods.get(old.node) == old:
                 del self._agent_pods[old.node]
         match new:
@@ -150,7 +207,7 @@ class KubernetesScheduler(Scheduler):
                 self._announce_tenant(new.node)
             case Pod(role="placeholder"):
                 self._placeholders.bound(new.name, new.node, new.hold)
-                self._yield_to_maintenance(new.node)
+                self._yield_to_others(new.node)
             case Pod(role="agent"):
                 self._agent_pods[new.node] = new
 
@@ -168,7 +225,11 @@ class KubernetesScheduler(Scheduler):
             self._placeholders.stop_awaiting(node)
             self.on_busy(node, tenant)
 
-    def _yield_to_maintenance(self, node: str) -> None:
-        if maintenance := self.maintenance_on(node):
+    def _yield_to_others(self, node: str) -> None:
+        """To maintenance, or to the pool that now has the node."""
+        maintenance = self.maintenance_on(node)
+        # Until the pools have been read, every node seems to be the home aggregator's.
+        moved = self._declared.synced.is_set() and self.why_not_ours(node)
+        if why := moved or (maintenance and maintenance.value):
             self._placeholders.give_up(node)
-            self.on_busy(node, maintenance.value)
+            self.on_busy(node, why)

@@ -207,6 +207,8 @@ class JobLauncher:
     def _why_left_alone(self, node: str) -> str | None:
         if maintenance := self._nodes.under_maintenance([node]).get(node):
             return f"busy: {maintenance}"
+        if why := self._cluster.scheduler.why_not_ours(node):
+            return f"busy: {why}"
         # A queue, or a scheduler that picks the nodes, may make room or wait for it.
         if self._queued or self._run.is_unpinned:
             return None

@@ -4,7 +4,7 @@
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
-  name: seatrial-node-readiness
+  name: seatrial-node-readiness{{ include "seatrial.suffix" . }}
 rules:
 - apiGroups:
   - ''
@@ -16,11 +16,11 @@ rules:
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
 metadata:
-  name: seatrial-node-readiness
+  name: seatrial-node-readiness{{ include "seatrial.suffix" . }}
 roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: ClusterRole
-  name: seatrial-node-readiness
+  name: seatrial-node-readiness{{ include "seatrial.suffix" . }}
 subjects:
 - kind: ServiceAccount
   name: seatrial-aggregator
@@ -29,7 +29,7 @@ subjects:
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:
-  name: seatrial-own-marks-only
+  name: seatrial-own-marks-only{{ include "seatrial.suffix" . }}
 spec:
   matchConstraints:
     matchPolicy: Equivalent
@@ -77,9 +77,9 @@ spec:
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
 metadata:
-  name: seatrial-own-marks-only
+  name: seatrial-own-marks-only{{ include "seatrial.suffix" . }}
 spec:
-  policyName: seatrial-own-marks-only
+  policyName: seatrial-own-marks-only{{ include "seatrial.suffix" . }}
   validationActions:
   - Deny
 {{- end }}

@@ -74,6 +74,38 @@ rules:
   - update
 ---
 apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  labels:
+    app.kubernetes.io/name: seatrial
+  name: seatrial-aggregator
+  namespace: {{ include "seatrial.namespace" . }}
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: Role
+  name: seatrial-aggregator
+subjects:
+- kind: ServiceAccount
+  name: seatrial-aggregator
+  namespace: {{ include "seatrial.namespace" . }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  labels:
+    app.kubernetes.io/name: seatrial
+  name: seatrial-aggregator{{ include "seatrial.suffix" . }}
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: seatrial-aggregator
+subjects:
+- kind: ServiceAccount
+  name: seatrial-aggregator
+  namespace: {{ include "seatrial.namespace" . }}
+{{- if not (include "seatrial.isFurtherPool" .) }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
   labels:
@@ -302,37 +334,6 @@ rules:
   - get
 ---
 apiVersion: rbac.authorization.k8s.io/v1
-kind: RoleBinding
-metadata:
-  labels:
-    app.kubernetes.io/name: seatrial
-  name: seatrial-aggregator
-  namespace: {{ include "seatrial.namespace" . }}
-roleRef:
-  apiGroup: rbac.authorization.k8s.io
-  kind: Role
-  name: seatrial-aggregator
-subjects:
-- kind: ServiceAccount
-  name: seatrial-aggregator
-  namespace: {{ include "seatrial.namespace" . }}
----
-apiVersion: rbac.authorization.k8s.io/v1
-kind: ClusterRoleBinding
-metadata:
-  labels:
-    app.kubernetes.io/name: seatrial
-  name: seatrial-aggregator
-roleRef:
-  apiGroup: rbac.authorization.k8s.io
-  kind: ClusterRole
-  name: seatrial-aggregator
-subjects:
-- kind: ServiceAccount
-  name: seatrial-aggregator
-  namespace: {{ include "seatrial.namespace" . }}
----
-apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
 metadata:
   labels:
@@ -535,3 +536,4 @@ spec:
   policyName: seatrial-placeholders-only
   validationActions:
   - Deny
+{{- end }}

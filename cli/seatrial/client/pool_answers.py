@@ -1,0 +1,169 @@
+"""Joins the answers of several pools' aggregators into one. Pure."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from datetime import UTC, datetime
+from typing import TypeVar
+
+from seatrial_aggregator.kube.cluster.pools import Pool
+from seatrial_aggregator.model.gate import Gate, HeldBack
+from seatrial_aggregator.model.listings import (
+    Changes,
+    FabricFaultSummary,
+    FleetStatus,
+    NodesByReason,
+    NodeSummary,
+    NoticeList,
+    SuiteProgress,
+)
+from seatrial_aggregator.model.requests import GateRequest
+from seatrial_aggregator.model.worklist import Worklist, in_walking_order
+from seatrial_catalog.results.verdict import Result
+
+T = TypeVar("T")
+K = TypeVar("K")
+
+
+class PoolSummary(Pool):
+    total_nodes: int
+    ready: int = 0
+    not_ready: int = 0
+    unknown: int
+    unavailable: str | None = None
+    """Why its aggregator gave no answer. Its nodes then count as unknown."""
+
+
+class PooledStatus(FleetStatus):
+    pools: tuple[PoolSummary, ...] = ()
+
+
+def status(
+    parts: Sequence[FleetStatus], pools: Iterable[PoolSummary], unseen: Sequence[NodeSummary]
+) -> PooledStatus:
+    """`unseen` are the nodes for which no aggregator answered."""
+    total = sum(one.total_nodes for one in parts) + len(unseen)
+    open_nodes = [
+        group[0].model_copy(update={"nodes": _all(one.nodes for one in group)})
+        for group in _grouped(
+            _all(one.open_nodes for one in parts), lambda one: (one.readiness, one.reason_code)
+        )
+    ]
+    unanswered = [
+        NodesByReason(
+            readiness="unknown",
+            reason_code=group[0].reason_code,
+            nodes=tuple(node.name for node in group),
+            example=group[0].reason,
+        )
+        for group in _grouped(unseen, lambda node: node.reason)
+    ]
+    warnings = _grouped(_all(one.warnings for one in parts), lambda one: (one.code, one.silenced))
+    progress = _grouped(_all(one.progress for one in parts), lambda one: one.name)
+    faults = _all(one.node_faults for one in parts)
+    return PooledStatus(
+        pools=tuple(pools),
+        devices=_distinct(one.devices for one in parts),
+        total_nodes=total,
+        ready=sum(one.ready for one in parts),
+        not_ready=sum(one.not_ready for one in parts),
+        unknown=sum(one.unknown for one in parts) + len(unseen),
+        required=_distinct(one.required for one in parts),
+        open_nodes=tuple(sorted([*unanswered, *open_nodes], key=lambda one: one.readiness)),
+        fabric_faults=_all(one.fabric_faults for one in parts),
+        node_faults=tuple(sorted(faults, key=lambda one: bool(one.silence))),
+        total_node_faults=sum(one.total_node_faults for one in parts),
+        warnings=tuple(
+            group[0].model_copy(update={"nodes": _all(one.nodes for one in group)})
+            for group in warnings
+        ),
+        runs=_all(one.runs for one in parts),
+        progress=tuple(_progress(group, total) for group in progress),
+        changes=_changes([one.changes for one in parts if one.changes]),
+        references=_all(one.references for one in parts),
+        maintenance=_all(one.maintenance for one in parts),
+        silences=_all(one.silences for one in parts),
+    )
+
+
+def gate(
+    asked: GateRequest,
+    parts: Sequence[Gate],
+    unseen: Sequence[NodeSummary],
+    crossed: Iterable[FabricFaultSummary],
+) -> Gate:
+    """`crossed` are the faults that only traffic between the pools may meet."""
+    held_back = _all(one.held_back for one in parts) + tuple(
+        HeldBack(name=node.name, is_faulty=False, reason_code=node.reason_code, reason=node.reason)
+        for node in unseen
+    )
+    faults = {fault.id: fault for fault in (*crossed, *_all(one.fabric_faults for one in parts))}
+    results = {one.result for one in parts}
+    result = Result.PASSED if results == {Result.PASSED} and not unseen else Result.INCOMPLETE
+    return Gate(
+        result=Result.FAILED if faults or Result.FAILED in results else result,
+        at=min((one.at for one in parts), default=datetime.now(UTC)),
+        devices=_distinct(one.devices for one in parts),
+        total_nodes=sum(one.total_nodes for one in parts) + len(unseen),
+        required=_distinct([*(one.required for one in parts), asked.require]),
+        max_age_seconds=asked.max_age_seconds,
+        held_back=held_back,
+        fabric_faults=tuple(faults.values()),
+        is_from_published_view=any(one.is_from_published_view for one in parts) or None,
+    )
+
+
+def worklist(parts: Sequence[Worklist], unseen: Sequence[NodeSummary]) -> Worklist:
+    return Worklist(
+        devices=_distinct(one.devices for one in parts),
+        items=in_walking_order(_all(one.items for one in parts)),
+        silenced=sum(one.silenced for one in parts),
+        unproven=(*_all(one.unproven for one in parts), *(node.name for node in unseen)),
+    )
+
+
+def notices(parts: Sequence[NoticeList]) -> NoticeList:
+    return NoticeList(
+        maintenance=_all(one.maintenance for one in parts),
+        silences=_all(one.silences for one in parts),
+    )
+
+
+def _progress(parts: Sequence[SuiteProgress], total: int) -> SuiteProgress:
+    """Out of every node, so that a suite is not done while a pool has yet to begin it."""
+    needs = _grouped(_all(one.needs for one in parts), lambda one: (one.category, one.scale))
+    return SuiteProgress(
+        name=parts[0].name,
+        total_nodes=total,
+        done=sum(one.done for one in parts),
+        needs=tuple(
+            group[0].model_copy(update={"nodes": _all(one.nodes for one in group)})
+            for group in needs
+        ),
+        faulty=_all(one.faulty for one in parts),
+    )
+
+
+def _changes(parts: Sequence[Changes]) -> Changes | None:
+    if not parts:
+        return None
+    return Changes(
+        since=parts[0].since,
+        runs=tuple(sorted(_all(one.runs for one in parts), key=lambda run: run.started_at)),
+        changes=tuple(sorted(_all(one.changes for one in parts), key=lambda change: change.at)),
+        unavailable=next((one.unavailable for one in parts if one.unavailable), None),
+    )
+
+
+def _all(parts: Iterable[Iterable[T]]) -> tuple[T, ...]:
+    return tuple(item for part in parts for item in part)
+
+
+def _distinct(parts: Iterable[Iterable[T]]) -> tuple[T, ...]:
+    return tuple(dict.fromkeys(_all(parts)))
+
+
+def _grouped(items: Iterable[T], key: Callable[[T], K]) -> list[list[T]]:
+    groups = defaultdict(list)
+    for item in items:
+        groups[key(item)].append(item)
+    return list(groups.values())
