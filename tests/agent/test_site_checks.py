@@ -2,7 +2,7 @@
 
 import subprocess
 import time
-from contextlib import aclosing, suppress
+from contextlib import aclosing, closing, suppress
 from datetime import UTC, datetime
 
 import psutil
@@ -12,7 +12,9 @@ from seatrial_agent.events.ledger import Ledger, StoredLedger
 from seatrial_agent.probes.monitor import open_monitor
 from seatrial_agent.probes.settings import ProbeSettings
 from seatrial_common.errors import InputError
+from tests.support.cluster import wait_for
 from tests.support.command import SEATRIAL
+from tests.support.mounts import Host, reboot
 from tests.support.probed_node import concerns
 from tests.support.site_checks import install
 
@@ -46,6 +48,14 @@ async def test_each_outcome_is_read_as_nagios_reads_it(tmp_path, monkeypatch):
         "set-e": ("set -e; false; echo OK", {}, "unknown"),
         "syntax": ("if then", {}, "unknown"),
         "traceback": ("#!/usr/bin/env python3\nprint('Looking'); 1 / 0", {}, "unknown"),
+        "lost-tool": ("no-such-tool | grep -q bad && exit 2; echo OK", {}, "unknown"),
+        "lost-tool-blames": ("#!/bin/bash\nno-such || { echo BMC dead; exit 2; }", {}, "unknown"),
+        "no-number": ('[ "$T" -gt 80 ] && exit 2; echo OK', {}, "unknown"),
+        "bash-no-number": ('#!/bin/bash\n[ "$T" -gt 80 ] && exit 2; echo OK', {}, "unknown"),
+        "late-syntax": ("echo Looking\nif then", {}, "unknown"),
+        "only-errors": ("cat /no/such/file | grep -q bad && exit 2; exit 0", {}, "unknown"),
+        "chatty": ("echo 'fan 9: not found' >&2; echo OK", {}, "pass"),
+        "chatty-critical": ("cat /no/such/file; echo Gone; exit 2", {}, "fail"),
         "within": ("echo \"OK | 'fan 1'=3000rpm;1;2\"", RPM, "pass"),
         "below": ("echo \"OK | 'fan 1'=2999\"", RPM, "fail"),
         "above": ("echo \"WARNING | 'fan 1'=9001\"; exit 1", RPM, "fail"),
@@ -78,6 +88,28 @@ async def test_one_that_hangs_floods_or_forks_is_cut_off(tmp_path, script, limit
     health = await monitor(tmp_path).confirmed_sweep(within=30)
     assert concerns(health) == {"unknown SiteCheckCutOff wild"}
     assert left_behind(tmp_path) == []
+
+
+async def test_it_does_not_outlive_a_supervisor_that_is_killed(tmp_path):
+    install(tmp_path, "wild", "echo OK; kill -9 $PPID; sleep 300", timeout="60s")
+    health = await monitor(tmp_path).confirmed_sweep(within=30)
+    assert concerns(health) == {"unknown SiteCheckCutOff wild"}
+    wait_for(lambda: not left_behind(tmp_path), "its processes to end")
+
+
+async def test_runs_that_cannot_be_killed_do_not_pile_up(tmp_path):
+    with closing(Host()) as host:
+        server = host.add_hung_mount("/mnt/hung", takes_requests=True)
+        script = f"echo >> runs.log; exec stat -f {host.root}/mnt/hung"
+        install(tmp_path, "df", script, timeout="2s")
+        probes = monitor(tmp_path)
+        for _ in range(2):
+            assert concerns(await probes.confirmed_sweep()) == {"unknown SiteCheckCutOff df"}
+        assert (tmp_path / "checks/runs.log").read_text() == "\n"
+        install(tmp_path, "df", "echo OK")
+        server.kill()
+        wait_for(lambda: not left_behind(tmp_path), "the stuck process to end")
+        assert concerns(await probes.confirmed_sweep()) == set()
 
 
 def test_it_does_not_outlive_an_agent_that_is_killed(tmp_path):
@@ -113,6 +145,42 @@ async def test_only_a_pass_releases_its_fault(tmp_path):
         ledger.take_probes(probes.outcomes, health.inventory, datetime.now(UTC))
         standing.append([(one.check, one.code) for one in ledger.standing])
     assert standing == [[("site", "SiteCheckFailed")]] * 3 + [[]]
+
+
+@pytest.mark.parametrize("others", [0, 1])
+@pytest.mark.parametrize("release", ["operator", "disabled"])
+async def test_a_failed_check_that_is_removed_releases_nothing(tmp_path, others, release):
+    ledger = Ledger(StoredLedger(), node="n0", device="cpu")
+
+    async def restarted(*, clear=False, **settings):
+        probes = monitor(tmp_path / "catalog", state_dir=tmp_path, **settings)
+        health = await (probes.clear() if clear else probes.confirmed_sweep())
+        ledger.take_probes(probes.outcomes, health.inventory, datetime.now(UTC), by_operator=clear)
+        return concerns(health), [one.cleared_by for one in ledger.entries]
+
+    program = install(tmp_path / "catalog", "ours", "exit 2")
+    for number in range(others):
+        install(tmp_path / "catalog", f"other{number}", "echo OK")
+    # Clearing a node that is still faulty forgets nothing.
+    assert await restarted(clear=True) == ({"fail SiteCheckFailed ours"}, [None])
+    program.with_name("ours.yaml").unlink()
+    reboot(tmp_path)
+    assert await restarted() == ({"unknown SiteCheckRemoved ours"}, [None])
+    how = {"clear": True} if release == "operator" else {"disabled": frozenset({"network", "site"})}
+    assert await restarted(**how) == (set(), [release])
+    assert (await restarted())[0] == set()
+
+
+async def test_a_check_that_is_turned_off_has_not_passed(tmp_path):
+    ledger = Ledger(StoredLedger(), node="n0", device="cpu")
+    install(tmp_path, "a", "exit 2")
+    install(tmp_path, "b", "echo OK")
+    for off in ({"network"}, {"network", "site/a"}):
+        probes = monitor(tmp_path, disabled=frozenset(off), state_dir=tmp_path)
+        health = await probes.confirmed_sweep()
+        ledger.take_probes(probes.outcomes, health.inventory, datetime.now(UTC))
+    assert [one.cleared_by for one in ledger.entries] == ["disabled"]
+    assert health.inventory.host.site_checks == ("b",)
 
 
 async def test_a_check_that_hangs_delays_no_other(tmp_path):
@@ -178,6 +246,7 @@ def test_a_bad_definition_is_refused_at_start(tmp_path, fields, advice):
     [
         (lambda program: program.chmod(0o644), r"chmod \+x"),
         (lambda program: program.chmod(0o777), "chmod o-w"),
+        (lambda program: program.parent.chmod(0o1777), "chmod o-w .*checks$"),
         (lambda program: program.write_bytes(b"#!/bin/sh\r\ntrue\r\n"), "Windows line ends"),
         (lambda program: program.write_text("echo OK\n"), "no interpreter"),
         (lambda program: program.write_text("#!/no/perl\n"), "/no/perl"),
@@ -191,3 +260,11 @@ def test_a_check_that_could_never_run_is_refused_at_start(tmp_path, spoil, advic
     spoil(install(tmp_path, "ours", "true"))
     with pytest.raises(InputError, match=advice):
         monitor(tmp_path)
+
+
+def test_a_configmaps_folder_is_open_to_all_and_is_accepted(tmp_path):
+    install(tmp_path, "ours", "echo OK").parent.chmod(0o777)
+    with closing(Host()) as host:
+        host.shell(f"mount --bind -o ro {tmp_path} {tmp_path}")
+        command = [*host.enter, *SEATRIAL, "check", "--device=cpu", f"--catalog={tmp_path}"]
+        assert subprocess.run(command).returncode == 0

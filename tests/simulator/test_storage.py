@@ -6,8 +6,9 @@ import pytest
 
 from seatrial_catalog.protocol.trials import Reading
 from seatrial_catalog.results.faults import Symptom
+from seatrial_catalog.results.part_findings import PartFindings
 from seatrial_catalog.results.verdict import OpenCause
-from seatrial_catalog.spec.storage import Medium
+from seatrial_catalog.spec.storage import FOLDER, ON_SYSTEM_DISK, Medium
 from seatrial_common.errors import InputError
 from seatrial_simulator import storage
 from seatrial_simulator.cluster import Cluster
@@ -162,3 +163,17 @@ async def test_a_pass_proves_nothing_of_a_lone_nodes_gpus():
         report = await rig.operator.certify(spec(STORAGE, thresholds=thresholds))
         (node,) = (await rig.operator.nodes()).values()
     assert (report.result, node.readiness) == ("PASSED", "unknown")
+
+
+async def test_a_mount_that_most_nodes_have_lost_passes_none_of_them(monkeypatch):
+    result = storage.Storage.result
+
+    def on_the_system_disk(self, node, noisy):
+        found = result(self, node, noisy)
+        clue = PartFindings.of(FOLDER, "scratch").ok(ON_SYSTEM_DISK, "")
+        return found if node.site.name == NODE else found.model_copy(update={"clues": (clue,)})
+
+    monkeypatch.setattr(storage.Storage, "result", on_the_system_disk)
+    report, _ = await certify(fleet(4), STORAGE, thresholds=SHARED)
+    assert (blamed(report), set(report.verdict.passed) - {NODE}) == ({}, set())
+    assert [one.name for one in report.verdict.untested] == ["gpu-0001", "gpu-0002", "gpu-0004"]

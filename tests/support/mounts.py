@@ -3,6 +3,7 @@
 The probes look into it through /proc/PID/root, as an agent in a container looks at its host.
 """
 
+import json
 import os
 import subprocess
 import sys
@@ -67,3 +68,9 @@ class Host:
         self._processes.append(process)
         assert process.stdout.readline(), f"{command[0]} failed"
         return process
+
+
+def reboot(state_dir):
+    """What the probes stored there becomes an earlier boot's."""
+    stored = json.loads((file := state_dir / "probes.json").read_text())
+    file.write_text(json.dumps(stored | {"bootId": "earlier"}))

@@ -92,6 +92,11 @@ def has_passed(fault: NodeFault, outcome: ProbeOutcome, *, among: int) -> bool:
     )
 
 
+def is_turned_off(fault: NodeFault, outcome: ProbeOutcome) -> bool:
+    """Each site check that is on has a finding, whatever it says."""
+    return fault.check is Check.SITE and all(one.entity != fault.entity for one in outcome.findings)
+
+
 def is_clean(outcome: ProbeOutcome) -> bool:
     """Whether the probe saw every part, and no fault in any."""
     return outcome.could_read and not any(

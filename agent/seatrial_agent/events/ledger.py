@@ -17,6 +17,7 @@ from seatrial_agent.events.faults import (
     has_passed,
     is_clean,
     is_settling,
+    is_turned_off,
     is_xid,
     like_parts,
 )
@@ -126,7 +127,7 @@ class Ledger:
             for gone in (entry for entry in unlisted if entry.check is check):
                 if by_operator:
                     self._clear(gone, "operator", now)
-                elif outcome is None:
+                elif outcome is None or is_turned_off(gone, outcome):
                     self._clear(gone, "disabled", now)
                 elif gone.code in NEEDS_LOAD and not gone.of_fabric:
                     self._awaiting_load.append(gone.key)

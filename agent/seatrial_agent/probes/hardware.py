@@ -24,8 +24,8 @@ _PROC = Path("/proc")
 
 
 def real_readers(settings: ProbeSettings) -> Readers:
-    site = {f"site/{name}": one for name, one in site_checks(settings, "probe").items()}
-    _check(settings, (*PROBES, *site))
+    site = site_checks(settings, "probe")
+    _check(settings, (*PROBES, *(f"site/{name}" for name in site)))
     live = sysfs.is_live(settings.sysfs)
     on = (
         set(PROBES) - settings.disabled
@@ -60,9 +60,7 @@ def real_readers(settings: ProbeSettings) -> Readers:
         maintenance=maintenance if "gpu" in on else None,
         interfaces=partial(count_interfaces, rails) if rails and "network" in on else None,
         host_probes=host_probes(settings, live=live),
-        site_checks=[
-            one for name, one in site.items() if settings.disabled.isdisjoint((name, "site"))
-        ],
+        site_checks=[one for name, one in site.items() if settings.runs_site_check(name)],
         boot_id=sysfs.text(_PROC / "sys/kernel/random/boot_id") or "",
     )
 

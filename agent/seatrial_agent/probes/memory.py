@@ -98,6 +98,17 @@ class HostMemory(_Mutable):
     """The same, when an operator last cleared the node."""
 
 
+class Lasting(_Mutable):
+    """What a reboot must not erase, because a fault may have taken its own evidence away."""
+
+    mount_points: dict[str, str] = {}
+    """By `--disk`, where its file system was mounted."""
+    failed_disks: list[str] = []
+    """The mount points of those that nobody named, and that broke."""
+    failed_checks: list[str] = []
+    """The site checks that failed, and have not passed since."""
+
+
 class Memory(_Mutable):
     schema_version: Literal[1] = 1
     boot_id: str
@@ -127,6 +138,7 @@ class Memory(_Mutable):
     counters: Counters = Field(default_factory=Counters)
     kernel: KernelMemory = Field(default_factory=KernelMemory)
     host: HostMemory = Field(default_factory=HostMemory)
+    lasting: Lasting = Field(default_factory=Lasting)
 
     def count(self, kind: str, parts: int) -> int:
         self.most_parts[kind] = max(self.most_parts.get(kind, 0), parts)
@@ -145,6 +157,7 @@ class Memory(_Mutable):
         self.kernel.records, self.kernel.awaiting_reset = [], {}
         self.host.drives, self.host.full_disks = {}, []
         self.host.released = dict(self.host.uncorrected)
+        self.lasting = Lasting()
 
 
 class MemoryFile:
@@ -173,7 +186,7 @@ class MemoryFile:
         if memory.boot_id == boot_id:
             return memory
         ports = max(list(memory.ports), memory.earlier_ports, key=len)
-        return Memory(boot_id=boot_id, earlier_ports=ports)
+        return Memory(boot_id=boot_id, earlier_ports=ports, lasting=memory.lasting)
 
     def save(self) -> None:
         """No fsync: what a crash of the machine loses belongs to a boot that is over."""

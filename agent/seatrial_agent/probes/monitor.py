@@ -96,7 +96,7 @@ class Monitor:
         self._runs: dict[str, ProbeRun] = {}
         self._settle_seconds = settings.settle_seconds
         self._host_sweep = HostSweep()
-        self._site = self._open_site(settings) if readers.site_checks else None
+        self._site = self._open_site(settings)
         self._trials = 0
         self._trial_ended = float("-inf")
         self._sampler = GpuSampler(readers.gpu)
@@ -156,6 +156,8 @@ class Monitor:
             # What the log already holds is from before the repair, so it is read first.
             await self._drain_log()
             self._file.memory.release()
+            if self._site:
+                self._site.remember_failures()
             self._latch.replay()
             return await self._sweep()
 
@@ -258,15 +260,23 @@ class Monitor:
         if self._paused:
             health = _while_paused(health, self._swept, self._paused)
         self._swept = health.model_copy(update={"findings": (*health.findings, *broken)})
-        self._file.save()
-        self._news.set()
+        self._tell()
         return self._health()
 
-    def _open_site(self, settings: ProbeSettings) -> "SiteProbes":
+    def _open_site(self, settings: ProbeSettings) -> "SiteProbes | None":
+        checks, memory = self._readers.site_checks, self._file.memory
+        memory.lasting.failed_checks = list(
+            filter(settings.runs_site_check, memory.lasting.failed_checks)
+        )
+        if not (checks or memory.lasting.failed_checks):
+            return None
         from seatrial_agent.probes.site import SiteProbes
 
-        checks = self._readers.site_checks
-        return SiteProbes(checks, self._clock, in_job=settings.in_job, on_result=self._news.set)
+        return SiteProbes(checks, self._clock, memory, in_job=settings.in_job, on_result=self._tell)
+
+    def _tell(self) -> None:
+        self._file.save()
+        self._news.set()
 
     async def _run_site_checks(self, *, again: bool, within: float) -> None:
         if self._site:
@@ -382,8 +392,7 @@ class Monitor:
         if self._latch.take(batch, self._clock.monotonic()):
             if known is not None and self._latch.faults - known:
                 self._sweep_now.set()
-            self._file.save()
-            self._news.set()
+            self._tell()
         return batch.more
 
     async def _drain_log(self) -> None:

@@ -51,3 +51,6 @@ class ProbeSettings:
     """How long links may train after a boot, a driver load or a reset. At 0 one reading decides."""
     gpu_deadline_seconds: float = 20.0
     """How long NVML may take. Without persistence mode it must first start every GPU."""
+
+    def runs_site_check(self, name: str) -> bool:
+        return self.disabled.isdisjoint((f"site/{name}", "site"))

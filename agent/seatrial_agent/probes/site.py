@@ -7,16 +7,20 @@ from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
 from math import inf
 
+import psutil
 from pydantic import JsonValue
 
+from seatrial_agent.probes.memory import Memory
 from seatrial_agent.probes.privileges import is_root
 from seatrial_agent.probes.source import ProbeOutcome, ProbeRun
 from seatrial_agent.site_checks.installed import InstalledCheck
 from seatrial_agent.site_checks.judge import CheckOutcome, about, judge, without_root
-from seatrial_agent.site_checks.runner import ProgramRun, Stop, run_check
+from seatrial_agent.site_checks.runner import ProgramRun, Stop, is_alive, run_check
 from seatrial_catalog.results.findings import Finding, Status
 from seatrial_catalog.results.health import NodeHealth
 from seatrial_catalog.results.host import HostParts, SiteReading
+from seatrial_catalog.results.part_findings import PartFindings
+from seatrial_catalog.results.parts import PartType
 from seatrial_common.clock import Clock
 
 log = logging.getLogger(__name__)
@@ -26,6 +30,10 @@ _LONGEST_DELAY_SECONDS = 600
 because a burn-in lasts for days."""
 _TRIAL_POLL_SECONDS = 5
 _STEPS_IN_A_TOLERANCE = 5
+_REMOVED = (
+    "It failed, and is no longer a probe in the agent's catalog. Put it back. If it was removed on "
+    "purpose, clear the node."
+)
 
 
 class SiteProbes:
@@ -33,12 +41,15 @@ class SiteProbes:
         self,
         checks: Sequence[InstalledCheck],
         clock: Clock,
+        memory: Memory,
         *,
         in_job: bool,
         on_result: Callable[[], None],
     ) -> None:
         self._checks = {one.definition.name: one for one in checks}
         self._clock, self._in_job, self._on_result = clock, in_job, on_result
+        self._memory = memory
+        self._stuck: dict[str, Sequence[psutil.Process]] = {}
         self._outcomes: dict[str, CheckOutcome] = {}
         self._running: dict[str, asyncio.Task[None]] = {}
         self._ran_at: dict[str, float] = {}
@@ -47,12 +58,19 @@ class SiteProbes:
 
     @property
     def findings(self) -> tuple[Finding, ...]:
-        return tuple(
+        own = (
             self._outcomes[name].finding
             if name in self._outcomes
             else about(check.definition).unknown("SiteCheckUnknown", "It has not finished yet.")
             for name, check in self._checks.items()
         )
+        # A catalog that was lost or replaced by mistake must not release the node.
+        removed = (
+            PartFindings.of(PartType.CHECK, name).unknown("SiteCheckRemoved", _REMOVED)
+            for name in self._memory.lasting.failed_checks
+            if name not in self._checks
+        )
+        return (*own, *removed)
 
     @property
     def outcome(self) -> ProbeOutcome:
@@ -67,17 +85,27 @@ class SiteProbes:
             name: {"status": one.finding.status.value, "metrics": dict(one.metrics)}
             for name, one in sorted(self._outcomes.items())
         }
-        inventory = health.inventory
-        if readings := tuple(reading for _, reading in sorted(self._compared.items())):
-            host = replace(inventory.host or HostParts(), site_readings=readings)
-            inventory = inventory.model_copy(update={"host": host})
+        host = replace(
+            health.inventory.host or HostParts(),
+            site_readings=tuple(one for _, one in sorted(self._compared.items())) or None,
+            site_checks=tuple(sorted(self._checks)) or None,
+        )
         return health.model_copy(
             update={
                 "findings": (*health.findings, *self.findings),
                 "facts": health.facts | {"site": facts},
-                "inventory": inventory,
+                "inventory": health.inventory.model_copy(update={"host": host}),
             }
         )
+
+    def remember_failures(self) -> None:
+        failed = set(self._memory.lasting.failed_checks)
+        for name, outcome in self._outcomes.items():
+            if outcome.finding.status is Status.FAIL:
+                failed.add(name)
+            elif outcome.finding.status is not Status.UNKNOWN:
+                failed.discard(name)
+        self._memory.lasting.failed_checks = sorted(failed)
 
     async def refresh(self, *, again: bool, within: float | None = None) -> None:
         """Runs those with no result, or with `again` all. One that is not done in time has none."""
@@ -115,12 +143,13 @@ class SiteProbes:
             outcome = without_root(definition, Status.WARN if self._in_job else Status.UNKNOWN)
         else:
             try:
-                outcome = judge(definition, await run_check(check))
+                outcome = judge(definition, await self._run_unless_stuck(check))
             except Exception:
                 # Or its last result, which may be a pass, would stand for ever.
                 log.exception("The site check %s broke inside the agent.", definition.name)
                 outcome = judge(definition, ProgramRun(Stop.UNSUPERVISED))
         self._outcomes[definition.name] = outcome
+        self.remember_failures()
         could_read = outcome.finding.status is not Status.UNKNOWN
         self.runs[f"site/{definition.name}"] = ProbeRun(could_read, time.monotonic() - began)
         for metric in definition.metrics:
@@ -132,3 +161,12 @@ class SiteProbes:
                 new = SiteReading(*key, value, metric.better, tolerance)
                 self._compared[key] = old if old and is_same else new
         self._on_result()
+
+    async def _run_unless_stuck(self, check: InstalledCheck) -> ProgramRun:
+        """On a hung device, each run would leave one more process that cannot be killed."""
+        name = check.definition.name
+        if any(map(is_alive, self._stuck.get(name, ()))):
+            return ProgramRun(Stop.STUCK)
+        ran = await run_check(check)
+        self._stuck[name] = ran.survivors
+        return ran

@@ -25,14 +25,20 @@ def installed_checks(catalog_dirs: Sequence[Path], host_root: Path) -> dict[str,
     for name, (check, path) in load_site_checks(catalog_dirs).items():
         program = _find(check.command[0], path)
         _refuse_unusable(program, path)
-        for file in (path, program):
-            if file.stat().st_mode & stat.S_IWOTH:
+        for file in (path, program, path.parent):
+            if _anyone_can_write(file):
                 raise InputError(
                     f"{file}: any user can change it, and so run commands as the agent. "
                     f"Run: chmod o-w {file}"
                 )
         found[name] = InstalledCheck(check, path.parent.absolute(), program, host_root)
     return found
+
+
+def _anyone_can_write(file: Path) -> bool:
+    """The folder of a ConfigMap has that mode, and is mounted read-only."""
+    is_sealed = file.is_dir() and os.statvfs(file).f_flag & os.ST_RDONLY
+    return bool(file.stat().st_mode & stat.S_IWOTH) and not is_sealed
 
 
 def _find(name: str, definition: Path) -> Path:

@@ -1,6 +1,7 @@
 """What one run of a site check says about the node. Pure."""
 
 import os
+import re
 from typing import NamedTuple
 
 from seatrial_agent.site_checks.runner import ProgramRun, Stop
@@ -16,6 +17,18 @@ from seatrial_common.units import format_duration, format_size
 
 _LONGEST_QUOTE = 300
 _EXITS = {0: Status.PASS, 1: Status.WARN, 2: Status.FAIL}
+_BROKE = re.compile(
+    r"^Traceback \(most recent call"
+    r"|^[^:\n]+: (?:-c: |eval: )?(?:line )?\d+: (?:[^\n]*: )?(?:"
+    r"(?:command )?not found$|unbound variable|parameter not set|[Ss]yntax error"
+    r"|[Bb]ad substitution|Illegal number|integer (?:expression )?expected"
+    r"|unary operator expected|unexpected operator)"
+    r"|^(?:chroot|env|nsenter|timeout): failed to (?:run command|execute)"
+    r"|: error while loading shared libraries: ",
+    re.MULTILINE,
+)
+"""What Python, bash, dash and the loader print when a line of a script could not do its work. A
+shell then goes on, and takes a tool that is missing for a node that is healthy, or faulty."""
 _CODES = {
     Status.PASS: "SiteCheckPassed",
     Status.WARN: "SiteCheckWarned",
@@ -60,9 +73,12 @@ def _decide(
     status = _EXITS.get(run.code, Status.UNKNOWN)
     if status is Status.UNKNOWN:
         return status, " ".join(filter(None, [ended, summary or complaint]))
-    # A Python script that breaks exits 1, and a shell's 2. Neither has judged the node.
-    has_crashed = not summary and (complaint or status is Status.WARN)
-    if status is not Status.PASS and (has_crashed or "Traceback (most recent call" in run.errors):
+    if broke := _BROKE.search(run.errors):
+        line = run.errors[run.errors.rfind("\n", 0, broke.start()) + 1 :].partition("\n")[0]
+        why = complaint if line.startswith("Traceback") else _quoted(line)
+        return Status.UNKNOWN, f"{ended} Its script is broken, so that says nothing. {why}"
+    # A script that breaks in another way exits 1 or 2, or 0 if it goes on.
+    if not summary and (complaint or status is Status.WARN):
         return (
             Status.UNKNOWN,
             f"{ended} It printed no result, so it may be broken. {complaint}".strip(),
@@ -87,6 +103,8 @@ def _miss(metric: SiteMetric, value: float | None) -> str | None:
 def _why_stopped(check: SiteCheck, run: ProgramRun) -> str:
     if run.stop is Stop.NOT_STARTED:
         return f"Its program could not be started: {os.strerror(run.code)}."
+    if run.stop is Stop.STUCK:
+        return "It is not run while its last run cannot be killed. Look for a hung mount or device."
     did = {
         Stop.TIMED_OUT: f"gave no result within {format_duration(check.seconds)}",
         Stop.FLOODED: f"printed more than {format_size(MOST_OUTPUT_BYTES)}",

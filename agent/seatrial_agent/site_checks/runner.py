@@ -3,13 +3,17 @@
 import asyncio
 import errno
 import os
+import signal
 import sys
 import time
+from collections.abc import Sequence
 from contextlib import suppress
 from enum import StrEnum
 from pathlib import Path
 from subprocess import DEVNULL, PIPE
 from typing import NamedTuple
+
+import psutil
 
 from seatrial_agent.deadline import TrialDeadline
 from seatrial_agent.site_checks.installed import InstalledCheck
@@ -30,6 +34,8 @@ class Stop(StrEnum):
     NOT_STARTED = "not-started"
     UNSUPERVISED = "unsupervised"
     """The supervisor was killed, or did not answer."""
+    STUCK = "stuck"
+    """It was not started, because a process of its last run cannot be killed."""
 
 
 class ProgramRun(NamedTuple):
@@ -38,6 +44,8 @@ class ProgramRun(NamedTuple):
     """The exit status, minus the signal that killed it, or the errno that kept it from starting."""
     output: str = ""
     errors: str = ""
+    survivors: Sequence[psutil.Process] = ()
+    """Those of its processes that are still there, though they were killed."""
 
 
 async def run_check(check: InstalledCheck, deadline: TrialDeadline | None = None) -> ProgramRun:
@@ -47,11 +55,11 @@ async def run_check(check: InstalledCheck, deadline: TrialDeadline | None = None
     own = {"LC_ALL": "C.UTF-8", "SEATRIAL_HOST_ROOT": str(check.host_root)}
     try:
         process = await asyncio.create_subprocess_exec(
-            *(sys.executable, "-I", "-S", _SUPERVISOR, str(check.program), *definition.command[1:]),
+            *(sys.executable, "-I", "-S", _SUPERVISOR),
+            *(check.folder, check.program, *definition.command[1:]),
             stdin=PIPE,
             stdout=PIPE,
             stderr=DEVNULL,
-            cwd=check.folder,
             env=inherited | own | definition.env,
             start_new_session=True,
         )
@@ -76,7 +84,28 @@ async def run_check(check: InstalledCheck, deadline: TrialDeadline | None = None
             with suppress(ProcessLookupError):
                 process.kill()
         await asyncio.wait([asyncio.create_task(process.wait())], timeout=_REPORT_SECONDS)
-    return _read(answer.result() if answer.done() and not answer.cancelled() else b"")
+        ran = _read(answer.result() if answer.done() and not answer.cancelled() else b"")
+        if ran.stop not in (Stop.EXITED, Stop.NOT_STARTED):
+            ran = ran._replace(survivors=_kill_session(process.pid))
+    return ran
+
+
+def is_alive(process: psutil.Process) -> bool:
+    with suppress(psutil.Error):
+        has_ended = process.status() == psutil.STATUS_ZOMBIE and process.num_threads() <= 1
+        return process.is_running() and not has_ended
+    return False
+
+
+def _kill_session(leader: int) -> list[psutil.Process]:
+    """What the supervisor could not kill, or left because it was killed itself."""
+    found = []
+    for pid in psutil.pids():
+        with suppress(OSError, psutil.Error):
+            if os.getsid(pid) == leader:
+                found.append(psutil.Process(pid))
+                os.killpg(os.getpgid(pid), signal.SIGKILL)
+    return found
 
 
 async def _pass_on(deadline: TrialDeadline, latest: float, pipe: asyncio.StreamWriter) -> None:

@@ -3,9 +3,10 @@
 It is a process of its own, so the bounds hold even if the agent is frozen or killed. It adopts
 whatever the program abandons, so a daemon that leaves the process group is found too.
 
-Its arguments are the program's. Each line of its input is the time, on the monotonic clock, until
-which the program may run, and the end of its input stops the program. It prints a line with the
-ending, a number and the length of the program's output, and then that output and the errors.
+Its arguments are a folder, the program and its arguments. Each line of its input is the time, on
+the monotonic clock, until which the program may run, and the end of its input stops the program.
+It prints a line with the ending, a number and the length of the program's output, and then that
+output and the errors.
 
 It runs without `site`, and imports little, to start quickly.
 """
@@ -137,7 +138,9 @@ def main() -> None:
     while (byte := os.read(0, 1)) not in (b"\n", b""):
         first += byte
     try:
-        run = _Run(sys.argv[1:], float(first))
+        # Not by the agent as it starts this process, since the folder's mount may hang.
+        os.chdir(sys.argv[1])
+        run = _Run(sys.argv[2:], float(first))
     except OSError as error:
         os.write(1, b"not-started %d 0\n" % (error.errno or 0))
         return

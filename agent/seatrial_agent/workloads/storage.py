@@ -23,7 +23,14 @@ from seatrial_agent.workloads.tool import Tool
 from seatrial_catalog.protocol.trials import Ending, NodeResult, Reading
 from seatrial_catalog.results.findings import Finding
 from seatrial_catalog.results.part_findings import PartFindings
-from seatrial_catalog.spec.storage import ALONE, FOLDER, STORAGE_ERROR, STORAGE_HUNG, metric_of
+from seatrial_catalog.spec.storage import (
+    ALONE,
+    FOLDER,
+    ON_SYSTEM_DISK,
+    STORAGE_ERROR,
+    STORAGE_HUNG,
+    metric_of,
+)
 from seatrial_common.units import format_duration
 
 _SPARE_SECONDS = 1.0
@@ -87,6 +94,11 @@ def run(job: RankJob, on_running: Callable[[], None]) -> NodeResult:
         if not (result := _measure(child, order, within=allowed)):
             message = f"{folder} did not answer within {format_duration(allowed)}."
             clues.append(part.fail(STORAGE_HUNG, message))
+        elif result.unmounted:
+            raise SetupError(
+                f"its folder {name} ({folder}) is not mounted. /etc/fstab lists "
+                f"{result.unmounted}, so mount that."
+            )
         elif result.error in _SET_UP_WRONGLY:
             raise SetupError(f"its folder {name} ({folder}) {_SET_UP_WRONGLY[result.error]}.")
         elif result.error:
@@ -94,6 +106,8 @@ def run(job: RankJob, on_running: Callable[[], None]) -> NodeResult:
         else:
             both = zip(ALONE, result.gbps, strict=True)
             readings += (Reading(metric_of(base, name), gbps, result.medium) for base, gbps in both)
+            if result.is_on_system_disk:
+                clues.append(part.ok(ON_SYSTEM_DISK, f"{folder} is on the system disk."))
     return NodeResult(ending=Ending.COMPLETED, readings=tuple(readings), clues=tuple(clues))
 
 

@@ -14,14 +14,12 @@ from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
-import psutil
-
+from seatrial_agent.probes.host_checks import mount_table
 from seatrial_agent.workers import process
 from seatrial_catalog.readers.fio import Direction, read_fio
 from seatrial_catalog.spec.storage import Medium, StorageTest
 from seatrial_common.model import Model
 
-_LOCAL_TYPES = {"btrfs", "ext2", "ext3", "ext4", "f2fs", "overlay", "tmpfs", "xfs", "zfs"}
 _SHARE_OF_FREE_SPACE = 0.1
 """For all the nodes' files together, so that a test never fills what others write to."""
 
@@ -40,6 +38,9 @@ class FolderOrder(Model):
 
 class FolderResult(Model):
     medium: Medium = Medium.SHARED
+    is_on_system_disk: bool = False
+    unmounted: str = ""
+    """The mount point that /etc/fstab lists for it, if nothing is mounted there."""
     gbps: tuple[float, ...] = ()
     """Of writing and of reading."""
     error: int = 0
@@ -55,8 +56,9 @@ class _FioError(Exception):
 def measure(order: FolderOrder) -> FolderResult:
     try:
         folder = order.folder.resolve(strict=True)
-        medium = _medium_of(folder)
-        size = _file_size(order, folder, medium)
+        if (place := _place_of(folder)).unmounted:
+            return place
+        size = _file_size(order, folder, place.medium)
         files = [_nameless_file(folder, order.tag) for _ in range(order.test.streams)]
         directions: tuple[Direction, ...] = "write", "read"
         both = zip(directions, order.starts, strict=True)
@@ -65,15 +67,20 @@ def measure(order: FolderOrder) -> FolderResult:
         return FolderResult(error=error.errno or errno.EIO)
     except _FioError as error:
         return FolderResult(trouble=str(error))
-    return FolderResult(medium=medium, gbps=rates)
+    return place.model_copy(update={"gbps": rates})
 
 
-def _medium_of(folder: Path) -> Medium:
-    """Whatever is not known to be a disk of the node's may be a server that others share."""
-    mounts = [one for one in psutil.disk_partitions(True) if folder.is_relative_to(one.mountpoint)]
-    # Of two mounts at one place, the later hides the earlier.
-    own = max(reversed(mounts), key=lambda one: len(one.mountpoint), default=None)
-    return Medium.LOCAL if own and own.fstype in _LOCAL_TYPES else Medium.SHARED
+def _place_of(folder: Path) -> FolderResult:
+    top, path = Path("/"), str(folder)
+    if not (mount := mount_table.holding(path, mount_table.read_mounts(top))):
+        return FolderResult()
+    # In a container, a volume is always a mount, even if it is a bare folder of the host's.
+    system = mount_table.holding("/", mount_table.read_mounts(mount_table.host_root(None)))
+    return FolderResult(
+        medium=Medium.SHARED if mount.is_shared else Medium.LOCAL,
+        is_on_system_disk=system is not None and system.device == mount.device,
+        unmounted=mount_table.left_unmounted(path, mount, mount_table.read_fstab(top)) or "",
+    )
 
 
 def _file_size(order: FolderOrder, folder: Path, medium: Medium) -> int:

@@ -10,6 +10,8 @@ class SharedMount:
     path: str
     state: Literal["up", "in-doubt", "down"]
     """It is `down` once every other node has had time to notice a fault of the server's."""
+    source: str | None = None
+    """The same on nodes that mount it from the same server. None if it is not mounted."""
 
 
 @compact
@@ -33,6 +35,8 @@ class HostParts:
     is_virtual: bool | None = None
     shared_mounts: tuple[SharedMount, ...] | None = None
     site_readings: tuple[SiteReading, ...] | None = None
+    site_checks: tuple[str, ...] | None = None
+    """The names of those that it runs as probes."""
 
 
 @compact

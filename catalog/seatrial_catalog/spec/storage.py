@@ -25,6 +25,8 @@ FOLDER = "Storage"
 """The type of part that a folder is."""
 STORAGE_HUNG, STORAGE_ERROR = "StorageHung", "StorageError"
 """The codes of the clues that stand in for a folder's readings."""
+ON_SYSTEM_DISK = "StorageOnSystemDisk"
+"""The code of a clue beside its readings: it is on the file system that holds the host's `/`."""
 
 _PAGE = 4096
 

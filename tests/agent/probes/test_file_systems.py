@@ -6,6 +6,7 @@ from contextlib import closing
 from datetime import UTC, datetime
 from pathlib import Path
 
+import hypothesis
 import psutil
 import pytest
 from hypothesis import given
@@ -13,12 +14,12 @@ from hypothesis import strategies as st
 
 from seatrial_agent.events.ledger import Ledger, StoredLedger
 from seatrial_agent.probes.host_checks import disks
-from seatrial_agent.probes.host_checks.mount_table import holding, parse_mounts
+from seatrial_agent.probes.host_checks.mount_table import holding, parse_mounts, read_fstab
 from seatrial_agent.probes.monitor import open_monitor
 from seatrial_agent.probes.settings import ProbeSettings
 from seatrial_common.errors import InputError
 from tests.support.command import SEATRIAL
-from tests.support.mounts import Host
+from tests.support.mounts import Host, reboot
 from tests.support.probed_node import concerns
 
 
@@ -87,6 +88,8 @@ async def test_the_systems_own_disks_are_found_without_being_named(host, monitor
     host.shell("mkdir /mnt/b; mount --bind /mnt/var /mnt/b; mount -o remount,ro /mnt/b")
     assert await found() == {"fail DiskReadOnly /mnt/var"}
     host.shell("mount -o remount,ro /mnt/var")
+    assert await found() == {"unknown DiskGone /mnt/var"}
+    await monitor().clear()
     assert await found() == set()
 
 
@@ -121,6 +124,92 @@ async def test_a_required_mount_is_not_its_empty_folder(host, monitor):
     assert [one["path"] for one in health.facts["host"]["mounts"]] == list(paths[:2])
     just_booted = await monitor(required_mounts=paths, settle_seconds=1e12).sweep()
     assert concerns(just_booted) == {f"unknown {one}" for one in missing}
+
+
+async def test_a_mount_that_a_later_one_has_covered_is_missing(host, monitor):
+    host.add_disk("/mnt/a/data")
+    host.add_disk("/mnt/a")
+    host.shell("mkdir /mnt/a/data")
+    health = await monitor(required_mounts=("/mnt/a/data", "/mnt/a")).sweep()
+    assert concerns(health) == {"fail MountMissing /mnt/a/data"}
+
+
+async def test_a_disk_that_fstab_lists_is_not_its_empty_folder(host, monitor):
+    host.add_disk("/mnt/root")
+    host.shell(
+        "cd /mnt/root; mkdir -p etc raid spare/jobs manual plain;"
+        "printf '%s\\n' 'a /raid/ xfs nofail' 'b /spare xfs rw' 'c /manual xfs noauto' >etc/fstab"
+    )
+    paths = [f"--disk={path}" for path in ("/raid", "/spare/jobs", "/manual", "/plain")]
+
+    def found():
+        options = ["--device=cpu", "--settle-time=0", "--host-root=/mnt/root", "-o", "json", *paths]
+        done = subprocess.run([*host.enter, *SEATRIAL, "check", *options], capture_output=True)
+        findings = (one for one in json.loads(done.stdout)["findings"] if one["status"] != "pass")
+        return {(one["status"], one["code"], one["entity"]["value"]) for one in findings}
+
+    assert found() == {
+        ("fail", "MountMissing", "/raid"),
+        ("unknown", "MountMissing", "/spare/jobs"),
+    }
+    host.add_disk("/mnt/root/raid")
+    host.add_disk("/mnt/root/spare")
+    host.shell("mkdir /mnt/root/spare/jobs")
+    assert found() == set()
+
+
+@hypothesis.settings(max_examples=50, derandomize=True, deadline=None)
+@given(noise=st.binary())
+def test_any_fstab_gives_only_full_paths(tmp_path_factory, noise):
+    (root := tmp_path_factory.getbasetemp() / "fstab").joinpath("etc").mkdir(
+        parents=True, exist_ok=True
+    )
+    lines = b"\n#a /old xfs\n/swap none swap sw\r\n UUID=1\t/my\\040disk xfs\r\n"
+    (root / "etc/fstab").write_bytes(noise + lines)
+    points = read_fstab(root)
+    assert points[-1] == "/my disk"
+    assert all(point.startswith("/") and point != "/old" for point in points)
+
+
+@pytest.mark.parametrize(
+    ("settings", "gone"),
+    [({"disks": ("/mnt/var",)}, "MountMissing"), ({"enabled": frozenset({"disks"})}, "DiskGone")],
+)
+@pytest.mark.parametrize("release", ["pass", "operator"])
+async def test_a_broken_disk_that_does_not_come_back_is_not_repaired(
+    host, monitor, monkeypatch, tmp_path, settings, gone, release
+):
+    monkeypatch.setattr(disks, "_SYSTEM_FOLDERS", ("/mnt/var",))
+    ledger = Ledger(StoredLedger(), node="n0", device="cpu")
+
+    async def found(*, clear=False):
+        probes = monitor(**settings)
+        health = await (probes.clear() if clear else probes.sweep())
+        ledger.take_probes(probes.outcomes, health.inventory, datetime.now(UTC), by_operator=clear)
+        own = [one.cleared_by for one in ledger.entries if one.entity.value == "/mnt/var"]
+        return {one for one in concerns(health) if "/mnt/var" in one}, own
+
+    host.add_disk("/mnt/var")
+    host.shell("mkdir /mnt/b; mount --bind /mnt/var /mnt/b; mount -o remount,ro /mnt/b")
+    assert await found() == ({"fail DiskReadOnly /mnt/var"}, [None])
+    host.shell("umount /mnt/var")
+    reboot(tmp_path)
+    assert await found() == ({f"unknown {gone} /mnt/var"}, [None])
+    if release == "pass":
+        host.add_disk("/mnt/var")
+    assert await found(clear=release == "operator") == (set(), [release])
+
+
+@pytest.mark.parametrize(
+    ("root", "judged"),
+    [
+        ("rw - overlay overlay rw,lowerdir=/image,upperdir=/ram/u,workdir=/ram/w", {"/": True}),
+        ("rw - overlay composefs ro,lowerdir=/image:/objects", {}),
+        ("ro - squashfs /dev/loop0 ro", {}),
+    ],
+)
+def test_a_diskless_nodes_root_is_judged_if_it_can_fill(root, judged):
+    assert disks._local_disks(parse_mounts(f"1 0 0:20 / / {root}")) == judged
 
 
 async def test_a_hung_mount_is_unknown_and_hides_no_other(host, monitor):

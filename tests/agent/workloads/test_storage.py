@@ -3,6 +3,8 @@
 import json
 import shutil
 import signal
+import subprocess
+from pathlib import Path
 
 import psutil
 import pytest
@@ -131,6 +133,20 @@ def test_a_folder_that_cannot_be_used_is_a_set_up_error_of_its_node(mounts, star
     assert sorted(node["name"] for node in verdict["untested"]) == sorted(folders)
     assert verdict["setupError"]
     assert not folders["missing"].exists()
+
+
+def test_an_empty_folder_does_not_pass_for_its_mount(mounts, start, tmp_path):
+    need(tmp_path.stat().st_dev == Path("/").stat().st_dev, "a temporary folder on the system disk")
+    need(Path("/etc/fstab").exists(), "/etc/fstab")
+    mounted = mounts.tmpfs("mounted", "size=64m")
+    (listed := mounted / "raid").mkdir()
+    (tmp_path / "fstab").write_text(f"a {mounted} tmpfs rw\n/dev/md0 {listed} xfs nofail 0 0\n")
+    subprocess.run([*mounts.enter, "mount", "--bind", tmp_path / "fstab", "/etc/fstab"], check=True)
+    folders = {"mounted": mounted, "in-fstab": listed, "on-root": tmp_path}
+    loose = {"storageWriteGBps": "value > 0.0001", "storageReadGBps": "value > 0.0001"}
+    verdict = certify(start(folders), [STORAGE], list(folders), thresholds=loose)["verdict"]
+    assert {node["name"] for node in verdict["untested"]} == {"in-fstab", "on-root"}
+    assert (verdict["passed"], verdict["failed"]) == (["mounted"], [])
 
 
 def test_an_agent_that_is_killed_leaves_no_file_and_no_fio(mounts, start):

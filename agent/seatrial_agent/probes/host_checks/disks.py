@@ -1,15 +1,27 @@
-"""Disks that are full, or that the kernel has made read-only."""
+"""Disks that are full, that are not mounted, or that the kernel has made read-only."""
 
 from collections.abc import Iterator, Sequence
+from functools import partial
 from pathlib import Path
 
+from seatrial_agent.probes import sysfs
 from seatrial_agent.probes.host import sees_host_processes
-from seatrial_agent.probes.host_checks.file_systems import FileSystems, Look
-from seatrial_agent.probes.host_checks.mount_table import DISK_TYPES, Mount, holding, read_mounts
+from seatrial_agent.probes.host_checks.file_systems import FileSystems, Look, as_text
+from seatrial_agent.probes.host_checks.mount_table import (
+    DISK_TYPES,
+    Mount,
+    holding,
+    left_unmounted,
+    read_fstab,
+    read_mounts,
+)
+from seatrial_agent.probes.host_checks.mounts import nothing_mounted
 from seatrial_agent.probes.host_checks.probe import HostResult, Moment
+from seatrial_agent.probes.memory import Lasting
 from seatrial_catalog.results.findings import Finding, Status
 from seatrial_catalog.results.part_findings import NODE
 from seatrial_common.errors import counted
+from seatrial_common.text import printable
 from seatrial_common.units import format_size
 
 _SYSTEM_FOLDERS = (
@@ -26,12 +38,14 @@ _LOW = {"bytes": 50 << 30, "inodes": 100_000}
 """A share alone would call a cache of 30 TB full with 300 GB left."""
 _RECOVERY = 2
 """A disk that was full needs this many times the room, or it would come and go at every sweep."""
+_ON_PURPOSE = "If that is on purpose, clear the node."
 
 
 class DiskProbe:
     def __init__(self, file_systems: FileSystems, named: Sequence[str], *, finds: bool) -> None:
         """With `finds`, it also looks at the local disks that nobody named."""
         self._file_systems, self._named, self._finds = file_systems, named, finds
+        self._thread = sysfs.OffLoop[list[str]]()
 
     async def sweep(self, moment: Moment) -> HostResult:
         root = self._file_systems.root
@@ -48,9 +62,12 @@ class DiskProbe:
             if not look.mount.is_mounted_read_only
             if not (look.is_denied or look.is_absent or look.is_shared)
         ]
-        findings = [one for look in named for one in self._judge_named(look, moment)]
+        fstab = await self._thread.run(partial(read_fstab, root)) if named else []
+        findings = [one for look in named for one in self._judge_named(look, fstab, moment)]
         for look in others:
             findings += self._judge_found(look, moment, is_needed=found[look.path])
+        if self._finds:
+            findings += _out_of_sight(others, findings, mounts, moment.memory.lasting)
         looks = named + others
         if looks and not findings:
             message = f"{counted(len(looks), 'file system')} can be written, with room to spare."
@@ -61,13 +78,15 @@ class DiskProbe:
             shared_mounts=self._file_systems.shared_mounts(named, moment),
         )
 
-    def _judge_named(self, look: Look, moment: Moment) -> Iterator[Finding]:
+    def _judge_named(self, look: Look, fstab: Sequence[str], moment: Moment) -> Iterator[Finding]:
         if look.is_absent:
             # A folder on a shared file system is gone for every node alike.
             status = Status.UNKNOWN if moment.is_starting or look.is_shared else Status.FAIL
             yield look.about.finding(status, "DiskMissing", "It does not exist. Mount or make it.")
         elif trouble := self._file_systems.trouble(look, moment):
             yield trouble
+        elif bare := _only_the_folder(look, fstab, moment):
+            yield bare
         elif look.mount and look.mount.is_read_only:
             message = "It is read-only. Check the kernel log for errors, and its mount options."
             yield look.about.fail("DiskReadOnly", message)
@@ -87,6 +106,43 @@ class DiskProbe:
             yield from _judge_room(look, moment, is_needed=is_needed)
 
 
+def _only_the_folder(look: Look, fstab: Sequence[str], moment: Moment) -> Finding | None:
+    """A disk that is not mounted leaves an empty folder, on a disk that may be healthy."""
+    if not (look.mount and look.reached):
+        return None
+    earlier = moment.memory.lasting.mount_points
+    if listed := left_unmounted(look.reached, look.mount, fstab):
+        if listed == look.reached:
+            return nothing_mounted(look, moment)
+        # Clouds' images list a scratch disk that some of their machines lack.
+        message = f"/etc/fstab lists {printable(listed)}, and nothing is mounted there. Mount it."
+    elif was := left_unmounted(look.reached, look.mount, [earlier.get(look.path, "/")]):
+        message = f"Nothing is mounted at {printable(was)} any more. Mount it. {_ON_PURPOSE}"
+    else:
+        earlier[look.path] = look.mount.point
+        return None
+    return look.about.unknown("MountMissing", message)
+
+
+def _out_of_sight(
+    looks: Sequence[Look], findings: Sequence[Finding], mounts: Sequence[Mount], lasting: Lasting
+) -> list[Finding]:
+    """A disk that broke is not repaired by being unmounted, or by not coming back from a reboot."""
+    broken = {
+        one.entity for one in findings if one.status is Status.FAIL and one.code != "DiskFull"
+    }
+    writable = {as_text(one.point) for one in mounts if not one.is_read_only}
+    seen = {as_text(look.path): look for look in looks}
+    gone = [point for point in lasting.failed_disks if point not in seen and point not in writable]
+    lasting.failed_disks = gone + [
+        point
+        for point, look in seen.items()
+        if look.about.entity in broken or (look.is_down and point in lasting.failed_disks)
+    ]
+    message = f"It had a fault, and is no longer mounted for writing. Repair it. {_ON_PURPOSE}"
+    return [Look(point).about.unknown("DiskGone", message) for point in gone]
+
+
 def _in_a_container(root: Path, mounts: Sequence[Mount]) -> bool:
     """One with no view of the host, whose own volumes say nothing of the node."""
     top = holding("/", mounts)
@@ -96,7 +152,7 @@ def _in_a_container(root: Path, mounts: Sequence[Mount]) -> bool:
 def _local_disks(mounts: Sequence[Mount]) -> dict[str, bool]:
     """One mount point of each that is meant to be written, and whether the system needs it."""
     system = [holding(folder, mounts) for folder in _SYSTEM_FOLDERS]
-    needed = [one for one in system if one and one.type in DISK_TYPES | {"tmpfs"}]
+    needed = [one for one in system if one and _can_fill(one)]
     others = [
         one
         for one in mounts
@@ -112,6 +168,12 @@ def _local_disks(mounts: Sequence[Mount]) -> dict[str, bool]:
         if not (one.is_mounted_read_only or is_on_purpose):
             chosen.setdefault(one.device, one)
     return {one.point: one in needed for one in list(chosen.values())[:_MOST_FOUND]}
+
+
+def _can_fill(mount: Mount) -> bool:
+    """A diskless node's root is in memory, often as an overlay on its image."""
+    has_upper = any(option.startswith("upperdir=") for option in mount.options)
+    return mount.type in DISK_TYPES | {"tmpfs"} or (mount.type == "overlay" and has_upper)
 
 
 def _judge_room(look: Look, moment: Moment, *, is_needed: bool) -> Iterator[Finding]:

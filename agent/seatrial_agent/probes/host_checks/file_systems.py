@@ -5,6 +5,7 @@ import errno
 import os
 import signal
 import sys
+import zlib
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -56,16 +57,23 @@ class Look:
         return self.mount is None or self.mount.is_shared
 
     @property
+    def source(self) -> str | None:
+        """A digest, since the source itself may be long or hold a password."""
+        if self.mount is None or self.mount.type == "autofs":
+            return None
+        return f"{zlib.crc32(os.fsencode(self.mount.source)):08x}"
+
+    @property
     def about(self) -> PartFindings:
-        return PartFindings.of("Mount", _as_text(self.path))
+        return PartFindings.of("Mount", as_text(self.path))
 
     @property
     def facts(self) -> FileSystem | None:
         if not (mount := self.mount) or self.is_absent:
             return None
-        kind = _as_text(mount.type)
+        kind = as_text(mount.type)
         sizes = self.sizes or ()
-        return FileSystem(_as_text(self.path), kind, mount.is_shared, mount.is_read_only, *sizes)
+        return FileSystem(as_text(self.path), kind, mount.is_shared, mount.is_read_only, *sizes)
 
 
 class FileSystems:
@@ -124,7 +132,8 @@ class FileSystems:
                 return "down"
             return "up" if look.sizes and not look.is_down else "in-doubt"
 
-        return [SharedMount(_as_text(one.path), state(one)) for one in looks if one.is_shared]
+        shared = (one for one in looks if one.is_shared)
+        return [SharedMount(as_text(one.path), state(one), one.source) for one in shared]
 
     def _has_lasted(self, look: Look, moment: Moment) -> bool:
         since = moment.memory.host.down_since.get(look.path, moment.now)
@@ -184,7 +193,7 @@ def _note(words: Sequence[str], looks: Sequence[Look]) -> None:
     number, kind, *values = words
     look = looks[int(number)]
     if kind == "at":
-        look.reached = _as_text(os.fsdecode(bytes.fromhex(values[0])))
+        look.reached = as_text(os.fsdecode(bytes.fromhex(values[0])))
     elif kind == "size":
         look.sizes = tuple(map(int, values))
     else:
@@ -203,6 +212,6 @@ def _is_alive(identity: str) -> bool:
     return _identity(identity.partition(" ")[0]) == identity
 
 
-def _as_text(name: str) -> str:
+def as_text(name: str) -> str:
     """A file's name need not be UTF-8, and JSON must be."""
     return os.fsencode(name).decode(errors="replace")

@@ -26,11 +26,15 @@ class MountProbe:
             kind = printable(look.mount.type) if look.mount else ""
             answers = look.about.ok("MountAnswers", f"It is mounted ({kind}), and answers.")
             return self._file_systems.trouble(look, moment) or answers
-        if moment.is_starting:
-            message = "Nothing is mounted there yet, so soon after the boot."
-            return look.about.unknown("MountMissing", message)
-        message = "Nothing is mounted there. Check /etc/fstab and the system log, then mount it."
-        return look.about.fail("MountMissing", message)
+        return nothing_mounted(look, moment)
+
+
+def nothing_mounted(look: Look, moment: Moment) -> Finding:
+    if moment.is_starting:
+        message = "Nothing is mounted there yet, so soon after the boot."
+        return look.about.unknown("MountMissing", message)
+    message = "Nothing is mounted there. Check /etc/fstab and the system log, then mount it."
+    return look.about.fail("MountMissing", message)
 
 
 def _is_missing(look: Look) -> bool:

@@ -14,7 +14,14 @@ from seatrial_aggregator.evidence.storage import breakdowns
 from seatrial_aggregator.model.planning import Outcome
 from seatrial_aggregator.model.records import Expectation, Judgement, TrialRecord
 from seatrial_catalog.results.faults import Judge, TrialRef
-from seatrial_catalog.spec.storage import ALONE, TOGETHER, Medium, metric_of, split_metric
+from seatrial_catalog.spec.storage import (
+    ALONE,
+    ON_SYSTEM_DISK,
+    TOGETHER,
+    Medium,
+    metric_of,
+    split_metric,
+)
 
 _PLANNED_LOAD, _MOST_LOAD = 0.5, 0.75
 """Shares of what the storage carried for all nodes together. Above the second, the nodes of a
@@ -24,6 +31,12 @@ _SPARE_TRIALS = 12
 _TRIES_WITHOUT_RESULT = 3
 _ROUNDS_WITHOUT_CONTROL = 3
 """Of retests in a row. If nobody does well in so many, the storage itself is in trouble."""
+_SYSTEM_DISK = "system disk"
+_PLACES: Mapping[str, str] = {
+    _SYSTEM_DISK: "the system disk",
+    Medium.LOCAL: "a local disk of its own",
+    Medium.SHARED: "shared storage",
+}
 
 
 @dataclass
@@ -211,15 +224,22 @@ def _on_another_medium(records: Collection[TrialRecord]) -> dict[str, str]:
     """Where a mount is missing, its empty folder is on the node's own disk, and may be fast."""
     media: dict[str, dict[str, str]] = defaultdict(dict)
     for record in records:
+        clues = record.clues.get(record.nodes[0], ())
+        bare = {one.entity.value for one in clues if one.entity and one.code == ON_SYSTEM_DISK}
         for one in record.readings:
-            media[split_metric(one.metric)[1]][record.nodes[0]] = one.component
+            folder = split_metric(one.metric)[1]
+            media[folder][record.nodes[0]] = _SYSTEM_DISK if folder in bare else one.component
     unlike = {}
     for folder, by_node in media.items():
         tally = Counter(by_node.values())
+        if len(tally) == 1:
+            continue
+        # The system disk has no vote, since most nodes may have lost one mount together.
         usual = Medium.LOCAL if tally[Medium.LOCAL] > tally[Medium.SHARED] else Medium.SHARED
         for name in (name for name, medium in by_node.items() if medium != usual):
+            own = _PLACES.get(by_node[name], by_node[name])
             unlike[name] = (
-                f"its folder {folder} is on {by_node[name]}, and that of similar nodes is on "
-                f"{usual}. Check that it is mounted."
+                f"its folder {folder} is on {own}, and that of similar nodes is on "
+                f"{_PLACES[usual]}. Check that it is mounted."
             )
     return unlike

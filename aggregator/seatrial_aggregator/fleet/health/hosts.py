@@ -7,7 +7,7 @@ from typing import TypeVar
 
 from seatrial_catalog.results.findings import Finding, Status
 from seatrial_catalog.results.health import Inventory
-from seatrial_catalog.results.host import HostParts, SiteReading
+from seatrial_catalog.results.host import HostParts, SharedMount, SiteReading
 from seatrial_catalog.results.part_findings import NODE, PartFindings
 from seatrial_catalog.results.parts import PartType
 from seatrial_common.errors import listed
@@ -35,23 +35,29 @@ def compare_hosts(similar: Mapping[str, Inventory]) -> _Blame:
     yield from _fewer({n: one.cpus for n, one in hosts.items()}, "Cpus", "CPUs online")
     yield from _governors(hosts)
     yield from _site_readings(hosts)
+    yield from _site_checks({name: hosts.get(name) or HostParts() for name in similar})
 
 
 def compare_mounts(fleet: Mapping[str, Inventory]) -> _Blame:
     """A node cannot tell a dead file server from its own way to it. The others can."""
-    states: dict[str, dict[str, str]] = defaultdict(dict)
+    mounts: dict[str, dict[str, SharedMount]] = defaultdict(dict)
     for name, node in fleet.items():
         for mount in (node.host and node.host.shared_mounts) or ():
-            states[mount.path][name] = mount.state
-    for path, by_node in states.items():
-        up = sum(state == "up" for state in by_node.values())
-        if len(by_node) >= _FEWEST_NODES and _are_few(len(by_node) - up, len(by_node)):
-            message = (
-                f"It does not answer here, and does on {up} of {len(by_node)} nodes. Check this "
-                "node's network path to its server, then mount it again."
-            )
-            finding = PartFindings.of("Mount", path).fail("MountDownAlone", message)
-            yield from ((name, finding) for name, state in by_node.items() if state == "down")
+            mounts[mount.path][name] = mount
+    for path, by_node in mounts.items():
+        # Each rack may have its own server for one path. Under None are the nodes of them all.
+        have, up = Counter[str | None](), Counter[str | None]()
+        for mount in by_node.values():
+            have.update({None, mount.source})
+            up.update({None, mount.source} if mount.state == "up" else ())
+        served = {s for s, n in have.items() if n >= _FEWEST_NODES and _are_few(n - up[s], n)}
+        for name, one in by_node.items():
+            if one.state == "down" and {None, one.source} <= served:
+                message = (
+                    f"It does not answer here, and does on {up[one.source]} of {have[one.source]} "
+                    "nodes. Check this node's network path to its server, then mount it again."
+                )
+                yield name, PartFindings.of("Mount", path).fail("MountDownAlone", message)
 
 
 def _are_few(some: int, of: int) -> bool:
@@ -107,6 +113,20 @@ def _governors(hosts: _Hosts) -> _Blame:
                 f"{listed(usual)}."
             )
             yield name, NODE.warn("OddCpuGovernor", message)
+
+
+def _site_checks(hosts: _Hosts) -> _Blame:
+    """An agent that was given no catalog, or an old one, has nothing to say of a check."""
+    runners = Counter(check for one in hosts.values() for check in one.site_checks or ())
+    for check, count in runners.items():
+        if len(hosts) >= _FEWEST_NODES and len(hosts) < count * 2 < len(hosts) * 2:
+            message = (
+                f"It does not run here, and does on {count} of {len(hosts)} similar nodes. Check "
+                "this agent's --catalog and --disable."
+            )
+            finding = PartFindings.of(PartType.CHECK, check).warn("SiteCheckNotRun", message)
+            lacking = (name for name, one in hosts.items() if check not in (one.site_checks or ()))
+            yield from ((name, finding) for name in lacking)
 
 
 def _site_readings(hosts: _Hosts) -> _Blame:

@@ -64,3 +64,19 @@ def test_a_site_metric_that_is_worse_than_its_peers_warns(better, value, warns):
         {"site_readings": (SiteReading("c", "m", n, better, 0.15),)} for n in (100, value)
     )
     assert found(usual, odd) == ["n0 warn WorseThanPeers"] * warns
+
+
+def test_nodes_whose_own_server_is_down_are_not_blamed_by_another_servers():
+    up, down, elsewhere, unmounted = (
+        {"shared_mounts": (SharedMount("/data", *one),)}
+        for one in [("up", "a"), ("down", "a"), ("down", "b"), ("down", None)]
+    )
+    assert found(up, *[elsewhere] * 4, nodes=40) == []
+    assert found(up, down, *[elsewhere] * 3, nodes=40) == ["n0 fail MountDownAlone"]
+    assert found(up, unmounted) == ["n0 fail MountDownAlone"]
+
+
+def test_a_node_without_a_site_check_that_most_run_warns():
+    runs, lacks = {"site_checks": ("fans",)}, {"site_checks": None}
+    assert found(runs, lacks) == ["n0 warn SiteCheckNotRun"]
+    assert found(lacks, runs) == found(runs) == []
