@@ -9,6 +9,7 @@ from seatrial_aggregator.fleet.scheduler import Listing, Scheduler
 from seatrial_aggregator.history.retention import Retention
 from seatrial_aggregator.kube import node_status
 from seatrial_aggregator.kube.client import names
+from seatrial_aggregator.kube.cluster.scheduler import KubernetesScheduler
 from seatrial_aggregator.kube.controller import Controller
 from seatrial_aggregator.kube.policy_runs import ResourceRunner, tidy
 from seatrial_common.background import running
@@ -35,7 +36,10 @@ async def test_a_certification_whose_run_was_pruned_never_runs_again(api, contro
             status = control_plane.get("certification", name, namespace=namespace).get("status", {})
             return "completionTime" in status and status
 
-        controller = Controller(api, yard.history._manager, namespace=NAMESPACE)
+        scheduler = KubernetesScheduler(api, None, namespace=NAMESPACE, dra=None)
+        controller = Controller(
+            api, yard.history._manager, namespace=NAMESPACE, scheduler=scheduler
+        )
         async with running(controller.informer.follow(), controller.reconcile_forever()):
             return await asyncio.to_thread(wait_for, ended, f"{name} to end")
 
