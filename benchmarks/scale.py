@@ -1,8 +1,10 @@
 """One aggregator process under a whole fleet of simulated agents, each on its own TLS connection.
 
-The agents start at one instant, are certified with 1% of their nodes faulty while Prometheus
-scrapes, and outlive a kill -9 of the aggregator: the run that it interrupts must leave none out. A
-round's overhead is the time from one round's results being ready until the next round's last
+The agents start at one instant, and are certified twice with 1% of their nodes faulty while
+Prometheus scrapes: with a trial on each of a node's 8 rails at once, and with one trial a node.
+Then they outlive a kill -9 of the aggregator: the run that it interrupts must leave none out.
+
+A round's overhead is the time from one round's results being ready until the next round's last
 assignment has arrived: collecting, journalling, planning and dispatching. Both cores must be idle.
 The last line is JSON.
 """
@@ -11,6 +13,7 @@ import argparse
 import asyncio
 import json
 import logging
+import os
 import re
 import signal
 import subprocess
@@ -21,7 +24,7 @@ from collections.abc import Callable
 from itertools import cycle, islice, pairwise
 from pathlib import Path
 from statistics import fmean
-from typing import Any
+from typing import Any, NamedTuple
 
 from benchmarks.netlab.services import Services
 from benchmarks.scale_lib.crowd import Crowd
@@ -38,8 +41,9 @@ from seatrial_simulator.cluster import Cluster
 from seatrial_simulator.comparison import compare
 from seatrial_simulator.scenario import Scenario
 
-MAX_OVERHEAD_RATIO = 3
-MAX_RSS_MIB = 1536
+MAX_WHOLE_NODE_TO_FAN_OUT = 2.5
+MAX_RAILS_TO_WHOLE_NODE = 3
+MAX_RSS_MIB = 2048
 MAX_SCRAPE_SECONDS = 2
 FAULTS = ("slow-node", "crashing-node", "slow-nic", "corrupting-node")
 SCRAPE_INTERVAL = 15
@@ -58,6 +62,13 @@ async def seconds_until(condition: Callable[[], bool]) -> float:
     return round(time.monotonic() - began, 1)
 
 
+class Certified(NamedTuple):
+    is_exact: bool
+    rounds: int
+    seconds: float | None
+    overhead: float
+
+
 class Trial:
     def __init__(self, services: Services, cluster: Cluster) -> None:
         self.services, self.cluster, self.crowd = services, cluster, Crowd(cluster)
@@ -74,31 +85,47 @@ class Trial:
             connect = await seconds_until(lambda: crowd.connected == size)
             say(f"{crowd.connected:,} connected in {connect} s")
             async with running(self._scrape_regularly()):
-                report = await self._report("run", "--category", "communication/nccl-all-reduce")
+                rails = await self._certify(on_rails=True)
+                whole = await self._certify(on_rails=False)
             await self._scrape()
             self._take_stock()
+            self._count_given_up()
             again, resumed = await self._restart_during_a_run()
             say(f"{crowd.connected:,} connected again in {again} s")
             nodes = (await asyncio.to_thread(services.json, "nodes"))["nodes"]
             self._take_stock()
+            self._count_given_up()
             await asyncio.to_thread(services.stop, "aggregator", signal.SIGKILL)
-        comparison = compare(self.cluster, report)
-        for mistake in (*comparison.mistakes, *(p for p in comparison.planted if not p.found)):
-            say(f"wrong: {mistake}")
         return {
             "connected": sum(node["connected"] for node in nodes),
-            "verdictCorrect": comparison.exact,
+            "verdictCorrect": rails.is_exact and whole.is_exact,
             "aggregatorRssMiB": self.peak_mib,
             "journalMiB": (services.state / "journal.sqlite3").stat().st_size >> 20,
             "markedDead": self.given_up + len(resumed.verdict.untested),
             "redials": sum(member.welcomes for member in crowd.members) - 2 * size,
             "connectSeconds": connect,
             "reconnectSeconds": again,
-            "rounds": len(crowd.rounds),
-            "certificationSeconds": report.runtime_seconds,
-            "roundOverheadSeconds": self._overhead(),
+            "rounds": rails.rounds,
+            "certificationSeconds": rails.seconds,
+            "railsOverheadSeconds": rails.overhead,
+            "wholeNodeRounds": whole.rounds,
+            "wholeNodeCertificationSeconds": whole.seconds,
+            "wholeNodeOverheadSeconds": whole.overhead,
             "slowestScrapeSeconds": round(max(self.scrapes), 2),
         }
+
+    async def _certify(self, *, on_rails: bool) -> Certified:
+        # Under any limit on a round's trials a node runs one at a time. This one holds none back.
+        limit = () if on_rails else ("--max-concurrent", str(len(self.cluster.nodes)))
+        self.crowd.rounds.clear()
+        report = await self._report("run", "--category", "communication/nccl-all-reduce", *limit)
+        comparison = await asyncio.to_thread(compare, self.cluster, report)
+        for mistake in (*comparison.mistakes, *(p for p in comparison.planted if not p.found)):
+            say(f"wrong: {mistake}")
+        overhead = self._overhead(on_rails=on_rails)
+        self._take_stock()
+        say(f"verdict after {report.runtime_seconds} s, and a peak of {self.peak_mib:,} MiB")
+        return Certified(comparison.exact, len(self.crowd.rounds), report.runtime_seconds, overhead)
 
     def _dials(self) -> Callable[[str], ConnectionConfig]:
         state = self.services.state
@@ -131,13 +158,14 @@ class Trial:
             raise RuntimeError(done.stderr)
         return await asyncio.to_thread(Report.model_validate_json, done.stdout)
 
-    def _overhead(self) -> float:
-        """The mean over the rounds that take in most of the fleet, before or after."""
+    def _overhead(self, *, on_rails: bool) -> float:
+        """The mean over the rounds of that kind which, like the next, take in most of the fleet."""
         most, gaps = len(self.cluster.nodes) / 2, []
         for before, after in pairwise(self.crowd.rounds.values()):
             gap = after.dispatched - before.finished
-            say(f"{gap:.2f} s from a round of {before.nodes:,} nodes to one of {after.nodes:,}")
-            if before.nodes > most and after.nodes > most:
+            say(f"{gap:.2f} s from a round of {before} to one of {after}")
+            is_of_kind = (before.assignments > 2 * before.nodes) is on_rails
+            if is_of_kind and before.nodes > most and after.nodes > most:
                 gaps.append(gap)
         return round(fmean(gaps), 3)
 
@@ -156,6 +184,8 @@ class Trial:
         status = Path(f"/proc/{self.services.processes['aggregator'].pid}/status").read_text()
         [peak_kib] = re.findall(r"VmHWM:\s+(\d+)", status)
         self.peak_mib = max(self.peak_mib, int(peak_kib) >> 10)
+
+    def _count_given_up(self) -> None:
         self.given_up += self.services.log("aggregator").count("no heartbeat")
 
 
@@ -168,9 +198,16 @@ async def measure(agents: int, seed: int, folder: Path) -> dict[str, Any]:
     with Services(folder) as services:
         async with asyncio.timeout(PATIENCE):
             figures = await Trial(services, cluster).run()
-    ratio = round(figures["roundOverheadSeconds"] / bare, 2)
-    floors = {"bareSeconds": round(bare, 3), "tunedBareSeconds": round(tuned, 3)}
-    return {"agents": agents, **figures, **floors, "roundOverheadRatio": ratio}
+    whole, rails = figures["wholeNodeOverheadSeconds"], figures["railsOverheadSeconds"]
+    return {
+        "agents": agents,
+        **figures,
+        "bareSeconds": round(bare, 3),
+        "tunedBareSeconds": round(tuned, 3),
+        "wholeNodeToTunedBare": round(whole / tuned, 2),
+        "railsToWholeNode": round(rails / whole, 2),
+        "loadAverage": round(os.getloadavg()[1], 1),
+    }
 
 
 def misses(figures: dict[str, Any]) -> list[str]:
@@ -179,7 +216,8 @@ def misses(figures: dict[str, Any]) -> list[str]:
         "verdictCorrect": figures["verdictCorrect"],
         "markedDead": figures["markedDead"] == 0,
         "aggregatorRssMiB": figures["aggregatorRssMiB"] < MAX_RSS_MIB,
-        "roundOverheadRatio": figures["roundOverheadRatio"] <= MAX_OVERHEAD_RATIO,
+        "wholeNodeToTunedBare": figures["wholeNodeToTunedBare"] <= MAX_WHOLE_NODE_TO_FAN_OUT,
+        "railsToWholeNode": figures["railsToWholeNode"] <= MAX_RAILS_TO_WHOLE_NODE,
         "slowestScrapeSeconds": figures["slowestScrapeSeconds"] < MAX_SCRAPE_SECONDS,
     }
     return [name for name, met in targets.items() if not met]

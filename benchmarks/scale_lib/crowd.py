@@ -30,10 +30,14 @@ _QUIET_SECONDS = 2
 @dataclass(frozen=True)
 class RoundTimes:
     nodes: int
+    assignments: int
     dispatched: float
     """When its last assignment arrived."""
     finished: float
     """When its results were ready to be sent. Between the two, the trials ran."""
+
+    def __str__(self) -> str:
+        return f"{self.assignments:,} assignments on {self.nodes:,} nodes"
 
 
 class Member:
@@ -145,8 +149,9 @@ class Crowd:
         for (member, order), result in zip(assigned, results, strict=True):
             one = pb.TrialEnded(id=order.id, result=result, running_seconds=_QUIET_SECONDS)
             ended.setdefault(member, []).append(one)
-        nodes = len(ended) + (self.rounds[number].nodes if number in self.rounds else 0)
-        self.rounds[number] = RoundTimes(nodes, self._last_assigned, time.monotonic())
+        part = self.rounds.get(number, RoundTimes(0, 0, 0, 0))
+        nodes, assignments = part.nodes + len(ended), part.assignments + len(assigned)
+        self.rounds[number] = RoundTimes(nodes, assignments, self._last_assigned, time.monotonic())
         for member, trials in ended.items():
             member.running = []
             member.link.send(pb.ConnectRequest(trials_ended=pb.TrialsEnded(trials=trials)))
