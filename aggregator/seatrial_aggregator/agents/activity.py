@@ -1,30 +1,35 @@
 """A node's place in one trial, from dispatch until its workers are known to be gone."""
 
-import asyncio
 import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
 
 from seatrial_catalog.protocol.trials import Ending, NodeResult
 from seatrial_proto.v1 import agent_pb2 as pb
 
 
+@dataclass(slots=True, eq=False)
 class ActiveTrial:
-    def __init__(self, trial: pb.TrialId, *, overdue_at: float) -> None:
-        self.trial = trial
-        self.result: asyncio.Future[NodeResult] = asyncio.get_running_loop().create_future()
-        self.began_at = time.monotonic()
-        self.running_at: float | None = None
-        self.ended_at = 0.0
-        self.cancelled = False
-        self.spoiled_by: str | None = None
-        self.overdue_at = overdue_at
-        """When to stop waiting for an agent that lives but does not answer."""
+    trial: pb.TrialId
+    overdue_at: float
+    """When to stop waiting for an agent that lives but does not answer."""
+    began_at: float = field(default_factory=time.monotonic)
+    running_at: float | None = None
+    ended_at: float = 0
+    cancelled: bool = False
+    spoiled_by: str | None = None
+    result: NodeResult | None = None
+    on_end: Callable[[NodeResult], None] | None = None
+    """A future for each would cost a round tens of thousands of turns of the event loop."""
 
     def end(self, result: NodeResult, *, seconds_ago: float = 0) -> None:
         if self.spoiled_by:
             result = NodeResult(ending=Ending.BUSY, message=self.spoiled_by)
-        if not self.result.done():
+        if self.result is None:
             self.ended_at = time.monotonic() - seconds_ago
-            self.result.set_result(result)
+            self.result, on_end, self.on_end = result, self.on_end, None
+            if on_end:
+                on_end(result)
 
 
 class PreparedWorkload:

@@ -5,7 +5,7 @@ import itertools
 import random
 import time
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 
 from seatrial_aggregator.agents.activity import ActiveTrial
@@ -40,7 +40,8 @@ class AgentLauncher:
         self._registry = fleet.registry
         self._run = run
         self._ports = ports
-        self._active_trials: list[tuple[RemoteAgent, ActiveTrial]] = []
+        self._running: dict[_Group, None] = {}
+        self._all_ended = asyncio.Event()
         self._with_workers: set[RemoteAgent] = set()
         """Those whose rails' processes may be waiting for another round."""
 
@@ -85,7 +86,8 @@ class AgentLauncher:
         asked = ((name, wire[id(one)]) for name, one in workloads.items())
         cold = [(n, one) for n, one in asked if not self._registry.agents[n].is_warm_for(one)]
         await asyncio.gather(*(prepare_one(name, one) for name, one in cold))
-        for trial in trials:
+        # Only a mix of loopback and other addresses can keep a trial's nodes apart.
+        for trial in trials if cannot_be_reached(self._fleet, tuple(workloads)) else ():
             outcome.setup_errors.update(cannot_be_reached(self._fleet, trial.nodes))
         return [outcome, gone]
 
@@ -96,7 +98,6 @@ class AgentLauncher:
             began = time.monotonic()
             groups = self._dispatch(left)
             await self._await_results()
-            self._active_trials = []
             launched |= {index: group.launched(began) for index, group in groups.items()}
         return [launched[order.id.index] for order in orders]
 
@@ -115,22 +116,32 @@ class AgentLauncher:
         self._with_workers.clear()
 
     async def drain(self) -> None:
-        _cancel(self._active_trials)
+        self._cancel()
         await self._await_results()
         await self.release_workers()
 
     async def close(self) -> None:
-        _cancel(self._active_trials)
+        self._cancel()
         for agent in self._with_workers:
             agent.dismiss_workers()
 
+    def _cancel(self) -> None:
+        for group in list(self._running):
+            group.cancel()
+
     async def _await_results(self) -> None:
-        if self._active_trials:
-            await asyncio.wait([active_trial.result for _, active_trial in self._active_trials])
+        while self._running:
+            self._all_ended.clear()
+            await self._all_ended.wait()
+
+    def _ended(self, group: "_Group") -> None:
         # An agent that stopped, or whose lease ended, took its waiting processes with it.
-        for agent, active_trial in self._active_trials:
-            if active_trial.result.result().ending is Ending.LOST:
+        for agent, active_trial in group.active_trials:
+            if active_trial.result and active_trial.result.ending is Ending.LOST:
                 self._with_workers.discard(agent)
+        del self._running[group]
+        if not self._running:
+            self._all_ended.set()
 
     def _dispatch(self, orders: Sequence[Order]) -> dict[int, "_Group"]:
         """One message to each agent. Returns the trials that started, by their index."""
@@ -163,8 +174,9 @@ class AgentLauncher:
         groups = {}
         for order in sent:
             active_trials = [(agents[name], next(started[name])) for name in order.trial.nodes]
-            self._active_trials += active_trials
-            groups[order.id.index] = _Group(active_trials)
+            group = groups[order.id.index] = _Group(active_trials, self._ended)
+            self._running[group] = None
+            group.watch()
         return groups
 
     def _free_port(self, taken: set[int]) -> int | None:
@@ -179,43 +191,49 @@ class AgentLauncher:
 class _Group:
     """The nodes' parts in one trial. Once one node has given up, the rest would only hang."""
 
-    def __init__(self, active_trials: list[tuple[RemoteAgent, ActiveTrial]]) -> None:
-        self._active_trials = active_trials
+    __slots__ = ("_doomed", "_left", "_on_end", "active_trials")
+
+    def __init__(
+        self,
+        active_trials: list[tuple[RemoteAgent, ActiveTrial]],
+        on_end: Callable[["_Group"], None],
+    ) -> None:
+        self.active_trials = active_trials
+        self._on_end = on_end
+        self._left = len(active_trials)
         self._doomed = False
-        for _, active_trial in active_trials:
-            active_trial.result.add_done_callback(self._on_result)
+
+    def watch(self) -> None:
+        for _, active_trial in self.active_trials:
+            if active_trial.result is None:
+                active_trial.on_end = self._on_result
+            else:
+                self._on_result(active_trial.result)
+
+    def cancel(self) -> None:
+        for agent, active_trial in self.active_trials:
+            agent.cancel(active_trial)
 
     def launched(self, began: float) -> Launched:
-        running = [
-            active_trial.running_at
-            for _, active_trial in self._active_trials
-            if active_trial.running_at is not None
-        ]
-        return Launched(
-            results={
-                agent.name: active_trial.result.result()
-                for agent, active_trial in self._active_trials
-            },
-            start_seconds=round(max(running) - began, _TIME_DIGITS)
-            if len(running) == len(self._active_trials)
-            else None,
-            seconds=round(
-                max(one.ended_at for _, one in self._active_trials) - began, _TIME_DIGITS
-            ),
-        )
+        results, running, ended = {}, [], began
+        for agent, active_trial in self.active_trials:
+            assert active_trial.result
+            results[agent.name], ended = active_trial.result, max(ended, active_trial.ended_at)
+            if active_trial.running_at is not None:
+                running.append(active_trial.running_at)
+        start = round(max(running) - began, _TIME_DIGITS) if len(running) == len(results) else None
+        return Launched(results, start, round(ended - began, _TIME_DIGITS))
 
-    def _on_result(self, result: asyncio.Future[NodeResult]) -> None:
-        if not self._doomed and result.result().ending not in (Ending.COMPLETED, Ending.CORRUPT):
+    def _on_result(self, result: NodeResult) -> None:
+        self._left -= 1
+        if not self._left:
+            self._on_end(self)
+        elif not self._doomed and result.ending not in (Ending.COMPLETED, Ending.CORRUPT):
             self._doomed = True
-            result.get_loop().call_later(_LAST_WORDS_SECONDS, _cancel, self._active_trials)
+            asyncio.get_running_loop().call_later(_LAST_WORDS_SECONDS, self.cancel)
 
 
 def _on_the_wire(workloads: Iterable[Workload]) -> dict[int, pb.Workload]:
     """By identity, since thousands of nodes share a few."""
     distinct = {id(one): one for one in workloads}
     return {key: to_message(one, pb.Workload) for key, one in distinct.items()}
-
-
-def _cancel(active_trials: Collection[tuple[RemoteAgent, ActiveTrial]]) -> None:
-    for agent, active_trial in active_trials:
-        agent.cancel(active_trial)

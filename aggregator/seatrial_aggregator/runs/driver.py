@@ -4,6 +4,7 @@ import asyncio
 import logging
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import partial
 
 from seatrial_aggregator.diagnosis.category import CategoryJudge, ranks_per_node, recipe_for
 from seatrial_aggregator.evidence.readings import Launched, TrialReader
@@ -171,7 +172,9 @@ class Driver:
             if not (trials := await asyncio.to_thread(judge.next_round)):
                 break
             progress = await asyncio.to_thread(judge.progress, trials)
-            if await self._prepare(trials, judge.available):
+            available = judge.available
+            del judge  # It holds every trial so far twice more, and the next one starts afresh.
+            if await self._prepare(trials, available):
                 await self._run_round(trials, reader, progress)
         await self._agents.release_workers()
         await self._record(await _concluded(judge, self._fleet.clock))
@@ -196,13 +199,16 @@ class Driver:
         """Only of nodes that this category has loaded. An idle one's reboot ends its pass."""
         assert self.state.current
         state, rebooted = self.state.current, {}
-        for name in {name for each in state.rounds for record in each for name in record.nodes}:
-            before = self.state.members[name].inventory.boot_id
+        for name, member in self.state.members.items():
+            before = member.inventory.boot_id
             now = self._fleet.observed(name).fingerprint.boot_id
             # Maintenance that the run made way for explains a reboot.
             is_known = state.causes.get(name) in (OpenCause.REBOOTED, OpenCause.BUSY)
             if before and now and before != now and not is_known:
                 rebooted[name] = "it rebooted during the run. Read its kernel log from before."
+        if rebooted:
+            loaded = {name for each in state.rounds for record in each for name in record.nodes}
+            rebooted = {name: why for name, why in rebooted.items() if name in loaded}
         await self._sideline(records.Sidelined(reasons=rebooted, cause=OpenCause.REBOOTED))
 
     async def _prepare(self, trials: list[Trial], available: list[str]) -> bool:
@@ -214,7 +220,7 @@ class Driver:
         unheld = await self._launcher.reserve(available)
         if await self._sideline(records.Sidelined(setup_errors=unheld)):
             return False
-        names = [name for trial in trials for name in trial.nodes]
+        names = _nodes_of(trials)
         if not self.state.current.rounds:
             self.announce(
                 f"{category.name}: {'preparing' if category.job else 'loading the workers'}"
@@ -240,7 +246,7 @@ class Driver:
     ) -> None:
         await self._record(records.RoundPlanned(trials=tuple(trials)))
         # From this last look until dispatch nothing else runs, so no tenant's arrival is missed.
-        if tenants := self._unavailable([name for trial in trials for name in trial.nodes]):
+        if tenants := self._unavailable(_nodes_of(trials)):
             await self._sideline(_busy(tenants))
             return
         orders = self._orders(trials)
@@ -260,7 +266,8 @@ class Driver:
         current, members = self.state.current, self.state.members
         assert current
         category = current.category
-        this_round = TrialId(
+        trial_id = partial(
+            TrialId,
             run=self.state.name,
             category=len(self.state.categories) - 1,
             round=len(current.rounds),
@@ -269,17 +276,16 @@ class Driver:
         )
         return [
             Order(
-                id=this_round.model_copy(update={"index": index}),
+                id=trial_id(index=index),
                 category=category,
                 trial=trial,
-                recipe=recipe_for(category, members[trial.nodes[0]]),
+                recipe=(recipe := recipe_for(category, members[trial.nodes[0]])),
                 ranks_per_node=1
                 if trial.rail is not None
                 else min(ranks_per_node(category, members[name]) for name in trial.nodes),
                 mnnvl=category.enable_mnnvl if trial.mnnvl is None else trial.mnnvl,
                 platform_env=self._platforms.env(
-                    [members[name] for name in trial.nodes],
-                    recipe_for(category, members[trial.nodes[0]]).workload,
+                    [members[name] for name in trial.nodes], recipe.workload
                 ),
             )
             for index, trial in enumerate(trials)
@@ -310,12 +316,21 @@ async def _concluded(judge: CategoryJudge, clock: Clock) -> records.CategoryEnde
     return records.CategoryEnded(at=clock.now(), conclusion=conclusion)
 
 
+def _nodes_of(trials: list[Trial]) -> list[str]:
+    return list({name: None for trial in trials for name in trial.nodes})
+
+
 def _busy(reasons: dict[str, str]) -> records.Sidelined:
     return records.Sidelined(reasons=reasons, cause=OpenCause.BUSY)
 
 
 def _unable(launched: list[Launched]) -> records.Sidelined:
-    results = [item for one in launched for item in one.results.items()]
+    results = [
+        (name, result)
+        for one in launched
+        for name, result in one.results.items()
+        if result.ending is not Ending.COMPLETED
+    ]
     return records.Sidelined(
         reasons={n: f"busy: {r.message}" for n, r in results if r.ending is Ending.BUSY},
         setup_errors={n: r.message for n, r in results if r.ending is Ending.SETUP_ERROR},

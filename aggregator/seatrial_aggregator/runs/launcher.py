@@ -15,7 +15,7 @@ from seatrial_catalog.protocol.trials import TrialId
 from seatrial_catalog.spec.workloads import Workload
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, slots=True, kw_only=True)
 class Order:
     id: TrialId
     category: Category
