@@ -1,8 +1,12 @@
 """The agent protocol's version, and its messages as the models whose fields have their names."""
 
 import zlib
+from collections.abc import Callable, Sequence
+from functools import cache
+from operator import itemgetter
 from typing import Any, TypeVar
 
+from google.protobuf.descriptor import FieldDescriptor
 from google.protobuf.message import Message
 from pydantic import BaseModel
 
@@ -43,17 +47,29 @@ def to_message(model: BaseModel, message_type: type[P]) -> P:
 
 def from_message(message: Message, model_type: type[M]) -> M:
     """Raises pydantic's ValidationError for a message that is out of the model's bounds."""
-    return model_type.model_validate(_plain(message))
+    return model_type.model_validate(_plain(message), by_alias=False, by_name=True)
 
 
 def _plain(message: Message) -> dict[str, Any]:
     # Several times faster than protobuf's json_format, which counts at 10,000 results a round.
     plain = {}
     for field, value in message.ListFields():
-        if not field.is_repeated:
-            plain[field.name] = _plain(value) if field.message_type else value
-        elif hasattr(value, "keys"):
-            plain[field.name] = dict(value)
-        else:
-            plain[field.name] = list(map(_plain, value) if field.message_type else value)
+        name, convert = _reader_of(field)
+        plain[name] = convert(value) if convert else value
     return plain
+
+
+@cache
+def _reader_of(field: FieldDescriptor) -> tuple[str, Callable[[Any], object] | None]:
+    """Asking a descriptor takes longer than reading the value."""
+    kind = field.message_type
+    if not field.is_repeated:
+        return field.name, _plain if kind else None
+    if not kind:
+        return field.name, itemgetter(slice(None))
+    return field.name, dict if kind.GetOptions().map_entry else _each_plain
+
+
+def _each_plain(messages: Sequence[Message]) -> list[dict[str, Any]]:
+    # Protobuf slices in one call, and iterates by asking for each item until that fails.
+    return list(map(_plain, messages[:]))
