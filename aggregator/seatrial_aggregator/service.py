@@ -130,6 +130,7 @@ async def started(settings: Settings) -> AsyncIterator[Aggregator]:
         environment: Environment = Standalone(settings.state, settings.clock)
         if settings.environment:
             environment = await stack.enter_async_context(settings.environment())
+        # A holder that is frozen, and has lost the Lease, still has this. It keeps a standby out.
         stack.enter_context(exclusive(settings.state, service="aggregator"))
         # Before the journal, which is written to as it opens: a refusal must touch nothing.
         stored_coordinator = read_events(settings.state)

@@ -74,6 +74,11 @@ aggregator:
     size: 10Gi
     # Empty: the cluster's default.
     className: ""
+    # ReadWriteOnce, or ReadWriteMany on a file system whose locks hold across nodes.
+    accessMode: ReadWriteOnce
+  # A second pod, which takes over when the first stops or its Lease expires. With ReadWriteOnce
+  # both run on one node, and with ReadWriteMany on two. The standby is not Ready until then.
+  standby: false
   # Empty: kubernetes.io/os=linux.
   nodeSelector: {}
   # Some clusters have only GPU nodes.

@@ -40,7 +40,7 @@ class Installed(Services):
         self.endpoint = Endpoint(LOOPBACK, self._port)
         self.environment["KUBECONFIG"] = str(plane.kubeconfig)
 
-    def launch(self, name="aggregator", *, state=None, port=None):
+    def launch(self, name="aggregator", *, state=None, port=None, extra=()):
         workload = self.plane.workload("deployment", "seatrial-aggregator")
         flags = {
             "--listen": f"{LOOPBACK}:{self._port if port is None else port}",
@@ -48,7 +48,7 @@ class Installed(Services):
             "--metrics": f"{LOOPBACK}:0",
         }
         own = {"KUBECONFIG": str(self.plane.kubeconfig_for(workload.service_account))}
-        self.start(name, self.command(*workload.args(flags)), workload.env(pod=name) | own)
+        self.start(name, self.command(*workload.args(flags), *extra), workload.env(pod=name) | own)
 
     def serve(self, **options):
         self.launch(**options)

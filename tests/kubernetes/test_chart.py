@@ -196,6 +196,18 @@ def test_the_releases_of_pools_share_no_object_with_every_option_on():
     assert roles <= by_name(objects).keys()
 
 
+@pytest.mark.parametrize(
+    ("mode", "rule"), [("ReadWriteOnce", "podAffinity"), ("ReadWriteMany", "podAntiAffinity")]
+)
+def test_a_standby_runs_where_its_volume_can_be_mounted(control_plane, mode, rule):
+    objects = by_name(template({"aggregator": {"standby": True, "storage": {"accessMode": mode}}}))
+    deployment = objects[AGGREGATOR]
+    assert deployment["spec"]["replicas"] == 2
+    assert deployment["spec"]["template"]["spec"]["affinity"].keys() == {"nodeAffinity", rule}
+    assert objects["PersistentVolumeClaim", AGGREGATOR[1]]["spec"]["accessModes"] == [mode]
+    control_plane.admit(deployment, verb="apply")
+
+
 def refusal(values, namespace="seatrial"):
     done = helm("template", CHART, f"--namespace={namespace}", values=values, check=False)
     assert done.returncode, json.dumps(values)
@@ -236,6 +248,7 @@ def test_a_typo_is_refused_at_every_level():
         ({"jobNamespaces": ["seatrial"]}, "jobNamespaces"),
         ({"jobNamespaces": ["kube-system"]}, "jobNamespaces"),
         ({"namespace": {"name": "default"}}, "--namespace"),
+        ({"aggregator": {"standby": True, "storage": {"enabled": False}}}, "aggregator.standby"),
         ({"pool": {"name": "a"}}, "pool.nodeSelector"),
         ({"pool": {"nodeSelector": {"hall": "a"}}}, "pool.name"),
         ({"pool": {"name": "default", "nodeSelector": {"hall": "a"}}}, "pool.name"),

@@ -12,6 +12,10 @@ from tests.support.control_plane import NAMESPACE
 serving, site = racks.serving, racks.site
 
 
+def lease(site):
+    return site.plane.get("lease", "seatrial-aggregator", namespace=NAMESPACE)["spec"]
+
+
 def test_a_run_keeps_its_nodes_through_restarts_of_the_aggregator_and_the_api_server(site):
     site.certify("survivor", **ENDLESS | {"repeatCount": 60})
     site.await_progress("survivor", "round")
@@ -36,6 +40,25 @@ def test_a_run_keeps_its_nodes_through_restarts_of_the_aggregator_and_the_api_se
     site.await_reconnected(len(NODES))
     site.certify("afterwards", target=FIRST_RACK)
     assert site.ended("afterwards")["result"] == "PASSED"
+
+
+def test_a_standby_on_the_same_volume_finishes_the_run_of_one_that_was_killed(site):
+    site.stop("aggregator")
+    site.serve(extra=["--leader-lease=10s"])
+    site.launch("standby")
+    site.await_log("standby", "waiting for the Lease: aggregator holds it")
+    site.await_reconnected(len(NODES))
+    site.certify("handed-over", **ENDLESS | {"repeatCount": 20})
+    site.await_progress("handed-over", "round")
+    began = site.status("handed-over")["startTime"]
+    assert lease(site)["leaseDurationSeconds"] == 10
+    site.stop("aggregator", signal.SIGKILL)
+    site.await_log("standby", "listening on")
+    status = site.ended("handed-over")
+    assert (status["result"], status["startTime"]) == ("PASSED", began)
+    assert lease(site)["holderIdentity"] == "standby"
+    site.await_no_placeholders()
+    assert site.stop("standby") == 0
 
 
 def test_a_second_aggregator_waits_for_the_lease_and_takes_over_with_the_same_authority(site):

@@ -109,13 +109,17 @@ async def in_cluster(
     publishes_readiness: bool = False,
     trusted: Sequence[str] = (),
     home: str | None = None,
+    lease_seconds: int = 60,
 ) -> AsyncIterator[InCluster]:
     """Begins once this aggregator holds the Lease and knows every node and tenant."""
     if not (credentials := load_credentials()):
         raise InputError(
             "--kubernetes: this is no pod, and there is no kubeconfig. Set KUBECONFIG."
         )
-    async with connect(credentials) as api, Lease(api, namespace=namespace, holder=pod).held():
+    async with (
+        connect(credentials) as api,
+        Lease(api, namespace=namespace, holder=pod, seconds=lease_seconds).held(),
+    ):
         dra = await _insist(lambda: dra_prefix(api))
         placeholders = Placeholders(api, namespace=namespace, image=placeholder_image, dra=dra)
         scheduler = KubernetesScheduler(api, placeholders, namespace=namespace, dra=dra, home=home)

@@ -1,6 +1,9 @@
 {{- /* manifests/base/aggregator.yaml gives the reason for each setting. */}}
 {{- $aggregator := .Values.aggregator }}
 {{- $image := include "seatrial.image" (list . $aggregator) }}
+{{- if and $aggregator.standby (not $aggregator.storage.enabled) }}
+{{- fail "aggregator.standby: a standby needs the journal's volume. Set aggregator.storage.enabled." }}
+{{- end }}
 {{- if $aggregator.storage.enabled }}
 apiVersion: v1
 kind: PersistentVolumeClaim
@@ -13,7 +16,7 @@ metadata:
     # The journal is the only record of which nodes are proven and which have failed.
     helm.sh/resource-policy: keep
 spec:
-  accessModes: [ReadWriteOnce]
+  accessModes: [{{ $aggregator.storage.accessMode }}]
   {{- with $aggregator.storage.className }}
   storageClassName: {{ quote . }}
   {{- end }}
@@ -41,7 +44,7 @@ metadata:
   namespace: {{ include "seatrial.namespace" . }}
   labels: {{- include "seatrial.labels" "aggregator" | nindent 4 }}
 spec:
-  replicas: 1
+  replicas: {{ $aggregator.standby | ternary 2 1 }}
   strategy:
     type: Recreate
   selector:
@@ -58,6 +61,22 @@ spec:
       {{- include "seatrial.pullSecrets" . | nindent 6 }}
       nodeSelector: {{ $aggregator.nodeSelector | default (dict "kubernetes.io/os" "linux") | toJson }}
       affinity:
+        {{- if and $aggregator.standby (eq $aggregator.storage.accessMode "ReadWriteOnce") }}
+        # The volume attaches to one node.
+        podAffinity:
+          requiredDuringSchedulingIgnoredDuringExecution:
+            - topologyKey: kubernetes.io/hostname
+              labelSelector:
+                matchLabels: {{- include "seatrial.labels" "aggregator" | nindent 18 }}
+        {{- else if $aggregator.standby }}
+        podAntiAffinity:
+          preferredDuringSchedulingIgnoredDuringExecution:
+            - weight: 100
+              podAffinityTerm:
+                topologyKey: kubernetes.io/hostname
+                labelSelector:
+                  matchLabels: {{- include "seatrial.labels" "aggregator" | nindent 20 }}
+        {{- end }}
         nodeAffinity:
           preferredDuringSchedulingIgnoredDuringExecution:
             - weight: 100

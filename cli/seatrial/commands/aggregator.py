@@ -54,6 +54,12 @@ def aggregator(
             help="With --kubernetes: where node pools are declared. Default: its own namespace.",
         ),
     ] = None,
+    leader_lease: Annotated[
+        str,
+        typer.Option(
+            metavar="DURATION", help="With --kubernetes: a standby takes over after this silence."
+        ),
+    ] = "60s",
     slurm: Annotated[
         bool, typer.Option("--slurm", help="Take nodes, jobs and the topology from Slurm.")
     ] = False,
@@ -177,8 +183,11 @@ def aggregator(
     # In Kubernetes, a slip in a Secret must not take the rest down.
     if webhooks and not kubernetes:
         SettingsFile(webhooks).read()
+    takeover = flags.seconds(leader_lease, flag="--leader-lease", least=5, most_days=1)
     environment = (
-        _in_cluster(publish_readiness, trusted_namespace, pool_home) if kubernetes else None
+        _in_cluster(publish_readiness, trusted_namespace, pool_home, takeover)
+        if kubernetes
+        else None
     )
     settings = Settings(
         listen=address,
@@ -261,7 +270,7 @@ def _age(given: str, *, flag: str) -> timedelta:
 
 
 def _in_cluster(
-    publishes_readiness: bool, trusted: list[str] | None, home: str | None
+    publishes_readiness: bool, trusted: list[str] | None, home: str | None, lease_seconds: float
 ) -> "Callable[[], AbstractAsyncContextManager[Environment]]":
     from seatrial_aggregator.kube.environment import in_cluster
 
@@ -278,6 +287,7 @@ def _in_cluster(
         publishes_readiness=publishes_readiness,
         trusted=flags.items(trusted or ["default"]),
         home=home,
+        lease_seconds=round(lease_seconds),
     )
 
 
