@@ -1,7 +1,7 @@
 """Answers clients' requests about the fleet, however they arrive."""
 
 import asyncio
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from datetime import timedelta
 from functools import cached_property
 
@@ -42,7 +42,7 @@ from seatrial_common.model import Document
 class Answers:
     def __init__(self, fleet: Fleet, manager: Manager, history: HistoryRecorder) -> None:
         self._fleet, self._manager, self._history = fleet, manager, history
-        self._failing: dict[str, tuple[object, tuple[str, ...]]] = {}
+        self._failing: Mapping[str, tuple[object, tuple[str, ...]]] = {}
         """By run under way, with how far that had come."""
 
     @cached_property

@@ -75,7 +75,7 @@ def start(
 
     \b
     Examples:
-      seatrial maintenance start 'gpu-[0033-0048]' --for 4h --reason 'recabling rack 3'
+      seatrial maintenance start 'gpu-[0033-0048]' --for 4h --reason recabling
     """
     from seatrial_aggregator.model.requests import StartMaintenance
 
@@ -144,7 +144,7 @@ def add(
 
     \b
     Examples:
-      seatrial silence add Xid48 --nodes gpu-0413 --for 14d --reason 'waiting for a new GPU'
+      seatrial silence add Xid48 --nodes gpu-0413 --for 14d --reason 'RMA sent'
     """
     from seatrial_aggregator.model.requests import AddSilence
 

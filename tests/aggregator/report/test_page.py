@@ -297,9 +297,10 @@ def test_paper_names_every_failed_node_with_its_part_and_serial(show, reports):
         assert f"{name} in rack-" in paper
         assert f"GPU {index} ({gpu.pci_address}), serial {gpu.serial}" in paper
     for name, nic in SLOW_NICS.items():
-        guid = report.inventory[name].ports[nic].guid
-        assert re.search(rf"mlx5_{nic} \(rail {nic}[^)]*\), serial {guid}", paper)
-    assert f"server {report.inventory['gpu-0001'].serial} Port (rail 2, beside" in paper
+        port = report.inventory[name].ports[nic]
+        where = rf"{port.pci_address}, rail {nic}[^)]*"
+        assert re.search(rf"mlx5_{nic} \({where}\), serial {port.guid}", paper)
+    assert f"server {report.inventory['gpu-0001'].serial} Port of rail 2 (beside" in paper
 
 
 def test_an_open_node_is_printed_alone_and_whole(show, reports):
