@@ -74,13 +74,17 @@ class Exposure(NamedTuple):
     """The node's other rails that these same trials, and no others, went through."""
 
 
-class _End(NamedTuple):
-    """Trials that look the same from one rack use the same switches there."""
+class _Way(NamedTuple):
+    """Trials that look the same from inside a domain use the same switches there."""
 
-    rack: Domain
     turn: int
     """The depth of the domain that holds all their nodes."""
+    leaves_rack: bool
     rail: int | None
+
+
+_End = tuple[Domain, int, int | None]
+"""A rack, with the turn and the rail of some of its trials."""
 
 
 class Graph:
@@ -132,12 +136,16 @@ class Graph:
 
     def twin_of(self, domain: Domain) -> Domain | None:
         """Where a fleet has only two domains, every trial that leaves one enters the other."""
+        return self._twins.get(domain)
+
+    @cached_property
+    def _twins(self) -> dict[Domain, Domain]:
         halves = self.children[self.top]
         sizes = [len(self.members[half]) for half in halves]
         if len(halves) != 2 or sum(sizes) < len(self.nodes) or min(sizes) < 2:
-            return None
+            return {}
         first, second = (self._innermost(half) for half in halves)
-        return {first: second, second: first}.get(domain)
+        return {first: second, second: first}
 
     def exposures(self) -> Iterator[Exposure]:
         """The parts that enough odd trials went through to be worth a thought."""
@@ -198,7 +206,7 @@ class Graph:
                 yield Exposure(Element(Kind.PATH, (first, second)), When.ALWAYS, together)
 
     def _switches(self) -> Iterator[Exposure]:
-        trials_at: dict[tuple[Domain, int, int | None], list[Observation]] = defaultdict(list)
+        trials_at: dict[_End, list[Observation]] = defaultdict(list)
         turns: dict[frozenset[Domain], int] = {}
         for trial in self.trials:
             racks = frozenset(map(self.racks.__getitem__, trial.nodes))
@@ -207,38 +215,50 @@ class Graph:
             for rack in racks:
                 trials_at[rack, turn, trial.rail].append(trial)
         tallies = {end: _tally(trials) for end, trials in trials_at.items()}
-        # No switch has a larger share of bad trials than the worst of its ends.
-        if not any(_odd_in_a_common_sort(tally) for tally in tallies.values()):
-            return
+        odd = self._often_odd(tallies)
+        domains = {element.place for element, _ in odd}
         ends: dict[tuple[Element, When], list[list[Observation]]] = defaultdict(list)
-        totals: dict[tuple[Element, When], Counter[_Sort]] = defaultdict(Counter)
-        for end in sorted(trials_at, key=lambda end: end[:2]):
-            for key in self._used_by(_End(*end)):
-                ends[key].append(trials_at[end])
-                totals[key].update(tallies[end])
-        for key, tally in totals.items():
-            if _odd_in_a_common_sort(tally) > 1:
-                yield Exposure(*key, list(dict.fromkeys(chain(*ends[key]))))
+        for rack, turn, rail in sorted(trials_at, key=lambda end: end[:2]) if odd else ():
+            for domain in filter(domains.__contains__, enclosing(rack)):
+                used = self._used_by(domain, _Way(turn, turn < len(rack), rail))
+                for key in filter(odd.__contains__, used):
+                    ends[key].append(trials_at[rack, turn, rail])
+        for key, trials in ends.items():
+            yield Exposure(*key, list(dict.fromkeys(chain(*trials))))
 
-    def _used_by(self, end: _End) -> Iterator[tuple[Element, When]]:
+    def _often_odd(self, tallies: Mapping[_End, Counter[_Sort]]) -> set[tuple[Element, When]]:
+        # No switch has a larger share of bad trials than the worst of its ends.
+        racks = {rack for (rack, _, _), tally in tallies.items() if _odd_in_a_common_sort(tally)}
+        domains = self.domains.intersection(chain.from_iterable(map(enclosing, racks)))
+        ways: dict[tuple[Domain, _Way], Counter[_Sort]] = defaultdict(Counter)
+        for (rack, turn, rail), tally in tallies.items() if domains else ():
+            way = _Way(turn, turn < len(rack), rail)
+            for domain in filter(domains.__contains__, enclosing(rack)):
+                ways[domain, way].update(tally)
+        totals: dict[tuple[Element, When], Counter[_Sort]] = defaultdict(Counter)
+        for (domain, way), tally in ways.items():
+            for key in self._used_by(domain, way):
+                totals[key].update(tally)
+        return {key for key, tally in totals.items() if _odd_in_a_common_sort(tally) > 1}
+
+    def _used_by(self, domain: Domain, way: _Way) -> Iterator[tuple[Element, When]]:
         every_rail = range(self.most_rails if self.most_rails > 1 else 0)
-        rails = every_rail if end.rail is None else (end.rail,) * self._has_rails
-        for domain in filter(self.domains.__contains__, enclosing(end.rack)):
-            yield Element(Kind.DOMAIN, domain), When.ALWAYS
-            if end.rail is None and rails:
-                yield Element(Kind.DOMAIN, domain), When.ALL_RAILS
-            for rail in rails:
-                yield Element(Kind.LEAF, domain, rail), When.ALWAYS
-            leaves, turns = len(domain) > end.turn, len(domain) == end.turn < len(end.rack)
-            has_uplink = leaves and domain in self._with_uplinks
-            has_spine = (leaves or turns) and domain in self._with_spines
-            for way in (None, *rails) if has_uplink or has_spine else ():
-                if has_uplink:
-                    yield Element(Kind.UPLINK, domain, way), When.ALWAYS
-                if has_spine and turns:
-                    yield Element(Kind.SPINE, domain, way), When.ALWAYS
-                if has_spine and domain != self.top:
-                    yield Element(Kind.SPINE, domain, way), When.LEAVING_TOO
+        rails = every_rail if way.rail is None else (way.rail,) * self._has_rails
+        yield Element(Kind.DOMAIN, domain), When.ALWAYS
+        if way.rail is None and rails:
+            yield Element(Kind.DOMAIN, domain), When.ALL_RAILS
+        for rail in rails:
+            yield Element(Kind.LEAF, domain, rail), When.ALWAYS
+        leaves, turns = len(domain) > way.turn, len(domain) == way.turn and way.leaves_rack
+        has_uplink = leaves and domain in self._with_uplinks
+        has_spine = (leaves or turns) and domain in self._with_spines
+        for link in (None, *rails) if has_uplink or has_spine else ():
+            if has_uplink:
+                yield Element(Kind.UPLINK, domain, link), When.ALWAYS
+            if has_spine and turns:
+                yield Element(Kind.SPINE, domain, link), When.ALWAYS
+            if has_spine and domain != self.top:
+                yield Element(Kind.SPINE, domain, link), When.LEAVING_TOO
 
     @cached_property
     def _with_uplinks(self) -> set[Domain]:
@@ -267,7 +287,7 @@ class Graph:
 
 
 def _tally(trials: Iterable[Observation]) -> Counter[_Sort]:
-    return Counter((t.rail is None, t.is_capped, t.sign is not None) for t in trials)
+    return Counter([(t.rail is None, t.is_capped, t.sign is not None) for t in trials])
 
 
 def _odd_in_a_common_sort(tally: Counter[_Sort]) -> int:

@@ -21,7 +21,7 @@ class Pairing:
     ) -> None:
         """The same turn and rail give the same groups. Different `cells` are never joined."""
         self._pool, self._rail, self._cells = pool, rail, cells or {}
-        self._salt = turn, rail
+        self._salt, self._position_salt = str((turn, rail)), str(((turn, rail), "position"))
         self._racks = pool.graph.racks
 
     def near(self, names: Sequence[str], *, in_order: bool = False) -> Iterator[list[str]]:
@@ -49,7 +49,7 @@ class Pairing:
         """Only groups that do cross. Each side's nodes are spread evenly along one line."""
         sides = by(shuffled(side_of, self._salt), side_of.__getitem__)
         position = {
-            name: (index + lot(name, (self._salt, "position"))) / len(side)
+            name: (index + lot(name, self._position_salt)) / len(side)
             for side in sides
             for index, name in enumerate(side)
         }
