@@ -1,9 +1,9 @@
 """The base of every document that Seatrial stores, sends or prints."""
 
-from dataclasses import dataclass
-from typing import ClassVar, TypeVar, dataclass_transform
+from dataclasses import dataclass, field
+from typing import ClassVar, TypeVar, cast, dataclass_transform
 
-from pydantic import BaseModel, ConfigDict, with_config
+from pydantic import BaseModel, ConfigDict, dataclasses, with_config
 from pydantic.alias_generators import to_camel
 
 T = TypeVar("T")
@@ -28,6 +28,13 @@ class Model(BaseModel):
 def compact(part: type[T]) -> type[T]:
     """For a part of a Model that a fleet has by the hundred thousand: a tenth of the memory."""
     return with_config(Model.model_config)(dataclass(frozen=True, slots=True)(part))
+
+
+@dataclass_transform(frozen_default=True, kw_only_default=True, field_specifiers=(field,))
+def compact_model(part: type[T]) -> type[T]:
+    """Like `compact`, for a part whose many fields are given by name, and checked as they are."""
+    made = dataclasses.dataclass(slots=True, kw_only=True, config=Model.model_config)(part)
+    return cast("type[T]", made)
 
 
 class UserModel(Model):

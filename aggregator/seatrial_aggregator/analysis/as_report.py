@@ -12,7 +12,8 @@ from typing import TypeVar
 from seatrial_aggregator.analysis.judgement import JudgedSeries, as_case, as_trials
 from seatrial_aggregator.analysis.report import Analysis
 from seatrial_aggregator.analysis.series import Sample
-from seatrial_aggregator.model.planning import Assessment, Outcome, TrialResult
+from seatrial_aggregator.diagnosis.engine.observations import Observation
+from seatrial_aggregator.model.planning import Outcome, TrialResult
 from seatrial_aggregator.model.report import (
     CategoryReport,
     FailedNodeDetail,
@@ -100,7 +101,7 @@ def _findings(analysis: Analysis) -> Iterator[NodeFinding]:
 
 def _category(series: JudgedSeries, topology: Cabling | None) -> CategoryReport:
     nodes, usable = as_trials(series.samples, topology)
-    expectations = as_case(nodes, usable).expectations()
+    expectations = as_case(nodes, usable).observations()
     trials = tuple(
         _trial(sample, result, expected)
         for (sample, result), [expected] in zip(usable, expectations, strict=True)
@@ -147,14 +148,14 @@ def _trained(analysis: Analysis) -> Iterator[CategoryReport]:
             )
 
 
-def _trial(sample: Sample, result: TrialResult, expected: Assessment) -> TrialReport:
+def _trial(sample: Sample, result: TrialResult, expected: Observation) -> TrialReport:
     return TrialReport(
         nodes=result.trial.nodes,
         outcome=result.outcome,
         passed=expected.good,
         message=sample.file.path,
         bus_gbps=result.bus_gbps,
-        expected_gbps=expected.expected_gbps,
+        expected_gbps=expected.expected,
         judge=expected.judge,
         runtime_seconds=0,
     )

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from dataclasses import replace
 
 from seatrial_aggregator.analysis.as_report import as_report
 from seatrial_aggregator.analysis.files import File
@@ -75,7 +76,7 @@ def readable_report(analysis: Analysis, *, name: str) -> Report:
     for category in report.categories:
         rounds = tuple(
             tuple(
-                trial.model_copy(update={"message": (trial.message or "").removeprefix(folder)})
+                replace(trial, message=(trial.message or "").removeprefix(folder))
                 for trial in trials
             )
             for trials in category.rounds

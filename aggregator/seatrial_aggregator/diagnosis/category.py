@@ -88,7 +88,10 @@ class CategoryJudge:
         return self._strategy.next_round() if self._category.runs_trials else []
 
     def progress(self, trials: list[Trial]) -> Progress:
-        progress = progress_of(self._run, trials, self._strategy.judgements)
+        if isinstance(self._strategy, DiagnoseStrategy):
+            return progress_of(self._run, trials, self._strategy.went_well())
+        good = [[one.good for one in judged] for judged in self._strategy.judgements]
+        progress = progress_of(self._run, trials, good)
         if progress.round and isinstance(self._strategy, BurnInStrategy):
             return progress.model_copy(update={"round": self._strategy.timed(progress.round)})
         return progress
@@ -216,8 +219,10 @@ class CategoryJudge:
 
     def _built_without_it(self) -> set[str]:
         """By their hardware, since a fault may hide from one node what its peers show."""
-        needs, members = self._category.needs, self._members.values()
-        has_it = {m.inventory.hardware for m in members if needs in (None, *m.inventory.features)}
+        if not (needs := self._category.needs):
+            return set()
+        members = self._members.values()
+        has_it = {m.inventory.hardware for m in members if needs in m.inventory.features}
         return {member.name for member in members if member.inventory.hardware not in has_it}
 
     def _bar_unfit(self, probed: FindingsByNode) -> None:

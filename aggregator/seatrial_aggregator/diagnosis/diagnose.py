@@ -6,6 +6,7 @@ from dataclasses import replace
 from functools import cached_property
 
 from seatrial_aggregator.diagnosis import planner, rdma_faults, stragglers
+from seatrial_aggregator.diagnosis.engine.observations import Observation
 from seatrial_aggregator.diagnosis.explain import (
     NOBODY_BLAMED,
     missed_thresholds,
@@ -13,12 +14,17 @@ from seatrial_aggregator.diagnosis.explain import (
     why_bad,
 )
 from seatrial_aggregator.diagnosis.planner.ordering import in_rank_order
-from seatrial_aggregator.diagnosis.planner_view import judgement_of, outcome_of, result_of, void
+from seatrial_aggregator.diagnosis.planner_view import (
+    judgement_of,
+    outcome_of,
+    result_of,
+    void,
+    went_well,
+)
 from seatrial_aggregator.evidence.references import References
 from seatrial_aggregator.evidence.speed import is_left_to_thresholds
 from seatrial_aggregator.evidence.stragglers import culprits
 from seatrial_aggregator.evidence.training import lost_time_unexplained
-from seatrial_aggregator.model import planning
 from seatrial_aggregator.model.conditions import PARTNERS
 from seatrial_aggregator.model.planning import Node, Options, Outcome, Trial, TrialResult
 from seatrial_aggregator.model.records import Conclusion, Judgement, Member, Rounds, TrialRecord
@@ -60,7 +66,7 @@ class DiagnoseStrategy:
         self._references, self._members = references, references.members
         self._nodes, self._rounds = nodes, rounds
         # An earlier pass makes no borrowed node a witness. It must run well now, like the rest.
-        self._as_targets = [replace(node, borrowed=False) for node in nodes]
+        self._as_targets = [replace(one, borrowed=False) if one.borrowed else one for one in nodes]
 
     @cached_property
     def _results(self) -> list[list[TrialResult]]:
@@ -71,8 +77,8 @@ class DiagnoseStrategy:
         return planner.Case(self._as_targets, self._options, self._results)
 
     @cached_property
-    def _expected(self) -> list[list[planning.Assessment]]:
-        return self._as_measured.expectations()
+    def _expected(self) -> list[list[Observation]]:
+        return self._as_measured.observations()
 
     @cached_property
     def _only_lost_time(self) -> list[TrialRef]:
@@ -100,6 +106,11 @@ class DiagnoseStrategy:
             tuple(judgement_of(*pair, self._references) for pair in zip(*both, strict=True))
             for both in zip(self._rounds, self._expected, strict=True)
         )
+
+    def went_well(self) -> list[list[bool | None]]:
+        """All that progress needs of the judgements, for a small part of the work."""
+        both = zip(self._rounds, self._expected, strict=True)
+        return [list(map(went_well, records, planned)) for records, planned in both]
 
     @cached_property
     def _answer(self) -> list[Trial] | Verdict:

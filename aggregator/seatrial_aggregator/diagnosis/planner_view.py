@@ -3,6 +3,7 @@
 from dataclasses import replace
 from functools import lru_cache
 
+from seatrial_aggregator.diagnosis.engine.observations import Observation
 from seatrial_aggregator.evidence.latency import MOST_GAIN, latency_gain
 from seatrial_aggregator.evidence.references import References
 from seatrial_aggregator.evidence.speed import UNITS, as_rate, group_speed, is_left_to_thresholds
@@ -13,7 +14,6 @@ from seatrial_aggregator.evidence.training import (
     speed_thresholds_met,
 )
 from seatrial_aggregator.model.planning import (
-    Assessment,
     Clue,
     ClueSource,
     Outcome,
@@ -95,13 +95,17 @@ def void(result: TrialResult) -> TrialResult:
     return TrialResult(result.trial, Outcome.NOT_RUN)
 
 
-def judgement_of(record: TrialRecord, planned: Assessment, references: References) -> Judgement:
+def went_well(record: TrialRecord, planned: Observation) -> bool | None:
+    return False if record.goodput_met is False else planned.good
+
+
+def judgement_of(record: TrialRecord, planned: Observation, references: References) -> Judgement:
     if record.reading(RDMA_LATENCY):
         alone = Judge.NONE if record.thresholds_met is None else Judge.THRESHOLDS
         limit = _latency_limit(record, references) or Expectation(metric=RDMA_LATENCY, judge=alone)
         return Judgement(good=planned.good, expectations=(limit,))
     category, (metric, _) = references.category, group_speed(record)
-    judge, level, least = planned.judge, planned.expected_gbps, planned.least_gbps
+    judge, level, least = planned.judge, planned.expected, planned.least
     if (gain := _gain(record, references)) != 1:
         # Back to what a group of its size reads, to stand beside what it measured.
         level, least = (rate and round(rate / gain, 6) for rate in (level, least))
@@ -116,7 +120,7 @@ def judgement_of(record: TrialRecord, planned: Assessment, references: Reference
         judge, level, least = (
             (bound.judge, bound.value, bound.least) if bound else (alone, None, None)
         )
-    good = False if record.goodput_met is False else planned.good
+    good = went_well(record, planned)
     judgement = _by_speed(good, metric, judge, level, least)
     if record.goodput and record.readings:
         both = (*judgement.expectations, goodput_expectation(record, category))

@@ -8,7 +8,6 @@ from seatrial_aggregator.diagnosis.narrowing import narrow
 from seatrial_aggregator.evidence.recovery import JudgedTrial
 from seatrial_aggregator.model.planning import Trial
 from seatrial_aggregator.model.progress import Progress, RoundProgress
-from seatrial_aggregator.model.records import Judgement
 from seatrial_aggregator.model.state import CategoryState, RunState
 from seatrial_aggregator.topology.domains import levels_crossed
 from seatrial_catalog.spec.certification import Scale
@@ -22,14 +21,14 @@ _ROUNDS_FOR_SUSPECTS = 3
 
 
 def progress_of(
-    run: RunState, trials: Sequence[Trial], judgements: Sequence[Sequence[Judgement]]
+    run: RunState, trials: Sequence[Trial], good: Sequence[Sequence[bool | None]]
 ) -> Progress:
-    """`trials` are about to run, and `judgements` are of the rounds before them."""
+    """`trials` are about to run, and `good` says how each one before them went."""
     state, targets = run.current, run.submitted.targets
     assert state
     seen = [
-        [JudgedTrial(r.nodes, r.rail, j.good) for r, j in zip(records, judged, strict=True)]
-        for records, judged in zip(state.rounds, judgements, strict=True)
+        [JudgedTrial(r.nodes, r.rail, g) for r, g in zip(records, judged, strict=True)]
+        for records, judged in zip(state.rounds, good, strict=True)
     ]
     rails = {name: len(member.inventory.rails) for name, member in run.members.items()}
     last = next(reversed(list(narrow(seen, targets, rails))), None)

@@ -1,6 +1,7 @@
 """From each node's account of a completed interval to its record."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from math import isfinite
 
 from seatrial_aggregator.model.planning import Outcome
@@ -18,7 +19,7 @@ def measured(record: TrialRecord, results: Mapping[str, NodeResult]) -> TrialRec
             sound = all(isfinite(one.value) and one.value > 0 for one in own)
             if len(own) < record.ranks_per_node or not sound:
                 why = f"{name}: {metric} is missing or is not a number"
-                return record.model_copy(update={"outcome": Outcome.NOT_RUN, "message": why})
+                return replace(record, outcome=Outcome.NOT_RUN, message=why)
             found.append(min(own, key=lambda one: one.value))
     shares = [results[name].power_share or 0 for name in record.nodes]
     stint = IntervalRecord(
@@ -32,4 +33,4 @@ def measured(record: TrialRecord, results: Mapping[str, NodeResult]) -> TrialRec
         Reading(metric=metric, value=min(one.value for one in found))
         for metric, found in slowest.items()
     )
-    return record.model_copy(update={"readings": readings, "stint": stint})
+    return replace(record, readings=readings, stint=stint)

@@ -1,7 +1,7 @@
 """From what each node's NCCL log says, to the trial's path and what was wrong with it."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from functools import lru_cache
 
 from seatrial_aggregator.evidence.rdma import without_gpu_memory
@@ -15,17 +15,18 @@ from seatrial_common.errors import listed
 _MOST_NICS = 64
 
 
-def joined_path(results: Sequence[NodeResult]) -> NcclPath | None:
-    if not (paths := [one.path for one in results if one.path]):
-        return None
+def joined_path(results: Iterable[NodeResult]) -> NcclPath | None:
+    paths = frozenset([one.path for one in results if one.path])
+    return _joined(paths) if paths else None
+
+
+@lru_cache(maxsize=1024)
+def _joined(paths: frozenset[NcclPath]) -> NcclPath:
+    """Thousands of trials share a few."""
     nics = tuple(sorted({nic for path in paths for nic in path.nics}))[:_MOST_NICS]
     direct = min((one.gpu_direct for one in paths if one.gpu_direct is not None), default=None)
     nvlink = (one.multi_node_nvlink for one in paths if one.multi_node_nvlink is not None)
-    return _shared_path(nics, direct, min(nvlink, default=None))
-
-
-_shared_path = lru_cache(maxsize=1024)(NcclPath)
-"""Thousands of trials share a few."""
+    return NcclPath(nics, direct, min(nvlink, default=None))
 
 
 def path_faults(

@@ -3,7 +3,9 @@
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from statistics import median_low
+from typing import Any
 
 from seatrial_aggregator.model.records import (
     Expectation,
@@ -43,7 +45,7 @@ def measured(
     if test.test == "latency":
         if not _are_measured(seconds := [one.latency_seconds for one in rails]):
             return None
-        return record.model_copy(update={"readings": (Reading(RDMA_LATENCY, max(seconds) * 1e6),)})
+        return replace(record, readings=(Reading(RDMA_LATENCY, max(seconds) * 1e6),))
     # Training sends from GPU memory. The host's is shared by all the rails, and may set their pace.
     on_gpus = all(one.used_gpu_memory for one in (*server, *client) if one.rail in wanted)
     judged = [one.gpu_gbps if on_gpus else one.host_gbps for one in rails]
@@ -51,7 +53,7 @@ def measured(
     if not all(len(both_ways) == 2 and _are_measured(both_ways) for both_ways in passes):
         return None
     floor = profiles.rdma_floor(inventories[0], gpu_memory=on_gpus)
-    update: dict[str, object] = {
+    update: dict[str, Any] = {
         "readings": (Reading(RDMA_BANDWIDTH, min(map(min, judged))),),
         "floor": floor and FloorRecord(floor.value, floor.source),
     }
@@ -60,7 +62,7 @@ def measured(
     if record.rail is not None:
         from_host = min(rails[0].host_gbps) if on_gpus else None
         update["rail_record"] = RailRecord((), judged[0], 0, from_host)
-    return record.model_copy(update=update)
+    return replace(record, **update)
 
 
 def without_gpu_memory(results: Mapping[str, NodeResult]) -> list[str]:

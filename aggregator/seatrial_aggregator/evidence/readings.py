@@ -3,7 +3,7 @@
 import math
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, partial
 from typing import Any
 
@@ -58,7 +58,7 @@ _BROKE = (Ending.FAILED, Ending.TIMEOUT)
 _MOST_WRONG = 8
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Launched:
     results: Mapping[str, NodeResult]
     start_seconds: float | None = None
@@ -91,41 +91,36 @@ class TrialReader:
             hung = [item for item in results.items() if item[1].ending is Ending.TIMEOUT]
             named = {one.node for one in hang.suspects}
             node, worst = min(hung or [(node, worst)], key=lambda item: item[0] not in named)
-        log = worst.failure_log
-        lost = tuple(name for name, result in results.items() if result.ending is Ending.LOST)
-        on_one_efa_rail = trial.rail is not None and self._members[node].inventory.fabric == "efa"
-        seldom: dict[str, Any] = {
-            "message": _account(node, worst, hang),
-            "hang": hang,
-            "path": paths.joined_path(list(results.values())),
-            "wrong_data": _wrong_data(results),
-            # When all go at once, the cause is more likely on this side.
-            "lost": lost if len(lost) < len(results) else (),
-            "shared_cores": self._shares_cores(trial.nodes),
-            "findings": join_findings([{name: one.findings for name, one in results.items()}]),
-            "clues": {name: result.clues for name, result in results.items() if result.clues},
-            "busiest_devices": _busiest_devices(results) if on_one_efa_rail else {},
-            "counter_rises": {n: r.counter_rises for n, r in results.items() if r.counter_rises},
-            "corrupt_parts": worst.corrupt_parts,
-            "failure_log": log and NodeFailureLog(node_name=node, **dict(log)),
-            "story": launched.story,
-        }
-        record = TrialRecord(
-            nodes=trial.nodes,
-            rail=trial.rail,
-            mnnvl=trial.mnnvl,
-            outcome=_OUTCOMES[worst.ending],
-            ranks_per_node=ranks_per_node,
-            transport="socket" if "socket" in transports else min(transports, default=None),
-            start_seconds=launched.start_seconds,
-            seconds=launched.seconds,
-            # A model keeps the names of the fields that it was given, which can double its size.
-            **{field: value for field, value in seldom.items() if value},
-        )
-        record = with_training(record, results, self._category)
-        recipe = self._category.recipe(self._members[node].device)
+        member, outcome = self._members[node], _OUTCOMES[worst.ending]
+        recipe = self._category.recipe(member.device)
         assert recipe is not None
         workload = recipe.workload
+        transport = "socket" if "socket" in transports else min(transports, default=None)
+        fields: dict[str, Any] = {
+            "nodes": trial.nodes,
+            "rail": trial.rail,
+            "mnnvl": trial.mnnvl,
+            "outcome": outcome,
+            "message": _account(node, worst, hang),
+            "ranks_per_node": ranks_per_node,
+            "transport": transport,
+            "path": paths.joined_path(results.values()),
+            "hang": hang,
+            "shared_cores": self._shares_cores(trial.nodes),
+            "corrupt_parts": worst.corrupt_parts,
+            "story": launched.story,
+            "start_seconds": launched.start_seconds,
+            "seconds": launched.seconds,
+            **_signs_of_trouble(results),
+        }
+        if log := worst.failure_log:
+            fields["failure_log"] = NodeFailureLog(node_name=node, **dict(log))
+        if trial.rail is not None and member.inventory.fabric == "efa":
+            fields["busiest_devices"] = _busiest_devices(results)
+        # Sweeps come by the ten thousand, so their records are built once and not amended.
+        if (sweep := workload.collective) and outcome is Outcome.COMPLETED:
+            fields |= self._sweep(trial, ranks_per_node, transport, sweep, list(results.values()))
+        record = with_training(TrialRecord(**fields), results, self._category)
         if workload.storage:
             is_whole = record.outcome is Outcome.COMPLETED
             # Its worker reports a folder's trouble itself, so any other ending is the worker's own.
@@ -134,7 +129,7 @@ class TrialReader:
                 if is_whole
                 else _no_evidence(record, record.message)
             )
-        if record.outcome is Outcome.COMPLETED:
+        if record.outcome is Outcome.COMPLETED and not sweep:
             record = self._measure(record, workload, results)
         if record.outcome in (Outcome.NOT_RUN, Outcome.CORRUPT):
             return record
@@ -170,8 +165,6 @@ class TrialReader:
             )
         if workload.training or workload.job:
             return _measure_group(record, workload, results)
-        if workload.collective:
-            return self._measure_sweep(record, workload.collective, results)
         readings = tuple(reading for result in results for reading in result.readings)
         for metric in workload.parameters.metrics:
             values = [reading.value for reading in readings if reading.metric == metric]
@@ -179,41 +172,43 @@ class TrialReader:
                 return _no_evidence(record, f"{metric} is missing or is not a number")
         if workload.nvlink_pairs:
             return _measure_pairs(record, readings)
-        return record.model_copy(update={"readings": readings})
+        return replace(record, readings=readings)
 
-    def _measure_sweep(
-        self, record: TrialRecord, sweep: CollectiveSweep, results: Sequence[NodeResult]
-    ) -> TrialRecord:
+    def _sweep(
+        self,
+        trial: Trial,
+        ranks_per_node: int,
+        transport: str | None,
+        sweep: CollectiveSweep,
+        results: Sequence[NodeResult],
+    ) -> dict[str, Any]:
+        """What it measured, as fields of its record."""
         if not (timings := mean_timings(results)) or timings[-1].size_bytes <= 0:
-            return _no_evidence(record, "the size sweep is missing or stopped early")
+            return _not_run("the size sweep is missing or stopped early")
         algorithm = timings[-1].size_bytes / timings[-1].seconds / 1e9
-        bus = algorithm * sweep.collective.bus_factor(record.ranks_per_node * len(record.nodes))
+        bus = algorithm * sweep.collective.bus_factor(ranks_per_node * len(trial.nodes))
         if not _is_measurement(bus):
-            return _no_evidence(record, "its bus bandwidth is not a number above zero")
-        if any(result.rail for result in results):
-            if not (measured := rail_record(results, bus_factor=bus / algorithm)):
-                return _no_evidence(record, "its rail's times are missing or are not numbers")
-            record = record.model_copy(update={"rail_record": measured})
-        members = [self._members[name] for name in record.nodes]
+            return _not_run("its bus bandwidth is not a number above zero")
+        rail = rail_record(results, bus_factor=bus / algorithm)
+        if not rail and any(result.rail for result in results):
+            return _not_run("its rail's times are missing or are not numbers")
+        members = [self._members[name] for name in trial.nodes]
         domains = [member.inventory.nvlink_domain for member in members]
-        nvlink_allowed = False not in (record.mnnvl, self._category.enable_mnnvl)
+        nvlink_allowed = False not in (trial.mnnvl, self._category.enable_mnnvl)
         floor = self._floor(
-            record.nodes[0],
+            trial.nodes[0],
             collective=sweep.collective,
             nodes=len(members),
             size_bytes=timings[-1].size_bytes,
-            ranks_per_node=record.ranks_per_node,
-            single_rail=record.rail is not None,
+            ranks_per_node=ranks_per_node,
+            single_rail=trial.rail is not None,
             nvlink_domains=tuple(domains) if nvlink_allowed else (),
             path=sweep.path,
         )
-        readings = (
-            Reading(metric=BUS_BANDWIDTH, value=bus),
-            Reading(metric=ALG_BANDWIDTH, value=algorithm),
-        )
+        readings = Reading(BUS_BANDWIDTH, bus), Reading(ALG_BANDWIDTH, algorithm)
         # TCP that was asked for uses no RDMA port. TCP that was not is a fault of its own.
-        floor = None if record.transport == "socket" and members[0].inventory.fabric else floor
-        return record.model_copy(update={"timings": timings, "readings": readings, "floor": floor})
+        floor = None if transport == "socket" and members[0].inventory.fabric else floor
+        return {"timings": timings, "readings": readings, "floor": floor, "rail_record": rail}
 
     def _with_gpu_floors(self, record: TrialRecord, workload: Workload) -> TrialRecord:
         if not (workload.gemm or workload.memory_copy or workload.burn_in or workload.nvlink_pairs):
@@ -225,7 +220,7 @@ class TrialReader:
             if member.device != "cpu"
             and (floor := self._profiles.gpu_floor(member.inventory, workload, metric))
         )
-        return record.model_copy(update={"gpu_floors": floors}) if floors else record
+        return replace(record, gpu_floors=floors) if floors else record
 
     def _apply_thresholds(self, record: TrialRecord) -> TrialRecord:
         # They are written for the category as it normally runs, not for one rail of it.
@@ -246,7 +241,7 @@ class TrialReader:
                     missed.append(miss)
         if self._category.site and not record.readings:
             return record  # It failed, or could not tell.
-        return record.model_copy(update={"thresholds_met": not missed, "missed": tuple(missed)})
+        return replace(record, thresholds_met=not missed, missed=tuple(missed))
 
 
 def _floor_of(
@@ -287,7 +282,7 @@ def _measure_group(
         # Not every trainer logs its TFLOP/s. A threshold on it still finds it missing.
         elif metric != TFLOPS or not workload.job:
             return _no_evidence(record, f"{metric} is missing or is not a number")
-    return record.model_copy(update={"readings": tuple(readings), "timings": timings})
+    return replace(record, readings=tuple(readings), timings=timings)
 
 
 def _measure_pairs(record: TrialRecord, readings: Sequence[Reading]) -> TrialRecord:
@@ -298,21 +293,41 @@ def _measure_pairs(record: TrialRecord, readings: Sequence[Reading]) -> TrialRec
         return _no_evidence(record, "not every pair of GPUs was measured")
     rates = PairRates(gpus, tuple(float(f"{one.value:.4g}") for one in readings))
     lowest = Reading(PEER_COPY, min(rates.rates))
-    return record.model_copy(update={"readings": (lowest,), "pair_rates": rates})
+    return replace(record, readings=(lowest,), pair_rates=rates)
 
 
 def _on_wrong_path(
     record: TrialRecord, faults: dict[str, PathFault], *, in_pods: bool
 ) -> TrialRecord:
     """NCCL takes a slower way without a word, and a whole fleet that does looks uniform."""
-    return record.model_copy(
-        update={
-            "outcome": Outcome.FAILED,
-            "message": paths.describe(faults, in_pods=in_pods),
-            "path_faults": faults,
-            "fell_back_to_tcp": PathFault.TCP_FALLBACK in faults.values(),
-        }
+    return replace(
+        record,
+        outcome=Outcome.FAILED,
+        message=paths.describe(faults, in_pods=in_pods),
+        path_faults=faults,
+        fell_back_to_tcp=PathFault.TCP_FALLBACK in faults.values(),
     )
+
+
+def _signs_of_trouble(results: Mapping[str, NodeResult]) -> dict[str, Any]:
+    """As fields of a record. Most trials have none."""
+    signs: dict[str, Any] = defaultdict(dict)
+    lost = []
+    for name, result in results.items():
+        if result.findings:
+            signs["findings"] |= join_findings([{name: result.findings}])
+        if result.clues:
+            signs["clues"][name] = result.clues
+        if result.counter_rises:
+            signs["counter_rises"][name] = result.counter_rises
+        if result.wrong_data and "wrong_data" not in signs:
+            signs["wrong_data"] = _wrong_data(results)
+        if result.ending is Ending.LOST:
+            lost.append(name)
+    # When all go at once, the cause is more likely on this side.
+    if 0 < len(lost) < len(results):
+        signs["lost"] = tuple(lost)
+    return signs
 
 
 def _wrong_data(results: Mapping[str, NodeResult]) -> dict[str, tuple[WrongData, ...]]:
@@ -332,6 +347,8 @@ def _telling_first(result: NodeResult) -> tuple[int, bool, bool, bool]:
 
 def _account(node: str, result: NodeResult, hang: Hang | None) -> str:
     clue = first_hand_clue(result) if result.ending is not Ending.COMPLETED else None
+    if not (result.message or clue or hang):
+        return ""
     told = ". ".join(filter(None, [result.message.rstrip("."), clue.message if clue else ""]))
     told = f"{told.rstrip('.')}. {hangs.describe(hang)}" if hang else told
     return f"{node}: {told}" if told else ""
@@ -342,7 +359,11 @@ def _is_measurement(value: float) -> bool:
 
 
 def _no_evidence(record: TrialRecord, why: str) -> TrialRecord:
-    return record.model_copy(update={"outcome": Outcome.NOT_RUN, "message": why})
+    return replace(record, **_not_run(why))
+
+
+def _not_run(why: str) -> dict[str, Any]:
+    return {"outcome": Outcome.NOT_RUN, "message": why}
 
 
 def _busiest_devices(results: Mapping[str, NodeResult]) -> dict[str, tuple[str, ...]]:

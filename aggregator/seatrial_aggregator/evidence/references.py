@@ -11,7 +11,9 @@ so it is left out of the blame.
 import math
 from collections import Counter, defaultdict
 from collections.abc import Iterable
-from functools import cached_property
+from dataclasses import replace
+from functools import cached_property, lru_cache
+from typing import Any
 
 from seatrial_aggregator.evidence.likeness import is_no_harder, likeness_of, settings_of
 from seatrial_aggregator.evidence.rdma import LatencyLimits
@@ -53,11 +55,10 @@ class References:
 
     def bound(self, record: TrialRecord, metric: str) -> Expectation | None:
         """The stricter of the floor and of what a suspect in the trial must reach."""
-        bounds = [self._limit(record, metric)]
-        if floor := record.floor_of(metric):
-            value = floor.value
-            bounds.append(Expectation(metric=metric, judge=Judge.FLOOR, value=value, least=value))
-        return max(filter(None, bounds), key=lambda one: one.least or 0, default=None)
+        limit, floor = self._limit(record, metric), record.floor_of(metric)
+        if not floor or (limit and (limit.least or 0) >= floor.value):
+            return limit
+        return _by_floor(metric, floor.value)
 
     def limits_on(self, record: TrialRecord, limits: Iterable[Limit]) -> list[Limit]:
         """Those that were set by trials like this one."""
@@ -128,10 +129,10 @@ class References:
             return record
         hardware = self._hardware(record)
         missed = tuple(miss for miss in record.missed if (hardware, miss.metric) not in self.unmet)
-        update: dict[str, object] = {"missed": missed, "thresholds_met": not missed}
+        update: dict[str, Any] = {"missed": missed, "thresholds_met": not missed}
         if (hardware, GOODPUT) in self.unmet:
             update["goodput_met"] = None
-        return record.model_copy(update=update)
+        return replace(record, **update)
 
     def any_rail_speed_will_do(self, record: TrialRecord) -> bool:
         """Where thresholds alone decide, one rail only helps to say why a node misses them."""
@@ -192,3 +193,9 @@ class References:
 
     def _hardware(self, record: TrialRecord) -> str:
         return self.members[record.nodes[0]].inventory.hardware
+
+
+@lru_cache(maxsize=256)
+def _by_floor(metric: str, value: float) -> Expectation:
+    """Thousands of trials share a few."""
+    return Expectation(metric=metric, judge=Judge.FLOOR, value=value, least=value)

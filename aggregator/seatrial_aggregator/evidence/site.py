@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 
 from seatrial_aggregator.evidence.references import References
 from seatrial_aggregator.model.conditions import Limit
@@ -31,9 +32,9 @@ def measured(record: TrialRecord, result: NodeResult, category: Category) -> Tri
                 f"its check gave no {metric.name}. Give its agent the same definition as the "
                 "aggregator has, and restart it."
             )
-            return record.model_copy(update={"outcome": Outcome.NOT_RUN, "message": why})
+            return replace(record, outcome=Outcome.NOT_RUN, message=why)
     readings = (Reading(one.in_trials, values[one.name]) for one in category.site_metrics or ())
-    return record.model_copy(update={"readings": tuple(readings)})
+    return replace(record, readings=tuple(readings))
 
 
 def is_worse(metric: str, value: float, than: float, category: Category) -> bool:

@@ -3,6 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Callable, Container, Iterable, Mapping, Sequence
+from dataclasses import replace
 from statistics import fmean
 
 from seatrial_aggregator.model.planning import Outcome
@@ -72,7 +73,7 @@ class StorageReader:
             Reading(metric, fmean(one.value for one in each), _medium(each))
             for metric, each in found.items()
         )
-        record = record.model_copy(update={"readings": readings})
+        record = replace(record, readings=readings)
         return self._with_thresholds(_broken(record, broken) if broken else record)
 
     def _with_thresholds(self, record: TrialRecord) -> TrialRecord:
@@ -86,8 +87,7 @@ class StorageReader:
             if not met:
                 miss = MissedThreshold(metric=metric, expression=source, value=values[metric])
                 missed.append(miss)
-        update = {"thresholds_met": not missed, "missed": tuple(missed)}
-        return record.model_copy(update=update) if held else record
+        return replace(record, thresholds_met=not missed, missed=tuple(missed)) if held else record
 
 
 def without_reference(
@@ -123,8 +123,8 @@ def _broken(record: TrialRecord, broken: Sequence[tuple[str, Finding]]) -> Trial
     message = f"{name}: {clue.message}"
     message += f" Storage also failed on {counted(others, 'other node')}." if others else ""
     outcome = Outcome.TIMEOUT if clue.code == STORAGE_HUNG else Outcome.FAILED
-    return record.model_copy(update={"outcome": outcome, "message": message})
+    return replace(record, outcome=outcome, message=message)
 
 
 def _no_evidence(record: TrialRecord, why: str) -> TrialRecord:
-    return record.model_copy(update={"outcome": Outcome.NOT_RUN, "message": why, "readings": ()})
+    return replace(record, outcome=Outcome.NOT_RUN, message=why, readings=())

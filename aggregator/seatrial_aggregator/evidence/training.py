@@ -2,6 +2,8 @@
 
 import math
 from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
 
 from seatrial_aggregator.evidence import stragglers
 from seatrial_aggregator.model.planning import Outcome
@@ -33,7 +35,7 @@ def with_training(
     goodput = min(filter(None, measured), key=lambda one: one.steady_ratio, default=None)
     accounts = {name: result.training for name, result in results.items() if result.training}
     if not accounts:
-        return record.model_copy(update={"goodput": goodput}) if goodput else record
+        return replace(record, goodput=goodput) if goodput else record
     ranks = {
         name: list(filter(_is_timed, account.ranks[:MAX_RANKS_PER_NODE]))
         for name, account in accounts.items()
@@ -63,7 +65,7 @@ def with_training(
         stragglers=tuple(found),
         interruptions=tuple(interruptions[:_MOST_INTERRUPTIONS]),
     )
-    return record.model_copy(update={"goodput": goodput, "training": training})
+    return replace(record, goodput=goodput, training=training)
 
 
 def readings_of(goodput: Goodput | None) -> tuple[Reading, ...]:
@@ -87,7 +89,7 @@ def with_goodput_judged(record: TrialRecord, category: Category) -> TrialRecord:
             met = all(miss.metric != GOODPUT for miss in record.missed)
     elif category.min_goodput:
         met = goodput.steady_ratio >= category.min_goodput
-    update: dict[str, object] = {"goodput_met": met}
+    update: dict[str, Any] = {"goodput_met": met}
     training, fast_enough = record.training, speed_thresholds_met(record, category)
     if goodput.restarts and not record.message:
         causes = training.interruptions[-1:] if training else ()
@@ -102,7 +104,7 @@ def with_goodput_judged(record: TrialRecord, category: Category) -> TrialRecord:
     if training and training.stragglers:
         found = tuple(map(judged, training.stragglers))
         update["training"] = training.model_copy(update={"stragglers": found})
-    return record.model_copy(update=update)
+    return replace(record, **update)
 
 
 def speed_thresholds_met(record: TrialRecord, category: Category) -> bool | None:

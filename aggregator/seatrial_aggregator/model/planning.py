@@ -130,15 +130,3 @@ class TrialResult:
 
 
 Rounds = Sequence[Sequence[TrialResult]]
-
-
-@dataclass(frozen=True, slots=True)
-class Assessment:
-    """What the planner made of one result."""
-
-    expected_gbps: float | None
-    judge: Judge
-    good: bool | None
-    """None when the result is no evidence either way."""
-    least_gbps: float | None = None
-    """The slowest that would have been good."""

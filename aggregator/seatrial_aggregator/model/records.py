@@ -1,6 +1,7 @@
 """What the journal holds about a run. This is a stored format: add to it, and change nothing."""
 
 from collections.abc import Sequence
+from dataclasses import field
 from datetime import datetime
 from enum import StrEnum
 from functools import cached_property
@@ -27,7 +28,7 @@ from seatrial_catalog.results.scheduling import Scheduling
 from seatrial_catalog.results.verdict import OpenCause, Verdict
 from seatrial_catalog.spec.training import RankTime
 from seatrial_catalog.spec.workloads import BUS_BANDWIDTH, RDMA_BANDWIDTH
-from seatrial_common.model import Model, compact
+from seatrial_common.model import Model, compact, compact_model
 
 FindingsByNode = dict[str, tuple[Finding, ...]]
 
@@ -166,7 +167,8 @@ class NodeFailureLog(FailureLog):
     pod_name: str | None = None
 
 
-class TrialRecord(Model):
+@compact_model
+class TrialRecord:
     nodes: tuple[str, ...]
     rail: int | None = None
     mnnvl: bool | None = None
@@ -186,20 +188,20 @@ class TrialRecord(Model):
     fell_back_to_tcp: bool = False
     path: NcclPath | None = None
     """Of all its nodes together."""
-    path_faults: dict[str, PathFault] = {}
+    path_faults: dict[str, PathFault] = field(default_factory=dict)
     """By the node whose own log shows it."""
     hang: Hang | None = None
-    wrong_data: dict[str, tuple[WrongData, ...]] = {}
+    wrong_data: dict[str, tuple[WrongData, ...]] = field(default_factory=dict)
     pair_rates: PairRates | None = None
     shared_cores: bool = False
     """Its speed says nothing about its nodes, so peers do not judge it."""
     corrupt_parts: tuple[str, ...] = ()
-    findings: FindingsByNode = {}
-    clues: FindingsByNode = {}
-    busiest_devices: dict[str, tuple[str, ...]] = {}
+    findings: FindingsByNode = field(default_factory=dict)
+    clues: FindingsByNode = field(default_factory=dict)
+    busiest_devices: dict[str, tuple[str, ...]] = field(default_factory=dict)
     """For a single-rail trial on EFA, the devices that carried it on each node."""
     rail_record: RailRecord | None = None
-    counter_rises: dict[str, tuple[CounterRise, ...]] = {}
+    counter_rises: dict[str, tuple[CounterRise, ...]] = field(default_factory=dict)
     """By node, on the ports that the trial used. A node on which none rose is left out."""
     failure_log: NodeFailureLog | None = None
     story: JobStory | None = None
@@ -238,7 +240,11 @@ class TrialRecord(Model):
 
     def reading(self, metric: str) -> float | None:
         """The lowest, so that no average hides a slow part."""
-        return min((one.value for one in self.readings if one.metric == metric), default=None)
+        lowest = None
+        for one in self.readings:
+            if one.metric == metric and (lowest is None or one.value < lowest):
+                lowest = one.value
+        return lowest
 
 
 Rounds = Sequence[Sequence[TrialRecord]]
@@ -392,11 +398,12 @@ Step = (
     | Stopped
 )
 STEPS: TypeAdapter[Step] = TypeAdapter(Annotated[Step, Field(discriminator="step")])
+_RECORDS = TypeAdapter(tuple[TrialRecord, ...], config=Model.model_config)
 
 
 def as_stored(step: Step) -> str:
     """Most fields of a round's records have their defaults, which would be most of the journal."""
     if not isinstance(step, RoundEnded):
         return step.model_dump_json()
-    records = ",".join(record.model_dump_json(exclude_defaults=True) for record in step.records)
-    return f'{{"step":"{step.step}","records":[{records}]}}'
+    records = _RECORDS.dump_json(step.records, exclude_defaults=True).decode()
+    return f'{{"step":"{step.step}","records":{records}}}'

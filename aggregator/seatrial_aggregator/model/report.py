@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from datetime import datetime
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
@@ -30,14 +30,15 @@ from seatrial_catalog.results.health import CounterRise, Device, Inventory
 from seatrial_catalog.results.scheduling import Scheduling
 from seatrial_catalog.results.verdict import Result, Verdict
 from seatrial_catalog.spec.certification import Scale
-from seatrial_common.model import Document, Model
+from seatrial_common.model import Document, Model, compact_model
 
 
 class NodeFinding(Finding):
     node: str
 
 
-class TrialReport(Model):
+@compact_model
+class TrialReport:
     nodes: tuple[str, ...]
     rail: int | None = None
     mnnvl: bool | None = None
@@ -45,9 +46,9 @@ class TrialReport(Model):
     passed: bool | None = None
     """Absent for a trial that is no evidence either way."""
     message: str | None = None
-    bus_gbps: float | None = Field(default=None, alias="busBandwidthGBps")
+    bus_gbps: Annotated[float | None, Field(alias="busBandwidthGBps")] = None
     """Or perftest's bandwidth."""
-    expected_gbps: float | None = Field(default=None, alias="expectedGBps")
+    expected_gbps: Annotated[float | None, Field(alias="expectedGBps")] = None
     judge: Judge | None = None
     missed_thresholds: tuple[MissedThreshold, ...] | None = None
     readings: tuple[Reading, ...] | None = None
@@ -55,9 +56,9 @@ class TrialReport(Model):
     goodput: Goodput | None = None
     """Only of a trial that failed, restarted, missed its goodput or had a straggler."""
     stragglers: tuple[Straggler, ...] | None = None
-    samples_gbps: tuple[float, ...] | None = Field(default=None, alias="samplesGBps")
+    samples_gbps: Annotated[tuple[float, ...] | None, Field(alias="samplesGBps")] = None
     """This and the next two are only of a bad single-rail trial, as good ones are so many."""
-    sent_gbps: tuple[float, ...] | None = Field(default=None, alias="sentGBps")
+    sent_gbps: Annotated[tuple[float, ...] | None, Field(alias="sentGBps")] = None
     """One way, from each of `nodes` to the next."""
     latency_seconds: float | None = None
     counter_rises: dict[str, tuple[CounterRise, ...]] | None = None
@@ -69,7 +70,7 @@ class TrialReport(Model):
     """By the node that saw it."""
     pair_rates: PairRates | None = None
     """Only of a bad trial."""
-    host_memory_gbps: float | None = Field(default=None, alias="hostMemoryGBps")
+    host_memory_gbps: Annotated[float | None, Field(alias="hostMemoryGBps")] = None
     """Of perftest, whose own figure is then from GPU memory."""
     start_seconds: float | None = None
     runtime_seconds: float

@@ -5,8 +5,9 @@ import math
 import pytest
 
 from seatrial_aggregator.evidence.readings import Launched, TrialReader
+from seatrial_aggregator.model import records
 from seatrial_aggregator.model.planning import Outcome, Trial
-from seatrial_aggregator.model.records import Member, TrialRecord
+from seatrial_aggregator.model.records import Member
 from seatrial_catalog.protocol.trials import Ending, NodeResult
 from seatrial_catalog.readers.goodput.model import Goodput
 from seatrial_catalog.results.health import Inventory
@@ -40,7 +41,9 @@ def read(*results, shares_cores=False):
     }
     reader = TrialReader(resolved(), members, profiles=None)
     record = reader.read(Trial(tuple(by_name)), 1, Launched(by_name))
-    return TrialRecord.model_validate_json(record.model_dump_json())
+    return records.STEPS.validate_json(
+        records.as_stored(records.RoundEnded(records=[record]))
+    ).records[0]
 
 
 @pytest.mark.parametrize(

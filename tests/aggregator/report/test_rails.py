@@ -8,7 +8,7 @@ import pytest
 
 from seatrial_aggregator.diagnosis.progress import progress_of
 from seatrial_aggregator.model.planning import Trial
-from seatrial_aggregator.model.records import Judgement, RailRecord
+from seatrial_aggregator.model.records import RailRecord
 from seatrial_aggregator.model.report_parts import RailState
 from seatrial_aggregator.report.bundle.excerpting import only_nodes
 from seatrial_aggregator.report.digest import read_report
@@ -123,7 +123,7 @@ def test_progress_counts_a_node_once_however_many_rails_it_runs():
     [state] = run.categories
     running = replace(run, categories=(replace(state, conclusion=None, ended_at=None),))
     trials = [Trial((name(1), name(2)), rail) for rail in range(4)]
-    progress = progress_of(running, trials, [[Judgement(good=True)] * len(state.rounds[0])])
+    progress = progress_of(running, trials, [[True] * len(state.rounds[0])])
     assert progress.doing.endswith("4 trials on 2 nodes")
     assert progress.round.cleared == 8
 
@@ -168,11 +168,10 @@ def with_details():
     [state] = played.state.categories
     rounds = tuple(
         tuple(
-            one.model_copy(
-                update={
-                    "rail_record": RailRecord((24.5, 25.5), (49.0, 25.0), 1.2e-5),
-                    "counter_rises": {one.nodes[1]: rises},
-                }
+            replace(
+                one,
+                rail_record=RailRecord((24.5, 25.5), (49.0, 25.0), 1.2e-5),
+                counter_rises={one.nodes[1]: rises},
             )
             for one in records
         )

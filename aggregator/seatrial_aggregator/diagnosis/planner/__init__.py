@@ -22,11 +22,12 @@ from collections.abc import Iterator, Sequence
 from itertools import chain
 from math import ceil
 
+from seatrial_aggregator.diagnosis.engine.observations import Observation
 from seatrial_aggregator.diagnosis.planner.levels import Levels
 from seatrial_aggregator.diagnosis.planner.merge import merge
 from seatrial_aggregator.diagnosis.planner.pool import census, pools
 from seatrial_aggregator.diagnosis.planner.pool_planner import PoolPlanner
-from seatrial_aggregator.model.planning import Assessment, Node, Options, Rounds, Trial
+from seatrial_aggregator.model.planning import Node, Options, Rounds, Trial
 from seatrial_catalog.results.verdict import Verdict
 
 __all__ = ["Case", "plan"]
@@ -64,11 +65,11 @@ class Case:
         """
         return _verdict(list(self._planners(is_planned=closing_trial)))
 
-    def expectations(self) -> list[list[Assessment]]:
+    def observations(self) -> list[list[Observation]]:
         """What the planner makes of each result, in the shape of the rounds."""
-        judged: list[list[Assessment]] = [[] for _ in range(self._rounds)]
+        judged: list[list[Observation]] = [[] for _ in range(self._rounds)]
         for one in self._levels.trials:
-            judged[one.round].append(Assessment(one.expected, one.judge, one.good, one.least))
+            judged[one.round].append(one)
         return judged
 
     def _planners(self, *, is_planned: bool = True) -> Iterator[PoolPlanner]:

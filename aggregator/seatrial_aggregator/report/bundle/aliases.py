@@ -7,10 +7,12 @@ way to an alias, so that a trial keeps its size and a partner can still be follo
 import re
 from collections.abc import Iterable
 from contextlib import suppress
+from dataclasses import fields, replace
 from typing import Any, Literal, TypeVar, get_args, get_origin
 
 from pydantic import BaseModel
 
+from seatrial_aggregator.model.report import TrialReport
 from seatrial_aggregator.topology.cabling import short_name
 from seatrial_aggregator.topology.hostlist import expand, host_ranges
 from seatrial_common.errors import InputError
@@ -31,11 +33,11 @@ class Aliases:
             self._in_text.pop(short_name(name), None)
 
     def applied_to(self, model: M) -> M:
-        fields = type(model).model_fields
+        known = type(model).model_fields
         changed = {
             name: self._value(getattr(model, name))
-            for name in model.model_fields_set & fields.keys()
-            if not _is_a_choice(fields[name].annotation)
+            for name in model.model_fields_set & known.keys()
+            if not _is_a_choice(known[name].annotation)
         }
         return model.model_copy(update=changed)
 
@@ -44,6 +46,10 @@ class Aliases:
             return self._aliases.get(value) or _NAME_OR_RANGE.sub(self._word, value)
         if isinstance(value, BaseModel):
             return self.applied_to(value)
+        if isinstance(value, TrialReport):
+            return replace(
+                value, **{f.name: self._value(getattr(value, f.name)) for f in fields(value)}
+            )
         if type(value) in (tuple, list):
             return type(value)(map(self._value, value))
         if isinstance(value, dict):

@@ -84,9 +84,9 @@ def test_expectations_name_the_judge_of_each_result():
         pair(4, Outcome.TIMEOUT),
         pair(5, Outcome.NOT_RUN),
     ]
-    empty, judged = Case(fleet(12), Options(), [[], results]).expectations()
+    empty, judged = Case(fleet(12), Options(), [[], results]).observations()
     assert empty == []
-    assert [(each.expected_gbps, each.judge, each.good) for each in judged] == [
+    assert [(each.expected, each.judge, each.good) for each in judged] == [
         (pytest.approx(100), Judge.PEERS, True),
         (pytest.approx(100), Judge.PEERS, False),
         (120, Judge.FLOOR, False),
