@@ -3,6 +3,9 @@
 import fcntl
 import json
 import os
+import subprocess
+import sys
+from pathlib import Path
 
 import pytest
 from hypothesis import given
@@ -12,6 +15,7 @@ from seatrial.slurm.agent_steps import SrunOutput
 from seatrial.slurm.launch import shape_of, tasks_by_node
 from seatrial_aggregator.topology.hostlist import expand
 from tests.support.command import seatrial
+from tests.support.needs import ROOT
 from tests.support.nvml import FakeNvml
 from tests.support.sysfs import Sysfs
 
@@ -58,9 +62,15 @@ class Node:
         (folder / "kmsg").touch()
         (folder / "changes").touch()
         gres = f"gpu:{gpus}" if gpus else "(null)"
+        state = rf'printf "n1\037%s\037{gres}\037%s\036"'
+        (folder / "node").write_text("n1\x1fidle\x1f" + gres + "\x1fnone\x1e")
         scripts = {
-            "sinfo": rf"printf 'n1\037idle\037{gres}\037none\036'",
-            "scontrol": f'echo "$3" >> {folder}/changes',
+            "sinfo": f"/bin/cat {folder}/node",
+            "scontrol": f"""
+                echo "$3" >> {folder}/changes
+                [ "$4" ] && set -- idle+drain "${{4#reason=}}" || set -- idle none
+                {state} "$@" > {folder}/node
+            """,
         }
         for name, script in scripts.items():
             (folder / name).write_text(f"#!/bin/sh\n{script}\n")
@@ -80,8 +90,36 @@ def test_a_fault_that_only_load_shows_outlasts_the_load(tmp_path):
     node.nvml.set(0, temperature=95)
     assert node.check() == (1, "drained")
     node.nvml.set(0, temperature=34)
+    assert node.check() == (1, "still-drained")
+    assert node.check("--clear") == (0, "resumed")
+
+
+def test_a_node_is_resumed_only_on_evidence_that_its_fault_has_gone(tmp_path):
+    node = Node(tmp_path)
+    node.nvml.set(0, remap_failed=1)
     assert node.check() == (1, "drained")
-    assert node.check("--clear") == (0, "none")
+    assert node.check("--disable", "gpu") == (1, "still-drained")
+    node.nvml.set(0, remap_failed=0)
+    assert node.check("--state", tmp_path / "another") == (0, "not-proven")
+    assert node.check() == (0, "resumed")
+
+
+def test_a_driver_that_does_not_match_drains_until_it_does(tmp_path):
+    node = Node(tmp_path)
+    node.nvml.set_driver(init="!18")
+    assert node.check() == (1, "drained")
+    node.nvml.set_driver(init=0)
+    assert node.check() == (0, "resumed")
+
+
+def test_the_shipped_prolog_survives_a_broken_file_of_settings(tmp_path):
+    (tmp_path / "settings").write_text('SEATRIAL_CHECK_FLAGS="--drain\n')
+    script = (ROOT / "packaging/slurm/seatrial-check").read_text()
+    script = script.replace("/etc/default/seatrial", str(tmp_path / "settings"))
+    script = script.replace("/opt/seatrial/bin", str(Path(sys.executable).parent))
+    contexts = ({"SLURM_SCRIPT_CONTEXT": "prolog_slurmd"}, {})
+    statuses = [subprocess.run(["/bin/sh", "-c", script], env=env).returncode for env in contexts]
+    assert statuses == [0, 2]
 
 
 def test_a_node_with_no_gpu_is_never_drained(tmp_path):

@@ -31,9 +31,21 @@ class Allocation:
     id: str
     gpus: Mapping[str, int]
     """For every node of the job, how many of its GPUs Slurm gave the job."""
+    has_gpus_by_task: bool = False
     seconds_left: float | None = None
     salloc_options: tuple[str, ...] = ()
     """With which to ask for such nodes again."""
+
+    def gpu_option(self, count: int, nodes: int) -> str | None:
+        """What gives a step all of the job's `count` GPUs on each node. None if nothing does.
+
+        Left to inherit the job's request, a task may get only one of them, or none.
+        """
+        if count == min(self.gpus.values()):
+            return f"--gres=gpu:{count}"
+        if nodes == 1:
+            return f"--gpus={count}"
+        return None if self.has_gpus_by_task else f"--gpus-per-task={count}"
 
     def as_job(self, certify_options: Sequence[str]) -> SlurmJob:
         return SlurmJob(
@@ -79,10 +91,17 @@ def parse_job(job: str, listing: str) -> Allocation:
     ]
     if most := max(gpus.values()):
         options.append(f"--gres=gpu:{most}")
-    options += ["--exclusive"] * (fields.get("OverSubscribe") == "NO")
+    # Another job's load would be taken for a fault.
+    options.append("--exclusive")
     limit, used = (_seconds(fields.get(name, "")) for name in ("TimeLimit", "RunTime"))
     left = limit - (used or 0) if limit else None
-    return Allocation(id=job, gpus=gpus, seconds_left=left, salloc_options=tuple(options))
+    return Allocation(
+        id=job,
+        gpus=gpus,
+        seconds_left=left,
+        salloc_options=tuple(options),
+        has_gpus_by_task="TresPerTask" in fields,
+    )
 
 
 def _seconds(clock: str) -> int | None:
@@ -102,7 +121,7 @@ class JobScheduler(Scheduler):
         self.nodes = nodes
         self.last_words: dict[str, str] = {}
         """Of the agents that did not start, or have exited."""
-        self._own = own
+        self._job, self._own = job, own
         self._listings = listings_of({**nodes, **dict.fromkeys(own, SlurmNode(frozenset(), True))})
 
     @property
@@ -115,6 +134,16 @@ class JobScheduler(Scheduler):
 
     def why_no_agent(self, node: str) -> str | None:
         return self.last_words.get(node)
+
+    async def shared_nodes(self) -> set[str]:
+        asked = f"--nodelist={self._job.node_list}", "--states=running", "--format=%A %N"
+        try:
+            rows = map(str.split, (await run("squeue", "--all", "--noheader", *asked)).splitlines())
+        except SlurmError:
+            return set()  # The next round asks again.
+        expand = Expander()
+        others = (name for job, names in rows if job != self._job.id for name in expand(names))
+        return self._own.keys() & others
 
 
 class _AgentsOnly(Tokens):

@@ -10,7 +10,14 @@ from seatrial_aggregator.topology.cabling import Cabling
 from seatrial_common.errors import InputError
 
 _SECONDS = 30
-_CHANGE_THE_OUTPUT = ("SINFO_", "SQUEUE_", "SCONTROL_", "SLURM_TIME_FORMAT", "SLURM_CLUSTERS")
+_CHANGE_THE_OUTPUT = (
+    "SINFO_",
+    "SQUEUE_",
+    "SCONTROL_",
+    "SLURM_TOPO_LEN",
+    "SLURM_TIME_FORMAT",
+    "SLURM_CLUSTERS",
+)
 
 
 class SlurmError(InputError):

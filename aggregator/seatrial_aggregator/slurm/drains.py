@@ -26,12 +26,14 @@ class Drainer(StrEnum):
     def reason_for(self, faults: Sequence[NodeFault]) -> str:
         first, *others = faults
         more = f" (and {len(others)} more)" if others else ""
-        # scontrol would drop quotes, and sinfo shows one line.
-        plain = " ".join(
-            re.sub(r"""[^ -~]|["']""", " ", f"{first.summary}{more}: {first.message}").split()
+        text = (
+            f"{self}: {shortened(_plain(f'{first.summary}{more}: {first.message}'), _LONGEST_TEXT)}"
         )
-        text = f"{self}: {shortened(plain, _LONGEST_TEXT)}"
         return f"{text} [{_checksum(text)}]"
+
+    def was_for(self, node: SlurmNode, fault: NodeFault) -> bool:
+        start = f"{self}: {_plain(fault.summary)}"
+        return node.reason.startswith((f"{start}:", f"{start} (and "))
 
     def may_drain(self, node: SlurmNode) -> bool:
         """The aggregator knows of more faults than the health check, and so takes over from it."""
@@ -60,6 +62,11 @@ def drained_by(node: SlurmNode) -> Drainer | None:
 async def undrain(name: str) -> None:
     """Unlike `resume`, this leaves a node that is also down as it is."""
     await run("scontrol", "update", f"nodename={name}", "state=undrain")
+
+
+def _plain(text: str) -> str:
+    """scontrol would drop quotes, and sinfo shows one line."""
+    return " ".join(re.sub(r"""[^ -~]|["']""", " ", text).split())
 
 
 def _checksum(text: str) -> str:

@@ -38,7 +38,13 @@ class UnderSlurm(Standalone):
     def duties(
         self, fleet: Fleet, manager: Manager, history: HistoryRecorder
     ) -> list[Coroutine[Any, Any, None]]:
-        return [self._slurm.follow(), *([self._drain_forever(fleet)] if self._drains else [])]
+        def has_ended(run: str) -> bool:
+            return manager.knows(run) and not manager.progress(run)
+
+        return [
+            self._slurm.follow(has_ended),
+            *([self._drain_forever(fleet)] if self._drains else []),
+        ]
 
     async def _drain_forever(self, fleet: Fleet) -> None:
         problem = LastProblem()

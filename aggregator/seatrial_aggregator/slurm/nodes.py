@@ -60,6 +60,10 @@ def parse_nodes(listing: str) -> dict[str, SlurmNode]:
     return nodes
 
 
+def reservation_names(listing: str) -> list[str]:
+    return [name for name, _, _ in _RESERVATION.findall(listing)]
+
+
 def reserved_for_jobs(listing: str, *, own_prefix: str) -> set[str]:
     """From `scontrol --oneliner show reservation`. One for maintenance is meant for testing."""
     expand = Expander()

@@ -2,14 +2,21 @@
 
 import asyncio
 import logging
-from collections.abc import Collection, Mapping
+import re
+from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
 from datetime import datetime
+from math import inf
 from typing import NamedTuple
 
 from seatrial_aggregator.fleet.scheduler import Listing, Scheduler
 from seatrial_aggregator.slurm.commands import SlurmError, run
-from seatrial_aggregator.slurm.nodes import SlurmNode, read_nodes, reserved_for_jobs
+from seatrial_aggregator.slurm.nodes import (
+    SlurmNode,
+    read_nodes,
+    reservation_names,
+    reserved_for_jobs,
+)
 from seatrial_aggregator.topology.hostlist import host_ranges
 from seatrial_catalog.results.scheduling import SLURM
 from seatrial_common.clock import Clock
@@ -21,7 +28,11 @@ POLL_SECONDS = 5
 _PREFIX = "seatrial-"
 _RESERVED_MINUTES, _RENEW_SECONDS = 15, 120
 """Long enough for a restart, and so short that a dead aggregator does not idle its nodes."""
+_TRUSTED_SECONDS = 600
+"""For how long a reservation that cannot be renewed still counts."""
 _STALE_SECONDS = 60
+_REFUSED = re.compile("Invalid user id|[Pp]ermission denied")
+_NO_RIGHTS = ". Run the aggregator as SlurmUser, or as a Slurm operator."
 _NOT_IN_SLURM = "no partition of Slurm has it. Give its agent its NodeName as --node-name."
 _LISTINGS = {has: Listing({}, has_gpus=has, has_device_plugins=False) for has in (False, True)}
 
@@ -45,6 +56,7 @@ class SlurmScheduler(Scheduler):
         self._clock, self._read_at = clock, clock.monotonic()
         self._listings: dict[str, Listing] = {}
         self._reserved_by_others: set[str] = set()
+        self._runs_in_slurm: list[str] = []
         self._reservations: dict[str, _Reservation] = {}
         self._reading, self._reserving = asyncio.Lock(), asyncio.Lock()
 
@@ -77,6 +89,8 @@ class SlurmScheduler(Scheduler):
             if any(node.is_reserved for node in nodes.values()):
                 listing = await run("scontrol", "--oneliner", "show", "reservation")
             self._reserved_by_others = reserved_for_jobs(listing, own_prefix=_PREFIX)
+            ours = (name for name in reservation_names(listing) if name.startswith(_PREFIX))
+            self._runs_in_slurm = [name.removeprefix(_PREFIX) for name in ours]
             self.nodes, self._read_at = nodes, self._clock.monotonic()
         if (listings := listings_of(nodes)) != self._listings:
             self._listings = listings
@@ -85,7 +99,11 @@ class SlurmScheduler(Scheduler):
             if why := self.why_busy(name):
                 self.on_busy(name, why)
 
-    async def follow(self) -> None:
+    async def look_again(self) -> None:
+        with suppress(SlurmError):
+            await self.refresh()
+
+    async def follow(self, has_ended: Callable[[str], bool]) -> None:
         problem = LastProblem()
         while True:
             await self._clock.sleep(POLL_SECONDS)
@@ -94,6 +112,8 @@ class SlurmScheduler(Scheduler):
                 async with self._reserving:
                     for name, held in list(self._reservations.items()):
                         await self._reserve(name, held.nodes)
+                    for name in filter(has_ended, self._runs_in_slurm):
+                        await self._delete(name)
             except SlurmError as error:
                 if problem.is_new(error):
                     log.warning("%s", error)
@@ -108,8 +128,12 @@ class SlurmScheduler(Scheduler):
             async with self._reserving:
                 await (self._reserve(run, known) if known else self._delete(run))
         except SlurmError as error:
-            why = f"jobs cannot be kept off it, which takes a Slurm operator's rights: {error}"
-            return problems | dict.fromkeys(known, why)
+            held = self._reservations.get(run)
+            age = self._clock.monotonic() - held.renewed_at if held else inf
+            still_held = held.nodes if held and age < _TRUSTED_SECONDS else frozenset()
+            advice = _NO_RIGHTS if _REFUSED.search(str(error)) else ""
+            why = f"jobs cannot be kept off it: {error}{advice}"
+            return problems | dict.fromkeys(known - still_held, why)
         return problems
 
     async def release(self, run: str) -> None:
@@ -133,7 +157,7 @@ class SlurmScheduler(Scheduler):
         self._reservations[name] = _Reservation(nodes, now)
 
     async def _delete(self, name: str) -> None:
-        """There may be none, or one from before a restart. One that stays soon expires."""
+        """There may be none, or one from before a restart. One that stays is tried again."""
         self._reservations.pop(name, None)
         with suppress(SlurmError):
             await run("scontrol", "delete", f"reservationname={_PREFIX}{name}")

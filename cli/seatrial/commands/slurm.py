@@ -88,6 +88,7 @@ def certify(
     from seatrial.slurm.certify import JobCertification
     from seatrial.slurm.launch import check_command, launch
     from seatrial_aggregator.report.digest import read_report
+    from seatrial_aggregator.report.exports.hostfile import hosts
     from seatrial_aggregator.slurm.allocation import read_allocation
     from seatrial_aggregator.topology.files import read_topology
 
@@ -114,10 +115,12 @@ def certify(
     report = read_report(document)
     if not (need or command) or was_stopped:
         print_report(report, output)
-        raise typer.Exit(EXIT_FOR_RESULT[report.result] or (INCOMPLETE if command else PASSED))
+        # srun takes an empty list for any node.
+        is_unmet = command or need or (output is ReportFormat.NODELIST and not hosts(report))
+        raise typer.Exit(EXIT_FOR_RESULT[report.result] or (INCOMPLETE if is_unmet else PASSED))
     chosen = _choose(report, need or len(allocation.gpus), output)
     if command:
-        launch(command, allocation, chosen, path.with_suffix(".hosts"), once=no_srun)
+        launch(command, allocation, chosen, once=no_srun)
 
 
 app.command(cls=HookCommand)(check)

@@ -8,7 +8,7 @@ import typer
 
 from seatrial.commands.agent import run_agent
 from seatrial.options.groups import with_options
-from seatrial.options.probes import ProbeOptions
+from seatrial.options.probes import DeviceChoice, ProbeOptions
 from seatrial.options.storage import StorageOption
 from seatrial.output import BAD_INPUT
 from seatrial.service_log import LogFormat, give_up, start_logging
@@ -17,11 +17,19 @@ from seatrial_common.errors import InputError
 
 
 @with_options(probes=ProbeOptions)
-def agent(probes: ProbeOptions, storage: StorageOption = None, slurm_gpus: bool = False) -> None:
-    """With --slurm-gpus, a GPU is the job's only if Slurm says so."""
+def agent(
+    probes: ProbeOptions, storage: StorageOption = None, slurm_gpus: int | None = None
+) -> None:
+    """--slurm-gpus is how many the job has here, where Slurm hands them out."""
     start_logging(LogFormat.TEXT)
-    visible = os.environ.get("CUDA_VISIBLE_DEVICES", "" if slurm_gpus else None)
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES", None if slurm_gpus is None else "")
+    given = len(visible.split(",")) if visible else 0
     try:
+        if probes.device is DeviceChoice.GPU and given < (slurm_gpus or 0):
+            raise InputError(
+                f"the job has {slurm_gpus} GPUs here, and CUDA_VISIBLE_DEVICES names {given}. The "
+                "rest would go untested. Ask Slurm for them with --gpus-per-node."
+            )
         invitation, node = read_invitation(), os.environ["SLURMD_NODENAME"]
         with TemporaryDirectory(prefix="seatrial-") as state:
             run_agent(

@@ -28,6 +28,8 @@ if TYPE_CHECKING:
 _CHANGES = {
     "drained": "Drained {node}.",
     "still-drained": "{node} stays drained.",
+    "not-proven": "{node} stays drained: the record of its fault is lost. After a repair, run this "
+    "check once with --clear.",
     "resumed": "Resumed {node}.",
     "left-to-another": "{node} is out of service for another reason, which is left as it is.",
     "no-gpu": "{node} has no GPU, so it is not drained.",

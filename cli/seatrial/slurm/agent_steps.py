@@ -10,6 +10,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 
 from seatrial.slurm.task import Invitation
+from seatrial_aggregator.slurm.allocation import Allocation
 from seatrial_aggregator.topology.hostlist import expand, host_ranges
 from seatrial_common.errors import InputError
 from seatrial_common.layout import shortened
@@ -26,6 +27,7 @@ _OPTIONS = (
     "--export=ALL --input=all --label --no-kill --kill-on-bad-exit=0 --wait=0"
 ).split()
 _SAID = re.compile(r" *(\d+): (?:error: |\S+ \S+ (?:WARNING|ERROR) |slurmstepd\S* error: )?(.*)")
+_ROUTINE = re.compile(r"\S+ \S+ INFO ")
 _EXITED = re.compile(r"srun: error: (\S+): tasks? ([\d,-]+): (.*)")
 _NOT_LAUNCHED = re.compile(r"srun: error: Task launch for \S+ failed on node (\S+): (.*)")
 
@@ -41,7 +43,8 @@ class SrunOutput:
     def read(self, line: str) -> dict[str, str]:
         """The nodes whose tasks this line shows to have ended, and why."""
         if said := _SAID.fullmatch(line):
-            self._last_words[said[1]] = shortened(said[2], _LONGEST_WORDS)
+            words = "" if _ROUTINE.match(said[2]) else said[2]
+            self._last_words[said[1]] = shortened(words, _LONGEST_WORDS)
         elif failed := _NOT_LAUNCHED.fullmatch(line):
             self.unreachable[failed[1]] = f"srun could not start it: {failed[2]}"
         elif exited := _EXITED.fullmatch(line):
@@ -60,11 +63,13 @@ class AgentStep:
         self,
         nodes: Collection[str],
         gpus: int | None,
+        allocation: Allocation,
         flags: Sequence[str],
         on_gone: Callable[[Mapping[str, str]], None],
     ) -> None:
         """`gpus` is None where Slurm does not hand them out, and so all are the job's."""
         self._nodes, self._gpus, self._flags, self._on_gone = set(nodes), gpus, flags, on_gone
+        self._allocation = allocation
         self._srun: Process | None = None
         self._is_stopping = False
 
@@ -123,17 +128,10 @@ class AgentStep:
     def _command(self) -> list[str]:
         count = len(self._nodes)
         where = [f"--nodes={count}", f"--ntasks={count}", f"--nodelist={host_ranges(self._nodes)}"]
-        # Left to inherit the job's request, a task may get one of its node's GPUs, or none.
-        gres = [f"--gres=gpu:{self._gpus}"] if self._gpus else []
+        gres = self._allocation.gpu_option(self._gpus, count) if self._gpus else None
         task = [sys.executable, "-P", "-m", "seatrial.commands.slurm_agent", *self._flags]
-        return [
-            "srun",
-            *_OPTIONS,
-            *where,
-            *gres,
-            *task,
-            *["--slurm-gpus"] * (self._gpus is not None),
-        ]
+        expected = [] if self._gpus is None else [f"--slurm-gpus={self._gpus}"]
+        return ["srun", *_OPTIONS, *where, *filter(None, [gres]), *task, *expected]
 
     def _environment(self) -> dict[str, str]:
         """The GPUs that this process was given say nothing of those on other nodes."""

@@ -113,4 +113,6 @@ class JobCertification:
             else:
                 alike[gpus if gpus or not node or node.has_gpus else None].append(name)
         for count, nodes in alike.items():
-            yield AgentStep(nodes, count, self.agent_flags, on_gone)
+            together = not count or self.allocation.gpu_option(count, len(nodes))
+            for some in [nodes] if together else [[name] for name in nodes]:
+                yield AgentStep(some, count, self.allocation, self.agent_flags, on_gone)

@@ -12,6 +12,7 @@ from seatrial_agent.events.ledger import Ledger, StoredLedger
 from seatrial_agent.events.store import LedgerFile
 from seatrial_agent.probes.monitor import open_monitor
 from seatrial_agent.probes.settings import ProbeSettings
+from seatrial_agent.probes.source import ProbeOutcome
 from seatrial_aggregator.slurm.commands import SlurmError
 from seatrial_aggregator.slurm.drains import Drainer, drained_by, undrain
 from seatrial_aggregator.slurm.nodes import SlurmNode, read_nodes
@@ -33,6 +34,7 @@ class Change(StrEnum):
     NONE = "none"
     DRAINED = "drained"
     STILL_DRAINED = "still-drained"
+    NOT_PROVEN = "not-proven"
     RESUMED = "resumed"
     LEFT_TO_ANOTHER = "left-to-another"
     NO_GPU = "no-gpu"
@@ -44,6 +46,9 @@ class NodeCheck:
     """None if the deadline came first."""
     faults: Sequence[NodeFault] = ()
     """Those found now, and earlier ones that nothing has shown to be repaired."""
+    repaired: Sequence[NodeFault] = ()
+    """Those that evidence has released. With a lost state, there are none."""
+    is_cleared: bool = False
 
     @property
     def findings(self) -> list[Finding]:
@@ -93,15 +98,22 @@ async def _probe(name: str, settings: ProbeSettings, give_up: float, *, clear: b
         spare = (give_up - asyncio.get_running_loop().time()) / 2
         health = await monitor.confirmed_sweep(within=spare)
     now = SYSTEM_CLOCK.now()
-    ledger.take_probes(monitor.outcomes, health.inventory, now, by_operator=clear)
-    await file.save(StoredLedger(sequence=ledger.sequence, entries=ledger.entries))
+    # A call with other flags may have a probe off, which says nothing of that probe's faults.
+    unread = {one.check: ProbeOutcome((), could_read=False) for one in ledger.standing}
+    ledger.take_probes({**unread, **monitor.outcomes}, health.inventory, now, by_operator=clear)
+    is_saved = await file.save(StoredLedger(sequence=ledger.sequence, entries=ledger.entries))
     has_settled = SYSTEM_CLOCK.monotonic() >= settings.settle_seconds
     set_up = [
         NodeFault(check=Check.GPU, code=one.code, message=one.message, found_at=now)
         for one in health.findings
         if one.status is Status.FAIL and one.code in _SET_UP and has_settled
     ]
-    return NodeCheck(health, [*ledger.standing, *set_up])
+    repaired: list[NodeFault] = [one for one in ledger.entries if is_saved and one.cleared_by]
+    if health.inventory.gpus:
+        repaired += [
+            NodeFault(check=Check.GPU, code=one, message="", found_at=now) for one in _SET_UP
+        ]
+    return NodeCheck(health, [*ledger.standing, *set_up], repaired, is_cleared=clear)
 
 
 async def drain_or_resume(name: str, check: NodeCheck) -> Change:
@@ -115,6 +127,8 @@ async def drain_or_resume(name: str, check: NodeCheck) -> Change:
     if check.faults:
         await _US.drain(name, node, check.faults)
     elif is_ours and check.status in (Status.PASS, Status.WARN):
+        if not (check.is_cleared or any(_US.was_for(node, one) for one in check.repaired)):
+            return Change.NOT_PROVEN
         await undrain(name)
         return Change.RESUMED
     return Change.STILL_DRAINED if is_ours else Change.DRAINED if check.faults else Change.NONE
@@ -136,5 +150,5 @@ async def _in_turn(state: Path) -> AsyncIterator[None]:
 def _earlier(fault: NodeFault) -> str:
     return (
         f"Found on {fault.found_at:%Y-%m-%d}: {fault.message} Nothing has shown it to be repaired. "
-        "After a repair, run: seatrial slurm check --clear"
+        "After a repair, run this check once with --clear."
     )

@@ -5,9 +5,10 @@ import re
 import shlex
 import shutil
 import signal
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from itertools import groupby
 from pathlib import Path
+from tempfile import mkdtemp
 from typing import NoReturn
 
 from seatrial_aggregator.slurm.allocation import Allocation
@@ -27,30 +28,46 @@ def check_command(command: Sequence[str], *, once: bool) -> None:
 
 
 def launch(
-    command: Sequence[str],
-    allocation: Allocation,
-    nodes: Sequence[str],
-    hostfile: Path,
-    *,
-    once: bool,
+    command: Sequence[str], allocation: Allocation, nodes: Sequence[str], *, once: bool
 ) -> NoReturn:
     """`nodes` are in the order of their ranks."""
     asked = tasks_by_node(os.environ, list(allocation.gpus))
     tasks = {name: asked[name] for name in nodes}
     env = {name: text for name, text in os.environ.items() if name != "SLURM_DISTRIBUTION"}
-    # Only with a file of hosts does srun keep to an order.
-    env |= shape_of(tasks) | {"SLURM_HOSTFILE": str(hostfile.absolute())}
+    env |= {name: text for name, text in shape_of(tasks).items() if name in env}
     if "SLURM_GPUS" in env:
         env["SLURM_GPUS"] = str(sum(allocation.gpus[name] for name in nodes))
+    srun = shutil.which("srun") or "srun"
     if not once and Path(command[0]).name not in LAUNCHERS:
-        command = ["srun", "sh", "-c", _in_each_task(tasks), "sh", *command]
+        command = [srun, "--export=ALL", "/bin/sh", "-c", _in_each_task(tasks), "sh", *command]
     # Python ignores it, and the command would inherit that.
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)
     try:
-        hostfile.write_text("".join(f"{name}\n" * count for name, count in tasks.items()))
-        os.execvpe(command[0], list(command), env)
+        folder = Path(mkdtemp(prefix="seatrial-launch-"))
+        (folder / "hosts").write_text("".join(f"{name}\n" * n for name, n in tasks.items()))
+        (folder / "srun").write_text(_srun_script(srun, allocation.gpus.keys() - tasks))
+        (folder / "srun").chmod(0o700)
+        path = f"{folder}:{env.get('PATH', os.defpath)}"
+        os.execvpe(
+            command[0], list(command), env | {"SLURM_HOSTFILE": f"{folder}/hosts", "PATH": path}
+        )
     except OSError as error:
         raise InputError(f"cannot start the command: {error.filename}: {error.strerror}.") from None
+
+
+def _srun_script(srun: str, spares: Collection[str]) -> str:
+    """Only a file of hosts keeps srun to an order, but it also fixes the number of tasks.
+
+    So a step that gives its own number is kept off the spares instead.
+    """
+    exclude = [f"--exclude={host_ranges(spares)}"] if spares else []
+    return f"""#!/bin/sh
+case " $* " in *" -n"* | *" --ntasks"*)
+  unset SLURM_HOSTFILE
+  exec {shlex.join([srun, *exclude])} "$@"
+esac
+exec {shlex.quote(srun)} "$@"
+"""
 
 
 def tasks_by_node(env: Mapping[str, str], nodes: Sequence[str]) -> dict[str, int]:

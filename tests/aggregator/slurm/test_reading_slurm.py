@@ -1,13 +1,14 @@
 """What Slurm prints, in the forms of other releases and sites than those of make e2e."""
 
 from contextlib import suppress
+from dataclasses import replace
 from datetime import UTC, datetime
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from seatrial_aggregator.slurm.allocation import parse_job
+from seatrial_aggregator.slurm.allocation import Allocation, parse_job
 from seatrial_aggregator.slurm.commands import SlurmError
 from seatrial_aggregator.slurm.drains import Drainer, drained_by
 from seatrial_aggregator.slurm.nodes import SlurmNode, parse_nodes, reserved_for_jobs
@@ -119,3 +120,11 @@ def test_the_health_check_leaves_the_aggregators_drain_and_both_leave_a_node_tha
     assert Drainer.AGGREGATOR.may_drain(by_check)
     assert not Drainer.HEALTH_CHECK.may_drain(by_aggregator)
     assert not any(one.may_drain(SlurmNode(frozenset({"down"}), reason="PSU")) for one in Drainer)
+
+
+def test_a_step_asks_for_the_jobs_gpus_in_a_way_that_slurm_grants():
+    even = Allocation(id="1", gpus={"a": 4, "b": 4, "c": 2})
+    by_task = replace(even, has_gpus_by_task=True)
+    assert even.gpu_option(2, nodes=1) == "--gres=gpu:2"
+    assert even.gpu_option(4, nodes=2) == "--gpus-per-task=4"
+    assert (by_task.gpu_option(4, nodes=2), by_task.gpu_option(4, nodes=1)) == (None, "--gpus=4")

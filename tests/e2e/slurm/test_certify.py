@@ -14,6 +14,7 @@ from tests.e2e.slurm.operating import (
     CERTIFY,
     ON_CPUS,
     await_end,
+    job_state,
     left_behind,
     output_of,
     saved_report,
@@ -95,7 +96,7 @@ def test_scancel_leaves_no_process_and_no_secret_was_in_sight(slurm):
     wait_for(lambda: not left_behind(slurm), "every process to end", seconds=15)
     assert saved_report(slurm, job)["result"] == "INCOMPLETE"
     assert not any(
-        slurm.run("find", "/run/tmp", "-name", "seatrial*", on=n).stdout for n in slurm.hosts
+        slurm.run("find", "/run/tmp", "-name", "token*", on=n).stdout for n in slurm.hosts
     )
     assert not (slurm.home / "started").exists()
 
@@ -124,6 +125,8 @@ def test_the_agents_end_even_if_the_command_is_killed_and_its_job_goes_on(slurm)
         ("--gpus-per-node=2", "PASSED"),
         ("--exclusive", "FAILED"),
         ("--ntasks-per-node=4 --gpus-per-task=1", "FAILED"),
+        ("--gpus=7", "FAILED"),
+        ("--ntasks=6 --gpus-per-task=1", "FAILED"),
         ("", "INCOMPLETE"),
     ],
 )
@@ -135,7 +138,22 @@ def test_only_the_jobs_own_gpus_count_and_an_unreadable_kernel_log_does_not(
     salloc = ["salloc", "--nodelist=node-[0-1]", *asked.split(), "env", *hardware.variables]
     report = json.loads(slurm.run(*salloc, *certify, user="user1", check=False).stdout)
     assert report["result"] == result
+    assert not report["verdict"]["untested"]
     assert report["failedNodes"] == ["node-0"] * (result == "FAILED")
     assert {("KernelLogUnreadable", "warn")} <= {
         (f["code"], f["status"]) for f in report["findings"]
     }
+
+
+def test_a_slow_node_that_another_job_shares_is_not_blamed_and_a_scripts_steps_avoid_it(slurm):
+    other = submit(slurm, "-w node-1", "sleep", "300", user="user2")
+    wait_for(lambda: job_state(slurm, other) == "RUNNING", "the other job")
+    steps = "srun hostname; srun --ntasks-per-node=2 --overcommit hostname"
+    certify = [*CERTIFY, *ON_CPUS, *ALL_REDUCE, "--need", "3", "--no-srun", "--", "sh", "-c", steps]
+    with slurm.slow_link("node-1"):
+        job = submit(slurm, "-N4", *certify)
+        assert await_end(slurm, job) == "COMPLETED", output_of(slurm, job)
+    report, good = saved_report(slurm, job), ["node-0", "node-2", "node-3"]
+    assert outcome(report) == {"undecided": ["node-1"], "passed": good}
+    assert (report["result"], report["faults"]) == ("INCOMPLETE", [])
+    assert sorted(output_of(slurm, job).splitlines()[-9:]) == sorted(good * 3)

@@ -145,6 +145,7 @@ def test_a_standing_aggregator_never_loads_an_allocated_node_and_keeps_jobs_off_
     slurm, standing
 ):
     standing.start(*ON_CPUS)
+    # Between two of the aggregator's looks at Slurm, most likely.
     tenant = submit(slurm, "-w node-3", "sleep", "600")
     wait_for(lambda: job_state(slurm, tenant) == "RUNNING", "the tenant")
     command = standing.command(
