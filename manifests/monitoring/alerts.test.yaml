@@ -268,3 +268,27 @@ tests:
               description: >-
                 No run can start, and the alerts on nodes and the fabric are silent. Read the
                 aggregator's log, and check that Prometheus scrapes it.
+
+  - name: one pool's aggregator does not stand in for another's
+    interval: 1m
+    input_series:
+      - series: seatrial_aggregator_ready{namespace="seatrial"}
+        values: 1x20
+      - series: seatrial_aggregator_ready{namespace="seatrial-b"}
+        values: 1x10 stale
+      - series: seatrial_agent_info{namespace="seatrial"}
+        values: 1x20
+      - series: seatrial_agent_info{namespace="seatrial-b"}
+        values: 1x20
+    alert_rule_test:
+      - alertname: SeatrialAggregatorDown
+        eval_time: 13m
+      - alertname: SeatrialAggregatorDown
+        eval_time: 17m
+        exp_alerts:
+          - exp_labels: {severity: critical, namespace: seatrial-b}
+            exp_annotations:
+              summary: No Seatrial aggregator is ready.
+              description: >-
+                No run can start, and the alerts on nodes and the fabric are silent. Read the
+                aggregator's log, and check that Prometheus scrapes it.

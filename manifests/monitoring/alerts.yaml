@@ -124,7 +124,12 @@ groups:
           description: Faults there go unseen. `seatrial check` on the node says why.
 
       - alert: SeatrialAggregatorDown
-        expr: absent(seatrial_aggregator_ready == 1)
+        # The second part is for a node pool: a namespace with agents, while another's is ready.
+        expr: >-
+          absent(seatrial_aggregator_ready == 1) or (
+          (count by (namespace) (seatrial_agent_info{namespace!=""})
+          unless on (namespace) seatrial_aggregator_ready == 1)
+          and on () seatrial_aggregator_ready{namespace!=""} == 1)
         for: 5m
         labels:
           severity: critical

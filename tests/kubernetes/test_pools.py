@@ -99,6 +99,8 @@ def test_one_aggregator_takes_each_run_and_the_commands_cover_both_pools(site):
         assert site.events(name).count("Started") == 1
 
     assert ask(site, "gate", *ALL)[0] == 0
+    code, remaining = ask(site, *RUN, "--pool", "b", "--remaining", "--wait-for-idle", "1m")
+    assert (code, remaining["needs"], remaining["gate"]["totalNodes"]) == (0, [], 4)
     assert ask(site, "gate", "--selector", f"{POOL}=b")[1]["totalNodes"] == 4
     assert ask(site, "gate", "--nodes", "gpu-[0001-0009]")[0] == 2
     assert ask(site, "nodes", "show", "gpu-0007")[1]["node"]["labels"][POOL] == "b"
@@ -197,7 +199,9 @@ def test_a_pool_whose_aggregator_is_down_is_never_left_out(site, sites):
     assert (code, held_back(gate)) == (3, dict.fromkeys(MEMBERS["b"], "PoolUnavailable"))
     assert ask(site, "gate", "--nodes", "gpu-[0001-0004]")[0] == 0
     assert len(ask(site, "nodes")[1]["nodes"]) == 8
-    assert ask(site, "cluster", "info")[0] == 1
+    code, info = ask(site, "cluster", "info")
+    assert (code, info["gpuNodes"]) == (1, 8)
+    assert {one["code"]: one["nodes"] for one in info["findings"]} == {"NoAggregator": MEMBERS["b"]}
     assert ask(site, "nodes", "--state", "not-ready")[0] == 2
     assert ask(site, "maintenance", "start", "gpu-[0004-0005]", *NOTICE)[0] == 2
     assert ask(site, "nodes", "--nodes", "gpu-0004", "--state", "maintenance")[1]["nodes"] == []

@@ -8,6 +8,7 @@ from datetime import datetime
 
 from seatrial_aggregator.kube.client import chunks
 from seatrial_aggregator.kube.client.api import Json
+from seatrial_aggregator.kube.client.names import WAITING_FOR_POOL
 from seatrial_aggregator.kube.job_objects.devices import gpus_in_resources
 from seatrial_aggregator.model.progress import Progress
 from seatrial_aggregator.model.records import Cause
@@ -23,7 +24,6 @@ from seatrial_common.text import printable
 
 _READABLE_BYTES = 300 << 10
 _ENCODED_BYTES = 700 << 10
-WAITING_FOR_POOL = "WaitingForPool"
 _STATES = ("InProgress", "Succeeded", "Failed")
 
 

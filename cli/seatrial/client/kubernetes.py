@@ -22,7 +22,6 @@ from seatrial_aggregator.kube import published
 from seatrial_aggregator.kube.client import names
 from seatrial_aggregator.kube.client.api import Api, ApiError, Json, connect
 from seatrial_aggregator.kube.client.credentials import load_credentials
-from seatrial_aggregator.kube.results import WAITING_FOR_POOL
 from seatrial_aggregator.model.listings import RunList
 from seatrial_aggregator.model.origin import Kind
 from seatrial_aggregator.model.progress import Progress
@@ -232,7 +231,7 @@ def _progress(status: Json) -> Progress:
 
 def _is_taken_up(resource: Json) -> bool:
     conditions = resource.get("status", {}).get("conditions", ())
-    return any(condition["reason"] != WAITING_FOR_POOL for condition in conditions)
+    return any(condition["reason"] != names.WAITING_FOR_POOL for condition in conditions)
 
 
 def _has_ended(resource: Json) -> bool:

@@ -18,6 +18,8 @@ from seatrial_aggregator.model.listings import (
 )
 from seatrial_aggregator.model.requests import GateRequest
 from seatrial_aggregator.model.worklist import Worklist, in_walking_order
+from seatrial_aggregator.report.cluster_info import ClusterFinding, ClusterInfo
+from seatrial_catalog.results.findings import Status
 from seatrial_catalog.results.verdict import Result
 
 T = TypeVar("T")
@@ -118,6 +120,28 @@ def worklist(parts: Sequence[Worklist], unseen: Sequence[NodeSummary]) -> Workli
         items=in_walking_order(_all(one.items for one in parts)),
         silenced=sum(one.silenced for one in parts),
         unproven=(*_all(one.unproven for one in parts), *(node.name for node in unseen)),
+    )
+
+
+def cluster(info: ClusterInfo, unseen: Sequence[NodeSummary], down: Iterable[str]) -> ClusterInfo:
+    """`down` says why each pool gave no answer. One with no nodes is a finding too."""
+    codes = {node.reason: node.reason_code for node in unseen} | dict.fromkeys(down, "NoAggregator")
+    findings = [
+        ClusterFinding(
+            status=Status.FAIL,
+            code=code,
+            message=why[0].upper() + why[1:],
+            nodes=tuple(node.name for node in unseen if node.reason == why),
+        )
+        for why, code in codes.items()
+    ]
+    own = [one for one in info.findings if not (unseen and one.code == "NoGpuNodes")]
+    return info.model_copy(
+        update={
+            "status": Status.FAIL if findings else info.status,
+            "gpu_nodes": info.gpu_nodes + len(unseen),
+            "findings": (*findings, *own),
+        }
     )
 
 

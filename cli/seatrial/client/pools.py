@@ -66,8 +66,9 @@ class AllPools:
         return _joined(parts.values(), self._all_unseen())
 
     async def cluster(self) -> str:
-        nodes = (await self.nodes()).nodes
-        return describe_cluster(nodes, "; ".join(self._down.values()) or None).json_text()
+        parts = await self._from_those_up(self._each, lambda name: self._each[name].nodes())
+        info = describe_cluster(_joined(parts.values()).nodes)
+        return pool_answers.cluster(info, self._all_unseen(), self._down.values()).json_text()
 
     async def node(self, name: str) -> str:
         return await self._only(await self._split(requests.Selection(nodes=(name,)))).node(name)

@@ -58,7 +58,7 @@ def status(
     client = connection.client()
     answer = client.status() if is_plain else client.ask(request)
     Format(output).print(answer, _status_lines)
-    _require_every_pool(answer)
+    require_every_pool(answer)
 
 
 def _status_lines(document: str) -> Iterator[str]:
@@ -81,7 +81,7 @@ def _status_lines(document: str) -> Iterator[str]:
         yield from ("", *table([header, *rows]))
 
 
-def _require_every_pool(document: str) -> None:
+def require_every_pool(document: str) -> None:
     missing = [
         one["unavailable"] for one in json.loads(document).get("pools", ()) if "unavailable" in one
     ]
@@ -123,7 +123,7 @@ def list_references(
 
     answer = connection.client().status()
     output.print(ReferenceList.model_validate_json(answer).json_text(), reference_lines)
-    _require_every_pool(answer)
+    require_every_pool(answer)
 
 
 @references.command()

@@ -102,7 +102,9 @@ spec:
         summary: The {{ $labels.probe }} probe cannot read {{ $labels.node }}.
         description: Faults there go unseen. `seatrial check` on the node says why.
     - alert: SeatrialAggregatorDown
-      expr: absent(seatrial_aggregator_ready == 1)
+      expr: absent(seatrial_aggregator_ready == 1) or ( (count by (namespace) (seatrial_agent_info{namespace!=""})
+        unless on (namespace) seatrial_aggregator_ready == 1) and on () seatrial_aggregator_ready{namespace!=""}
+        == 1)
       for: 5m
       labels:
         severity: critical

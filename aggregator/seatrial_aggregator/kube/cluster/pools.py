@@ -73,7 +73,9 @@ class Pools:
         return found or (DEFAULT,) * self._has_default
 
     def split(self, target: Target, nodes: Mapping[str, Listing]) -> Split:
-        by_pool, without_gpus, unassigned = defaultdict(list), defaultdict(list), {}
+        by_pool: dict[str, list[str]] = defaultdict(list)
+        without_gpus: dict[str, list[str]] = defaultdict(list)
+        unassigned = {}
         for name in dict.fromkeys(target.node_names) or nodes:
             if not (node := nodes.get(name)) or not target.matches_taints(node.taints):
                 continue

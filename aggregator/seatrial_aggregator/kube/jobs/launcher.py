@@ -94,7 +94,10 @@ class KubernetesJobs:
         if self._is_out_of_bounds(origin):
             return
         if not await may_launch_in(self.api, origin.namespace):
-            raise InputError(how_to_grant(origin.namespace, home=self.home))
+            # The home release has the binding's plain name.
+            pools = self.scheduler.pools
+            own = (one.name for one in pools.declared if one.namespace == self.home != pools.home)
+            raise InputError(how_to_grant(origin.namespace, home=self.home, pool=next(own, None)))
 
     async def offers_compute_domains(self, origin: Origin) -> bool:
         workspace = Workspace(self.api, origin.uid, origin, home=self.home)

@@ -118,10 +118,11 @@ async def may_launch_in(api: Api, namespace: str) -> bool:
     return True
 
 
-def how_to_grant(namespace: str, *, home: str) -> str:
+def how_to_grant(namespace: str, *, home: str, pool: str | None = None) -> str:
     """`home` is the aggregator's own namespace. The command comes last, to be copied."""
+    binding = f"{_ROLE}-{pool}" if pool else _ROLE
     return (
         f"Seatrial may not start Jobs in namespace {namespace}. Add it to the chart's "
-        f"jobNamespaces, or run: kubectl create rolebinding {_ROLE} --clusterrole {_ROLE} "
+        f"jobNamespaces, or run: kubectl create rolebinding {binding} --clusterrole {_ROLE} "
         f"--serviceaccount {home}:{names.AGGREGATOR} --namespace {namespace}"
     )
