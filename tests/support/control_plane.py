@@ -157,6 +157,11 @@ class ControlPlane:
         for name in reversed(list(self._processes)):
             self._end(name)
 
+    def stop_controllers(self):
+        """For a caller that creates thousands of Nodes, and their pods too."""
+        for name in ("kube-scheduler", "kube-controller-manager"):
+            self._end(name)
+
     def start_apiserver(self):
         key = self.key_file
         self._spawn(
