@@ -56,7 +56,7 @@ async def run_check(check: InstalledCheck, deadline: TrialDeadline | None = None
     try:
         process = await asyncio.create_subprocess_exec(
             *(sys.executable, "-I", "-S", _SUPERVISOR),
-            *(check.folder, check.program, *definition.command[1:]),
+            *(str(check.folder), str(check.program), *definition.command[1:]),
             stdin=PIPE,
             stdout=PIPE,
             stderr=DEVNULL,
@@ -123,6 +123,7 @@ def _read(answer: bytes) -> ProgramRun:
     try:
         stop, code, length = head.decode().split()
         texts = (rest[: int(length)], rest[int(length) :])
-        return ProgramRun(Stop(stop), int(code), *(one.decode(errors="replace") for one in texts))
+        output, errors = (one.decode(errors="replace") for one in texts)
+        return ProgramRun(Stop(stop), int(code), output, errors)
     except ValueError:
         return ProgramRun(Stop.UNSUPERVISED)
