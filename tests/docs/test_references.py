@@ -23,7 +23,7 @@ OTHER_PROGRAMS_FLAGS = {
         "--cert-file --cleanup --junit-file --node-list --results-bundle --results-file --setup "
         "--timeout --topology-domain".split()
     ),
-    "slurm": {"--exclusive"},
+    "slurm": {"--exclusive", "--ntasks", "--ntasks-per-node"},
     "reference/workloads": {"--timeout", "--enable-heartbeat"},
 }
 IN_THE_TREE = re.compile(
