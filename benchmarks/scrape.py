@@ -16,6 +16,7 @@ from contextlib import closing
 from datetime import UTC, datetime
 from pathlib import Path
 
+from seatrial.daemon import collect_garbage_seldom
 from seatrial_agent.probes.monitor import Monitor
 from seatrial_aggregator.agents.remote_agent import Introduction
 from seatrial_aggregator.events.quarantine_budget import QuarantineBudget
@@ -155,6 +156,8 @@ async def measure(folder: Path, count: int) -> float:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--nodes", type=int, default=10_000)
+    # As the aggregator does. Or a full collection lands in one scrape, and doubles its time.
+    collect_garbage_seldom()
     with tempfile.TemporaryDirectory() as folder:
         slowest = asyncio.run(measure(Path(folder), parser.parse_args().nodes))
     print(f"slowest {slowest:.2f} s, target {MAX_SECONDS} s")
