@@ -43,6 +43,7 @@ class References:
         }
         self._limits = {limit for one in self.retested for limit in one.conditions.own_limits}
         self._held_to: dict[tuple[Likeness, str], Expectation | None] = {}
+        self._controls: dict[str, dict[Likeness, float]] = {}
 
     def like(self, record: TrialRecord, metric: str) -> Likeness:
         return likeness_of(record, metric, self.category, self.members)
@@ -172,21 +173,26 @@ class References:
             return None
         key = like, _ = self.like(record, metric), self.settings(record)
         if key not in self._held_to:
-            controls = [
-                other.reading(metric) or 0
-                for other in filter(self.is_healthy, self._completed)
-                if self.like(other, metric) == like
-            ]
+            control = self._best_controls(metric).get(like, math.inf)
             reachable = [
                 limit.least
                 for limit in self.limits_on(record, self._limits)
-                if limit.of.metric == metric and max(controls, default=math.inf) >= limit.least
+                if limit.of.metric == metric and control >= limit.least
             ]
             # The mildest, since it applies to every suspect. Each must meet its own to be released.
             least = min(reachable, default=None)
             expected = Expectation(metric=metric, judge=Judge.FAILED_RUN, value=least, least=least)
             self._held_to[key] = expected if least else None
         return self._held_to[key]
+
+    def _best_controls(self, metric: str) -> dict[Likeness, float]:
+        """The most that healthy nodes read in each sort of trial, in one pass over them all."""
+        if metric not in self._controls:
+            best = self._controls[metric] = {}
+            for record in filter(self.is_healthy, self._completed):
+                like, value = self.like(record, metric), record.reading(metric) or 0
+                best[like] = max(best.get(like, value), value)
+        return self._controls[metric]
 
     def _shape(self, record: TrialRecord) -> object:
         return self._hardware(record), len(record.nodes), record.rail is None, record.mnnvl
