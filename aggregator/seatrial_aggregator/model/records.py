@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import field
 from datetime import datetime
 from enum import StrEnum
-from functools import cached_property
-from typing import Annotated, Literal
+from functools import cache, cached_property
+from typing import Annotated, Any, Literal
 
 from pydantic import Field, TypeAdapter
 
@@ -167,6 +167,12 @@ class NodeFailureLog(FailureLog):
     pod_name: str | None = None
 
 
+@cache
+def _nothing() -> dict[str, Any]:
+    """One for all records, which nothing changes. Their own would take more memory than they do."""
+    return {}
+
+
 @compact_model
 class TrialRecord:
     nodes: tuple[str, ...]
@@ -188,20 +194,20 @@ class TrialRecord:
     fell_back_to_tcp: bool = False
     path: NcclPath | None = None
     """Of all its nodes together."""
-    path_faults: dict[str, PathFault] = field(default_factory=dict)
+    path_faults: dict[str, PathFault] = field(default_factory=_nothing)
     """By the node whose own log shows it."""
     hang: Hang | None = None
-    wrong_data: dict[str, tuple[WrongData, ...]] = field(default_factory=dict)
+    wrong_data: dict[str, tuple[WrongData, ...]] = field(default_factory=_nothing)
     pair_rates: PairRates | None = None
     shared_cores: bool = False
     """Its speed says nothing about its nodes, so peers do not judge it."""
     corrupt_parts: tuple[str, ...] = ()
-    findings: FindingsByNode = field(default_factory=dict)
-    clues: FindingsByNode = field(default_factory=dict)
-    busiest_devices: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    findings: FindingsByNode = field(default_factory=_nothing)
+    clues: FindingsByNode = field(default_factory=_nothing)
+    busiest_devices: dict[str, tuple[str, ...]] = field(default_factory=_nothing)
     """For a single-rail trial on EFA, the devices that carried it on each node."""
     rail_record: RailRecord | None = None
-    counter_rises: dict[str, tuple[CounterRise, ...]] = field(default_factory=dict)
+    counter_rises: dict[str, tuple[CounterRise, ...]] = field(default_factory=_nothing)
     """By node, on the ports that the trial used. A node on which none rose is left out."""
     failure_log: NodeFailureLog | None = None
     story: JobStory | None = None
