@@ -152,6 +152,6 @@ def test_kubectl_shows_the_status_and_waits_on_it(stored):
     header, row = map(
         str.split, stored("get", "certification/acceptance", "-o", "wide").stdout.splitlines()
     )
-    assert header == "NAME RESULT NODES PASSED FAILED FABRIC AGE PROGRESS RUN".split()
+    assert header == "NAME RESULT NODES PASSED FAILED FABRIC AGE PROGRESS RUN POOL".split()
     assert row[:6] + row[7:] == ["acceptance", "FAILED", "16", "8", "1", "2", "done", status["run"]]
     assert "PROGRESS" not in stored("get", "certification/acceptance").stdout
