@@ -24,7 +24,7 @@ e2e:
 
 test-gpu: gpu .venv/.dev
 	@$(BIN)/python -c 'import torch; torch.zeros(1, device="cuda")' || \
-	{ echo "torch cannot use this GPU: see docs/gpu.md" >&2; exit 2; }
+	{ echo "torch cannot use this GPU: see docs/not-tested.md" >&2; exit 2; }
 	$(BIN)/pytest $(PYTEST_ARGS) -m gpu
 
 gpu:

@@ -1,4 +1,4 @@
-# `make images`. docs/building.md explains the settings.
+# `make images`. docs/reference/deployment.md explains the settings.
 ENGINE ?= $(notdir $(firstword $(foreach one,docker podman buildah,$(shell command -v $(one))) docker))
 TARGET ?= full
 CUDA ?= 13

@@ -1,4 +1,4 @@
-# The default install. For others, see overlays/ and docs/install.md.
+# The default install. For others, see overlays/ and docs/reference/deployment.md.
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 resources:

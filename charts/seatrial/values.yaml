@@ -1,4 +1,4 @@
-# docs/helm.md explains these. values.schema.json refuses any other key.
+# docs/reference/deployment.md explains these. values.schema.json refuses any other key.
 
 namespace:
   # Where Seatrial runs. Empty: the release's namespace.

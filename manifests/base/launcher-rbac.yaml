@@ -1,5 +1,5 @@
 # What it takes to run a workload's own image as a Job, and what keeps that from being a way to
-# gain privileges. docs/security.md explains the model.
+# gain privileges. docs/reference/security.md explains the model.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:

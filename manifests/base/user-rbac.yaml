@@ -1,4 +1,4 @@
-# Roles for people. Nothing is bound to them: docs/install.md shows how.
+# Roles for people. Nothing is bound to them: docs/reference/security.md shows how.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:

@@ -1,5 +1,5 @@
 # Trains on the pool's nodes, four at a time, and holds each group to a goodput of 0.9. It needs a
-# namespace in which Seatrial may start Jobs: see docs/workloadruns.md.
+# namespace in which Seatrial may start Jobs: see docs/your-own-image.md.
 apiVersion: seatrial.dev/v1alpha1
 kind: WorkloadRun
 metadata:

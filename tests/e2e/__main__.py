@@ -73,7 +73,7 @@ def in_namespaces(arguments, env):
 def run_part(name, arguments):
     what_it_lacks, run = PARTS[name]
     if missing := ", ".join(what_it_lacks()):
-        message = f"make e2e did not run its {name} part. It needs {missing}: see docs/e2e.md"
+        message = f"make e2e skipped its {name} part. It needs {missing}: see docs/architecture.md"
         print(message, file=sys.stderr)
         return 1 if os.environ.get("CI") else 0
     # Not /tmp, which may be in memory, and on which containerd may be unable to stack layers.

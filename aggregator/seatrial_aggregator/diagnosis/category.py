@@ -190,6 +190,7 @@ class CategoryJudge:
         if not is_users_own:
             conclusion = rules.with_references_required(conclusion, references, proof)
             conclusion = rules.with_open_checks(conclusion, references, proof)
+        conclusion = rules.with_shared_nodes(conclusion, self._state)
         conclusion = rules.without_sound_borrowed(conclusion, self._members, proof)
         if self._category.job:
             conclusion = with_job_failures(conclusion, rounds, own=is_users_own)

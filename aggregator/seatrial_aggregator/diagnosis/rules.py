@@ -58,6 +58,24 @@ def with_neighbours_required(
     return _with_doubts(conclusion.model_copy(update=update), doubts, None)
 
 
+def with_shared_nodes(conclusion: Conclusion, state: CategoryState) -> Conclusion:
+    """Another job's load looks just like a slow node."""
+    verdict = conclusion.verdict
+    doubts = {
+        node.name: f"{node.seen} Another job was using it too. Test it with --exclusive."
+        for node in verdict.failed
+        if node.name in state.shared and node.symptom in (Symptom.SLOW, Symptom.PAUSES)
+    }
+    if not doubts:
+        return conclusion
+    failed = tuple(node for node in verdict.failed if node.name not in doubts)
+    update = {
+        "verdict": verdict.model_copy(update={"failed": failed}),
+        "failed": bool(failed or verdict.fabric),
+    }
+    return _with_doubts(conclusion.model_copy(update=update), doubts, OpenCause.BUSY)
+
+
 def with_reboots(conclusion: Conclusion, state: CategoryState) -> Conclusion:
     """Nor is a reboot that nobody explained."""
     rebooted = (name for name, cause in state.causes.items() if cause is OpenCause.REBOOTED)

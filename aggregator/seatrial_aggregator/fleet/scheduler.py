@@ -69,6 +69,13 @@ class Scheduler:
     def why_no_agent(self, node: str) -> str | None:
         return None
 
+    async def look_again(self) -> None:
+        """For a scheduler that is asked now and then, and whose last answer may be out of date."""
+
+    async def shared_nodes(self) -> set[str]:
+        """Those that other jobs use too, so that their speed proves little."""
+        return set()
+
     async def hold(self, run: str, nodes: Collection[str], until: datetime) -> dict[str, str]:
         """Keep tenants off these nodes. Returns why, for each that could not be held.
 

@@ -25,6 +25,8 @@ class Fingerprint(Model):
     """A digest of their UUIDs."""
     driver: str | None = None
     firmware: dict[str, str] = {}
+    is_cpu: bool | None = None
+    """Whether its agent runs on CPUs, whose passes say nothing of any GPU."""
 
     @classmethod
     def of(cls, inventory: Inventory) -> Self:
@@ -36,6 +38,7 @@ class Fingerprint(Model):
             gpus=hashlib.sha256(uuids.encode()).hexdigest()[:16] if uuids else None,
             driver=inventory.driver or None,
             firmware={part: version for part, version in versions[:_MOST_PARTS] if version},
+            is_cpu=inventory.is_cpu,
         )
 
     def followed_by(self, new: "Fingerprint") -> "Fingerprint":
@@ -46,10 +49,13 @@ class Fingerprint(Model):
             gpus=new.gpus or self.gpus,
             driver=new.driver or self.driver,
             firmware=firmware if len(firmware) <= _MOST_PARTS else new.firmware,
+            is_cpu=self.is_cpu if new.is_cpu is None else new.is_cpu,
         )
 
     def changes_to(self, new: "Fingerprint") -> Iterator[Lapse]:
         """The most telling first: new hardware usually comes with a reboot."""
+        if {self.is_cpu, new.is_cpu} == {True, False}:
+            yield Lapse(cause="gpu", message="its agent changed between CPUs and GPUs")
         if _differ(self.gpus, new.gpus):
             yield Lapse(cause="gpu", message="its GPUs changed")
         if _differ(self.driver, new.driver):

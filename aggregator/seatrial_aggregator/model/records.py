@@ -371,6 +371,13 @@ class FaultsSeen(Model):
     findings: FindingsByNode
 
 
+class NodesShared(Model):
+    """Other jobs ran on these beside the category."""
+
+    step: Literal["nodes-shared"] = "nodes-shared"
+    nodes: tuple[str, ...]
+
+
 class RoundPlanned(Model):
     step: Literal["round-planned"] = "round-planned"
     trials: tuple[Trial, ...]
@@ -398,6 +405,7 @@ Step = (
     | CategoryBegan
     | Sidelined
     | FaultsSeen
+    | NodesShared
     | RoundPlanned
     | RoundEnded
     | CategoryEnded

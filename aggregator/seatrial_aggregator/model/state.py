@@ -39,6 +39,7 @@ class CategoryState:
     """Why each was sidelined, where that has a name."""
     setup_errors: Mapping[str, str] = field(default_factory=dict)
     findings: FindingsByNode = field(default_factory=dict)
+    shared: frozenset[str] = frozenset()
     conclusion: Conclusion | None = None
     ended_at: datetime | None = None
 
@@ -56,6 +57,8 @@ class CategoryState:
                 )
             case records.FaultsSeen():
                 return replace(self, findings=join_findings([self.findings, step.findings]))
+            case records.NodesShared():
+                return replace(self, shared=self.shared.union(step.nodes))
             case records.RoundPlanned():
                 return replace(self, in_flight=step.trials, attempts=self.attempts + 1)
             case records.RoundEnded():

@@ -45,7 +45,7 @@ def in_walking_order(items: Iterable[WorkItem]) -> tuple[WorkItem, ...]:
     """Rack by rack, its switches before its nodes. What has no known place comes last."""
     visits: dict[object, WorkItem] = {}
     for number, item in enumerate(items):
-        key = (item.node, item.part) if item.node else number
+        key = (item.node, item.part or item.rail) if item.node else number
         visits[key] = visits[key].joined(item) if key in visits else item
 
     def order(item: WorkItem) -> tuple[object, ...]:

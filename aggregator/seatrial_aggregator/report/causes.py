@@ -40,6 +40,7 @@ _OF_NVLINK = "A degraded NVLink cable or switch port, or IMEX, between this node
 _OF_TCP = "RDMA devices, libraries or a network plugin that NCCL cannot use on this node."
 _OF_A_WRONG_PATH = "A driver, a service or an NCCL setting that differs on this node."
 _OF_REMEDY = {
+    Remedy.RUN_SITE_CHECK: "Whatever the site's own check measures.",
     Remedy.CHECK_STORAGE: "A failing disk, an I/O limit, or the node's way to the file server.",
     Remedy.CHECK_PCIE_PATH: "A PCIe link that trained down, or ACS, between the GPU and its NIC.",
     Remedy.CHECK_GPU_LINKS: "Degraded NVLinks, or the NVSwitch ports that they lead to.",

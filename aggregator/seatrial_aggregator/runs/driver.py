@@ -145,6 +145,7 @@ class Driver:
             await self._fleet.registry.await_return(self.state.members)
         else:
             self.announce("probing the nodes")
+            await self._fleet.scheduler.look_again()
             for wait in (await_agents, await_idle, await_partners):
                 await wait(self.state.submitted, self._fleet, self.announce)
             await self._record(await admit(self.state.submitted, self._fleet))
@@ -168,6 +169,8 @@ class Driver:
         while True:
             await self._note_new_faults()
             await self._note_reboots()
+            if shared := await self._fleet.scheduler.shared_nodes() - self.state.current.shared:
+                await self._record(records.NodesShared(nodes=tuple(sorted(shared))))
             judge = await asyncio.to_thread(CategoryJudge, self.state.latest_part)
             if not (trials := await asyncio.to_thread(judge.next_round)):
                 break
@@ -219,6 +222,9 @@ class Driver:
             return False
         unheld = await self._launcher.reserve(available)
         if await self._sideline(records.Sidelined(setup_errors=unheld)):
+            return False
+        # A tenant may have got there just before the reservation.
+        if await self._sideline(_busy(self._unavailable(available))):
             return False
         names = _nodes_of(trials)
         if not self.state.current.rounds:

@@ -6,6 +6,7 @@ from seatrial_aggregator.fleet.fleet import Fleet
 from seatrial_aggregator.fleet.requirement import missing_pass, passes_by_category
 from seatrial_aggregator.model.required_checks import RequiredCheck
 from seatrial_catalog.entries.category import Category
+from seatrial_catalog.spec.certification import Scale
 from seatrial_common.errors import InputError
 
 _NOTE = (
@@ -36,7 +37,12 @@ def still_needed(
         raise InputError(
             "--remaining: a pass does not record which baseline it met. Leave out one or the other."
         )
-    checks, agents = RequiredCheck.all_of(categories), fleet.registry.agents
+    # A diagnosis does not stand in for a scale that was asked for.
+    checks = [
+        one if one.scale is Scale.DIAGNOSE else one.model_copy(update={"is_at_one_scale": True})
+        for one in RequiredCheck.all_of(categories)
+    ]
+    agents = fleet.registry.agents
     needed: list[list[str]] = [[] for _ in checks]
     known = fleet.features()
     for name in targets:

@@ -101,7 +101,7 @@ def _details(fault: Fault, *, is_example: bool) -> Iterator[str]:
         place = [
             "/".join(at.domains),
             at.pci_address and f"PCI {at.pci_address}",
-            at.rail is not None and f"rail {at.rail}",
+            None if at.rail is None else f"rail {at.rail}",
             at.serial and f"serial {at.serial}",
             *(f"{port.switch} port {port.port}" for port in at.switch_ports or ()),
         ]

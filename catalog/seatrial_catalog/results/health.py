@@ -122,6 +122,10 @@ class Inventory(Model):
         return 0 < len(self.own_rails) == sum(map(bool, self.rail_nics))
 
     @property
+    def is_cpu(self) -> bool:
+        return self.hardware.partition("-")[0] == "cpu"
+
+    @property
     def rail_nics(self) -> tuple[str, ...]:
         """Each rail's NIC, or "" for a rail that has no port of its own and so takes no trial.
 

@@ -9,6 +9,7 @@ import typer
 
 from seatrial.client.connection import Connection, connected, hand_down_options
 from seatrial.client.interface import Client
+from seatrial.commands.status import require_every_pool
 from seatrial.options.groups import with_options
 from seatrial.options.nodes import Chosen, NodeArguments, period, request_of
 from seatrial.options.run import Selector
@@ -175,7 +176,8 @@ def remove(
 def _in_force(connection: Connection, field: str) -> str:
     from seatrial_aggregator.model.listings import NoticeList
 
-    both = NoticeList.model_validate_json(connection.client().status())
+    require_every_pool(status := connection.client().status())
+    both = NoticeList.model_validate_json(status)
     return NoticeList(**{field: getattr(both, field)}).json_text()
 
 

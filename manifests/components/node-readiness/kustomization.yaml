@@ -1,5 +1,5 @@
 # Publishes readiness as the condition SeatrialReady and the label seatrial.dev/readiness of each
-# GPU Node. See docs/readiness.md.
+# GPU Node. See docs/keep-ready.md.
 apiVersion: kustomize.config.k8s.io/v1alpha1
 kind: Component
 resources:

@@ -1,5 +1,5 @@
 # In place of the nvsentinel component: agents publish to NVSentinel's central connector. They wait
-# for the ConfigMap nvsentinel-ca, which docs/nvsentinel.md shows how to make.
+# for the ConfigMap nvsentinel-ca, which docs/quarantine.md shows how to make.
 apiVersion: kustomize.config.k8s.io/v1alpha1
 kind: Component
 patches:

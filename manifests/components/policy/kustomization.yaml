@@ -1,5 +1,5 @@
 # Certifies nodes automatically, as policy.yaml in the ConfigMap seatrial-policy says. Without that
-# ConfigMap it starts nothing. See docs/readiness.md.
+# ConfigMap it starts nothing. See docs/keep-ready.md.
 apiVersion: kustomize.config.k8s.io/v1alpha1
 kind: Component
 resources:

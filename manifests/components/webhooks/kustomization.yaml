@@ -1,5 +1,5 @@
 # Posts faults and finished runs to the receivers that webhooks.yaml in the Secret seatrial-webhooks
-# lists. Without that Secret it sends nothing. See docs/webhooks.md.
+# lists. Without that Secret it sends nothing. See docs/monitor.md.
 apiVersion: kustomize.config.k8s.io/v1alpha1
 kind: Component
 patches:

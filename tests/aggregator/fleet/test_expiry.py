@@ -58,6 +58,11 @@ def test_what_could_not_be_read_is_no_change_and_hides_none():
     assert causes(health(), blind, health(driver="580")) == ["driver"]
 
 
+def test_a_pass_on_cpus_does_not_outlast_a_change_to_gpus():
+    on_cpus = NodeHealth(inventory=Inventory(hardware="cpu-2-rails", boot_id="a"))
+    assert causes(on_cpus, health(), on_cpus) == ["gpu", "gpu"]
+
+
 def test_an_agent_that_begins_to_report_its_ports_addresses_has_not_changed():
     port = FabricPort(name="mlx5_0/1", gbps=400, firmware="28.39", pci_address="0000:19:00.0")
     upgraded = NodeHealth(inventory=health().inventory.model_copy(update={"ports": (port,)}))

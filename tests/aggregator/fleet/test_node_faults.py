@@ -35,6 +35,5 @@ async def test_a_port_that_is_gone_is_placed_on_the_rail_that_it_left_empty(yard
     assert {one.rail for one in node.faults} - {None} == set(nics)
     [(_, cells)] = rack_rails([node], []).rows
     assert [rail for rail, cell in enumerate(cells) if cell.is_faulty] == nics
-    # One item stands for both of two ports, and must not send anyone to only the first.
-    [row] = await rows(yard)
-    assert row["slot"] == ("rail 4, beside the GPU at 0000:58:00.0" if nics == [4] else "")
+    slots = [row["slot"].partition(",")[0] for row in await rows(yard)]
+    assert sorted(slots) == [f"rail {nic}" for nic in nics]

@@ -44,7 +44,7 @@ def test_every_command_gives_examples_that_fit_and_use_only_its_own_flags():
             words = shlex.split(example.partition("seatrial ")[2].partition(" | ")[0])
             meant = known[max((p for p in known if tuple(words[: len(p)]) == p), key=len)]
             flags = {flag for one in meant.params for flag in (*one.opts, *one.secondary_opts)}
-            assert {word for word in words if word.startswith("--")} <= flags, example
+            assert {word for word in words if word.startswith("--")} <= {*flags, "--"}, example
 
 
 @pytest.mark.parametrize(

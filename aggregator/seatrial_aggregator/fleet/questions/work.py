@@ -31,15 +31,12 @@ def worklist_of(view: FleetView) -> Worklist:
 
 
 def _as_visits(faults: Sequence[OpenNodeFault]) -> Sequence[OpenNodeFault]:
-    """Those that name no part are one visit, which has a place only if they all share it."""
+    """A count of ports that is short for one that went missing is the same visit."""
     gone = [one for one in faults if one.code == PORT_MISSING and one.rail is not None]
     if gone:
         place = {field: getattr(gone[0], field) for field in PartPlace.model_fields}
         return [one.model_copy(update=place) if is_port_count(one) else one for one in faults]
-    if len({one.rail for one in faults if not one.part} - {None}) < 2:
-        return faults
-    nowhere = {"rail": None, "beside": None}
-    return [one if one.part else one.model_copy(update=nowhere) for one in faults]
+    return faults
 
 
 def _of_node(fault: OpenNodeFault) -> WorkItem:

@@ -3,8 +3,8 @@
 A floor is there to catch what no comparison of peers can see: a fleet that is slow all over, or
 nodes that have no peers. A profile's stated floor comes first. Otherwise each kind of link that the
 collective crosses gives a limit, and the lowest is the floor. A limit is the link's rate, times the
-least share of it that a published healthy run has reached, less a margin. docs/profiles.md lists
-the runs.
+least share of it that a published healthy run has reached, less a margin.
+docs/reference/hardware.md lists the runs.
 """
 
 import math

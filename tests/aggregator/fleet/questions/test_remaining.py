@@ -43,6 +43,8 @@ async def test_each_node_runs_only_what_it_lacks_in_one_run(yard):
 
     harder = await remaining(yard, f"{REMAINING} --nodes gpu-0001 --duration 10m")
     assert passed(harder) == {GEMM: names(1)}
+    whole = f"certification run --category {ALL_REDUCE} --test-scale full-scale --remaining"
+    assert passed(await remaining(yard, whole)) == {ALL_REDUCE: names(*range(1, 9))}
 
 
 async def test_nothing_left_to_run_is_no_pass_of_a_node_with_a_fault(yard):
