@@ -118,7 +118,9 @@ async def test_an_xid_in_mid_run_takes_its_node_out_of_the_certificate():
 async def test_seven_ports_among_eights_fail_with_no_profile_to_say_so():
     scenario = fleet(5, f"port-missing:node={NODE}", hardware="h100-whitebox")
     report = await certify_exactly(scenario, "diagnostics/node-health")
-    assert "It has 7 such ports, where 4 of 5 like nodes have 8" in report.verdict.failed[0].message
+    assert (
+        "It has 7 such ports, where 4 of 5 similar nodes have 8" in report.verdict.failed[0].message
+    )
 
 
 @pytest.mark.parametrize(

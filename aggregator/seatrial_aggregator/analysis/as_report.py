@@ -197,7 +197,7 @@ def _measurements(ran: Sequence[tuple[Sample, TrialReport]]) -> Iterator[Measure
             highest=max(values),
             judge=Judge.PEERS if expected else Judge.NONE,
             expected=median(expected) if expected else None,
-            source="peers only" if expected else "nothing to compare with: too few like runs",
+            source="peers only" if expected else "nothing to compare with: too few similar runs",
         )
 
 

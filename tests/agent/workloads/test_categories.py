@@ -13,7 +13,12 @@ from tests.support.logs import nccl_run, text
 from tests.support.nvml import FakeNvml
 from tests.support.sysfs import Sysfs, gpu_address
 
-ON_CPU = [entry for entry in load_entries().values() if entry.cpu and not entry.is_rdma]
+# RDMA and storage need devices and folders, which their own tests give them.
+ON_CPU = [
+    entry
+    for entry in load_entries().values()
+    if entry.cpu and not entry.is_rdma and not entry.name.startswith("storage/")
+]
 CPUS = ["c0", "c1"]
 
 

@@ -68,7 +68,7 @@ def _gpu_counts(peers: Peers) -> Blame:
         if norm and count < norm:
             status = _shortfall_status(count, norm, holders=tally[count])
             message = (
-                f"It has {count} GPUs, where {tally[norm]} of {len(counts)} like nodes have "
+                f"It has {count} GPUs, where {tally[norm]} of {len(counts)} similar nodes have "
                 f"{norm}. Look for the rest in lspci and the kernel log."
             )
             yield name, Finding(status=status, code="FewerGpusThanPeers", message=message)
@@ -82,7 +82,7 @@ def _port_counts(peers: Peers) -> Blame:
     holders = Counter(port.name for own in ports.values() for port in own if port.gbps >= rate)
     usual = sorted(port for port, nodes in holders.items() if nodes * 2 > len(ports))
     cards = Counter(port.card for own in ports.values() for port in own if port.gbps >= rate)
-    norm = f"{tally[count, rate]} of {len(ports)} like nodes have {count} at {rate:g} Gb/s"
+    norm = f"{tally[count, rate]} of {len(ports)} similar nodes have {count} at {rate:g} Gb/s"
     expected = _norm(Counter(node.expected_ports for node in peers.values()))
     for name, own in ports.items():
         if peers[name].expected_ports not in (None, expected):
@@ -150,7 +150,9 @@ def _versions(
     for name, node in peers.items():
         for model, part, version in parts_of(node):
             if version and (norm := norms[model]) and version not in norm:
-                message = f"{title} {version}, where most like nodes have {listed(sorted(norm))}."
+                message = (
+                    f"{title} {version}, where most similar nodes have {listed(sorted(norm))}."
+                )
                 entity = Part(type=part_type, value=part) if part else None
                 yield name, Finding(status=Status.WARN, code=code, entity=entity, message=message)
 
