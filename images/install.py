@@ -53,7 +53,8 @@ def seatrial(source: str, *modules: str) -> None:
         module = importlib.import_module(name)
         if name.startswith("seatrial"):
             for found in pkgutil.walk_packages(module.__path__, f"{name}."):
-                if not found.name.endswith("__main__"):
+                # The MCP server needs an extra that no image has.
+                if not found.name.endswith("__main__") and ".mcp_server" not in found.name:
                     importlib.import_module(found.name)
 
 
