@@ -9,7 +9,7 @@ import stat
 import subprocess
 import sys
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from pathlib import Path
 
 import psutil
@@ -66,10 +66,13 @@ class Slurm:
         namespace = Path(f"/proc/{self._inits[host].pid}/ns/pid").readlink()
         found = []
         for process in psutil.process_iter(["uids", "status", "name", "cmdline"]):
-            is_theirs = user is None or process.info["uids"].real == USERS[user]
-            link = Path(os.path.realpath(f"/proc/{process.pid}/ns/pid"))
-            if is_theirs and link.name == namespace.name and process.info["status"] != "zombie":
-                found.append(process)
+            uids = process.info["uids"]
+            is_theirs = uids and (user is None or uids.real == USERS[user])
+            # It may have ended since, or be out of this process's sight.
+            with suppress(OSError):
+                is_here = Path(f"/proc/{process.pid}/ns/pid").readlink() == namespace
+                if is_theirs and is_here and process.info["status"] != "zombie":
+                    found.append(process)
         return found
 
     def slow_link(self, host: str) -> AbstractContextManager[None]:
@@ -172,7 +175,9 @@ class Slurm:
 def _opening_to_users() -> str:
     """Python or the checkout may be under root's home. Only they are shown, in a new folder."""
     lines, covered = [], set()
-    needed = sorted({Path(sys.base_prefix), Path(sys.prefix), _CHECKOUT})
+    is_open = _CHECKOUT.stat().st_mode & stat.S_IXOTH
+    code = [_CHECKOUT] if is_open else filter(Path.is_dir, _CHECKOUT.iterdir())
+    needed = sorted({Path(sys.base_prefix), Path(sys.prefix), *code})
     for number, path in enumerate(needed):
         closed = [above for above in path.parents if not above.stat().st_mode & stat.S_IXOTH]
         if closed:
