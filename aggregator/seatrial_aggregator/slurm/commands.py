@@ -1,13 +1,19 @@
 """Runs Slurm's commands."""
 
 import asyncio
+import logging
 import os
 from asyncio.subprocess import DEVNULL, PIPE
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 
 from seatrial_aggregator.topology import slurm as topology
 from seatrial_aggregator.topology.cabling import Cabling
+from seatrial_common.clock import Clock
 from seatrial_common.errors import InputError
+from seatrial_common.retrying import LastProblem
+
+log = logging.getLogger(__name__)
 
 _SECONDS = 30
 _CHANGE_THE_OUTPUT = (
@@ -48,6 +54,20 @@ async def run(program: str, *arguments: str) -> str:
     if process.returncode:
         raise SlurmError(f"{program} failed: {' '.join((errors or printed).split()):.300}")
     return printed
+
+
+async def poll(turn: Callable[[], Awaitable[None]], seconds: float, clock: Clock) -> None:
+    """For ever, and through an outage of slurmctld, which is logged once."""
+    problem = LastProblem()
+    while True:
+        await clock.sleep(seconds)
+        try:
+            await turn()
+        except SlurmError as error:
+            if problem.is_new(error):
+                log.warning("%s", error)
+        else:
+            problem.clear()
 
 
 def parse_topology(listing: str) -> Cabling | None:

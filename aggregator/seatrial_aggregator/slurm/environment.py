@@ -11,13 +11,12 @@ from seatrial_aggregator.fleet.fleet import Fleet
 from seatrial_aggregator.fleet.summaries import summarise_nodes
 from seatrial_aggregator.history.recorder import HistoryRecorder
 from seatrial_aggregator.runs.manager import Manager
-from seatrial_aggregator.slurm.commands import SlurmError, parse_topology, run
+from seatrial_aggregator.slurm.commands import parse_topology, poll, run
 from seatrial_aggregator.slurm.drains import Drainer, drained_by, undrain
 from seatrial_aggregator.slurm.nodes import read_nodes
 from seatrial_aggregator.slurm.scheduler import SlurmScheduler
 from seatrial_aggregator.topology.cabling import Cabling
 from seatrial_common.clock import SYSTEM_CLOCK
-from seatrial_common.retrying import LastProblem
 
 log = logging.getLogger(__name__)
 
@@ -41,22 +40,12 @@ class UnderSlurm(Standalone):
         def has_ended(run: str) -> bool:
             return manager.knows(run) and not manager.progress(run)
 
-        return [
-            self._slurm.follow(has_ended),
-            *([self._drain_forever(fleet)] if self._drains else []),
-        ]
-
-    async def _drain_forever(self, fleet: Fleet) -> None:
-        problem = LastProblem()
-        while True:
-            await fleet.clock.sleep(_DRAIN_POLL_SECONDS)
-            try:
-                await self._drain_and_resume(fleet)
-            except SlurmError as error:
-                if problem.is_new(error):
-                    log.warning("%s", error)
-            else:
-                problem.clear()
+        duties = [self._slurm.follow(has_ended)]
+        if self._drains:
+            duties.append(
+                poll(lambda: self._drain_and_resume(fleet), _DRAIN_POLL_SECONDS, fleet.clock)
+            )
+        return duties
 
     async def _drain_and_resume(self, fleet: Fleet) -> None:
         """An open event is a node's own fault that has passed the hold."""

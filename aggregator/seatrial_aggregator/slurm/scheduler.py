@@ -1,7 +1,6 @@
 """A Slurm cluster's nodes and jobs, and the reservations that keep jobs off nodes under test."""
 
 import asyncio
-import logging
 import re
 from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
@@ -10,7 +9,7 @@ from math import inf
 from typing import NamedTuple
 
 from seatrial_aggregator.fleet.scheduler import Listing, Scheduler
-from seatrial_aggregator.slurm.commands import SlurmError, run
+from seatrial_aggregator.slurm.commands import SlurmError, poll, run
 from seatrial_aggregator.slurm.nodes import (
     SlurmNode,
     read_nodes,
@@ -20,11 +19,8 @@ from seatrial_aggregator.slurm.nodes import (
 from seatrial_aggregator.topology.hostlist import host_ranges
 from seatrial_catalog.results.scheduling import SLURM
 from seatrial_common.clock import Clock
-from seatrial_common.retrying import LastProblem
 
-log = logging.getLogger(__name__)
-
-POLL_SECONDS = 5
+_POLL_SECONDS = 5
 _PREFIX = "seatrial-"
 _RESERVED_MINUTES, _RENEW_SECONDS = 15, 120
 """Long enough for a restart, and so short that a dead aggregator does not idle its nodes."""
@@ -104,21 +100,15 @@ class SlurmScheduler(Scheduler):
             await self.refresh()
 
     async def follow(self, has_ended: Callable[[str], bool]) -> None:
-        problem = LastProblem()
-        while True:
-            await self._clock.sleep(POLL_SECONDS)
-            try:
-                await self.refresh()
-                async with self._reserving:
-                    for name, held in list(self._reservations.items()):
-                        await self._reserve(name, held.nodes)
-                    for name in filter(has_ended, self._runs_in_slurm):
-                        await self._delete(name)
-            except SlurmError as error:
-                if problem.is_new(error):
-                    log.warning("%s", error)
-            else:
-                problem.clear()
+        async def turn() -> None:
+            await self.refresh()
+            async with self._reserving:
+                for name, held in list(self._reservations.items()):
+                    await self._reserve(name, held.nodes)
+                for name in filter(has_ended, self._runs_in_slurm):
+                    await self._delete(name)
+
+        await poll(turn, _POLL_SECONDS, self._clock)
 
     async def hold(self, run: str, nodes: Collection[str], until: datetime) -> dict[str, str]:
         """A job that got there first is not refused here. Afterwards, its node reads as busy."""

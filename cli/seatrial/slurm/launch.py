@@ -16,14 +16,14 @@ from seatrial_aggregator.topology.hostlist import expand, host_ranges
 from seatrial_common.errors import InputError
 from seatrial_common.names import natural_key
 
-LAUNCHERS = ("srun", "mpirun", "mpiexec")
+_LAUNCHERS = ("srun", "mpirun", "mpiexec")
 """These start their own tasks, and so are run once."""
 _TASKS = re.compile(r"(\d{1,5})(?:\(x(\d{1,6})\))?")
 
 
 def check_command(command: Sequence[str], *, once: bool) -> None:
     """Before the run, so that a slip of the hand does not cost one."""
-    if (once or Path(command[0]).name in LAUNCHERS) and not shutil.which(command[0]):
+    if _runs_once(command, once=once) and not shutil.which(command[0]):
         raise InputError(f"cannot run {command[0]!r}: it is not on PATH, or is not executable.")
 
 
@@ -38,7 +38,7 @@ def launch(
     if "SLURM_GPUS" in env:
         env["SLURM_GPUS"] = str(sum(allocation.gpus[name] for name in nodes))
     srun = shutil.which("srun") or "srun"
-    if not once and Path(command[0]).name not in LAUNCHERS:
+    if not _runs_once(command, once=once):
         command = [srun, "--export=ALL", "/bin/sh", "-c", _in_each_task(tasks), "sh", *command]
     # Python ignores it, and the command would inherit that.
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)
@@ -53,6 +53,10 @@ def launch(
         )
     except OSError as error:
         raise InputError(f"cannot start the command: {error.filename}: {error.strerror}.") from None
+
+
+def _runs_once(command: Sequence[str], *, once: bool) -> bool:
+    return once or Path(command[0]).name in _LAUNCHERS
 
 
 def _srun_script(srun: str, spares: Collection[str]) -> str:
