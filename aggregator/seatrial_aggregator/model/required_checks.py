@@ -17,7 +17,7 @@ class RequiredCheck(Model):
     category: str
     scale: Scale
     is_at_one_scale: bool = False
-    """Its suite runs the category at several scales, so none stands in for another."""
+    """Only a pass at this scale counts: the scale was chosen, or the suite runs several."""
     gpu_only: bool = False
     needs: Feature | None = None
     loads: dict[Device, SharedLoad]
@@ -29,7 +29,8 @@ class RequiredCheck(Model):
             cls(
                 category=one.name,
                 scale=one.scale,
-                is_at_one_scale=any(
+                is_at_one_scale=one.scale is not Scale.DIAGNOSE
+                or any(
                     other.name == one.name and other.scale is not one.scale for other in categories
                 ),
                 gpu_only=one.gpu_only,
