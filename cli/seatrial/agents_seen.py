@@ -10,7 +10,7 @@ from seatrial_aggregator.analysis.report import Analysis
 from seatrial_aggregator.history.node_detail import NodeDetail
 from seatrial_aggregator.history.period import Period, period_of, seen_on, without_agent
 from seatrial_aggregator.model.listings import NodeList
-from seatrial_catalog.readers.jobs.placement import host_key
+from seatrial_catalog.readers.host_names import short_name
 from seatrial_common.errors import InputError, listed, suggest
 
 MOST_NODES = 4096
@@ -24,8 +24,8 @@ def agents_files(
         raise InputError(f"--nodes: {len(names):,} nodes are past the limit of {MOST_NODES:,}.")
     fleet = [node.name for node in NodeList.model_validate_json(client.nodes()).nodes]
     # A scheduler's short names stand for Kubernetes' long ones.
-    spellings = {host_key(name): name for name in fleet} | {name: name for name in fleet}
-    matched = {name: spellings.get(name) or spellings.get(host_key(name)) for name in names}
+    spellings = {short_name(name): name for name in fleet} | {name: name for name in fleet}
+    matched = {name: spellings.get(name) or spellings.get(short_name(name)) for name in names}
     if not (known := list(dict.fromkeys(filter(None, matched.values())))):
         hint = suggest(names[0], fleet)
         raise InputError(f"--nodes: the aggregator knows none of {listed(names)}. {hint}")

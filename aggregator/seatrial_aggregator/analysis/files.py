@@ -8,6 +8,7 @@ from seatrial_aggregator.analysis.blocks import text_blocks
 from seatrial_aggregator.analysis.kinds import all_kinds, job_log
 from seatrial_aggregator.analysis.kinds.flight_recorder import KIND as DUMP
 from seatrial_aggregator.analysis.kinds.flight_recorder import is_dump, read_whole
+from seatrial_aggregator.analysis.many_hosts import MissingHosts
 from seatrial_aggregator.analysis.reading import LogExpectations, ParsedLog
 from seatrial_aggregator.analysis.sources import Source, UnreadableError
 from seatrial_catalog.readers.jobs.dumps import rank_in
@@ -43,10 +44,11 @@ def read_file(source: Source, expectations: LogExpectations) -> File:
 
 def _read_text(path: str, content: IO[bytes], expectations: LogExpectations) -> File:
     readers = [(kind.name, kind.reader(expectations)) for kind in all_kinds()]
-    fingerprint, trouble = 0, []
+    fingerprint, trouble, missing = 0, [], MissingHosts()
     try:
         for block in text_blocks(content):
             fingerprint = hash((fingerprint, block))
+            missing.feed(block)
             for _, reader in readers:
                 reader.feed(block)
     except UnreadableError as error:
@@ -79,6 +81,8 @@ def _read_text(path: str, content: IO[bytes], expectations: LogExpectations) -> 
         )
         for host, found in other.hosts.items():
             hosts.setdefault(host, []).extend(found)
+    if not (main.runs or main.training or main.job or main.private):
+        findings += missing.findings(hosts, every_host_reports=main.every_host_reports)
     main = replace(main, findings=findings, hosts=hosts, job=None if main.private else job)
     return File(path, kind, main, fingerprint)
 

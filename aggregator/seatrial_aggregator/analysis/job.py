@@ -6,10 +6,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from seatrial_aggregator.analysis.files import File
+from seatrial_catalog.readers.host_names import short_name
 from seatrial_catalog.readers.job_story import JobFiles
 from seatrial_catalog.readers.jobs.dumps import Dump
 from seatrial_catalog.readers.jobs.log import JobLog
-from seatrial_catalog.readers.jobs.placement import host_key
 from seatrial_catalog.results.scheduling import ANY_SLURM_JOB, Scheduling
 
 _MOST_NAME_PARTS = 12
@@ -62,7 +62,7 @@ def _host_in(path: str, hosts: dict[str, str]) -> str:
             for length in range(len(parts), 0, -2)
             for start in range(0, len(parts) - length + 1, 2)
         )
-        if host := next((hosts[key] for s in spans if (key := host_key(s)) in hosts), None):
+        if host := next((hosts[key] for s in spans if (key := short_name(s)) in hosts), None):
             return host
     return ""
 

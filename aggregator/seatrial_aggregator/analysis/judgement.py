@@ -1,7 +1,7 @@
 """The verdict on the hosts that a set of logs names.
 
 Each series of like runs goes to the planner as trials that have already run. A host passes only if
-it does in every series that it is in, and nothing in its own logs fails it.
+it does in every series that it is in, and its own logs show no failure and no gap.
 """
 
 from collections import Counter, defaultdict
@@ -16,7 +16,8 @@ from seatrial_aggregator.analysis.other_causes import after_failed_starts, bysta
 from seatrial_aggregator.analysis.series import Sample, SeriesKey, series
 from seatrial_aggregator.diagnosis.planner import Case
 from seatrial_aggregator.model.planning import Node, Options, Outcome, Trial, TrialResult
-from seatrial_aggregator.topology.cabling import Cabling, short_name
+from seatrial_aggregator.topology.cabling import Cabling
+from seatrial_catalog.readers.host_names import short_name
 from seatrial_catalog.readers.job_story import JobStory
 from seatrial_catalog.readers.nccl_runs import Run
 from seatrial_catalog.results.faults import FabricFault, FailedNode, Symptom
@@ -79,12 +80,14 @@ def judge(
     topology: Cabling | None = None,
     job: JobStory | None = None,
 ) -> Verdict | None:
-    """None unless the files name several hosts, or one that a kernel or a job shows at fault."""
+    """None for files that speak for themselves: one host's, or listings that show no fault."""
     ran = {host.name for one in judged for each in one.samples for host in each.run.hosts}
     probed = _own_findings(files, ran)
     logged = (one for file in files for one in file.reading.timed if one.host)
     proven = (job and job.faulty_nodes) or any(one.finding.status is Status.FAIL for one in logged)
-    if len(ran | probed.keys()) < 2 and not proven:
+    has_failure = any(one.status is Status.FAIL for own in probed.values() for _, one in own)
+    is_tested = ran or has_failure or (job and job.nodes)
+    if not proven and (len(ran | probed.keys()) < 2 or not is_tested):
         return None
     verdicts = [_hardware_verdict(probed, ran), *(one.verdict for one in judged)]
     if job:
@@ -231,14 +234,14 @@ def _failing_nics(host: str, files: Iterable[File]) -> tuple[Part, ...]:
 
 
 def _own_findings(files: Iterable[File], ran: set[str]) -> dict[str, list[tuple[File, Finding]]]:
-    """What each host's kernel log or port listing fails it for, under its name in the runs."""
+    """What each host's kernel log or tools say of it, under its name in the runs."""
     spelling = {short_name(name): name for name in sorted(ran)}
-    failures: dict[str, list[tuple[File, Finding]]] = defaultdict(list)
+    found: dict[str, list[tuple[File, Finding]]] = defaultdict(list)
     for file in files:
         for host, findings in file.reading.hosts.items():
             name = host if host in ran else spelling.get(short_name(host), host)
-            failures[name] += [(file, each) for each in findings if each.status is Status.FAIL]
-    return failures
+            found[name] += [(file, each) for each in findings]
+    return found
 
 
 def _job_verdict(job: JobStory, known: Iterable[str]) -> Verdict:
@@ -259,17 +262,26 @@ def _job_verdict(job: JobStory, known: Iterable[str]) -> Verdict:
 
 
 def _hardware_verdict(probed: dict[str, list[tuple[File, Finding]]], ran: set[str]) -> Verdict:
+    failing = {
+        name: [one for one in own if one[1].status is Status.FAIL] for name, own in probed.items()
+    }
     failed = [
         FailedHost(
             name=name,
             symptom=Symptom.FINDING,
-            seen=failures[0][1].message.removeprefix(f"{name}: "),
+            seen=failures[0][1].message,
             parts=tuple(dict.fromkeys(f.entity for _, f in failures if f.entity)),
             files=tuple(dict.fromkeys(file.path for file, _ in failures)),
         )
-        for name, failures in probed.items()
+        for name, failures in failing.items()
         if failures
+    ]
+    undecided = [
+        OpenNode(name=name, message=finding.message)
+        for name, own in probed.items()
+        for _, finding in own
+        if finding.status is Status.UNKNOWN
     ]
     message = "Its own logs show no failure, but no nccl-tests run includes it."
     untested = [OpenNode(name=name, message=message) for name in probed if name not in ran]
-    return Verdict(failed=tuple(failed), untested=tuple(untested))
+    return Verdict(failed=tuple(failed), undecided=tuple(undecided), untested=tuple(untested))

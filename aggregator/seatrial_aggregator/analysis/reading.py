@@ -40,6 +40,8 @@ class ParsedLog:
     runs: Sequence[Run] = ()
     hosts: Mapping[str, Sequence[Finding]] = field(default_factory=dict)
     """The findings about each named host's own hardware."""
+    every_host_reports: bool = False
+    """Each host that ran the tool properly is in `hosts`, so one that is not gave no result."""
     nic_errors: frozenset[tuple[str, str]] = frozenset()
     local_errors: frozenset[str] = frozenset()
     training: TrainingSummary | None = None

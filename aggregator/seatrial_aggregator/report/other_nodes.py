@@ -5,8 +5,8 @@ from collections.abc import Iterable
 from contextlib import suppress
 from functools import lru_cache
 
-from seatrial_aggregator.topology.cabling import short_name
 from seatrial_aggregator.topology.hostlist import expand
+from seatrial_catalog.readers.host_names import short_name
 from seatrial_common.errors import InputError
 
 HIDDEN = "(another node)"

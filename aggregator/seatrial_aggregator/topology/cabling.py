@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from seatrial_aggregator.topology.wiring import Wiring
+from seatrial_catalog.readers.host_names import short_name
 from seatrial_catalog.readers.ib_links import Listing
 
 MAX_NODES = 200_000
@@ -54,9 +55,3 @@ class Spellings:
         words = name.casefold().split()
         key = words[0] if len(words) == 1 else _SPACING.sub("", " ".join(words))
         return self._first.setdefault(key, name)
-
-
-def short_name(host: str) -> str:
-    """A host's name without its DNS domain. An address stays whole."""
-    first = host.partition(".")[0]
-    return (host if first.isdigit() else first).lower()

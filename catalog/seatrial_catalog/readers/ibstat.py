@@ -53,6 +53,11 @@ class IbstatListing:
     ports: tuple[IbstatPort, ...]
     findings: tuple[Finding, ...]
 
+    @property
+    def fabric_gbps(self) -> float:
+        """Over the active ports that seem to be the fabric's. A port with no rate adds nothing."""
+        return sum(port.working_gbps for port in _fabric_ports(self.ports)) if self.ports else 0
+
 
 @dataclass(slots=True)
 class _Adapter:

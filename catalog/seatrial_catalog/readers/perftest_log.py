@@ -17,6 +17,8 @@ _OWN_ERRORS = (
     "Incompatibility issue with GID types",
     "Completion with error at ",
 )
+_OWN_LABELS = ("GID:", "ethernet_read_keys:", "Device:")
+"""The tool starts lines with these, so they are no launcher's prefix."""
 MARKERS = ("BW Test", "Latency Test", "#bytes", "test_info", *_OWN_ERRORS)
 _TITLE = re.compile(
     r"\b(?:RDMA[_ ](?:Write|Read)|Send|Atomic)[\w ]{0,60}?[ _](?:BW|Latency)[ _]Test\b"
@@ -142,8 +144,7 @@ def _from_text(text: str) -> list[LoggedRun]:
     for line in text.split("\n"):
         if line := line[:_LONGEST_LINE].rstrip():
             tag = tag_of(line, len(line))
-            # These are the tool's own words, and not a host.
-            tag = Tag() if tag.host in ("GID", "ethernet_read_keys", "Device") else tag
+            tag = Tag() if tag.text in _OWN_LABELS else tag
             if tag not in streams:
                 streams[tag] = _Stream(tag.host)
             streams[tag].feed(line)

@@ -9,6 +9,8 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Generic, Protocol, TypeVar
 
+from seatrial_catalog.readers.host_names import may_be_a_host
+
 MAX_VALUES = 500_000
 """Kept from one file, over all of its senders: the listings of some 900 nodes."""
 RECORD = 20
@@ -21,10 +23,7 @@ _CLOCK = re.compile(
       | \[\ *\d{1,10}\.\d{1,9}\] | std(?:out|err)\b)""",
     re.VERBOSE,
 )
-_NOT_A_HOST = r"(?!(?i:error|warning|info|note|output):)"
-_HOST = re.compile(
-    rf"{_NOT_A_HOST}([A-Za-z][\w.-]*|\d+(?:\.\d+){{3}})(?P<program> [\w.-]+(?:\[\d+\])?)?:"
-)
+_HOST = re.compile(r"([A-Za-z][\w.-]*|\d+(?:\.\d+){{3}})(?P<program> [\w.-]+(?:\[\d+\])?)?:")
 _TASK = re.compile(r"(?:\d+:|\[\d+,\d+\]<>:)?")
 
 
@@ -67,7 +66,7 @@ class Senders(Generic[P]):
         """Each sender's host, if its prefix names one, and its parser."""
         for prefix, parser in self._parsers.items():
             named = _HOST.fullmatch(prefix.strip())
-            yield (named[1] if named else None), parser
+            yield (named[1] if named and may_be_a_host(named[1]) else None), parser
 
     def feed(self, block: str) -> None:
         was_marked = self._was_marked
@@ -109,4 +108,6 @@ class Senders(Generic[P]):
 
 def _is_of_a_launcher(prefix: str) -> bool:
     host = _HOST.fullmatch(prefix)
-    return not host["program"] if host else bool(_TASK.fullmatch(prefix))
+    if host:
+        return may_be_a_host(host[1]) and not host["program"]
+    return bool(_TASK.fullmatch(prefix))

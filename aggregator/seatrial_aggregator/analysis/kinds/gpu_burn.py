@@ -1,10 +1,13 @@
 """The output of gpu-burn."""
 
+from collections import defaultdict
+
 from pydantic import JsonValue
 
-from seatrial_aggregator.analysis.gpu_tools import HostOutput, joined
+from seatrial_aggregator.analysis.gpu_tools import HostOutput, below_similar_hosts, joined
 from seatrial_aggregator.analysis.reading import LogExpectations, LogKind, ParsedLog
 from seatrial_catalog.readers.gpu.burn import BURN_LINES, BurnParser, judge_burn
+from seatrial_catalog.readers.gpu.siblings import FAR_SLOWER
 from seatrial_catalog.readers.senders import Senders
 
 
@@ -30,6 +33,11 @@ class _Reader:
             for column, gpu in run.gpus.items()
         ]
         outputs = [HostOutput(host, judge_burn(run)) for host, run in runs]
+        rates: dict[str, dict[str, float]] = defaultdict(dict)
+        for host, run in runs:
+            if host and (best := max((gpu.gflops or 0 for gpu in run.gpus.values()), default=0)):
+                rates[min(run.models.values(), default="")][host] = best
+        outputs += below_similar_hosts(rates, "Gflop/s on its best GPU", least_share=FAR_SLOWER)
         return joined(outputs, {"gpus": gpus}, is_too_large=self._senders.is_too_large)
 
 

@@ -13,6 +13,7 @@ from seatrial_aggregator.analysis.reading import (
     ParsedLog,
     about,
 )
+from seatrial_catalog.readers.host_names import may_be_a_host
 from seatrial_catalog.readers.jobs.model import HostFinding
 from seatrial_catalog.readers.jobs.times import time_on
 from seatrial_catalog.readers.kmsg import Condition, KernelLog, condition_of, marked_lines, match
@@ -38,7 +39,10 @@ _KERNEL_LINE = re.compile(
 )
 _SYSLOG_HOST = re.compile(r"[\dZ\]] ([A-Za-z0-9][\w.-]{0,254}) kernel: ")
 _JOURNAL_HOST = re.compile(r'"_HOSTNAME" ?: ?"([\w.-]{1,255})"')
-_PDSH_HOST = re.compile(r"(?!NVRM:|kernel:|mce:)([A-Za-z][\w.-]{0,254}): (?=[\[\d]|NVRM: |nvidia-)")
+_PDSH_HOST = re.compile(
+    r"([A-Za-z][\w.-]{0,254}): "
+    r"(?=[\[\d]|<\d|kern |NVRM: |nvidia[ :-]|mlx5_core |pcieport |efa |amdgpu |mce: |EDAC )"
+)
 
 
 class _Reader:
@@ -115,7 +119,7 @@ def _host(line: str) -> str:
         named = _SYSLOG_HOST.search(line, 0, 400)
     else:
         named = _JOURNAL_HOST.search(line) if line.startswith("{") else _PDSH_HOST.match(line)
-    return named[1] if named else ""
+    return named[1] if named and may_be_a_host(named[1]) else ""
 
 
 KIND = LogKind("kmsg", "a kernel log", 50, _Reader)

@@ -30,7 +30,8 @@ class _Reader:
             findings += about(report.host or unnamed, found)
             if report.host:
                 hosts.setdefault(report.host, []).extend(found)
-        return ParsedLog(findings, {"ports": list(map(_as_json, reports))}, hosts=hosts)
+        details: dict[str, JsonValue] = {"ports": list(map(_as_json, reports))}
+        return ParsedLog(findings, details, hosts=hosts, every_host_reports=True)
 
 
 def _as_json(report: LinkReport) -> JsonValue:

@@ -1,16 +1,18 @@
 """The output of `nvidia-smi -q`, as text or XML, and nvidia-bug-report logs."""
 
+from collections import defaultdict
 from dataclasses import replace
 
 from pydantic import JsonValue
 
-from seatrial_aggregator.analysis.gpu_tools import HostOutput, joined
+from seatrial_aggregator.analysis.gpu_tools import HostOutput, below_similar_hosts, joined
 from seatrial_aggregator.analysis.reading import LogExpectations, LogKind, ParsedLog
 from seatrial_catalog.hardware.profiles.library import load_profiles
 from seatrial_catalog.readers.gpu.smi import judge_listing
 from seatrial_catalog.readers.gpu.smi_listing import REPORT_START, SMI_LINES, SmiParser
 from seatrial_catalog.readers.kmsg import KernelLog, marked_lines
 from seatrial_catalog.readers.senders import Senders
+from seatrial_catalog.results.findings import Status, overall
 
 
 class _Reader:
@@ -30,15 +32,19 @@ class _Reader:
     def result(self) -> ParsedLog | None:
         outputs = []
         gpus: list[JsonValue] = []
+        counts: dict[str, dict[str, float]] = defaultdict(dict)
         for sender, parser in self._senders:
             for listing in parser.listings():
                 host, report = sender or listing.host, judge_listing(listing, load_profiles())
                 outputs.append(HostOutput(host, report.findings))
+                if host and report.gpus and overall(report.findings) in (Status.PASS, Status.WARN):
+                    counts[report.gpus[0].product or ""][host] = len(report.gpus)
                 gpus += [
                     {"host": host, "driver": listing.driver}
                     | gpu.model_dump(mode="json", exclude_defaults=True)
                     for gpu in report.gpus
                 ]
+        outputs += below_similar_hosts(counts, "GPUs")
         log = joined(outputs, {"gpus": gpus}, is_too_large=self._senders.is_too_large)
         if log and self._dmesg is not None and len(outputs) == 1 and (host := outputs[0].host):
             # The kernel log's kind reports these lines, but only the report says whose they are.

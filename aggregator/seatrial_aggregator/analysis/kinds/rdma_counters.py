@@ -45,7 +45,7 @@ def _parse(text: str) -> ParsedLog | None:
             hosts[host] += own
     message = f"The error counters of {counted(len(ports), 'port')} were read."
     findings.append(Finding(status=Status.PASS, code="CountersRead", message=message))
-    return ParsedLog(findings, hosts=dict(hosts)) if ports else None
+    return ParsedLog(findings, hosts=dict(hosts), every_host_reports=True) if ports else None
 
 
 KIND = LogKind("rdma-counters", "RDMA counters", 47, _Reader)

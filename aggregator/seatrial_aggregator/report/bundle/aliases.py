@@ -13,8 +13,8 @@ from typing import Any, Literal, TypeVar, get_args, get_origin
 from pydantic import BaseModel
 
 from seatrial_aggregator.model.report import TrialReport
-from seatrial_aggregator.topology.cabling import short_name
 from seatrial_aggregator.topology.hostlist import expand, host_ranges
+from seatrial_catalog.readers.host_names import short_name
 from seatrial_common.errors import InputError
 
 M = TypeVar("M", bound=BaseModel)

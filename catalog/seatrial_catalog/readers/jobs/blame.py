@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 from datetime import timedelta
 
 from seatrial_catalog.readers.goodput.model import Slowdown
+from seatrial_catalog.readers.host_names import short_name
 from seatrial_catalog.readers.jobs.evidence import Evidence
 from seatrial_catalog.readers.jobs.log import Report
 from seatrial_catalog.readers.jobs.model import (
@@ -20,7 +21,6 @@ from seatrial_catalog.readers.jobs.model import (
     JobEvent,
     Sign,
 )
-from seatrial_catalog.readers.jobs.placement import host_key
 from seatrial_catalog.readers.jobs.ras import Process, Trouble
 from seatrial_catalog.results.findings import Finding, Status
 
@@ -354,7 +354,7 @@ def _with_host_faults(found: Blame, evidence: Evidence, findings: Sequence[HostF
     timed = [one for one in faults if one.at and evidence.began_at]
     tied = [one for one in faults if one.host in suspects]
     if not tied and not found.faulty:
-        in_job = [one for one in timed if host_key(one.host) in placement.hosts]
+        in_job = [one for one in timed if short_name(one.host) in placement.hosts]
         tied = in_job or ([] if suspects else timed)
     if not tied and not suspects and found.cause not in NOT_THE_NODES:
         tied = [one for one in faults if one.host]

@@ -5,10 +5,11 @@ from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
 
 from seatrial_catalog.readers.goodput.model import TrainingSummary
+from seatrial_catalog.readers.host_names import short_name
 from seatrial_catalog.readers.jobs.dumps import Dump
 from seatrial_catalog.readers.jobs.log import JobLog, Report
 from seatrial_catalog.readers.jobs.model import WAITS, HostFinding, JobEvent, Sign
-from seatrial_catalog.readers.jobs.placement import Placement, host_key
+from seatrial_catalog.readers.jobs.placement import Placement
 from seatrial_catalog.readers.jobs.ras import RasReport
 from seatrial_catalog.readers.jobs.times import dated, has_year
 from seatrial_catalog.readers.jobs.waits import follow_waits
@@ -71,7 +72,7 @@ class Evidence:
             host = placement.name(one.host) or ""
             if one.finding.status is Status.PASS:
                 continue
-            if host and all_known and host_key(host) not in placement.hosts:
+            if host and all_known and short_name(host) not in placement.hosts:
                 continue
             at, until = dated(one.at, self._latest), dated(one.until, self._latest)
             if (host, one.finding) not in seen and not (at and self._is_outside(at, until or at)):

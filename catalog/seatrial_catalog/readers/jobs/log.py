@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 import re2
 
+from seatrial_catalog.readers.host_names import lines_by_prefix, may_be_a_host, short_name
 from seatrial_catalog.readers.jobs.model import WAITS, Collective, JobEvent, Sign
 from seatrial_catalog.readers.jobs.placement import MAX_RANKS, Placement
 from seatrial_catalog.readers.jobs.times import time_on
@@ -44,10 +45,13 @@ _LESSER_RANK = re.compile(
 _GROUP_RANK = re.compile(r"\[Rank (\d{1,6})\]")
 _PROCESS = re.compile(rf"(?<![\w.-])({_NAME}):(\d{{1,9}}):\d+ \[-?\d+\] ")
 _HOST = re.compile(
-    rf"^(?!rank\d|slurmstepd)((?=[\w.-]*\d)[A-Za-z][\w.-]{{0,252}})(?<!Error): "
-    rf"|srun: error: (?:Node failure on )?({_NAME})(?:: task|$)"
+    rf"srun: error: (?:Node failure on )?({_NAME})(?:: task|$)"
     rf"|(?:\bnode: |on node (?=\S+ exited))({_NAME})"
 )
+_PREFIX = re.compile(r"((?=[\w.-]*\d)[A-Za-z][\w.-]{0,252}): ")
+_LEAST_PREFIXED_LINES = 3
+"""pdsh marks every line of a host, and the shortest traceback has this many."""
+_SLURM_MARKS = ("srun: ", "slurmstepd", " CANCELLED AT ")
 _STEP_HOST = re.compile(rf"slurmstepd-({_NAME}): ")
 _PEER = re.compile(r"(?:peer|onnect to|Read error) \[?([\w.:%-]{1,255}?)(?:<\d+>|\]:\d)")
 _COMMUNICATOR = re.compile(r"\brank (\d{1,6}) n[rR]anks (\d{1,6})")
@@ -145,16 +149,21 @@ class JobLogReader:
         self._tail = "", ""
         self._last_failure = ""
         self._steps_since = 0
+        self._block = ""
+        self._block_prefixes: set[str] | None = None
+        self._prefixes: set[str] = set()
         if host:
             self._log.placement.add_host(host)
 
     def feed(self, block: str) -> None:
+        self._block, self._block_prefixes = block, None
         for before, line in _marked_lines(block):
             self._count_steps(before)
             known = len(self._log.reports)
             self._read(line)
             if len(self._log.reports) > known:
                 self._steps_since = 0
+        self._block = ""
         self._tail = self._tail[1][-_TAIL:], block[-_TAIL:]
 
     def result(self) -> JobLog:
@@ -186,7 +195,7 @@ class JobLogReader:
         log = self._log
         tagged, process = _RANK.search(line), _PROCESS.search(line)
         rank = _number(tagged or _LESSER_RANK.search(line))
-        host = self._host or (process[1] if process else _text(_HOST.search(line)))
+        host = self._host or (process[1] if process else self._host_on(line))
         if rank is not None:
             log.placement.add_rank(rank, host)
         if "NCCL INFO" in line and "NCCL WARN" not in line:
@@ -194,7 +203,7 @@ class JobLogReader:
                 self._read_info(line, host, int(process[2]))
             return
         log.from_torch = log.from_torch or bool(_TORCH.search(line))
-        log.from_slurm = log.from_slurm or "srun: " in line or "slurmstepd" in line
+        log.from_slurm = log.from_slurm or any(mark in line for mark in _SLURM_MARKS)
         if "Traceback (most" in line or "Exception ignored in" in line:
             self._ignoring |= "Exception ignored in" in line
             self._in_traceback = True
@@ -209,6 +218,26 @@ class JobLogReader:
                 log.counts[group[1], rank] = WorkCounts(int(counts[1]), int(counts[2]))
         else:
             self._read_launcher(line, host)
+
+    def _host_on(self, line: str) -> str | None:
+        if (prefix := _PREFIX.match(line)) and self._is_a_hosts_prefix(prefix[1]):
+            return prefix[1]
+        return _text(_HOST.search(line))
+
+    def _is_a_hosts_prefix(self, word: str) -> bool:
+        """A program may start one of its own lines with any `word1:`."""
+        if word in self._prefixes or short_name(word) in self._log.placement.hosts:
+            return True
+        if not may_be_a_host(word):
+            return False
+        if self._block_prefixes is None:
+            counts = lines_by_prefix(self._block)
+            is_all_prefixed = counts.total() >= sum(map(bool, self._block.split("\n")))
+            least = 1 if is_all_prefixed else _LEAST_PREFIXED_LINES
+            self._block_prefixes = {one for one, count in counts.items() if count >= least}
+            if len(self._prefixes) < MAX_RANKS:
+                self._prefixes |= self._block_prefixes
+        return word in self._block_prefixes
 
     def _read_info(self, line: str, host: str, pid: int) -> None:
         placement = self._log.placement

@@ -2,24 +2,20 @@
 
 from dataclasses import dataclass, field
 
+from seatrial_catalog.readers.host_names import short_name
+
 MAX_RANKS = 1 << 18
-
-
-def host_key(host: str) -> str:
-    """The same with and without a DNS domain. An address stays whole."""
-    first = host.partition(".")[0]
-    return (host if first.isdigit() else first).lower()
 
 
 @dataclass(slots=True)
 class Placement:
     hosts: dict[str, str] = field(default_factory=dict)
-    """Each host's first spelling, by its key."""
+    """Each host's first spelling, by its short name."""
     rank_hosts: dict[int, str] = field(default_factory=dict)
     address_hosts: dict[str, str] = field(default_factory=dict)
     """Empty for an address that several hosts have, such as a container bridge's."""
     process_ranks: dict[tuple[str, int], tuple[int, int]] = field(default_factory=dict)
-    """By host key and pid: the size of its largest communicator, and its rank in that."""
+    """By short name and pid: the size of its largest communicator, and its rank in that."""
     world_size: int = 0
     """As a line states it."""
     ranks_seen: int = 0
@@ -27,7 +23,7 @@ class Placement:
 
     def add_host(self, host: str) -> None:
         if len(self.hosts) < MAX_RANKS:
-            self.hosts.setdefault(host_key(host), host)
+            self.hosts.setdefault(short_name(host), host)
 
     def add_rank(self, rank: int, host: str | None = None) -> None:
         if 0 <= rank < MAX_RANKS:
@@ -39,11 +35,11 @@ class Placement:
     def add_address(self, address: str, host: str) -> None:
         if len(self.address_hosts) < MAX_RANKS:
             known = self.address_hosts.setdefault(address, host)
-            if host_key(known) != host_key(host):
+            if short_name(known) != short_name(host):
                 self.address_hosts[address] = ""
 
     def add_process(self, host: str, pid: int, *, rank: int, size: int) -> None:
-        process = host_key(host), pid
+        process = short_name(host), pid
         self.add_host(host)
         self.add_world(size)
         if len(self.process_ranks) < MAX_RANKS and size > self.process_ranks.get(process, (0,))[0]:
@@ -72,7 +68,7 @@ class Placement:
             self.rank_hosts.setdefault(rank, host)
 
     def rank_of(self, host: str | None, pid: int | None) -> int | None:
-        own = self.process_ranks.get((host_key(self.name(host) or ""), pid or 0))
+        own = self.process_ranks.get((short_name(self.name(host) or ""), pid or 0))
         return own[1] if own else None
 
     def name(self, host: str | None) -> str | None:
@@ -80,7 +76,7 @@ class Placement:
         if not host:
             return None
         host = self.address_hosts.get(host) or host
-        return self.hosts.get(host_key(host), host)
+        return self.hosts.get(short_name(host), host)
 
     def host_of(self, rank: int | None) -> str | None:
         return None if rank is None else self.name(self.rank_hosts.get(rank))
