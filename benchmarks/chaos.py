@@ -1,8 +1,12 @@
-"""Certifies healthy nodes again and again, while the services themselves are made to fail.
+"""Certifies nodes again and again, while the services themselves are made to fail.
 
-Every run must end by its deadline, keep each result that a client had seen, blame nothing, and
-leave no worker, lease or placeholder pod. The seed sets each fault's victim, moment and length.
-It needs root and libfaketime, and `make tools` for the API server. The last line is JSON.
+`hosts` has four healthy CPU agents with real ranks, and one fault in each run. `fleets` has 12 or
+16 simulated nodes with 8 rails and planted hardware faults, and two faults at once in each run.
+
+Every run must end by its deadline, keep each result that a client had seen, blame no healthy part,
+pass no faulty one, and leave no worker, lease or placeholder pod. The seed sets each fault's
+victim, moment and length. It needs root and libfaketime, and `hosts` needs `make tools` for the
+API server. The last line is JSON.
 """
 
 import argparse
@@ -14,13 +18,14 @@ from collections.abc import Iterator
 from itertools import cycle, islice
 from pathlib import Path
 
-from benchmarks.chaos_lib.faults import FAULTS, libfaketime
+from benchmarks.chaos_lib.faults import API_OUTAGE, FAULTS
+from benchmarks.chaos_lib.fleets import batch
+from benchmarks.chaos_lib.fleets.strikes import STRIKES
 from benchmarks.chaos_lib.hosts import hosts
-from benchmarks.chaos_lib.outage import API_OUTAGE, installed, survive_outage
+from benchmarks.chaos_lib.machine import keep_mounts_private, libfaketime
 from benchmarks.chaos_lib.promises import Outcome
 from benchmarks.chaos_lib.runs import Runs
 from benchmarks.netlab.scene import ready_to_run
-from tests.support.control_plane import ControlPlane
 
 EVERY_FAULT = [*FAULTS, API_OUTAGE]
 
@@ -31,6 +36,10 @@ def outcomes(plan: list[tuple[int, str]], folder: Path) -> Iterator[Outcome]:
             runs = Runs(cluster)
             yield from (runs.survive(fault, seed) for seed, fault in on_hosts)
     if seeds := [seed for seed, fault in plan if fault == API_OUTAGE]:
+        # Imported here, so that no fleet's process pays for the Kubernetes client.
+        from benchmarks.chaos_lib.outage import installed, survive_outage
+        from tests.support.control_plane import ControlPlane
+
         plane = ControlPlane(folder)
         try:
             plane.start()
@@ -40,15 +49,7 @@ def outcomes(plan: list[tuple[int, str]], folder: Path) -> Iterator[Outcome]:
             plane.stop()
 
 
-def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--runs", type=int, default=200)
-    parser.add_argument("--seed", type=int, default=1)
-    parser.add_argument("--fault", action="append", choices=EVERY_FAULT, help="Only these.")
-    arguments = parser.parse_args()
-    ready_to_run()
-    if not libfaketime():
-        sys.exit("A skewed clock needs libfaketime. Install it.")
+def strike_hosts(arguments: argparse.Namespace) -> int:
     faults = islice(cycle(arguments.fault or EVERY_FAULT), arguments.runs)
     done = []
     with tempfile.TemporaryDirectory(prefix="seatrial-chaos-") as folder:
@@ -63,6 +64,49 @@ def main() -> int:
     }
     print(json.dumps(figures))
     return 1 if figures["brokenPromises"] else 0
+
+
+def strike_fleets(arguments: argparse.Namespace) -> int:
+    seeds = range(arguments.seed, arguments.seed + arguments.runs)
+    strikes, done = arguments.fault or list(STRIKES), []
+    for one in batch.outcomes(seeds, strikes, jobs=arguments.jobs, keep=arguments.keep):
+        done.append(one)
+        verdict = "exact" if one.exact else f"{one.undecided} undecided, {one.untested} untested"
+        said = [f"seed {one.seed}", " + ".join(one.strikes), f"{one.result}, {verdict}"]
+        print(len(done), "; ".join([*said, *one.broken]), file=sys.stderr)
+    shortcomings = list(batch.shortcomings(done))
+    for sentence in shortcomings:
+        print(sentence, file=sys.stderr)
+    print(json.dumps(batch.figures(done)))
+    return 1 if shortcomings else 0
+
+
+def _arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("target", nargs="?", choices=["hosts", "fleets"], default="hosts")
+    parser.add_argument("--runs", type=int, default=200)
+    parser.add_argument("--seed", type=int, default=1, help="Of the first run.")
+    parser.add_argument("--fault", action="append", help="Only these. Repeatable.")
+    parser.add_argument("--jobs", type=int, default=12, help="Fleets that run side by side.")
+    parser.add_argument("--keep", type=Path, help="For the logs of fleets that break a promise.")
+    arguments = parser.parse_args()
+    known = EVERY_FAULT if arguments.target == "hosts" else list(STRIKES)
+    if not set(arguments.fault or ()) <= set(known):
+        parser.error(f"--fault: choose from {', '.join(known)}.")
+    if arguments.target == "fleets" and len(set(arguments.fault or known)) < 2:
+        parser.error("--fault: a fleet gets two faults at once, so give at least two.")
+    if min(arguments.runs, arguments.jobs) < 1:
+        parser.error("--runs and --jobs must be at least 1.")
+    return arguments
+
+
+def main() -> int:
+    arguments = _arguments()
+    ready_to_run()
+    if not libfaketime():
+        sys.exit("A skewed clock needs libfaketime. Install it.")
+    keep_mounts_private()
+    return strike_hosts(arguments) if arguments.target == "hosts" else strike_fleets(arguments)
 
 
 if __name__ == "__main__":

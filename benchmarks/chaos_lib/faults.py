@@ -5,20 +5,18 @@ import signal
 import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
-from pathlib import Path
 
 import psutil
 
 from benchmarks.chaos_lib.hosts import LEASE, NODES, RELAYED, Hosts
+from benchmarks.chaos_lib.machine import filled, skewed_by
 from benchmarks.netlab.services import SEATRIAL, wait_for
 from tests.support.cluster import gone, workers
 
 Fault = Callable[[Hosts, random.Random], AbstractContextManager[None]]
 FAULTS: dict[str, Fault] = {}
-
-
-def libfaketime() -> Path | None:
-    return next(Path("/usr/lib").glob("**/faketime/libfaketimeMT.so.1"), None)
+API_OUTAGE = "api-outage"
+"""It needs a cluster, so outage.py has it."""
 
 
 def _fault(strike: Callable[[Hosts, random.Random], Iterator[None]]) -> None:
@@ -102,17 +100,12 @@ def skewed_clock(hosts: Hosts, rng: random.Random) -> Iterator[None]:
         hosts.services.stop(name)
         hosts.start_aggregator(env) if name == "aggregator" else hosts.start_agent(name, env)
 
-    skew = {"FAKETIME": rng.choice(["+3d", "-3d"]), "FAKETIME_DONT_FAKE_MONOTONIC": "1"}
-    restart(skew | {"LD_PRELOAD": str(libfaketime())})
+    restart(skewed_by(rng.choice(["+3d", "-3d"])))
     yield
     restart({})
 
 
 @_fault
 def full_disk(hosts: Hosts, rng: random.Random) -> Iterator[None]:
-    filler = hosts.services.state / "filler"
-    with suppress(OSError), filler.open("wb", buffering=0) as file:
-        while True:
-            file.write(bytes(1 << 20))
-    yield
-    filler.unlink()
+    with filled(hosts.services.state):
+        yield

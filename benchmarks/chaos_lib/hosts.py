@@ -1,7 +1,6 @@
 """An aggregator and four CPU agents, as real processes that run real ranks."""
 
 import json
-import subprocess
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
@@ -11,6 +10,7 @@ from typing import Any
 import grpc
 import psutil
 
+from benchmarks.chaos_lib.machine import small_disk
 from benchmarks.chaos_lib.promises import Report
 from benchmarks.chaos_lib.relay import Relay
 from benchmarks.netlab.services import Services, wait_for
@@ -88,8 +88,5 @@ def hosts(folder: Path) -> Iterator[Hosts]:
     """The aggregator gets a small disk of its own, which takes root."""
     with ExitStack() as stack:
         services = Services(folder)
-        services.state.mkdir(parents=True)
-        disk = ["-t", "tmpfs", "-o", "size=128m,mode=700", "seatrial-chaos", services.state]
-        subprocess.run(["mount", *disk], check=True)
-        stack.callback(subprocess.run, ["umount", "--lazy", services.state], check=True)
+        stack.enter_context(small_disk(services.state))
         yield Hosts(stack.enter_context(services), stack)

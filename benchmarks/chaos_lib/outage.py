@@ -7,13 +7,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from benchmarks.chaos_lib.faults import API_OUTAGE
 from benchmarks.chaos_lib.promises import Outcome, broken_by
 from benchmarks.netlab.services import wait_for
 from seatrial_simulator.scenario import Scenario
 from tests.kubernetes.installed import Installed, SimulatedNodes
 from tests.support.control_plane import ControlPlane
 
-API_OUTAGE = "api-outage"
 _NODES = [f"gpu-{number:04}" for number in range(1, 7)]
 _DEADLINE = 120
 

@@ -11,6 +11,9 @@ from seatrial_catalog.protocol.trials import Ending
 from seatrial_proto.v1 import agent_pb2 as pb
 from seatrial_proto.v1 import agent_pb2_grpc as rpc
 
+_MOST_ECHOED = 16
+"""Two rounds on eight rails."""
+
 
 class Relay(rpc.AgentServiceServicer):
     def __init__(self, aggregator: str) -> None:
@@ -18,12 +21,14 @@ class Relay(rpc.AgentServiceServicer):
         """Cleared, it is a partition: both sides hear nothing, and what was sent arrives late."""
         self.passing.set()
         self.echoes = False
-        """Whether results come twice, and old ones again. Each copy says that its trial failed."""
+        """Whether results come twice, and old ones again. Each copy contradicts the original."""
+        self._last_good: pb.NodeResult | None = None
         self._ended: list[pb.TrialEnded] = []
         self._aggregator = aggregator
         self._server = grpc.server(ThreadPoolExecutor(16))
         rpc.add_AgentServiceServicer_to_server(self, self._server)
-        self.address = f"127.0.0.1:{self._server.add_insecure_port('127.0.0.1:0')}"
+        self.port = self._server.add_insecure_port("127.0.0.1:0")
+        self.address = f"127.0.0.1:{self.port}"
         self._server.start()
 
     def close(self) -> None:
@@ -45,9 +50,15 @@ class Relay(rpc.AgentServiceServicer):
             for request in requests:
                 self.passing.wait()
                 yield request
-                for ended in request.trials_ended.trials:
-                    copy = pb.TrialEnded(id=ended.id)
-                    copy.result.ending = Ending.FAILED
-                    self._ended = [*self._ended[-15:], copy]
+                copies = list(map(self._opposite, request.trials_ended.trials))
+                self._ended = [*self._ended, *copies][-_MOST_ECHOED:]
                 if self.echoes:
                     yield pb.ConnectRequest(trials_ended=pb.TrialsEnded(trials=self._ended))
+
+    def _opposite(self, ended: pb.TrialEnded) -> pb.TrialEnded:
+        """Believing it would blame a healthy node, or pass a faulty one."""
+        failed = pb.NodeResult(ending=Ending.FAILED)
+        if ended.result.ending != Ending.COMPLETED:
+            return pb.TrialEnded(id=ended.id, result=self._last_good or failed)
+        self._last_good = ended.result
+        return pb.TrialEnded(id=ended.id, result=failed)

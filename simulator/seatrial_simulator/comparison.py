@@ -6,7 +6,7 @@ from seatrial_aggregator.model.report import Report
 from seatrial_catalog.readers.xids import xid_event
 from seatrial_catalog.results.faults import FabricFault, FailedNode
 from seatrial_catalog.results.findings import Status
-from seatrial_catalog.results.verdict import OpenCause
+from seatrial_catalog.results.verdict import OpenCause, Verdict
 from seatrial_common.errors import counted, listed
 from seatrial_common.model import Model
 from seatrial_simulator.cluster import Cluster
@@ -55,30 +55,9 @@ def compare(cluster: Cluster, report: Report) -> Scorecard:
         )
         for fault in faults
     )
+    mistakes = wrongly_blamed(cluster, verdict)
     # A run cannot tell whether its load caused a reboot, so it may leave that node undecided.
     unfit = {f.node for f in faults if f.kind is FaultKind.REBOOT or not _is_harmless(f)}
-    faulty = {f.node for f in faults if f.kind is not FaultKind.TENANT and not _is_harmless(f)}
-    mistakes = [
-        f"{node.name} is healthy, and was blamed"
-        for node in verdict.failed
-        if node.name not in faulty
-    ]
-    mistakes += [
-        f"{node.name} {part} is healthy, and was blamed"
-        for node in verdict.failed
-        if node.name in faulty
-        for part in _sound_parts(node, cluster)
-    ]
-    mistakes += [
-        f"a fabric fault was reported that is not there: {reported.message}"
-        for reported in verdict.fabric
-        if not any(_is_of(reported, fault, cluster) for fault in faults)
-    ]
-    mistakes += [
-        f"{node.name} is healthy but offline, and was blamed"
-        for node in verdict.failed
-        if {f.kind for f in faults if f.node == node.name} == {FaultKind.OFFLINE_AGENT}
-    ]
     left_open = [n.name for n in (*verdict.undecided, *verdict.untested) if n.name not in unfit]
     if left_open and not any(fault.kind in _FLEET_WIDE for fault in faults):
         mistakes.append(
@@ -86,6 +65,26 @@ def compare(cluster: Cluster, report: Report) -> Scorecard:
         )
     exact = not mistakes and all(one.found for one in planted)
     return Scorecard(exact=exact, planted=planted, mistakes=tuple(mistakes))
+
+
+def wrongly_blamed(cluster: Cluster, verdict: Verdict) -> list[str]:
+    """A sentence for each healthy node, part or piece of fabric that the verdict blames."""
+    faults = cluster.faults
+    # A node that is busy, or whose agent is offline, has healthy hardware.
+    absent = (FaultKind.TENANT, FaultKind.OFFLINE_AGENT)
+    faulty = {f.node for f in faults if f.kind not in absent and not _is_harmless(f)}
+    blamed = [node.name for node in verdict.failed if node.name not in faulty]
+    blamed += [
+        f"{node.name} {part}"
+        for node in verdict.failed
+        if node.name in faulty
+        for part in _healthy_parts(node, cluster)
+    ]
+    return [f"{name} is healthy, and was blamed" for name in blamed] + [
+        f"a fabric fault was reported that is not there: {reported.message}"
+        for reported in verdict.fabric
+        if not any(_is_of(reported, fault, cluster) for fault in faults)
+    ]
 
 
 def _is_harmless(fault: PlantedFault) -> bool:
@@ -160,7 +159,7 @@ def _names_the_part(node: FailedNode, fault: PlantedFault, hardware: Hardware) -
     return True
 
 
-def _sound_parts(node: FailedNode, cluster: Cluster) -> list[str]:
+def _healthy_parts(node: FailedNode, cluster: Cluster) -> list[str]:
     """Those that it names, though no fault lies in them or on their rail."""
     hardware, named = cluster.nodes[node.name].site.hardware, _parts_named(node)
     for fault in (fault for fault in cluster.faults if fault.node == node.name):

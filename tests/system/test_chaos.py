@@ -4,8 +4,9 @@ import os
 
 import pytest
 
-from benchmarks.chaos_lib.faults import FAULTS, libfaketime
+from benchmarks.chaos_lib.faults import FAULTS
 from benchmarks.chaos_lib.hosts import NODES, hosts
+from benchmarks.chaos_lib.machine import libfaketime
 from benchmarks.chaos_lib.promises import broken_by
 from benchmarks.chaos_lib.runs import Runs
 from tests.support.needs import need
