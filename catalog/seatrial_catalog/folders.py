@@ -15,7 +15,7 @@ Folder = Literal["categories", "checks", "suites", "log-profiles", "profiles", "
 
 _FOLDERS: tuple[str, ...] = get_args(Folder)
 _YAML = (".yaml", ".yml")
-_MISNAMED = (".json", ".yaml.txt", ".yml.txt")
+_MISNAMED = (".json", ".ymal", ".yalm", ".yam", ".yaml.txt", ".yml.txt")
 _NOTES = ("readme", "license", "notice", "owners", "codeowners", "makefile")
 
 

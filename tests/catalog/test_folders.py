@@ -27,6 +27,7 @@ def catalog(root, *paths):
         ("rules/gpu/a.yaml", "rules/gpu/a.yaml"),
         ("rules/a.json", "rules/a.json"),
         ("rules/a.yaml.txt", "rules/a.yaml.txt"),
+        ("rules/a.ymal", "rules/a.ymal"),
         ("rules/ecc", "rules/ecc"),
         ("rules", "rules"),
     ],

@@ -119,15 +119,22 @@ def resolve_named(name: str, catalog: Mapping[str, Entry]) -> Category:
 def resolve(spec: CertificationSpec, catalog: Mapping[str, Entry]) -> list[Category]:
     if spec.suite is not None:
         return _resolve_suite(spec.suite, spec, catalog)
+    return _resolve_listed(spec, catalog, field="spec.categories")
+
+
+def _resolve_listed(
+    spec: CertificationSpec, catalog: Mapping[str, Entry], *, field: str
+) -> list[Category]:
+    """`field` is what an error calls the list of categories."""
     entries = []
     for index, wanted in enumerate(spec.categories):
         name = f"{wanted.domain}/{wanted.variant}"
         if name not in catalog:
             raise InputError(
-                f"spec.categories[{index}]: unknown category {name!r:.80}. {suggest(name, catalog)}"
+                f"{field}[{index}]: unknown category {name!r:.80}. {suggest(name, catalog)}"
             )
         entries.append(catalog[name])
-        _check(wanted.options, [catalog[name]], field=f"spec.categories[{index}].options")
+        _check(wanted.options, [catalog[name]], field=f"{field}[{index}].options")
     _check(spec, entries, field="spec")
     # Beside a burn-in, the spec's duration is the burn-in's: hours of each soak would double it.
     has_burn_in = any(entry.is_burn_in for entry in entries)
@@ -147,12 +154,8 @@ def _resolve_suite(
         raise InputError(f"spec.suite: unknown suite {name!r:.80}. {suggest(name, suites)}")
     parts = suites[name].categories
     listed = {"suite": None, "categories": tuple(part.under(spec) for part in parts)}
-    try:
-        categories = resolve(spec.model_copy(update=listed), catalog)
-    except InputError as error:
-        raise InputError(
-            str(error).replace("spec.categories", f"suite {name}: categories")
-        ) from None
+    as_listed = spec.model_copy(update=listed)
+    categories = _resolve_listed(as_listed, catalog, field=f"suite {name}: categories")
     return [
         category.model_copy(update={"gpu_only": part.gpu_only, "needs": part.needs})
         for category, part in zip(categories, parts, strict=True)

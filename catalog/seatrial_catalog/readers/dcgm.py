@@ -258,8 +258,10 @@ def _classify(
         return ErrorClass(row["class"]), row["code"], row.get("advice", "")
     if error_id == _table()["xidError"]:
         named = _XID.search(problem.text)
-        is_fault = named and xid_event(int(named[1]), None).status is Status.FAIL
-        kind = ErrorClass.FAULT if is_fault else ErrorClass.WARNING
+        kind = ErrorClass.NOT_MEASURED
+        if named:
+            is_fault = xid_event(int(named[1]), None).status is Status.FAIL
+            kind = ErrorClass.FAULT if is_fault else ErrorClass.WARNING
         return kind, "DcgmXid", "See the kernel log."
     # Only an early 3.x, with no ids, or a release newer than the table gets this far.
     if problem.error_severity in (ISOLATE, RESET):

@@ -43,6 +43,7 @@ def judge_report(report: LinkReport, expected: ExpectedPorts | None) -> list[Fin
 
 def _gaps(report: LinkReport) -> Iterator[Finding]:
     needed = ["State", "Recommendation", *(_NEEDED[s] for s in _NEEDED if s in report.sections)]
+    needed += [] if report.is_active else ["Physical state"]
     lacking = [key for key in needed if key not in report.fields]
     if report.error:
         yield _finding(Status.UNKNOWN, "Unreadable", f"mlxlink did not finish: {report.error}")

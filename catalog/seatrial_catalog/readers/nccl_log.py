@@ -115,13 +115,8 @@ class NcclLogReader:
         self._gpu_direct: dict[str, bool] = {}
         self._per_code: Counter[str] = Counter()
 
-    def feed(self, line: str) -> str | None:
-        """If the line reports a failure, returns its host, or "" where it names none."""
-        said = self.read(line)
-        return said.host if isinstance(said, ErrorLine) and not said.is_launch_mistake else None
-
-    def read(self, line: str) -> ErrorLine | NetworkChannel | TcpProvider | None:
-        """Like `feed`, for a caller that must know which run each thing happened in."""
+    def feed(self, line: str) -> ErrorLine | NetworkChannel | TcpProvider | None:
+        """Returns what the line reports, for a caller that must know which run it belongs to."""
         # NCCL also logs at INFO what it goes on to retry, in the same words as the final error.
         if "NCCL INFO" in line and "NCCL WARN" not in line and ": Test " not in line:
             self._saw_mnnvl = self._saw_mnnvl or "via P2P/MNNVL" in line

@@ -50,7 +50,7 @@ ABORT_MARKERS = (
 _ABORT = re.compile(
     r"exited on signal \d|Process received signal|Caught signal \d|\(core dumped\)"
     r"|Segmentation fault|returned a non-zero exit code|exited with non-zero status"
-    r"|(?:srun|slurmstepd): error: .{0,300}(?:tasks? [\d,-]+: |CANCELLED AT)|BAD TERMINATION"
+    r"|srun: error: .{0,300}tasks? [\d,-]+: |error: \*\*\* .{0,300}CANCELLED AT|BAD TERMINATION"
     r"|died from signal \d|pid \d+: Test failure"
 )
 _PROGRAM = re.compile(r"Collective test starting:\s+(?:\S*/)?(\w{1,40}?)_perf")
@@ -164,7 +164,7 @@ class NcclTestsReader:
         )
 
     def _read_log(self, line: str) -> None:
-        said = self._log.read(line)
+        said = self._log.feed(line)
         if " set " in line:
             is_running = self._latest and not self._latest.run.complete
             (self._latest.settings if self._latest and is_running else self._settings_ahead).feed(

@@ -1,5 +1,6 @@
 """What an agent knows about its node without running anything on it."""
 
+import re
 from typing import Literal
 
 from pydantic import JsonValue
@@ -11,6 +12,8 @@ from seatrial_common.model import Model, compact
 Device = Literal["gpu", "cpu", "simulated"]
 """What produced a result. Every report says which."""
 
+_STORED_CPU_HARDWARE = re.compile(r"cpu(-\d+-rails)?")
+"""Before `device`, a stored inventory marked a CPU agent only by these names."""
 Fabric = Literal["ib", "roce", "efa"]
 SOFT_ROCE = "soft-roce"
 """The `card` of a port that the kernel makes in software."""
@@ -77,6 +80,8 @@ class CounterRise:
 class Inventory(Model):
     hardware: str
     """Nodes with the same value are compared with each other. A fault must not change it."""
+    device: Device | None = None
+    """What its agent runs on. Absent from an inventory that an earlier release stored."""
     profile: str | None = None
     gpus: tuple[Gpu, ...] = ()
     share_of: int | None = None
@@ -122,8 +127,13 @@ class Inventory(Model):
         return 0 < len(self.own_rails) == sum(map(bool, self.rail_nics))
 
     @property
-    def is_cpu(self) -> bool:
-        return self.hardware.partition("-")[0] == "cpu"
+    def is_cpu(self) -> bool | None:
+        """None where nothing shows it, as for an agent whose report could not be read."""
+        if self.device:
+            return self.device == "cpu"
+        if self.gpus or self.profile:
+            return False
+        return True if _STORED_CPU_HARDWARE.fullmatch(self.hardware) else None
 
     @property
     def rail_nics(self) -> tuple[str, ...]:

@@ -15,7 +15,7 @@ from pydantic import Field, model_validator
 from seatrial_common.model import UserModel
 from seatrial_common.units import Bytes, Seconds
 
-STORAGE_WRITE, STORAGE_READ = ALONE = ("storageWriteGBps", "storageReadGBps")
+ALONE = ("storageWriteGBps", "storageReadGBps")
 TOGETHER = ("checkpointWriteGBps", "checkpointReadGBps")
 """What a node gets on average while all of them write, and then read, at once."""
 FOLDER_NAME = re.compile(r"[a-z0-9][a-z0-9_]{0,31}")

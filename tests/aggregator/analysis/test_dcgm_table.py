@@ -18,6 +18,9 @@ MESSAGES = [
     ("Persistence mode for GPU 2 is disabled.", "warn", "DcgmConfiguration"),
     ("Error using CUDA API cudaMalloc for GPU 2: out of memory", "unknown", "DcgmNotMeasured"),
     ("The memory copy utilization for the GPU: 2 is above 10%", "unknown", "DcgmNotMeasured"),
+    ("ECC memory for GPU 2 is in a pending state.", "unknown", "DcgmNotMeasured"),
+    ("Unable to add field watches to DCGM: timeout", "unknown", "DcgmNotMeasured"),
+    ("No memory clocks <= 1215 MHZ were found", "unknown", "DcgmNotMeasured"),
     ("Words that no release has printed yet", "fail", "DcgmTestFailed"),
 ]
 

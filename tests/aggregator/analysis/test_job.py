@@ -127,6 +127,21 @@ CASES = {
     ),
     "one peer": (retries(0, 3) + retries(1, 3) + LOST, "network", [], ["gpu-3"]),
     "one path": (retries(0, 3) + LOST, "network", [], ["gpu-0", "gpu-3"]),
+    "a queue that its peer broke": (
+        retries(0, 3)
+        + "gpu-3:76:9 [0] a.cc:1 NCCL WARN NET/IB : mlx5_2:1 async fatal event on QP (0x1): x\n"
+        + LOST,
+        "network",
+        [],
+        ["gpu-0", "gpu-3"],
+    ),
+    "a small /dev/shm": (
+        "gpu-1:72:9 [0] a.cc:1 NCCL WARN Error: failed to extend /dev/shm/nccl-x to 9 bytes\n"
+        + LOST,
+        "software",
+        [2],
+        [],
+    ),
     "memory": (
         retries(0, 1) + "[rank2]: torch.OutOfMemoryError: CUDA out of memory.\n",
         "out-of-memory",
@@ -164,6 +179,20 @@ def test_the_cause_and_its_suspects(analyzed, name):
     log, cause, ranks, nodes = CASES[name]
     job = analyzed(log=PLACES + log).to_json()["job"]
     assert (job["cause"], job["ranks"], job["nodes"]) == (cause, ranks, nodes)
+
+
+@pytest.mark.parametrize(
+    ("words", "ending"),
+    [
+        ("CANCELLED AT 2026-03-04T11:00:00 DUE to SIGNAL Terminated", "cancelled"),
+        ("CANCELLED AT 2026-03-04T11:00:00 DUE TO TASK FAILURE", "killed"),
+        ("FAILED (non-zero exit code or other failure mode)", "killed"),
+    ],
+)
+def test_each_of_slurms_last_lines_ends_the_training(analyzed, words, ending):
+    steps = FINISHED.partition("{'train_runtime'")[0]
+    found = analyzed(log=f"{steps}[2026-03-04T11:00:00.120] error: *** STEP 7.0 ON n1 {words} ***")
+    assert found.files[0].reading.training.ending == ending
 
 
 def test_only_a_host_that_reports_its_own_fault_fails(analyzed):

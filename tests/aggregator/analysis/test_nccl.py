@@ -152,6 +152,7 @@ def test_bandwidth_may_not_collapse_at_any_large_size(speeds, collapses):
     [
         "mpirun noticed that process rank 2 with PID 0 on node n1 exited on signal 11",
         "srun: error: n1: tasks 2-3: Aborted",
+        "[2026-03-04T11:00:00.120] error: *** STEP 7.0 ON n1 CANCELLED AT 2026-03-04T11:00:00 ***",
         " .. n1 pid 77: Test failure common.cu:9",
     ],
 )

@@ -65,7 +65,8 @@ def test_spent_retries_name_the_local_nic_and_the_peer():
         (f"{COMPLETION} status=12 vendor err 129 hca mlx5_3", "RdmaRetriesExceeded", "mlx5_3"),
         (f"{COMPLETION} status=4 vendor err 81 hca mlx5_3", "RdmaCompletionError", "mlx5_3"),
         (f"{COMPLETION} status=5 vendor err 249 hca mlx5_3", "RdmaFlushed", None),
-        ("NET/IB : mlx5_0:1 async fatal event on QP", "NicFatalEvent", "mlx5_0/1"),
+        ("NET/IB : mlx5_0:1 async fatal event: catastrophic", "NicFatalEvent", "mlx5_0/1"),
+        ("NET/IB : mlx5_0:1 async fatal event on QP (0x7f): x", "QueueFatalEvent", "mlx5_0/1"),
         ("NET/IB : mlx5_0:1 Got non-fatal async event: port error", "NicEvent", "mlx5_0/1"),
         ("ibv_modify_qp failed with 110 x, on dev mlx5_2:1, curr", "QueuePairTimeout", "mlx5_2/1"),
         ("ibv_modify_qp failed with 22 x, on dev mlx5_2:1, curr", "QueuePairRejected", "mlx5_2/1"),
@@ -82,6 +83,21 @@ def test_spent_retries_name_the_local_nic_and_the_peer():
 def test_each_error_line_has_its_code(text, code, entity):
     [finding] = warn(text)
     assert (finding.code, finding.entity and finding.entity.value) == (code, entity)
+
+
+@pytest.mark.parametrize(
+    ("text", "is_local", "is_setup"),
+    [
+        ("NET/IB : mlx5_0:1 async fatal event: local catastrophic error", True, False),
+        ("NET/IB : mlx5_0:1 async fatal event on QP (0x7f): invalid request", False, False),
+        ("Error: failed to extend /dev/shm/nccl-x to 9 bytes", True, True),
+        ("Error while creating shared memory segment /dev/shm/nccl-x (size 9)", True, True),
+        ("Bootstrap : no socket interface found", True, True),
+    ],
+)
+def test_an_error_is_not_put_on_hardware_that_may_be_healthy(text, is_local, is_setup):
+    log = read_nccl_log([f"n0:7:9 [0] net.cc:1 NCCL WARN {text}"])
+    assert (bool(log.local_errors), bool(log.setup_error)) == (is_local, is_setup)
 
 
 def test_a_flush_is_dropped_beside_the_error_that_caused_it():

@@ -120,7 +120,7 @@ printedNames:
   gpu memory: memory
 
 # dcgmi's table has no ids. Each of these patterns finds an id in a message, in any letter case and
-# whatever its spaces. Ids of one class that are worded alike share a pattern. A failure that
+# whatever its spaces. Ids of one class may share a pattern. A failure that
 # matches none is a fault.
 messages:
   3: PCIe replays per minute
@@ -140,12 +140,14 @@ messages:
   22: Cannot open library
   23: driver on the (deny|black)list
   25: graphics contexts open
+  26: connect to the host engine|get field information|add field watches|only return up to four errors
   27: Could not query field|reliably read the power|collect stat|calling NVML API|using DCGM API
   28: performance-limiting environment variable
   29: Persistence mode .{0,20} disabled
   30: minimum required bandwidth
   31: maximum allowed latency
   33: Detected [\d.]+ (?!ecc_|pcie_replay|volatile|[\d.])\w{1,60} for GPU \d+ (?!\d|which is below)
+  37: neither an int64 nor a double|No valid GPUs passed
   38: memory copy utilization
   39: met or exceeded the threshold
   40: thermal violations totaling
@@ -158,12 +160,15 @@ messages:
   50: desired stress level
   51: Error using CUDA API|API call \w{1,60} failed|create a CUDA context|corresponding CUDA device
   52: faulty memory elements|NaN-value memory elements
+  54: no longer bound to a CUDA context
   56: allocate at least|bytes on the host
   58: memory mismatch was detected|miscompare
+  61: ECC memory for GPU \d+ is in a pending state
   62: only achieved a memory bandwidth
   63: desired power minimum
   68: without 2 or more gpus
   72: Enforced power limit on GPU
+  74: GPU Operating Mode|No (memory|graphics) clocks <=
   77: Had to restore GPU state
   78: does not support the L1 cache test
   80: row remapping failed

@@ -1,4 +1,4 @@
-# The lines by which PyTorch, torchrun, NCCL, gloo, Slurm and Kubernetes tell of a failure. The
+# The lines by which PyTorch, torchrun, NCCL, gloo, Slurm and Kubernetes report a failure. The
 # first rule with a matching pattern reads a line. The patterns are RE2's, and are also valid in
 # Python. `sign` is a value of jobs.model.Sign, or null for a line that only looks like a failure.
 - sign: null
@@ -22,6 +22,7 @@
     - 'CUDA driver version is insufficient|NVIDIA driver on your system is too old'
     - 'CUDA error: (?:all )?CUDA-capable device\S* \S+ busy or unavailable'
     - 'DistNetworkError: .*(?:EADDRINUSE|[Aa]ddress already in use)'
+    - 'failed to extend /dev/shm/nccl|Error while creating shared memory segment /dev/shm/nccl'
 - sign: ProgramError
   patterns:
     - 'CUDA error: (?:an illegal memory access|device-side assert|misaligned address|an illegal instruction|invalid (?:configuration )?argument)'
@@ -53,7 +54,7 @@
     - 'DataLoader worker .* killed by signal: Terminated'
 - sign: NicError
   patterns:
-    - 'NCCL WARN NET/IB.* async fatal event'
+    - 'NCCL WARN NET/IB.* async fatal event:'
     - 'NCCL WARN NET/IB.* Got (?:non-fatal )?async (?:error )?event ?: port error'
 - sign: PeerLost
   patterns:
@@ -62,6 +63,7 @@
 - sign: RdmaError
   patterns:
     - 'Got completion (?:from peer|with error)'
+    - 'NCCL WARN NET/IB.* async fatal event on (?:QP|CQ)'
     - 'NET/OFI Request \S+ completed with error'
 - sign: CollectiveMismatch
   patterns:

@@ -46,7 +46,7 @@
   status: unknown
   launch: true
   message: >-
-    {host} had no room on a GPU, which is usually a launch mistake. Check that no other job or rank
+    {host} found a GPU busy or out of memory, which is usually a launch mistake. Check that no other job or rank
     holds it, or lower -e: {line}
 - code: LaunchMistake
   text: "'invalid usage"
@@ -85,6 +85,12 @@
   status: fail
   names_nic: true
   message: "{host} had an RDMA request to {peer} fail: {line}"
+# A queue also fails when its peer sends it a request that is not valid.
+- code: QueueFatalEvent
+  text: async fatal event on
+  status: fail
+  names_nic: true
+  message: "{host} had an RDMA queue fail, which its peer may have caused: {line}"
 - code: NicFatalEvent
   text: async fatal event
   status: fail
@@ -132,7 +138,8 @@
   text: no socket interface found
   status: fail
   local: true
-  message: "{host} found no interface to bootstrap over. Check NCCL_SOCKET_IFNAME."
+  setup: true
+  message: "{host} found no network interface for NCCL to start on. Check NCCL_SOCKET_IFNAME."
 - code: LinkLayersDiffer
   text: Try selecting NICs of only one link type
   status: fail
@@ -170,7 +177,14 @@
   text: failed to extend /dev/shm
   status: fail
   local: true
-  message: "{host} ran out of shared memory. Give the job a larger /dev/shm."
+  setup: true
+  message: &no-shared-memory "{host} ran out of shared memory. Give the job a larger /dev/shm."
+- code: SharedMemoryTooSmall
+  text: Error while creating shared memory segment
+  status: fail
+  local: true
+  setup: true
+  message: *no-shared-memory
 - code: OfiRequestFailed
   text: completed with error
   when: NET/OFI|NCCL WARN|Request 0x
@@ -192,7 +206,7 @@
   text: Test NCCL failure
   echo: true
   status: fail
-  message: "{host} reported an error, and may be a bystander: {line}"
+  message: "{host} reported an error, which another host may have caused: {line}"
 - code: TestTimeout
   text: Test timeout
   when: Test timeout \(\d+s\)

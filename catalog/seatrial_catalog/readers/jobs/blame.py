@@ -168,12 +168,14 @@ def _rdma(evidence: Evidence) -> Blame | None:
         return None
     events = [report.event for report in reports]
     paths = {frozenset(filter(None, (event.host, event.peer))) for event in events} - {frozenset()}
+    # A line that names no peer does not clear the other end of a path that another line names.
+    paths = {path for path in paths if len(path) > 1} or paths
     common = frozenset.intersection(*paths) if paths else frozenset()
     if not common and len(paths) > 2:
         (host, most), *rest = Counter(end for path in paths for end in path).most_common(2)
         # Its neighbours may go on to time out on each other.
         common = frozenset([host] if most > 2 * rest[0][1] else [])
-    involved = frozenset[str]().union(*paths)
+    involved = frozenset(end for event in events for end in (event.host, event.peer) if end)
     return Blame(Cause.NETWORK, Sign.RDMA_ERROR, nodes=common, event=events[0], involved=involved)
 
 

@@ -24,7 +24,6 @@ MAX_GROUPS = 1024
 _KEPT = 4
 """Operations on each side of a group's first unfinished one, for comparing ranks."""
 _HISTORY = 400
-_MOST_TRANSFERS = 64
 _SAME_SIZE = re.compile(r"(?:all_?reduce|broadcast|reduce|all_?gather_base|reduce_scatter_base)$")
 _TRANSFER = re.compile(r"(?:send|recv) (\d{1,6})(->|<-)(\d{1,6})")
 _RANK_IN_NAME = re.compile(r"(?:^|(?<=[_-])|(?<=rank)|(?<=trace))(\d{1,6})(?:\.[A-Za-z]\w*)*$")
@@ -73,8 +72,6 @@ class Dump:
     """Its oldest unfinished operation, behind which the others queue."""
     last: Operation | None
     """Only on gloo, which records an operation that failed just like one that finished."""
-    transfers: tuple[Transfer, ...]
-    """The unfinished ones."""
     unnamed_counts: frozenset[int]
     """How many operations it finished in each group that has no entry left to name it."""
     novelty: int
@@ -152,8 +149,7 @@ def _summary(document: dict[str, Any], rank: int | None) -> Dump:
             standings[group] = standing
     unfinished.sort()
     told = ((at, _told(entries[at])) for at in unfinished[:_HISTORY])
-    pending = [(at, one) for at, one in told if one]
-    place, head = pending[0] if pending else (len(entries) - 1, None)
+    place, head = next(((at, one) for at, one in told if one), (len(entries) - 1, None))
     on_gloo = bool(entries) and _is_gloo(entries[-1])
     last = _told(entries[-1]) if on_gloo else None
     created = _count(entries[place].get("time_created_ns", 0)) if entries else 0
@@ -165,7 +161,6 @@ def _summary(document: dict[str, Any], rank: int | None) -> Dump:
         standings=standings,
         head=head,
         last=last if isinstance(last, Operation) else None,
-        transfers=tuple(one for _, one in pending if isinstance(one, Transfer))[:_MOST_TRANSFERS],
         unnamed_counts=frozenset(
             _count(status["last_completed_collective"])
             for group, status in statuses.items()
