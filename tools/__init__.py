@@ -1,1 +1,1 @@
-"""Generates the files under manifests/ that are not written by hand."""
+"""Scripts for working on Seatrial: generators of checked-in files, a fuzzer and a browser."""
