@@ -1,6 +1,6 @@
 """An operator's catalog: a folder that has one folder of YAML files for each kind of thing.
 
-A file that nothing reads would leave a rule or a floor out without a word, so it is refused.
+A file that nothing reads would silently leave out a rule or a floor, so it is refused.
 """
 
 import os
@@ -41,10 +41,12 @@ def _refuse_unread(catalog: Path, *, also_given: Sequence[Path]) -> None:
         elif any(other.resolve().is_relative_to(path.resolve()) for other in also_given):
             continue
         elif path.is_dir() and (meant := get_close_matches(path.name.lower(), _FOLDERS, 1, 0.85)):
-            raise InputError(f"{path}: nothing reads this folder. Rename it to {meant[0]}.")
+            raise InputError(
+                f"{path}: Seatrial does not read this folder. Rename it to {meant[0]}."
+            )
         elif stray := next(_documents_under(path), None):
             raise InputError(
-                f"{stray}: nothing reads it here. Move it into {catalog}/"
+                f"{stray}: Seatrial does not read a file here. Move it into {catalog}/"
                 f"{', /'.join(_FOLDERS[:-1])} or /{_FOLDERS[-1]}, or out of the catalog."
             )
 
@@ -56,11 +58,15 @@ def _refuse_unread_in(folder: Path) -> None:
         name = path.name.lower()
         if path.is_dir():
             if stray := next(_documents_under(path), None):
-                raise InputError(f"{stray}: nothing reads it here. Move it up into {folder}.")
+                raise InputError(
+                    f"{stray}: Seatrial does not read a file here. Move it up into {folder}."
+                )
         elif folder.name == "checks" and not (path.is_file() and _defines_a_check(path)):
             continue  # A check's program and its data may have any name.
         elif name.endswith(_MISNAMED) or not (path.suffix or name in _NOTES):
-            raise InputError(f"{path}: nothing reads it. End its name with .yaml, or remove it.")
+            raise InputError(
+                f"{path}: Seatrial does not read it. End its name with .yaml, or remove it."
+            )
 
 
 def _defines_a_check(path: Path) -> bool:

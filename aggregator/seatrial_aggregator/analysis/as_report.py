@@ -1,8 +1,9 @@
 """An analysis as a report, so that logs from elsewhere can be printed in every format.
 
-Each series of like runs is a category, and its runs are the trials of a single round.
+Each series of similar runs is a category, and its runs are the trials of a single round.
 """
 
+from collections import Counter
 from collections.abc import Container, Iterator, Sequence
 from datetime import UTC, datetime
 from pathlib import PurePosixPath
@@ -102,8 +103,9 @@ def _findings(analysis: Analysis) -> Iterator[NodeFinding]:
 def _category(series: JudgedSeries, topology: Cabling | None) -> CategoryReport:
     nodes, usable = as_trials(series.samples, topology)
     expectations = as_case(nodes, usable).observations()
+    measured = Counter(sample.run.hosts[0].gpu for sample, result in usable if result.bus_gbps)
     trials = tuple(
-        _trial(sample, result, expected)
+        _trial(sample, result, expected, has_peers=measured[sample.run.hosts[0].gpu] > 1)
         for (sample, result), [expected] in zip(usable, expectations, strict=True)
     )
     ran = list(zip((sample for sample, _ in usable), trials, strict=True))
@@ -148,15 +150,18 @@ def _trained(analysis: Analysis) -> Iterator[CategoryReport]:
             )
 
 
-def _trial(sample: Sample, result: TrialResult, expected: Observation) -> TrialReport:
+def _trial(
+    sample: Sample, result: TrialResult, expected: Observation, *, has_peers: bool
+) -> TrialReport:
+    """The planner compares a lone run with itself, which is no reference."""
     return TrialReport(
         nodes=result.trial.nodes,
         outcome=result.outcome,
         passed=expected.good,
         message=sample.file.path,
         bus_gbps=result.bus_gbps,
-        expected_gbps=expected.expected,
-        judge=expected.judge,
+        expected_gbps=expected.expected if has_peers else None,
+        judge=expected.judge if has_peers else Judge.NONE,
         runtime_seconds=0,
     )
 

@@ -15,7 +15,7 @@ from seatrial_aggregator.analysis.series import Sample
 from seatrial_common.names import natural_key
 
 _SLOWER = 0.9
-"""Of the same hosts' best run. Repeats on sound hardware differ by a few percent."""
+"""Of the same hosts' best run. Repeats on healthy hardware differ by a few percent."""
 _NEARLY_ALL = 0.9
 """A setting slows every group of hosts. The rest allows for one that a fault slows further."""
 _WORD = re.compile(r"[^\W_]+")

@@ -9,7 +9,7 @@ from seatrial_catalog.hardware.profiles.gpu_floors import one_gpu_floor
 from seatrial_catalog.hardware.profiles.library import Profiles
 from seatrial_catalog.hardware.profiles.links import Links
 from seatrial_catalog.protocol.pairs import PairFault, faults_behind
-from seatrial_catalog.readers.gpu.nvbandwidth import BandwidthRun, Device, Matrix
+from seatrial_catalog.readers.gpu.nvbandwidth import BandwidthRun, Matrix, TestedGpu
 from seatrial_catalog.readers.gpu.siblings import status_of, usual_rate
 from seatrial_catalog.results.findings import Finding, Status
 from seatrial_catalog.results.health import Gpu, Inventory
@@ -34,11 +34,11 @@ _UNEVEN_SHARE = 0.5
 _ONE_DIRECTION = (" Read1 ", " Read2 ", " Write1 ", " Write2 ")
 """Half of a test in both directions. Only the total is steady."""
 _MOST_SLOW_GPUS = 8
-"""Two trays. More slow copies than so many GPUs have are the doing of the switches."""
-_UNKNOWN_DEVICE = Device("", None, None)
+"""Two trays. More slow copies than so many GPUs have are caused by the switches."""
+_UNKNOWN_DEVICE = TestedGpu("", None, None)
 
 
-class HostFinding(NamedTuple):
+class CopyFinding(NamedTuple):
     host: str | None
     """None where it is about several hosts, or none is named."""
     finding: Finding
@@ -73,20 +73,20 @@ class CopyJudge:
             and not any(half in matrix.title for half in _ONE_DIRECTION)
         ]
 
-    def findings(self) -> list[HostFinding]:
+    def findings(self) -> list[CopyFinding]:
         by_part: dict[tuple[int, ...], list[_Slow]] = defaultdict(list)
         for matrix in self._rates:
             for slow in self._slow_pairs(matrix) if _is_square(matrix) else self._slow(matrix):
                 by_part[slow.gpus].append(slow)
         found = [self._finding(slow) for slow in by_part.values()]
         whole = [*self._errors(), *self._gaps(), *self._floors()]
-        found += [HostFinding(self._host, finding) for finding in whole]
+        found += [CopyFinding(self._host, finding) for finding in whole]
         if all(each.finding.status is Status.WARN for each in found):
             message = f"{counted(len({m.test for m in self._rates}), 'test')} ran to the end."
-            found.append(HostFinding(self._host, NODE.ok("CopiesMeasured", message)))
+            found.append(CopyFinding(self._host, NODE.ok("CopiesMeasured", message)))
         return found
 
-    def _device(self, index: int) -> Device:
+    def _device(self, index: int) -> TestedGpu:
         return self._run.devices[index] if index < len(self._run.devices) else _UNKNOWN_DEVICE
 
     def _slow(self, matrix: Matrix) -> Iterator[_Slow]:
@@ -139,7 +139,7 @@ class CopyJudge:
             return usual_rate(rates) or 0
         return median_low(rates)
 
-    def _finding(self, slow: list[_Slow]) -> HostFinding:
+    def _finding(self, slow: list[_Slow]) -> CopyFinding:
         worst = min(slow, key=lambda one: (one.status is not Status.FAIL, one.rate / one.usual))
         devices = [self._device(index) for index in worst.gpus]
         names = tuple(f"GPU {index}" for index in worst.gpus)
@@ -160,7 +160,7 @@ class CopyJudge:
             message += "Check how the GPUs are joined (nvidia-smi topo -m), and their links."
         hosts = {device.host for device in devices or self._run.devices}
         host = hosts.pop() if len(hosts) == 1 else None
-        return HostFinding(host, part.finding(worst.status, code, message))
+        return CopyFinding(host, part.finding(worst.status, code, message))
 
     def _errors(self) -> Iterator[Finding]:
         run = self._run

@@ -64,7 +64,10 @@ def _read_text(path: str, content: IO[bytes], expectations: LogExpectations) -> 
     known = [(name, reading) for name, reading in readings if not reading.last_resort]
     if not (readings := known or [each for each in readings if each[1].findings]):
         *others, last = (kind.description for kind in all_kinds())
-        unrecognised = _unknown("Unrecognised", f"It is not {', '.join(others)} or {last}.")
+        kinds = f"{', '.join(others)} and {last}"
+        unrecognised = _unknown(
+            "Unrecognised", f"Seatrial does not know this kind of file. It reads {kinds}."
+        )
         return File(path, None, ParsedLog(trouble or [unrecognised], job=job))
     (kind, main), *rest = readings
     findings = [*trouble, *main.findings]

@@ -1,4 +1,4 @@
-"""Picks out of a set of files what belongs to one job's story."""
+"""Picks out the files that explain one job's failure."""
 
 import re
 from collections import defaultdict
@@ -43,14 +43,14 @@ def scheduling_of(files: Sequence[File]) -> Scheduling | None:
 def _logs(files: Sequence[File]) -> Iterator[tuple[str, JobLog]]:
     """Other tools print tracebacks and NCCL's errors too, and nccl-tests has its own verdict."""
     kinds = {file.kind for file in files}
-    tellers: set[str | None] = {"training"}
+    job_kinds: set[str | None] = {"training"}
     if not any(file.reading.runs for file in files):
-        tellers.add("nccl")
+        job_kinds.add("nccl")
     if kinds & {"training", "flight-recorder", "ras"}:
-        tellers |= {None, "ras"}
+        job_kinds |= {None, "ras"}
     for file in files:
         if (log := file.reading.job) and not file.reading.runs:
-            yield file.path, log if file.kind in tellers else replace(log, reports=[])
+            yield file.path, log if file.kind in job_kinds else replace(log, reports=[])
 
 
 def _host_in(path: str, hosts: dict[str, str]) -> str:

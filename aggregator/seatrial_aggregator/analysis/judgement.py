@@ -1,7 +1,7 @@
 """The verdict on the hosts that a set of logs names.
 
-Each series of like runs goes to the planner as trials that have already run. A host passes only if
-it does in every series that it is in, and its own logs show no failure and no gap.
+Each series of similar runs goes to the planner as trials that have already run. A host passes only
+if it does in every series that it is in, and its own logs show no failure and no gap.
 """
 
 from collections import Counter, defaultdict
@@ -12,7 +12,12 @@ from pydantic import computed_field
 
 from seatrial_aggregator.analysis.batches import Batch, batches
 from seatrial_aggregator.analysis.files import File
-from seatrial_aggregator.analysis.other_causes import after_failed_starts, bystander, failed_starts
+from seatrial_aggregator.analysis.other_causes import (
+    after_failed_starts,
+    bystander,
+    failed_starts,
+    with_tcp_as_the_cause,
+)
 from seatrial_aggregator.analysis.series import Sample, SeriesKey, series
 from seatrial_aggregator.diagnosis.planner import Case
 from seatrial_aggregator.model.planning import Node, Options, Outcome, Trial, TrialResult
@@ -95,7 +100,9 @@ def judge(
     lone = [str(one.shape) for one in judged if one.is_lone]
     notes = []
     if lone:
-        notes.append(f"No other run to compare bandwidth with for {listed(lone)}.")
+        notes.append(
+            f"The speed was not judged for {listed(lone)}: there is no similar run to compare with."
+        )
     if topology and (unplaced := [name for name in sorted(ran) if not topology.place(name)]):
         notes.append(f"The topology file does not list {listed(unplaced)}.")
     return merge([*verdicts, Verdict(notes=tuple(notes))])
@@ -134,6 +141,7 @@ def _series_verdict(samples: Sequence[Sample], topology: Cabling | None) -> Verd
     if not usable:
         return silent
     verdict = as_case(nodes, usable).conclude(closing_trial=False)
+    verdict = with_tcp_as_the_cause(verdict, samples)
 
     def supporting(part: FailedNode | FabricFault) -> list[File]:
         files = (usable[ref.round][0].file for ref in part.evidence)
@@ -185,12 +193,12 @@ def _silence(samples: Sequence[Sample], measured: Container[str]) -> Verdict:
         if host.name not in measured
     )
     paths = listed(dict.fromkeys(sample.file.path for sample in samples), most=3)
-    note = f"No result, and so no evidence either way, in {paths}."
+    note = f"There is no result in {paths}, so it neither passes nor fails a host."
     return Verdict(undecided=undecided, notes=(note,) if samples else ())
 
 
 def _without_peers(verdict: Verdict, run: Run) -> Verdict:
-    """A run with no like shows that its hosts work, but not that they are fast."""
+    """A run with no similar one shows that its hosts work, but not that they are fast."""
     why = "Bandwidth collapsed at the largest size, and no other run shows whose fault that is."
     doubted = [host.name for host in run.hosts if run.collapsed]
     doubts = Verdict(undecided=tuple(OpenNode(name=name, message=why) for name in doubted))

@@ -7,6 +7,8 @@ from collections import Counter
 from collections.abc import Sequence
 
 from seatrial_aggregator.analysis.series import Sample
+from seatrial_catalog.results.faults import Symptom
+from seatrial_catalog.results.remedies import Remedy
 from seatrial_catalog.results.verdict import OpenNode, Verdict
 from seatrial_common.errors import counted, listed
 
@@ -57,6 +59,34 @@ def bystander(name: str, samples: Sequence[Sample]) -> OpenNode | None:
         f"It was in {counted(len(failed), 'run')} that failed, but the errors arose on {culprits}."
     )
     return OpenNode(name=name, message=why)
+
+
+def with_tcp_as_the_cause(verdict: Verdict, samples: Sequence[Sample]) -> Verdict:
+    """The planner counts a fallback to TCP as a crash. The verdict must say what happened."""
+    on_tcp = Counter(name for one in samples if one.run.fell_back for name in one.hosts)
+    for one in samples:
+        for name in one.hosts if one.run.errored or one.run.corrupt else ():
+            del on_tcp[name]
+    remedy = Remedy.CHECK_RDMA_ACCESS
+    seen = {
+        name: f"NCCL used TCP, not RDMA, in {counted(count, 'run')} with it."
+        for name, count in on_tcp.items()
+    }
+    failed = tuple(
+        node.model_copy(
+            update={"symptom": Symptom.TCP_FALLBACK, "seen": seen[node.name], "remedy": remedy}
+        )
+        if node.name in seen and node.symptom is Symptom.CRASHES
+        else node
+        for node in verdict.failed
+    )
+    undecided = tuple(
+        node.model_copy(update={"message": f"{seen[node.name]} {remedy.advice}."})
+        if node.name in seen and not node.cause
+        else node
+        for node in verdict.undecided
+    )
+    return verdict.model_copy(update={"failed": failed, "undecided": undecided})
 
 
 def _ran_well(sample: Sample) -> bool:

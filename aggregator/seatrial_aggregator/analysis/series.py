@@ -25,7 +25,7 @@ class Sample:
 
 @dataclass(frozen=True, slots=True)
 class SeriesKey:
-    """What two runs must share to be compared. None is what a run did not live to show."""
+    """What two runs must share to be compared. A field is None if the run ended too early."""
 
     hosts: int
     ranks_per_host: tuple[int, ...]

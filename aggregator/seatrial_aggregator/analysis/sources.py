@@ -194,7 +194,7 @@ class _Stream(io.RawIOBase):
         buffer[: len(data)] = data
         self.position += len(data)
         if self.stop_at is not None and self.position > self.stop_at:
-            raise UnreadableError("The archive has a header of absurd size.")
+            raise UnreadableError("The archive has a header of over 1 MiB.")
         return len(data)
 
     def _take(self, size: int) -> bytes:

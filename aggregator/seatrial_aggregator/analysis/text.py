@@ -16,6 +16,7 @@ from seatrial_aggregator.topology.domains import common_domain
 from seatrial_catalog.readers.job_story import story_lines
 from seatrial_catalog.results.findings import Status
 from seatrial_catalog.results.verdict import Verdict
+from seatrial_common.errors import counted
 from seatrial_common.layout import paragraph
 
 _MOST_FILES = 30
@@ -54,7 +55,7 @@ def analysis_lines(analysis: Analysis, *, name: str) -> Iterator[str]:
     tally = ", ".join(f"{counts[status]} {status}" for status in _WORST_FIRST if counts[status])
     hidden = len(analysis.files) - len(files)
     if hidden:
-        yield f"{hidden} files are not shown; -o json lists all."
+        yield f"Not shown: {counted(hidden, 'file')}. -o json lists all."
     otherwise = "WARNING" if analysis.job else "PASSED"
     yield f"{_OUTCOME.get(analysis.status, otherwise)}. Files: {tally}."
 

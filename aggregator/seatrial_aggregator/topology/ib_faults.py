@@ -26,7 +26,7 @@ _INSIDE_A_SWITCH = "Aggregation Node"
 """SHARP's engine, which shows as an adapter and has no cable."""
 
 
-class Problem(StrEnum):
+class LinkProblem(StrEnum):
     SLOW = "LinkSlow"
     NOT_ACTIVE = "LinkNotActive"
     MISSING = "LinkMissing"
@@ -37,9 +37,9 @@ class Problem(StrEnum):
 
 @dataclass(frozen=True, slots=True)
 class LinkFault:
-    problem: Problem
+    problem: LinkProblem
     is_certain: bool = True
-    """False where the fabric may have been built so."""
+    """False where the fabric may have been built that way."""
     switch: str | None = None
     port: int | None = None
     """For a missing link, the free port that the pattern of the others points to."""
@@ -56,7 +56,7 @@ class LinkFault:
     """The gaps among the ports of the switches that it should be joined to."""
 
 
-def _at(problem: Problem, at: SwitchPort, **more: Any) -> LinkFault:
+def _at(problem: LinkProblem, at: SwitchPort, **more: Any) -> LinkFault:
     return LinkFault(problem, **dict(at), **more)
 
 
@@ -87,13 +87,13 @@ def _once(layout: Layout) -> Iterator[Cable]:
 def _inactive(layout: Layout) -> Iterator[LinkFault]:
     for cable in _once(layout):
         if cable.link.state != "Active":
-            yield _at(Problem.NOT_ACTIVE, cable.at, link=cable.link)
+            yield _at(LinkProblem.NOT_ACTIVE, cable.at, link=cable.link)
     for end, link in layout.listing.links.items():
         if link.far is None and (switch := layout.names.get(end.device)):
             if link.state != "Down":
-                yield LinkFault(Problem.SILENT, switch=switch, port=end.port)
+                yield LinkFault(LinkProblem.SILENT, switch=switch, port=end.port)
             elif link.physical_state not in _UNUSED:
-                yield LinkFault(Problem.NOT_ACTIVE, False, switch, end.port, link=link)
+                yield LinkFault(LinkProblem.NOT_ACTIVE, False, switch, end.port, link=link)
 
 
 def _unanswered(layout: Layout) -> Iterator[LinkFault]:
@@ -106,7 +106,7 @@ def _unanswered(layout: Layout) -> Iterator[LinkFault]:
             link = listing.links.get(End(device, port))
             if not (link and link.far):
                 if device in layout.names:
-                    yield LinkFault(Problem.SILENT, switch=layout.names[device], port=port)
+                    yield LinkFault(LinkProblem.SILENT, switch=layout.names[device], port=port)
                 break
             device = link.far.device
 
@@ -117,7 +117,7 @@ def _by_hardware(cable: Cable) -> Iterator[LinkFault]:
     if link.width and link.lane_gbps:
         best = max(link.best_lane_gbps or 0, link.lane_gbps) * (link.width if link.width > 1 else 4)
         if best > link.width * link.lane_gbps:
-            yield _at(Problem.SLOW, cable.at, is_certain=False, link=link, expected_gbps=best)
+            yield _at(LinkProblem.SLOW, cable.at, is_certain=False, link=link, expected_gbps=best)
 
 
 def _is_plainly_degraded(link: Link) -> bool:
@@ -143,7 +143,7 @@ def _slow_trunks(layout: Layout) -> Iterator[LinkFault]:
         if link.gbps and link.gbps < wanted:
             both_can = min(fastest[at.switch], fastest[at.peer or ""]) >= wanted
             sure = both_can or _is_plainly_degraded(link)
-            yield _at(Problem.SLOW, at, is_certain=sure, link=link, expected_gbps=wanted)
+            yield _at(LinkProblem.SLOW, at, is_certain=sure, link=link, expected_gbps=wanted)
         else:
             yield from _by_hardware(cable)
 
@@ -175,7 +175,9 @@ class _Hosts:
             wanted = max(proven, beside, elsewhere if kin else any_on_leaf[at.switch])
             if gbps < wanted:
                 sure = gbps < proven or _is_plainly_degraded(cable.link)
-                yield _at(Problem.SLOW, at, is_certain=sure, link=cable.link, expected_gbps=wanted)
+                yield _at(
+                    LinkProblem.SLOW, at, is_certain=sure, link=cable.link, expected_gbps=wanted
+                )
             else:
                 yield from _by_hardware(cable)
 
@@ -229,15 +231,15 @@ class _Hosts:
         if not own.keys() <= plan.keys():
             # Its NICs are named another way, so only their number can be compared.
             if len(self._layout.nics[host]) < len(plan):
-                yield LinkFault(Problem.MISSING, False, node=host)
+                yield LinkFault(LinkProblem.MISSING, False, node=host)
             return
         for nic, leaf in sorted(plan.items()):
             if nic not in own:
                 port = self._free(leaf, [at.port for at in own.values()])
                 sure = 2 * len(own) >= len(plan)
-                yield LinkFault(Problem.MISSING, sure, leaf, port, node=host, nic=nic or None)
+                yield LinkFault(LinkProblem.MISSING, sure, leaf, port, node=host, nic=nic or None)
             elif leaf and own[nic].switch != leaf and len(own) > 1:
-                yield _at(Problem.MISCABLED, own[nic], belongs_on=leaf)
+                yield _at(LinkProblem.MISCABLED, own[nic], belongs_on=leaf)
 
     def _free(self, switch: str | None, like: Sequence[int]) -> int | None:
         """Hosts are cabled to the same port of each of their leaves."""
@@ -259,11 +261,16 @@ class _Hosts:
             if name in present:
                 for host in hosts:
                     if all(_nic_key(at) != nic for at in layout.nics[host]):
-                        yield LinkFault(Problem.MISSING, False, name, node=host, nic=nic)
+                        yield LinkFault(LinkProblem.MISSING, False, name, node=host, nic=nic)
                 continue
             sure = bool(gaps) or 4 * len(plan) >= 3 * len(model)
             yield LinkFault(
-                Problem.SWITCH_MISSING, sure, name, nic=nic, cut_off=tuple(hosts), free_above=gaps
+                LinkProblem.SWITCH_MISSING,
+                sure,
+                name,
+                nic=nic,
+                cut_off=tuple(hosts),
+                free_above=gaps,
             )
 
 
@@ -332,7 +339,7 @@ def _uneven_uplinks(layout: Layout) -> Iterator[LinkFault]:
             at.peer or ""
         )
         if are_leaves and at.switch in counts and at.peer in counts:
-            yield _at(Problem.MISCABLED, at, is_certain=False)
+            yield _at(LinkProblem.MISCABLED, at, is_certain=False)
 
 
 def _missing_uplinks(
@@ -346,7 +353,7 @@ def _missing_uplinks(
         far = [port for port in sorted(ours) if (parent, port) not in layout.cables]
         for index in range(count):
             yield LinkFault(
-                Problem.MISSING,
+                LinkProblem.MISSING,
                 is_certain,
                 switch,
                 near[index] if len(near) == count else None,
@@ -361,4 +368,4 @@ def _misled_uplinks(
     usual = {at.port: at.peer for at in layout.uplinks[model]}
     for at in layout.uplinks[switch]:
         if at.peer in surplus and usual.get(at.port) != at.peer:
-            yield _at(Problem.MISCABLED, at, is_certain=False, belongs_on=usual.get(at.port))
+            yield _at(LinkProblem.MISCABLED, at, is_certain=False, belongs_on=usual.get(at.port))

@@ -9,7 +9,7 @@ from functools import cached_property
 from seatrial_aggregator.topology.cabling import Cabling, Spellings
 from seatrial_aggregator.topology.switches import from_cabling
 from seatrial_aggregator.topology.wiring import Wiring
-from seatrial_catalog.readers.ib_links import Device, End, Link, Listing
+from seatrial_catalog.readers.ib_links import End, FabricDevice, Link, Listing
 from seatrial_catalog.results.faults import SwitchPort
 from seatrial_common.errors import InputError
 
@@ -144,7 +144,7 @@ class Layout:
         }
 
 
-def _anonymous(key: str, switch: Device) -> str:
+def _anonymous(key: str, switch: FabricDevice) -> str:
     if key.startswith("S-"):
         return f"0x{key[2:]}"
     return f"LID {switch.lid}" if switch.guid is None else f"0x{switch.guid:016x}"

@@ -19,8 +19,8 @@ from seatrial_catalog.spec.workloads import RdmaTest, SiteCheckRun
 from seatrial_common.model import Model
 
 
-class Why(StrEnum):
-    """It is journalled: add to it, and change nothing."""
+class NoEffect(StrEnum):
+    """Why an option has no effect. It is journalled: add to it, and change nothing."""
 
     NO_TRIALS = "no-trials"
     NO_PODS = "no-pods"
@@ -68,9 +68,9 @@ class Category(Model):
     gpu_only: bool = False
     """Its suite leaves it out of a run on CPU agents."""
     needs: Feature | None = None
-    """Its suite passes over the nodes that are built without this."""
+    """Its suite skips the nodes that are built without this."""
     notes: tuple[str, ...] = ()
-    unused: dict[str, Why] = {}
+    unused: dict[str, NoEffect] = {}
     """The options that were given and have no effect on it, as a spec writes them."""
 
     @property

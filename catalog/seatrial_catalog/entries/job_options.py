@@ -69,6 +69,6 @@ def _refuse(options: Options, names: tuple[str, ...], why: str) -> None:
 
 
 def _checked(model: type[P], fields: dict[str, Any]) -> P:
-    """Options that were sound apart can conflict once the spec's and a category's are joined."""
+    """Options that are valid apart can conflict once the spec's and a category's are joined."""
     by_alias = {model.model_fields[name].alias: value for name, value in fields.items()}
     return documents.validate(by_alias, model, source="options")

@@ -22,7 +22,7 @@ class SuiteStep(UserModel):
     gpu_only: bool = False
     """Left out, with a note, of a run whose nodes are all CPU agents."""
     needs: Feature | None = None
-    """It passes over the nodes that are built without this."""
+    """It skips the nodes that are built without this."""
     options: Options = Field(default_factory=Options)
 
     def under(self, asked: Options) -> CategorySpec:

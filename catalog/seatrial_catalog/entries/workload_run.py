@@ -4,7 +4,7 @@ from typing import Any, Literal, Self
 
 from pydantic import Field, model_validator
 
-from seatrial_catalog.entries.category import Category, Why
+from seatrial_catalog.entries.category import Category, NoEffect
 from seatrial_catalog.entries.library import Recipe
 from seatrial_catalog.entries.resolve import Rendered
 from seatrial_catalog.entries.unused_options import RULES, notes_on
@@ -123,7 +123,7 @@ def category_of(spec: WorkloadRunSpec) -> Category:
     return category.model_copy(update={"unused": _unused(spec, category)})
 
 
-def _unused(spec: WorkloadRunSpec, category: Category) -> dict[str, Why]:
+def _unused(spec: WorkloadRunSpec, category: Category) -> dict[str, NoEffect]:
     """Wherever it stands in the spec, a field means what a Certification's of that name does."""
     parts = {"": spec, "orchestration.": spec.orchestration, "checkpoint.": spec.checkpoint}
     unused = {
@@ -134,9 +134,9 @@ def _unused(spec: WorkloadRunSpec, category: Category) -> dict[str, Why]:
         if name in part.model_fields_set and name in RULES and (why := RULES[name](category))
     }
     if category.scale is Scale.INTRA_RACK:
-        unused["numNodes"] = Why.WHOLE_RACKS
+        unused["numNodes"] = NoEffect.WHOLE_RACKS
     elif spec.num_nodes > 1 and not category.spans_nodes:
-        unused["numNodes"] = Why.EACH_NODE_ALONE
+        unused["numNodes"] = NoEffect.EACH_NODE_ALONE
     return unused
 
 

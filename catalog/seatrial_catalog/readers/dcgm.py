@@ -16,8 +16,8 @@ from seatrial_catalog.readers.dcgm_document import (
     MONITOR,
     RESET,
     DcgmDocument,
+    DcgmError,
     DcgmResult,
-    Problem,
     Test,
 )
 from seatrial_catalog.readers.json_text import json_objects, misshapen
@@ -236,7 +236,7 @@ def _read_result(
         yield kind, "DcgmSkipped", f"skipped, so not measured.{hint}"
     elif said not in ("pass", "fail", "warn", *_SKIPPED):
         yield ErrorClass.NOT_MEASURED, "DcgmNoResults", "the output gives no known result for it."
-    blank = [Problem.model_construct()] if said in ("fail", "warn") else []
+    blank = [DcgmError.model_construct()] if said in ("fail", "warn") else []
     for problem in result.warnings or blank:
         error_id = problem.error_id or _table()["testErrors"].get(test)
         kind, code, advice = _classify(error_id, problem, failed=said == "fail")
@@ -252,7 +252,7 @@ def _read_result(
 
 
 def _classify(
-    error_id: int | None, problem: Problem, *, failed: bool
+    error_id: int | None, problem: DcgmError, *, failed: bool
 ) -> tuple[ErrorClass, str, str]:
     if row := _by_id().get(error_id or 0):
         return ErrorClass(row["class"]), row["code"], row.get("advice", "")

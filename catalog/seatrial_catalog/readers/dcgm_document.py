@@ -19,7 +19,7 @@ def _without_nulls(value: Any) -> Any:
 _Sparse = BeforeValidator(_without_nulls)
 
 
-class Problem(BaseModel):
+class DcgmError(BaseModel):
     text: str = Field("", validation_alias=AliasChoices("warning", "warnings"))
     error_id: int | None = None
     error_category: int | None = None
@@ -32,7 +32,7 @@ class DcgmResult(BaseModel):
     entity: int | str | None = Field(
         None, validation_alias=AliasChoices("entity_id", "gpu_id", "gpu_ids")
     )
-    warnings: Annotated[list[Problem], _Sparse] = []
+    warnings: Annotated[list[DcgmError], _Sparse] = []
 
     @model_validator(mode="before")
     @classmethod

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from seatrial_catalog.readers.dcgm import DcgmReport, ErrorClass, OpenError, Subject
 from seatrial_catalog.results.findings import Finding, Status
 
-_NOT_REPEATED = "One run decides nothing, so run this test again."
+_NOT_REPEATED = "This may not repeat. Run this test again."
 
 
 def without_retest(report: DcgmReport) -> list[Finding]:
@@ -38,10 +38,14 @@ def _decide(error: OpenError, other: DcgmReport) -> Finding:
     alike = [one for one in other.open_errors if _covers(error.subject, one.subject)]
     is_slow = error.error_class is ErrorClass.PERFORMANCE
     if is_slow and any(one.error_class is ErrorClass.PERFORMANCE for one in alike):
-        return _amended(error.finding, Status.FAIL, "It happened in both of two runs.")
+        return _amended(error.finding, Status.FAIL, "It happened in both runs of the test.")
     if not alike and error.subject in other.passes:
-        return _amended(error.finding, Status.WARN, "The test passed in the other of two runs.")
-    return _amended(error.finding, Status.UNKNOWN, "Two runs could not decide it.")
+        return _amended(
+            error.finding, Status.WARN, "The test ran twice, and passed the other time."
+        )
+    return _amended(
+        error.finding, Status.UNKNOWN, "The test ran twice, and the result is still not clear."
+    )
 
 
 def _covers(subject: Subject, other: Subject) -> bool:

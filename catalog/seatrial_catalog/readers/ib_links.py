@@ -58,7 +58,7 @@ class End(NamedTuple):
 
 
 @dataclass(slots=True)
-class Device:
+class FabricDevice:
     description: str
     is_switch: bool
     guid: int | None = None
@@ -84,7 +84,7 @@ class Link:
 
 @dataclass(slots=True)
 class Listing:
-    devices: dict[str, Device] = field(default_factory=dict)
+    devices: dict[str, FabricDevice] = field(default_factory=dict)
     links: dict[End, Link] = field(default_factory=dict)
     unlisted: list[str] = field(default_factory=list)
     """Devices that are cabled, and whose own side of the cable is not in the listing."""
@@ -103,7 +103,7 @@ def read_ibnetdiscover(text: str) -> list[Listing]:
         listing = listings[-1]
         if current and (port := _PORT.search(line)):
             far = _identity(port[2])
-            listing.devices.setdefault(far, Device(port[4], far[0] == "S", int(far[2:], 16)))
+            listing.devices.setdefault(far, FabricDevice(port[4], far[0] == "S", int(far[2:], 16)))
             link = Link(End(far, int(port[3])), *_rate(line[port.end() :]))
             listing.links[End(current, int(port[1]))] = link
         elif record := _RECORD.search(line):
@@ -112,7 +112,7 @@ def read_ibnetdiscover(text: str) -> list[Listing]:
                 listing, recorded = _next(listings), set()
             recorded.add(current)
             lid = _LID.search(line, record.end())
-            listing.devices[current] = Device(
+            listing.devices[current] = FabricDevice(
                 record[2], current[0] == "S", int(current[2:], 16), int(lid[1]) if lid else None
             )
         elif cable := _LISTED.search(line):
@@ -139,10 +139,10 @@ def read_iblinkinfo(text: str) -> list[Listing]:
             row = LINK_LINE.search(line)
             if row and row["guid"]:
                 name = row["name"].strip()
-                device = Device(name, bool(_LIKE_A_SWITCH.search(name)), int(row["guid"], 16))
+                device = FabricDevice(name, bool(_LIKE_A_SWITCH.search(name)), int(row["guid"], 16))
             elif row and heading:
                 guid = int(heading[1], 16) if heading[1] else None
-                device = Device(heading[2].strip(), guid is not None, guid)
+                device = FabricDevice(heading[2].strip(), guid is not None, guid)
             else:
                 listings[-1].garbled = True
                 continue
@@ -178,14 +178,14 @@ def _add_listed(cable: re.Match[str], listings: list[Listing]) -> None:
     for at, description in ((1, cable[10]), (6, cable[11])):
         kind, lid, port, guid = cable.group(at, at + 1, at + 2, at + 3)
         ends.append(End(_identity(f"{'S' if kind == 'SW' else 'H'}-{guid}"), int(port)))
-        devices[ends[-1].device] = Device(description, kind == "SW", int(guid, 16), int(lid))
+        devices[ends[-1].device] = FabricDevice(description, kind == "SW", int(guid, 16), int(lid))
     listing = _next(listings) if ends[0] in listings[-1].links else listings[-1]
     listing.devices |= devices
     listing.is_port_list = True
     listing.links[ends[0]] = Link(ends[1], *_rate(cable[5]))
 
 
-def _add_row(row: re.Match[str], device: Device, listings: list[Listing]) -> None:
+def _add_row(row: re.Match[str], device: FabricDevice, listings: list[Listing]) -> None:
     # The far end of a row has no GUID, so a device goes by its LID and description.
     device.lid = int(row["lid"])
     near = End(f"{device.lid} {device.description}", int(row["port"]))
@@ -196,7 +196,7 @@ def _add_row(row: re.Match[str], device: Device, listings: list[Listing]) -> Non
         name, lid = row["far"].strip(), int(row["far_lid"])
         far = End(f"{lid} {name}", int(row["far_port"]))
         listing.devices.setdefault(
-            far.device, Device(name, bool(_LIKE_A_SWITCH.search(name)), lid=lid)
+            far.device, FabricDevice(name, bool(_LIKE_A_SWITCH.search(name)), lid=lid)
         )
     if not (states := _STATES.search(row["link"])):
         listing.garbled = True

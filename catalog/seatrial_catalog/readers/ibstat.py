@@ -185,12 +185,12 @@ def _judge(ports: Sequence[IbstatPort], expected: ExpectedPorts | None) -> list[
     if unrated and kind != "efa":
         # Only the user's expectation asks for what this form of the listing never shows.
         status = Status.UNKNOWN if expected else Status.PASS
-        message = "This listing shows no rates, so a slow port would go unseen. Add -v."
+        message = "This listing shows no rates, so a slow port would not be noticed. Add -v."
         findings.append(Finding(status=status, code="RatesNotListed", message=message))
     if any(finding.status is Status.FAIL for finding in findings):
         return findings
     if not expected and len(members) < _FULL_SET and len(members) not in _PLAUSIBLE_COUNTS:
-        message = f"{len(members)} active ports is an odd number: a NIC may be missing."
+        message = f"{len(members)} active ports is an unusual number: a NIC may be missing."
         return [*findings, _unknown("PortCountUnusual", f"{message} Give --expect-ports.")]
     return [*findings, all_active(members, expected)]
 

@@ -71,7 +71,7 @@ def story_of(
         nodes=tuple(sorted(found.nodes)),
         message=message(found),
         sign=found.sign,
-        status=Status.WARN if found.one_look else _STATUSES.get(found.cause, Status.FAIL),
+        status=Status.WARN if found.is_one_snapshot else _STATUSES.get(found.cause, Status.FAIL),
         faulty_nodes=tuple(sorted(found.faulty)),
         first_event=found.event,
         collective=found.collective or next(waits, None),

@@ -33,7 +33,7 @@ def json_objects(text: str) -> tuple[list[dict[str, Any]], str | None]:
         except json.JSONDecodeError as error:
             return documents, f"its JSON is cut off or broken at line {error.lineno}"
         except (RecursionError, ValueError):
-            return documents, "its JSON nests too deeply or holds an absurd number"
+            return documents, "its JSON nests too deeply or holds a number that is too long"
         documents.append(document)
     return documents, None if documents else "it holds no JSON document"
 

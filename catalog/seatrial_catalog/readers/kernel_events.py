@@ -54,7 +54,7 @@ class KernelEvent:
             message=" ".join(filter(None, [f"{self.reading}{times}.", remedy, self.advice])),
         )
 
-    def staged(self, how: str) -> "KernelEvent":
-        """An event that someone made up says nothing of the hardware, but deserves a look."""
+    def as_injected(self, how: str) -> "KernelEvent":
+        """An injected event says nothing about the hardware, so it only warns."""
         reading = f"{self.reading}; {how}"
         return KernelEvent(self.code, self.pci_address, Status.WARN, reading, device=self.device)

@@ -52,7 +52,11 @@ def match(text: str) -> KernelEvent | None:
     text = plain(text)
     event = match_xid(text) if "Xid" in text else kernel_messages.match_message(text)
     if event and _FROM_USER_SPACE.match(text):
-        return event.staged("written from user space, not by the driver") if event.reading else None
+        return (
+            event.as_injected("written from user space, not by the driver")
+            if event.reading
+            else None
+        )
     return event
 
 

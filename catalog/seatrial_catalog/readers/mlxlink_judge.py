@@ -1,4 +1,4 @@
-"""Whether the port that `mlxlink` describes is sound: its link, its signal and its module."""
+"""Whether the port that `mlxlink` describes is healthy: its link, its signal and its module."""
 
 import re
 import statistics
@@ -101,7 +101,7 @@ def _errors(report: LinkReport) -> Iterator[Finding]:
         ("before FEC", raw, _MOST_RAW_BER, Status.WARN),
     ):
         if rate and rate > most:
-            message = f"Its bit error rate {stage} is {rate:g}, and the limit {most:g}. {advice}"
+            message = f"Its bit error rate {stage} is {rate:g}, and the limit is {most:g}. {advice}"
             yield _finding(status, "HighBitErrorRate", message)
             break
     names = _COUNTERS | ({"Effective Physical Errors": "symbol_error"} if symbol is None else {})

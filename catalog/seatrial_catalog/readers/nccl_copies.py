@@ -1,4 +1,4 @@
-"""Finds copies of an nccl-tests program that wrote through each other.
+"""Finds copies of an nccl-tests program whose output is mixed together.
 
 A build without MPI runs once in every process that a launcher starts, each time as rank 0. Read in
 order, that looks like runs that stop early, followed by runs that have no beginning.

@@ -104,7 +104,7 @@ class Run:
     """By host, as in `NcclLog`. Kept only if some host lacks it."""
     launch_mistake: bool = False
     copies: int = 1
-    """More than one where separate copies of the program wrote through each other."""
+    """More than one where separate copies of the program printed at the same time."""
     aborted: bool = False
     """A launcher or a shell reported that one of its processes died."""
     unlisted_ranks: int = 0

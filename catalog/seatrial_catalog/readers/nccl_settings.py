@@ -1,4 +1,4 @@
-"""The NCCL variables that change a run's speed. Runs that differ in them are not alike."""
+"""The NCCL variables that change a run's speed. Runs that differ in them are not compared."""
 
 import re
 from collections import defaultdict

@@ -62,7 +62,7 @@ class Trouble:
 
 
 @dataclass(frozen=True)
-class Row:
+class PerftestRow:
     size_bytes: int
     iterations: int
     bytes_per_second: float | None = None
@@ -74,7 +74,7 @@ class Row:
 class PerftestRun:
     connected: bool = False
     """Both ends had their memory and their queue pairs, and the writes were about to start."""
-    row: Row | None = None
+    row: PerftestRow | None = None
     """None unless the table is whole, and has one row."""
     trouble: Trouble | None = None
 
@@ -99,7 +99,7 @@ def headings_of(line: str) -> list[str]:
     return _HEADING.findall(line.replace("% percentile", "%").replace("tps average", "tps"))
 
 
-def _row(table: list[str]) -> Row | None:
+def _row(table: list[str]) -> PerftestRow | None:
     end = next((n for n, line in enumerate(table) if line.startswith("-----")), 0)
     # A warning about the CPU's clock can come between the heading and its row.
     rows = [words for line in table[1:end] if (words := line.split()) and words[0].isdigit()]
@@ -113,7 +113,7 @@ def _row(table: list[str]) -> Row | None:
     rate = _BANDWIDTH.search(table[0])
     # A run for a duration gives only the mean.
     latency = cells.get("t_typical[usec]") or cells.get("t_avg[usec]")
-    return Row(
+    return PerftestRow(
         size_bytes=int(size),
         iterations=int(iterations),
         bytes_per_second=positive(cells.get(rate[0]), BYTES_IN[rate[1]]) if rate else None,

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from seatrial_catalog.results.findings import Finding, Status
 from seatrial_catalog.results.parts import Part
 
-# The least rise that is worth a warning. Congestion and peers cause some loss on a sound link.
+# The least rise that is worth a warning. Congestion and peers cause some loss on a healthy link.
 LINK_ERRORS = {
     "symbol_error": 1,
     "port_rcv_errors": 1,

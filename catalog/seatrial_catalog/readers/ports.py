@@ -153,7 +153,7 @@ def judge_count(
     advice = "" if expected else " Give --expect-ports to have it judged."
     for port in doubtful:
         state = f"runs at {port.rate_gbps:g} Gb/s" if port.working_gbps else "is not active"
-        message = f"It {state}: a failed port, or one that is not for the fabric.{advice}"
+        message = f"It {state}. It may have failed, or it may not be a fabric port.{advice}"
         yield port.finding(Status.WARN, "PortInDoubt", message)
 
 
@@ -175,7 +175,7 @@ def judge_link(port: PortLink, gbps: float, *, rate_is_a_guess: bool = False) ->
             f"It runs at {port.rate_gbps:g} of {gbps:g} Gb/s. Check the cable and switch port."
         )
         if rate_is_a_guess:
-            message += " If it is cabled so on purpose, give --expect-ports."
+            message += " If it is meant to run at that rate, give --expect-ports."
         yield port.finding(Status.FAIL, "PortSlow", message)
 
 
@@ -190,7 +190,7 @@ def _advice(port: PortLink) -> str:
 def all_active(members: Sequence[PortLink], expected: ExpectedPorts | None) -> Finding:
     kind, rate = members[0].kind, min(port.working_gbps for port in members)
     speed = "" if kind == "efa" or not rate else f" at {rate:g} Gb/s"
-    basis = f"Expected {expected}." if expected else "Nothing says how many there should be."
+    basis = f"Expected {expected}." if expected else "To check that number, give --expect-ports."
     message = f"Active {FABRIC_NAMES[kind]} ports: {len(members)}{speed}. {basis}"
     return Finding(status=Status.PASS, code="PortsActive", message=message)
 

@@ -82,7 +82,7 @@ def _with_stated_severity(event: KernelEvent, detail: str) -> KernelEvent:
         event = replace(event, status=Status.FAIL, remedy=NodeAction.GPU_RESET, reading=reading)
     else:
         event = replace(event, reading=f"{event.reading}, not fatal")
-    return event.staged("injected as a test") if stated[2] == "1" else event
+    return event.as_injected("injected as a test") if stated[2] == "1" else event
 
 
 def _with_new_action(event: KernelEvent, detail: str) -> KernelEvent:

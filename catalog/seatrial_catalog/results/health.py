@@ -74,7 +74,7 @@ class CounterRise:
     """The kernel's name for it, such as `symbol_error`."""
     rise: int
     significant: bool = False
-    """It rose by more than congestion explains on a sound link."""
+    """It rose by more than congestion explains on a healthy link."""
 
 
 class Inventory(Model):

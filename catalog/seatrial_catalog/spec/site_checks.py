@@ -36,7 +36,9 @@ def _like(pattern: str, advice: str) -> AfterValidator:
 
 def _words(value: Any) -> Any:
     if isinstance(value, str):
-        raise ValueError('no shell reads it. Write a list, such as [check_fans, --min, "3000"].')
+        raise ValueError(
+            'it is not run by a shell. Write a list, such as [check_fans, --min, "3000"].'
+        )
     return value
 
 

@@ -28,7 +28,7 @@ class Threshold:
         if not self._expression.variables & {"value", metric, base}:
             raise InputError(f"{source!r} does not look at the measurement. {example}")
         try:
-            # Unequal and not round, so that a sound expression does not divide by zero here.
+            # Unequal and not round, so that a valid expression does not divide by zero here.
             self._evaluate({name: math.pi + place for place, name in enumerate(measured)})
         except EvaluationError as error:
             raise InputError(f"{source!r} cannot be evaluated: {error}. {example}") from None

@@ -2,6 +2,7 @@ import itertools
 
 import pytest
 
+from seatrial_aggregator.analysis.as_report import as_report
 from seatrial_aggregator.analysis.report import analyze
 from seatrial_aggregator.topology.cabling import Cabling
 from tests.support.logs import (
@@ -53,13 +54,26 @@ def test_one_bad_log_blames_nobody_and_passes_nobody_however_often_it_is_copied(
     assert {node.name for node in verdict.undecided + verdict.untested} == {"n0", "n1"}
 
 
-def test_a_run_with_no_like_certifies_nothing_and_does_not_pass_if_it_collapsed(verdict_of):
+def test_a_lone_run_certifies_nothing_and_does_not_pass_if_it_collapsed(verdict_of):
     lines = nccl_run(HOSTS)
     verdict = verdict_of({"a": lines})
     assert (verdict.passed, verdict.certified_groups) == (HOSTS, ())
-    assert "No other run to compare" in verdict.notes[0]
+    assert len(verdict.notes) == 1
     lines[-3] = nccl_run(HOSTS, 3)[-3]
     assert len(verdict_of({"a": lines}).undecided) == len(HOSTS)
+
+
+def test_a_lone_run_is_not_shown_as_its_own_peer(tmp_path):
+    (tmp_path / "log").write_text(text(nccl_run()))
+    [category] = as_report(analyze([tmp_path])).categories
+    assert [(one.judge, one.expected) for one in category.measurements] == [("none", None)]
+
+
+def test_a_host_that_falls_back_to_tcp_is_not_said_to_crash(verdict_of):
+    tcp = "n3:7:9 [0] NCCL INFO Using network Socket"
+    [failed] = verdict_of(all_pairs(lambda pair: "n3" in pair and [tcp, *nccl_run(pair, 3)])).failed
+    assert (failed.name, failed.symptom) == ("n3", "tcp-fallback")
+    assert failed.remedy == "check-rdma-access"
 
 
 def test_a_slow_host_is_named_with_the_logs_that_show_it(verdict_of):

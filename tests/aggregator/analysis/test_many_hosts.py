@@ -132,9 +132,10 @@ def test_a_label_before_every_line_is_no_host(analyzed, word, output):
         (f"loading\nword1: {ECC}\n", ()),
         (f"loading\n{pdsh(gpu7=TRACEBACK)}", ("gpu7",)),
         (f"gpu7: {ECC}\n", ("gpu7",)),
+        (f"loading\ngpu7: [rank3]: {ECC}\n", ("gpu7",)),
         (f"gpu7:71:9 [0] NCCL INFO comm 0x1 rank 0 nranks 2\ngpu7: {ECC}\n", ("gpu7",)),
     ],
-    ids=["one line", "a whole traceback", "every line", "named elsewhere"],
+    ids=["one line", "a whole traceback", "every line", "before a rank", "named elsewhere"],
 )
 def test_a_jobs_prefix_is_a_host_only_if_it_is_used_as_one(analyzed, log, nodes):
     job = analyzed(log).job

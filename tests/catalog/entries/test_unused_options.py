@@ -3,7 +3,7 @@
 import pytest
 import yaml
 
-from seatrial_catalog.entries.category import Why
+from seatrial_catalog.entries.category import NoEffect
 from seatrial_catalog.entries.library import load_entries
 from seatrial_catalog.entries.unused_options import RULES, notes_on
 from seatrial_catalog.entries.workload_run import Orchestration, WorkloadRunSpec
@@ -94,27 +94,27 @@ def test_every_field_of_orchestration_changes_the_run():
 @pytest.mark.parametrize(
     ("name", "option", "others", "why"),
     [
-        (ALL_REDUCE, "image", {}, Why.NO_PODS_YET),
-        (ALL_REDUCE, "gangScheduler", {"enableMNNVL": False}, Why.NO_PODS),
+        (ALL_REDUCE, "image", {}, NoEffect.NO_PODS_YET),
+        (ALL_REDUCE, "gangScheduler", {"enableMNNVL": False}, NoEffect.NO_PODS),
         (NEMOTRON, "gangScheduler", {}, None),
         (ALL_REDUCE, "minGroupSize", {}, None),
-        (ALL_REDUCE, "minGroupSize", {"testScale": "full-scale"}, Why.FIXED_GROUPS),
-        (ALL_REDUCE, "saturateUplinks", {"testScale": "full-scale"}, Why.FIXED_GROUPS),
+        (ALL_REDUCE, "minGroupSize", {"testScale": "full-scale"}, NoEffect.FIXED_GROUPS),
+        (ALL_REDUCE, "saturateUplinks", {"testScale": "full-scale"}, NoEffect.FIXED_GROUPS),
         (BURN_IN, "saturateUplinks", {}, None),
-        (BURN_IN, "minGroupSize", {}, Why.BURN_IN),
-        (GEMM, "nodesPerJob", {}, Why.EACH_NODE_ALONE),
-        (GEMM, "enableMNNVL", {}, Why.EACH_NODE_ALONE),
-        (GEMM, "env", {}, Why.NO_NCCL),
+        (BURN_IN, "minGroupSize", {}, NoEffect.BURN_IN),
+        (GEMM, "nodesPerJob", {}, NoEffect.EACH_NODE_ALONE),
+        (GEMM, "enableMNNVL", {}, NoEffect.EACH_NODE_ALONE),
+        (GEMM, "env", {}, NoEffect.NO_NCCL),
         (GEMM, "repeatCount", {}, None),
-        (PROBES, "repeatCount", {}, Why.NO_TRIALS),
-        (PROBES, "timeoutPerJob", {}, Why.NO_TRIALS),
-        (PROBES, "maxConcurrent", {}, Why.NO_TRIALS),
-        (TRANSFORMER, "saveInterval", {}, Why.NO_CHECKPOINT),
+        (PROBES, "repeatCount", {}, NoEffect.NO_TRIALS),
+        (PROBES, "timeoutPerJob", {}, NoEffect.NO_TRIALS),
+        (PROBES, "maxConcurrent", {}, NoEffect.NO_TRIALS),
+        (TRANSFORMER, "saveInterval", {}, NoEffect.NO_CHECKPOINT),
         (TRANSFORMER, "saveInterval", {"enableCheckpoint": True}, None),
-        (NEMOTRON, "maxRestarts", {"enableCheckpoint": True}, Why.NO_RESTARTS),
-        (NEMOTRON, "maxRestarts", {"testScale": "full-scale"}, Why.NO_CHECKPOINT),
-        (NEMOTRON, "mlnxPerNode", {"networkAttachments": [{"network": "a"}]}, Why.NICS_CHOSEN),
-        (NEMOTRON, "nicResourceName", {"mlnxPerNode": 0}, Why.NO_NICS),
+        (NEMOTRON, "maxRestarts", {"enableCheckpoint": True}, NoEffect.NO_RESTARTS),
+        (NEMOTRON, "maxRestarts", {"testScale": "full-scale"}, NoEffect.NO_CHECKPOINT),
+        (NEMOTRON, "mlnxPerNode", {"networkAttachments": [{"network": "a"}]}, NoEffect.NICS_CHOSEN),
+        (NEMOTRON, "nicResourceName", {"mlnxPerNode": 0}, NoEffect.NO_NICS),
     ],
 )
 def test_whether_an_option_counts_depends_on_the_rest(name, option, others, why):
@@ -122,14 +122,14 @@ def test_whether_an_option_counts_depends_on_the_rest(name, option, others, why)
 
 
 def test_a_burn_in_says_that_it_runs_no_diagnosis():
-    assert unused(BURN_IN, testScale="diagnose") == {"testScale": Why.BURN_IN}
+    assert unused(BURN_IN, testScale="diagnose") == {"testScale": NoEffect.BURN_IN}
 
 
 def test_a_shared_option_needs_one_user_but_a_queue_is_noted_wherever_load_goes_around_it():
     names = [PROBES, GEMM, "compute/memory-bandwidth", NEMOTRON]
     listed = [dict(zip(("domain", "variant"), n.split("/"), strict=True)) for n in names]
     run = certification(CATALOG, GEMM, categories=listed, gangScheduler=QUEUE, nodesPerJob=4)
-    around = {"gangScheduler": Why.NO_PODS}
+    around = {"gangScheduler": NoEffect.NO_PODS}
     assert [category.unused for category in run.categories] == [{}, around, around, {}]
     (note,) = run.notes
     assert [name in note for name in ("gangScheduler", *names)] == [True, False, True, True, False]
@@ -145,20 +145,23 @@ def test_a_collective_that_has_become_a_job_uses_its_options_for_pods():
     ("fields", "expected"),
     [
         ({"gangScheduler": QUEUE, "checkpoint": {"storageSize": "1Gi", "maxRestarts": 1}}, {}),
-        ({"orchestration": {"minGroupSize": 4}}, {"orchestration.minGroupSize": Why.FIXED_GROUPS}),
+        (
+            {"orchestration": {"minGroupSize": 4}},
+            {"orchestration.minGroupSize": NoEffect.FIXED_GROUPS},
+        ),
         (
             {"orchestration": {"placement": "Unpinned", "maxConcurrent": 2}},
-            {"orchestration.maxConcurrent": Why.ONE_JOB},
+            {"orchestration.maxConcurrent": NoEffect.ONE_JOB},
         ),
-        ({"orchestration": {"testScale": "intra-rack"}}, {"numNodes": Why.WHOLE_RACKS}),
-        ({"orchestration": {"testScale": "intra-node"}}, {"numNodes": Why.EACH_NODE_ALONE}),
-        ({"numNodes": 1, "enableMNNVL": True}, {"enableMNNVL": Why.EACH_NODE_ALONE}),
+        ({"orchestration": {"testScale": "intra-rack"}}, {"numNodes": NoEffect.WHOLE_RACKS}),
+        ({"orchestration": {"testScale": "intra-node"}}, {"numNodes": NoEffect.EACH_NODE_ALONE}),
+        ({"numNodes": 1, "enableMNNVL": True}, {"enableMNNVL": NoEffect.EACH_NODE_ALONE}),
         (
             {
                 "orchestration": {"testScale": "diagnose"},
                 "checkpoint": {"storageSize": "1Gi", "maxRestarts": 1},
             },
-            {"checkpoint.maxRestarts": Why.NO_RESTARTS},
+            {"checkpoint.maxRestarts": NoEffect.NO_RESTARTS},
         ),
     ],
 )

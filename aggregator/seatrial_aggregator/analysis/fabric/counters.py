@@ -146,7 +146,9 @@ def _overall(survey: ErrorSurvey) -> Iterator[Finding]:
         who = listed(dict.fromkeys(map(switch_name, survey.unanswered)))
         message = f"Some counters were not read, because a device did not answer: {who}."
         if not who:
-            message = f"Queries that got no answer: {survey.failures:,}. Add 2>&1 to see whose."
+            message = (
+                f"Queries that got no answer: {survey.failures:,}. Add 2>&1 to see the devices."
+            )
         yield Finding(status=Status.UNKNOWN, code="NoAnswer", message=message)
     if survey.suppressed:
         message = f"The tool was told to leave out {listed(survey.suppressed)}."

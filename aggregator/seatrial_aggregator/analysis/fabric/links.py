@@ -10,7 +10,7 @@ from seatrial_aggregator.analysis.fabric.excerpts import Excerpts, unreadable
 from seatrial_aggregator.analysis.reading import LogExpectations, ParsedLog
 from seatrial_aggregator.topology.files import MAX_BYTES
 from seatrial_aggregator.topology.hostlist import brief_ranges
-from seatrial_aggregator.topology.ib_faults import LinkFault, Problem, find_faults
+from seatrial_aggregator.topology.ib_faults import LinkFault, LinkProblem, find_faults
 from seatrial_aggregator.topology.ib_layout import Layout, switch_name
 from seatrial_catalog.hardware.profiles.model import ExpectedPorts
 from seatrial_catalog.readers.ib_links import Listing
@@ -72,23 +72,23 @@ def _overall(
     if listing.unlisted:
         names = listed(switch_name(listing.devices[key].description) for key in listing.unlisted)
         yield unreadable(
-            f"The listing is cut off or filtered: it has one side only of the cables of {names}. "
+            f"The listing is cut off or filtered: it has only one end of the cables of {names}. "
             "Missing and miscabled links were not looked for."
         )
     elif listing.garbled:
-        yield unreadable("The listing is cut off or garbled, or the tool gave up.")
+        yield unreadable("The listing is cut off or garbled, or the tool stopped with an error.")
     elif not cables:
         yield unreadable("It lists no link to a switch.")
     if unrated := [cable.at.label for cable in cables if not cable.link.gbps]:
         yield unreadable(f"The rate of these links could not be read: {listed(unrated, most=3)}.")
-    if listing.unanswered and all(fault.problem is not Problem.SILENT for fault in faults):
+    if listing.unanswered and all(fault.problem is not LinkProblem.SILENT for fault in faults):
         routes = (",".join(map(str, (0, *route))) for route in dict.fromkeys(listing.unanswered))
         message = (
             f"The devices at the end of these directed routes did not answer: {listed(routes)}."
         )
-        yield Finding(status=Status.UNKNOWN, code=Problem.SILENT.value, message=message)
+        yield Finding(status=Status.UNKNOWN, code=LinkProblem.SILENT.value, message=message)
     if expected and not (listing.unlisted or listing.garbled):
-        blamed = {fault.node for fault in faults if fault.problem is Problem.MISSING}
+        blamed = {fault.node for fault in faults if fault.problem is LinkProblem.MISSING}
         blamed.update(host for fault in faults for host in fault.cut_off)
         counts = {host: len(ports) for host, ports in layout.nics.items() if host not in blamed}
         least = min(max(counts.values(), default=0), expected.count // 2 + 1)
@@ -118,31 +118,31 @@ def _words(fault: LinkFault) -> str:
     far = " ".join(filter(None, [fault.node, fault.nic, fault.peer]))
     far += f" port {fault.peer_port}" if fault.peer and fault.peer_port else ""
     subject = f"The link from {near}" + (f" to {far}" if far else "")
-    doubt = "" if fault.is_certain else " It may have been built so."
+    doubt = "" if fault.is_certain else " The fabric may have been built that way."
     link = fault.link
-    if fault.problem is Problem.SLOW and link:
+    if fault.problem is LinkProblem.SLOW and link:
         return (
             f"{subject} runs at {link.gbps:g} of {fault.expected_gbps:g} Gb/s ({link.width}X at "
             f"{link.lane_gbps:g} Gb/s a lane).{doubt} Check the cable and both transceivers."
         )
-    if fault.problem is Problem.NOT_ACTIVE and link:
+    if fault.problem is LinkProblem.NOT_ACTIVE and link:
         part = "subnet manager" if link.physical_state == "LinkUp" else "cable and transceivers"
         return f"{subject} is not active ({link.state}, {link.physical_state}). Check the {part}."
-    if fault.problem is Problem.SILENT:
+    if fault.problem is LinkProblem.SILENT:
         return (
             f"{subject} is up, but the device at its other end did not answer. Check that device."
         )
-    if fault.problem is Problem.MISCABLED:
+    if fault.problem is LinkProblem.MISCABLED:
         if fault.belongs_on:
             return f"{subject} is miscabled: similar cables go to {fault.belongs_on}.{doubt}"
         return f"{subject} is not part of the pattern that the other switches follow.{doubt}"
-    if fault.problem is Problem.SWITCH_MISSING:
+    if fault.problem is LinkProblem.SWITCH_MISSING:
         name = f" By the names of the others, it is {fault.switch}." if fault.switch else ""
         ports = listed((at.label for at in fault.free_above), most=4)
         return (
             f"The switch that serves {fault.nic} of {brief_ranges(fault.cut_off)} is not listed: "
-            f"it is off, cut off or did not answer.{name}{doubt} Check its power and its uplinks"
-            + (f", which may be on {ports}." if ports else ".")
+            f"it is off, is disconnected or did not answer.{name}{doubt} "
+            "Check its power and its uplinks" + (f", which may be on {ports}." if ports else ".")
         )
     if not near:
         return f"{far} lacks a link that similar hosts have.{doubt} Check its cables and NICs."

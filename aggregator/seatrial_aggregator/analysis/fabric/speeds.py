@@ -59,9 +59,9 @@ def slower_than_peers(runs: Sequence[LoggedRun]) -> dict[int, Finding]:
         quickest = min(row.latency_microseconds or 0 for _, _, row in group)
         for index, run, row in group:
             if row.gbps and row.gbps < _LEAST_OF_BEST * best:
-                told = f"It reached {row.gbps:.4g} Gb/s, and a similar run {best:.4g}."
+                told = f"It reached {row.gbps:.4g} Gb/s, and a similar run reached {best:.4g}."
             elif (row.latency_microseconds or 0) > _MOST_OF_BEST_LATENCY * quickest > 0:
-                told = f"It took {row.latency_microseconds:g} µs, and a similar run {quickest:g}."
+                told = f"It took {row.latency_microseconds:g} µs. A similar run took {quickest:g}."
             else:
                 continue
             message = f"{told} Run each end with another partner."
@@ -78,7 +78,7 @@ def _judge(run: LoggedRun, expected: ExpectedPorts | None) -> Iterator[Finding]:
         message = "Its partner left before the end. Read the partner's output."
         yield Finding(status=Status.UNKNOWN, code="PartnerLeft", message=message)
     elif run.trouble:
-        message = f"It could not start, which shows no fault. It printed: {run.trouble.line}"
+        message = f"It could not start, so nothing was tested. It printed: {run.trouble.line}"
         yield Finding(status=Status.UNKNOWN, code="SetupError", message=message)
     elif not (run.is_complete and row):
         message = "It has no whole table of results: it hung, was stopped, or the file is cut off."
@@ -100,7 +100,7 @@ def _bandwidth(
         yield _of(run, Status.WARN, "BandwidthUneven", message)
     floor = expected and rdma_floor(None, expected.gbps, gpu_memory=False, rails=1)
     if not floor:
-        message = f"{told} Give --expect-ports to hold it to the port's rate."
+        message = f"{told} To have the speed judged, give --expect-ports."
         yield _of(run, Status.PASS, "RunCompleted", message)
     elif gbps >= (least := 8 * floor.value * (2 if run.is_bidirectional else 1)):
         yield _of(run, Status.PASS, "RunCompleted", f"{told} The floor is {least:.4g}.")

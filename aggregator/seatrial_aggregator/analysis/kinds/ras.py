@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from seatrial_aggregator.analysis.reading import Capture, LogExpectations, LogKind, ParsedLog
-from seatrial_catalog.readers.jobs.ras import RasReport, Trouble, read_ras_json, read_ras_text
+from seatrial_catalog.readers.jobs.ras import RasProblem, RasReport, read_ras_json, read_ras_text
 from seatrial_catalog.readers.json_text import MAX_CHARACTERS
 from seatrial_catalog.results.findings import Finding, Status
 from seatrial_common.errors import counted, listed
@@ -16,20 +16,20 @@ _TEXT = (
 )
 _JSON = ('"communicators_count"', '"collective_counts"', '"missing_ranks"')
 _TROUBLES = {
-    Trouble.DEAD: (Status.FAIL, "RasDead", "DEAD: processes have not answered for a minute"),
-    Trouble.UNRESPONSIVE: (Status.FAIL, "RasIncomplete", "INCOMPLETE: processes do not answer"),
-    Trouble.ERROR: (Status.FAIL, "RasError", "ERROR: ranks report an error in a communicator"),
-    Trouble.COUNTS: (
+    RasProblem.DEAD: (Status.FAIL, "RasDead", "DEAD: processes have not answered for a minute"),
+    RasProblem.UNRESPONSIVE: (Status.FAIL, "RasIncomplete", "INCOMPLETE: processes do not answer"),
+    RasProblem.ERROR: (Status.FAIL, "RasError", "ERROR: ranks report an error in a communicator"),
+    RasProblem.COUNTS: (
         Status.WARN,
         "RasMismatch",
         "MISMATCH: the ranks have launched different numbers of collectives",
     ),
-    Trouble.STATES: (
+    RasProblem.STATES: (
         Status.WARN,
         "RasStatusMismatch",
         "MISMATCH: some ranks are starting, ending or have left a communicator",
     ),
-    Trouble.SLOW_ANSWER: (Status.WARN, "RasTimeout", "TIMEOUT: some answers came too late"),
+    RasProblem.SLOW_ANSWER: (Status.WARN, "RasTimeout", "TIMEOUT: some answers came too late"),
 }
 
 
@@ -60,10 +60,12 @@ class _Reader:
 def _findings(report: RasReport) -> Iterator[Finding]:
     for trouble, processes in report.troubles.items():
         status, code, told = _TROUBLES[trouble]
-        named = sorted(report.behind if trouble is Trouble.COUNTS else processes)
+        named = sorted(report.behind if trouble is RasProblem.COUNTS else processes)
         who = listed((f"{process.pid} on {process.host}" for process in named), most=4)
-        label = "Processes behind" if trouble is Trouble.COUNTS else "Processes"
-        yield Finding(status=status, code=code, message=f"{told}.{f' {label}: {who}.' * bool(who)}")
+        label = "Processes behind" if trouble is RasProblem.COUNTS else "Processes"
+        yield Finding(
+            status=status, code=code, message=f"{told}. {label}: {who}." if who else f"{told}."
+        )
 
 
 def _quiet(report: RasReport) -> Finding:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from seatrial_aggregator.analysis.reading import LogExpectations, LogKind, ParsedLog
-from seatrial_catalog.readers.goodput.lines import Sieve
+from seatrial_catalog.readers.goodput.lines import ProfileFilter
 from seatrial_catalog.readers.goodput.model import MINIMUM_GOODPUT, TrainingSummary
 from seatrial_catalog.readers.goodput.reader import TrainingLog
 from seatrial_catalog.results.findings import Finding, Status
@@ -15,11 +15,11 @@ class _Reader:
     def __init__(self, expectations: LogExpectations) -> None:
         profiles = [one for one in expectations.log_profiles.profiles if one.measures == "goodput"]
         self._logs = list(map(TrainingLog, profiles))
-        self._sieve = Sieve(profiles)
+        self._filter = ProfileFilter(profiles)
 
     def feed(self, block: str) -> None:
         begun = [place for place, log in enumerate(self._logs) if log.events]
-        for place in self._sieve.concerned(block, begun):
+        for place in self._filter.concerned(block, begun):
             for line in block.split("\n"):
                 self._logs[place].feed(line)
 
@@ -40,13 +40,17 @@ def _ending(summary: TrainingSummary, *, saving: bool) -> Finding:
         "exited": (Status.PASS, "TrainingCompleted", f"The job exited {where}."),
         "killed": (Status.FAIL, "TrainingKilled", f"The job was killed {where}."),
         "cancelled": (Status.UNKNOWN, "TrainingCancelled", f"The job was cancelled {where}."),
-        None: (Status.UNKNOWN, "TrainingUnfinished", f"The log stops {where}, with no ending."),
+        None: (
+            Status.UNKNOWN,
+            "TrainingUnfinished",
+            f"The log stops {where}, before the job ended.",
+        ),
     }[summary.ending]
     return Finding(status=status, code=code, message=f"{told}{_speed(summary)}")
 
 
 def _step(summary: TrainingSummary, step: int) -> str:
-    return f"{'loss line' if summary.steps_are_counted else 'step'} {step:,}"
+    return f"{'logged loss' if summary.steps_are_counted else 'step'} {step:,}"
 
 
 def _speed(summary: TrainingSummary) -> str:

@@ -12,14 +12,14 @@ from seatrial_aggregator.kube.jobs.failures import Failure
 from seatrial_aggregator.kube.jobs.last_words import PodTail
 from seatrial_aggregator.kube.jobs.states import PodState
 from seatrial_aggregator.model.records import OF_THE_WORKLOAD, Cause
-from seatrial_catalog.readers.goodput.lines import Sieve
+from seatrial_catalog.readers.goodput.lines import ProfileFilter
 from seatrial_catalog.readers.goodput.model import TrainingSummary
 from seatrial_catalog.readers.goodput.profiles import load_log_profiles
 from seatrial_catalog.readers.goodput.reader import TrainingLog
 from seatrial_catalog.readers.job_story import JobFiles, story_of
 from seatrial_catalog.readers.jobs.blame import Blame
 from seatrial_catalog.readers.jobs.dumps import Dump, summarize
-from seatrial_catalog.readers.jobs.log import JobLog, JobLogReader, Report
+from seatrial_catalog.readers.jobs.log import JobLog, JobLogReader, LoggedEvent
 from seatrial_catalog.readers.jobs.model import Cause as StoryCause
 from seatrial_catalog.readers.jobs.model import JobEvent, JobStory, Sign
 from seatrial_catalog.readers.jobs.placement import MAX_RANKS
@@ -99,7 +99,7 @@ def _read(text: str, node: str | None) -> JobLog:
 def _training(texts: Sequence[tuple[PodState, str]]) -> Iterator[TrainingSummary]:
     """For a run that measures no goodput. Trainers log from their first rank or their last."""
     profiles = [one for one in load_log_profiles().profiles if one.measures == "goodput"]
-    sieve = Sieve(profiles)
+    sieve = ProfileFilter(profiles)
     for _, text in [*texts[:1], *texts[1:][-1:]]:
         logs = [TrainingLog(profiles[place]) for place in sorted(sieve.concerned(text, ()))]
         for log in logs:
@@ -140,7 +140,7 @@ def _dumps(failure: Failure, remains: JobRemains) -> dict[int, Dump]:
 
 def _with_event(files: JobFiles, sign: Sign, failure: Failure) -> JobFiles:
     event = JobEvent(sign=sign, host=failure.pod and failure.pod.node, text=failure.message)
-    return replace(files, logs=[(None, JobLog([Report(event)])), *files.logs])
+    return replace(files, logs=[(None, JobLog([LoggedEvent(event)])), *files.logs])
 
 
 def _of_silent_stall(

@@ -6,7 +6,7 @@ from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import TypeVar
 
 from seatrial_catalog.hardware.platforms.library import Platforms, signs
-from seatrial_catalog.hardware.platforms.model import Nics, Platform, Sign
+from seatrial_catalog.hardware.platforms.model import Nics, NodePattern, Platform
 from seatrial_catalog.hardware.platforms.nodes import GPU_RESOURCE, NIC_RESOURCE, PRODUCT, NodeFacts
 from seatrial_common.errors import InputError, listed
 
@@ -26,7 +26,7 @@ def platform_of(provider_id: str | None, labels: Mapping[str, str]) -> str:
     return labels.get(PLATFORM_LABEL) or next(shown, ON_PREMISES)
 
 
-def _shows(sign: Sign, provider_id: str | None, labels: Mapping[str, str]) -> bool:
+def _shows(sign: NodePattern, provider_id: str | None, labels: Mapping[str, str]) -> bool:
     return (
         bool(provider_id) == bool(sign.provider_id)
         and (provider_id or "").startswith(sign.provider_id)

@@ -10,11 +10,11 @@ from seatrial_catalog.folders import files_in
 from seatrial_catalog.hardware.platforms.model import (
     Architecture,
     Network,
+    NodePattern,
     Platform,
     PlatformFile,
     Provider,
     Rule,
-    Sign,
 )
 from seatrial_common import documents
 from seatrial_common.errors import InputError, suggest
@@ -96,7 +96,7 @@ def load_platforms(extra_dirs: Sequence[Path] = ()) -> Platforms:
     return platforms
 
 
-def signs() -> list[tuple[str, Sign]]:
+def signs() -> list[tuple[str, NodePattern]]:
     """Each with the platform that it shows."""
     return [
         (one.name, sign) for file in _built_in() for one in file.platforms for sign in one.signs

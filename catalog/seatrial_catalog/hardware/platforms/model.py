@@ -15,7 +15,7 @@ Network = Literal["ib", "roce", "efa", "tcpxo", "tcp"]
 """The fabric between nodes."""
 
 
-class Sign(UserModel):
+class NodePattern(UserModel):
     """A Node is of a platform if it meets every part of one of the platform's signs."""
 
     provider_id: str = ""
@@ -26,7 +26,7 @@ class Sign(UserModel):
 
 class Provider(UserModel):
     name: Name
-    signs: tuple[Sign, ...] = ()
+    signs: tuple[NodePattern, ...] = ()
 
 
 class Architecture(UserModel):

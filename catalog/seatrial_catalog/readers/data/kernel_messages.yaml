@@ -140,7 +140,7 @@
     - code: NicLacksResources
       match: probe (?:of|with driver) \S+ failed with error -(?:12|28)\b
       status: warn
-      reading: The host had no room to start one of the NIC's functions
+      reading: The host lacked the memory or interrupts to start one of the NIC's functions
     - code: NicProbeFailed
       match: >-
         probe (?:of|with driver) \S+ failed with error (?!-517)|
@@ -208,7 +208,7 @@
         BAR\d is 0M @|Unable to change power state from \S+ to D0, device inaccessible
       status: fail
       remedy: reboot
-      reading: The driver could not take the GPU
+      reading: The driver could not start the GPU
       advice: If it recurs, check its seating, and the firmware's settings for large PCI regions.
     - code: GpuHeldByOtherDriver
       match: NVIDIA probe routine was not called

@@ -46,7 +46,7 @@ class LineMatcher:
             previous = role
 
 
-class Sieve:
+class ProfileFilter:
     """Says in one pass which profiles could find anything in a block of lines."""
 
     def __init__(self, profiles: Sequence[LogProfile]) -> None:

@@ -18,7 +18,7 @@ class Bar:
     """A moving average, which an evaluation raises for many steps after it."""
 
     def seconds_since(self, earlier: "Bar | None") -> float | None:
-        """Of one step: the bar's own rate, as far as its clock bears that out."""
+        """Of one step: the bar's own rate, if its clock agrees."""
         if not earlier or earlier.step >= self.step or None in (self.elapsed, earlier.elapsed):
             return self.step_seconds
         steps, spent = self.step - earlier.step, (self.elapsed or 0) - (earlier.elapsed or 0)
@@ -28,7 +28,7 @@ class Bar:
         return spent / steps if spent > 0 else None
 
 
-class Progress:
+class ProgressBars:
     """Evaluation draws bars too. The one that is on show at a report is the training's."""
 
     def __init__(self) -> None:

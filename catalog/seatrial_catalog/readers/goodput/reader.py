@@ -12,7 +12,7 @@ from seatrial_catalog.readers.goodput.events import Ended, Event, Step
 from seatrial_catalog.readers.goodput.lines import Fields, LineMatcher
 from seatrial_catalog.readers.goodput.model import Goodput, JobEnding, LoggedStep, TrainingSummary
 from seatrial_catalog.readers.goodput.profiles import LogProfile
-from seatrial_catalog.readers.goodput.progress import Progress
+from seatrial_catalog.readers.goodput.progress import ProgressBars
 from seatrial_catalog.readers.goodput.slowdown import SlowdownFinder, StepTime
 from seatrial_catalog.readers.goodput.story import Story
 from seatrial_catalog.readers.lines import plain
@@ -54,9 +54,9 @@ class TrainingLog:
         self._save_seconds: float | None = None
         self._saves_started = 0
         self._latest: Step | None = None
-        self._retelling = False
+        self._is_repeating = False
         self._whole_seconds = True
-        self._progress = Progress()
+        self._progress = ProgressBars()
         self._last_step: int | None = None
         self._total: float | None = None
         self._slowdowns = SlowdownFinder()
@@ -90,7 +90,7 @@ class TrainingLog:
 
     def started(self, at: float) -> None:
         """The processes started, or started again. A launcher knows this before the log says so."""
-        self._retelling = False
+        self._is_repeating = False
         self._start(at)
 
     def interrupted(self, at: float) -> None:
@@ -128,7 +128,7 @@ class TrainingLog:
     def _read(self, role: str, fields: Fields, stamp: float | None) -> None:
         if role == "report":
             role, fields = "step", self._progress.report(fields)
-        if self._is_retold(role, fields, stamp):
+        if self._is_repeated(role, fields, stamp):
             self.step_lines += role == "step"
             return
         match role:
@@ -136,7 +136,7 @@ class TrainingLog:
                 self._framework = fields["name"]
             case "start":
                 self._start(stamp)
-                self._progress = Progress()
+                self._progress = ProgressBars()
             case "restore":
                 self._start(stamp)
                 self._story.restore(lines.step_in(fields))
@@ -188,22 +188,22 @@ class TrainingLog:
         if seconds:
             self._slowdowns.add(StepTime(self._last_step, seconds))
 
-    def _is_retold(self, role: str, fields: Fields, stamp: float | None) -> bool:
+    def _is_repeated(self, role: str, fields: Fields, stamp: float | None) -> bool:
         """Where ranks' logs are put end to end, each starts before the last one's last step."""
         if not (latest := self._latest) or not self._story.timestamped:
             return False
-        if not self._retelling:
-            self._retelling = role == "start" and stamp is not None and stamp < latest.at
-            return self._retelling
+        if not self._is_repeating:
+            self._is_repeating = role == "start" and stamp is not None and stamp < latest.at
+            return self._is_repeating
         number = (lines.step_in(fields) or 0) if role == "step" else -1
         at = -inf if stamp is None else stamp
         if role in _ENDINGS and at >= latest.at - _ROUNDING_SECONDS:
             return False
         if number == latest.number and at >= latest.at - _RANK_LAG_SECONDS:
-            self._retelling = False
+            self._is_repeating = False
             return True
-        self._retelling = at <= latest.at + (_RANK_LAG_SECONDS if number <= latest.number else 0)
-        return self._retelling
+        self._is_repeating = at <= latest.at + (_RANK_LAG_SECONDS if number <= latest.number else 0)
+        return self._is_repeating
 
     def _start(self, stamp: float | None) -> None:
         self._story.start(stamp)

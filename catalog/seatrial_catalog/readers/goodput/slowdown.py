@@ -8,7 +8,7 @@ from seatrial_catalog.readers.goodput.model import Slowdown
 from seatrial_catalog.readers.goodput.stalls import Pace
 
 _SLOWER = 1.15
-"""Times the usual step. Steps on sound hardware drift by a few percent."""
+"""Times the usual step. Steps on healthy hardware drift by a few percent."""
 _SCATTERS = 6
 """As for a stall: four deviations, were steps normal."""
 _LEAST_REPORTS = 5
@@ -35,7 +35,7 @@ class StepTime:
 
 
 @dataclass(slots=True)
-class _Spell:
+class _SlowPeriod:
     step: int
     before: float
     times: deque[float] = field(default_factory=lambda: deque(maxlen=_KEPT_REPORTS))
@@ -57,13 +57,13 @@ class SlowdownFinder:
         self._pace = Pace(0)
         self._throughput = 0.0
         self._added = 0
-        self._spell: _Spell | None = None
+        self._period: _SlowPeriod | None = None
         self._skips_next = True
 
     @property
     def slowdown(self) -> Slowdown | None:
         """The one that the log ends in, or else the first that passed."""
-        return (self._spell and self._spell.slowdown(_LEAST_REPORTS)) or self._found
+        return (self._period and self._period.slowdown(_LEAST_REPORTS)) or self._found
 
     def pause(self) -> None:
         """The next report's time includes something that is not training."""
@@ -71,7 +71,7 @@ class SlowdownFinder:
 
     def restart(self) -> None:
         """The job may now have another size or other work, so its pace is learned again."""
-        self._found, self._spell, self._added = self.slowdown, None, 0
+        self._found, self._period, self._added = self.slowdown, None, 0
         self._usual.clear()
 
     def add(self, time: StepTime) -> None:
@@ -80,9 +80,13 @@ class SlowdownFinder:
         if self._skips_next:
             self._skips_next = False
         elif self._is_slow(time):
-            spell = self._spell = self._spell or _Spell(time.step, self._pace.step_seconds)
-            spell.times.append(time.seconds)
-            spell.slow, spell.reports, spell.normal_in_a_row = spell.slow + 1, spell.reports + 1, 0
+            period = self._period = self._period or _SlowPeriod(time.step, self._pace.step_seconds)
+            period.times.append(time.seconds)
+            period.slow, period.reports, period.normal_in_a_row = (
+                period.slow + 1,
+                period.reports + 1,
+                0,
+            )
         else:
             self._add_normal(time)
 
@@ -96,13 +100,13 @@ class SlowdownFinder:
         return time.seconds - usual > allowed
 
     def _add_normal(self, time: StepTime) -> None:
-        if spell := self._spell:
-            spell.reports += 1
-            spell.normal_in_a_row += 1
-            if spell.normal_in_a_row < _RECOVERED_REPORTS <= spell.slow:
+        if period := self._period:
+            period.reports += 1
+            period.normal_in_a_row += 1
+            if period.normal_in_a_row < _RECOVERED_REPORTS <= period.slow:
                 return
-            self._found = self._found or spell.slowdown(_LEAST_PASSING_REPORTS)
-            self._spell = None
+            self._found = self._found or period.slowdown(_LEAST_PASSING_REPORTS)
+            self._period = None
         self._usual.append(time)
         self._added += 1
         if self._added < _REFRESH_REPORTS or self._added % _REFRESH_REPORTS == 0:

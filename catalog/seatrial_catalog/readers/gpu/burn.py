@@ -234,7 +234,9 @@ def _extent(run: BurnRun) -> Iterator[Finding]:
     is_summed_up = bool(verdicts) and run.tested == verdicts == len(run.gpus)
     if not is_summed_up or (run.percent is not None and run.percent < _NEARLY_ALL):
         where = "before any result" if run.percent is None else f"at {run.percent:g}% of the run"
-        yield NODE.unknown("BurnIncomplete", f"It stops {where}, or its summary is cut off.")
+        yield NODE.unknown(
+            "BurnIncomplete", f"The output stops {where}, or its summary is cut off."
+        )
     elif run.percent is None:
-        message = "It holds only the summary, which calls a GPU OK even if that did no work."
+        message = "The file has only the summary, which says OK even for a GPU that did no work."
         yield NODE.unknown("BurnIncomplete", f"{message} Save the whole output.")

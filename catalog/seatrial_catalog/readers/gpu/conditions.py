@@ -54,7 +54,7 @@ def judge_error(gpu: GpuReading) -> Finding:
     part, name = part_of(gpu), f"GPU {gpu.index}"
     match gpu.error:
         case NvmlError.RESET_REQUIRED:
-            return part.fail("GpuResetRequired", f"{name} answers nothing until it is reset.")
+            return part.fail("GpuResetRequired", f"{name} does not answer. Reset the GPU.")
         case NvmlError.INSUFFICIENT_POWER:
             return part.fail("GpuUnderpowered", f"{name} lacks power. Check its power cables.")
         case NvmlError.GPU_IS_LOST | NvmlError.UNKNOWN:
@@ -67,7 +67,7 @@ def judge_reading(gpu: GpuReading, around: Surroundings) -> Iterator[Finding]:
     part = part_of(gpu)
     yield from _unread(gpu, part)
     yield from _memory(gpu, part)
-    yield from judge_slowdown(gpu.sustained_clock_reasons or 0, part, "for 2 s on end")
+    yield from judge_slowdown(gpu.sustained_clock_reasons or 0, part, "for 2 s without a break")
     yield from judge_temperature(gpu, gpu, part)
     yield from _pcie(gpu, around, part)
     yield from _settings(gpu, around.system, part)
@@ -99,7 +99,7 @@ def judge_temperature(gpu: GpuReading, limits: GpuReading, part: PartFindings) -
 
 def judge_rises(rises: Mapping[str, int], gpu: GpuReading, when: str) -> Iterator[Finding]:
     part = part_of(gpu)
-    # Each generation doubles the bits, and so the replays, of a link that is just as sound.
+    # Each generation doubles the bits, and so the replays, of a link that is just as healthy.
     replays = _GEN3_REPLAYS << max(0, min(gpu.max_pcie_generation or 3, 8) - 3)
     for counter, least, code, what in (
         ("pcieReplays", replays, "PcieReplaysRising", "PCIe replays"),
@@ -156,18 +156,25 @@ def _memory(gpu: GpuReading, part: PartFindings) -> Iterator[Finding]:
         if wrong:
             yield part.fail(code, f"{message} Replace the GPU.")
     if gpu.remap_pending:
-        yield part.fail("RowRemapPending", "A bad memory row awaits remapping. Reset the GPU.")
+        yield part.fail(
+            "RowRemapPending", "A bad memory row is waiting to be remapped. Reset the GPU."
+        )
     if gpu.repair_pending:
-        message = "A bad memory channel or group of cores awaits its repair. Reset the GPU."
+        message = "A bad memory channel or group of cores is waiting for repair. Reset the GPU."
         yield part.fail("GpuRepairPending", message)
     if gpu.retirement_pending:
-        yield part.fail("PageRetirementPending", "A bad page awaits retirement. Reset the GPU.")
+        yield part.fail(
+            "PageRetirementPending", "A bad page is waiting to be retired. Reset the GPU."
+        )
 
 
 def _pcie(gpu: GpuReading, around: Surroundings, part: PartFindings) -> Iterator[Finding]:
     generation, width = full_link(gpu, around)
     if gpu.pcie_width and gpu.pcie_width < width:
-        message = f"Its link is x{gpu.pcie_width} of x{width}. Only load shows if that is a fault."
+        message = (
+            f"Its PCIe link runs at x{gpu.pcie_width}, not x{width}. That is a fault only if it "
+            "stays so under load."
+        )
         yield part.warn("PcieNarrow", message)
     link = around.profile.pcie if around.profile else None
     if link and (generation < link.generation or width < link.width):
@@ -185,11 +192,15 @@ def _settings(
     if gpu.power_limit_watts and gpu.power_limit_watts < watts:
         yield part.warn("PowerCapped", f"It is capped at {gpu.power_limit_watts} W of {watts} W.")
     if gpu.ecc_enabled is False:
-        yield part.warn("EccDisabled", "ECC is off, so memory errors go unseen.")
+        yield part.warn("EccDisabled", "ECC is off, so memory errors are not detected.")
     if gpu.persistence_mode is False:
         yield part.warn("PersistenceModeOff", "Persistence mode is off. Start nvidia-persistenced.")
     if gpu.mig_enabled is not None and gpu.mig_enabled != bool(system and system.mig):
-        state = "on, which turns NVLink off" if gpu.mig_enabled else "off, against its profile"
+        state = (
+            "on, which turns NVLink off"
+            if gpu.mig_enabled
+            else "off, but its profile says that it should be on"
+        )
         yield part.warn("MigMode", f"MIG is {state}.")
     if gpu.inforom_corrupt:
         yield part.warn("InforomCorrupt", "Its InfoROM is corrupt, so error history may be lost.")

@@ -39,7 +39,7 @@ _RATE = re.compile(r"[0-9]{1,9}(?:\.[0-9]{1,9})?(?:e[+-][0-9]{1,2})?")
 
 
 @dataclass(frozen=True, slots=True)
-class Device:
+class TestedGpu:
     product: str
     address: str | None
     host: str | None
@@ -57,7 +57,7 @@ class Matrix:
 
 @dataclass(slots=True)
 class BandwidthRun:
-    devices: list[Device] = field(default_factory=list)
+    devices: list[TestedGpu] = field(default_factory=list)
     matrices: list[Matrix] = field(default_factory=list)
     waived: int = 0
     unfinished: str | None = None
@@ -216,9 +216,9 @@ def _rates(words: list[str]) -> list[float | None] | None:
     return [None if word == "N/A" else float(word) or None for word in words]
 
 
-def _device(text: str, host: str | None) -> Device | None:
+def _device(text: str, host: str | None) -> TestedGpu | None:
     if not (found := _LISTED.fullmatch(text)):
         return None
     domain, _, rest = (found["address"] or "").lower().partition(":")
     address = f"{int(domain, 16):04x}:{rest}.0" if rest else None
-    return Device(found["product"], address, found["host"] or found["own_host"] or host or None)
+    return TestedGpu(found["product"], address, found["host"] or found["own_host"] or host or None)

@@ -18,7 +18,7 @@ _RISES = (
 _PLENTY_BYTES = 1 << 30
 """On the usual link. Below it, a few messages that took one link could set the shares."""
 _LEAST_SHARE = 0.5
-"""Of the usual link's bytes. Switches spread traffic by address, so sound links come out alike."""
+"""Of the usual link's bytes. Switches spread traffic by address, so healthy links are equal."""
 
 _FABRIC_COMPLETED, _FABRIC_UNHEALTHY, _FABRIC_LIMITED = 3, 2, 3
 # Where each flag starts in the health mask. It has two bits: 1 is true, 2 false and 0 unknown.
@@ -107,7 +107,7 @@ def _links(gpu: GpuReading, around: Surroundings) -> Iterator[Finding]:
             yield part.fail("NvlinkDown", "None of its NVLinks is active. Reset the GPU.")
     elif gpu.active_nvlinks is None:
         if not around.alone:
-            yield part.unknown("NvlinksUnreported", f"NVML knows none of its {wanted} NVLinks.")
+            yield part.unknown("NvlinksUnreported", f"NVML reports none of its {wanted} NVLinks.")
     elif gpu.active_nvlinks < wanted:
         status = Status.WARN if around.alone and not gpu.active_nvlinks else Status.FAIL
         up = gpu.nvlinks.up if gpu.nvlinks else []

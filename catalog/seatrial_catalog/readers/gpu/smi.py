@@ -26,7 +26,7 @@ _SECTIONS = {
     "PCIe link": ("pcie_width",),
 }
 _ESSENTIAL = frozenset(list(_SECTIONS)[:2])
-_RUN_AGAIN = "Save the whole output of: nvidia-smi -q"
+_RUN_AGAIN = "Save the whole output of nvidia-smi -q."
 
 
 @dataclass(frozen=True, slots=True)
@@ -91,7 +91,9 @@ def _judge_extent(listing: SmiListing) -> Iterator[Finding]:
         # With -d there is no product name either, so no profile says what to expect.
         is_named = all("product" in gpu.values for gpu in answered)
         status = Status.WARN if is_named and _ESSENTIAL.isdisjoint(lacking) else Status.UNKNOWN
-        message = f"These are not in it, and were not checked: {', '.join(lacking)}. {_RUN_AGAIN}"
+        message = (
+            f"The output lacks these, so they were not checked: {', '.join(lacking)}. {_RUN_AGAIN}"
+        )
         yield NODE.finding(status, "SectionsMissing", message)
 
 

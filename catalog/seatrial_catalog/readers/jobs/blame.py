@@ -12,7 +12,7 @@ from datetime import timedelta
 from seatrial_catalog.readers.goodput.model import Slowdown
 from seatrial_catalog.readers.host_names import short_name
 from seatrial_catalog.readers.jobs.evidence import Evidence
-from seatrial_catalog.readers.jobs.log import Report
+from seatrial_catalog.readers.jobs.log import LoggedEvent
 from seatrial_catalog.readers.jobs.model import (
     WAITS,
     Cause,
@@ -21,7 +21,7 @@ from seatrial_catalog.readers.jobs.model import (
     JobEvent,
     Sign,
 )
-from seatrial_catalog.readers.jobs.ras import Process, Trouble
+from seatrial_catalog.readers.jobs.ras import Process, RasProblem
 from seatrial_catalog.results.findings import Finding, Status
 
 NOT_THE_NODES = frozenset({Cause.SOFTWARE, Cause.OUT_OF_MEMORY, Cause.DIVERGED, Cause.PREEMPTED})
@@ -46,7 +46,7 @@ class Blame:
     slowdown: Slowdown | None = None
     involved: frozenset[str] = frozenset()
     """Hosts worth testing, of which none is singled out."""
-    one_look: bool = False
+    is_one_snapshot: bool = False
     """It rests on a snapshot of a job that may still have been running well."""
 
 
@@ -61,7 +61,7 @@ def blame(evidence: Evidence, findings: Sequence[HostFinding]) -> Blame | None:
     return _with_host_faults(found, evidence, findings)
 
 
-def _from(cause: Cause, reports: Sequence[Report]) -> Blame:
+def _from(cause: Cause, reports: Sequence[LoggedEvent]) -> Blame:
     events = [report.event for report in reports]
     return Blame(
         cause,
@@ -201,16 +201,18 @@ def _stopped_in_ras(evidence: Evidence) -> Blame | None:
     if not evidence.files.ras:
         return None
     *earlier, last = evidence.files.ras
-    errors = last.troubles.get(Trouble.ERROR, set())
-    lost = Trouble.DEAD in last.troubles or Trouble.UNRESPONSIVE in last.troubles
+    errors = last.troubles.get(RasProblem.ERROR, set())
+    lost = RasProblem.DEAD in last.troubles or RasProblem.UNRESPONSIVE in last.troubles
     suspects: Collection[Process]
     if lost:
         found, suspects = Blame(Cause.HANG, Sign.SILENT), last.unreachable
-    elif Trouble.ERROR in last.troubles:
+    elif RasProblem.ERROR in last.troubles:
         lone = len({process.host for process in errors}) == 1
         found, suspects = Blame(Cause.UNKNOWN, Sign.COLLECTIVE_ERROR), errors if lone else ()
     elif (suspects := last.behind) and not _is_moving(evidence):
-        found = Blame(Cause.HANG, Sign.NEVER_JOINED, one_look=not (earlier or evidence.reports))
+        found = Blame(
+            Cause.HANG, Sign.NEVER_JOINED, is_one_snapshot=not (earlier or evidence.reports)
+        )
     else:
         return None
     placement = evidence.placement
@@ -231,7 +233,7 @@ def _counts_differ(evidence: Evidence) -> Blame | None:
     ras = evidence.files.ras
     if not ras or not ras[-1].levels or _is_moving(evidence):
         return None
-    return Blame(Cause.HANG, Sign.COUNTS_DIFFER, one_look=len(ras) == 1)
+    return Blame(Cause.HANG, Sign.COUNTS_DIFFER, is_one_snapshot=len(ras) == 1)
 
 
 def _stopped_in_logs(evidence: Evidence) -> Blame | None:
@@ -379,7 +381,7 @@ def _with_host_faults(found: Blame, evidence: Evidence, findings: Sequence[HostF
         nodes=hosts | found.faulty,
         faulty=hosts | found.faulty,
         event=event,
-        one_look=False,
+        is_one_snapshot=False,
     )
 
 

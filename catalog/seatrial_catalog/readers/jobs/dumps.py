@@ -51,7 +51,7 @@ class Transfer(NamedTuple):
     is_send: bool
 
 
-class Standing(NamedTuple):
+class GroupProgress(NamedTuple):
     """Of one rank, in the collectives of one group."""
 
     position: int
@@ -67,7 +67,7 @@ class Dump:
     members: Mapping[str, Sequence[int]]
     """By group. gloo does not record them."""
     descriptions: Mapping[str, str]
-    standings: Mapping[str, Standing]
+    standings: Mapping[str, GroupProgress]
     head: Operation | Transfer | None
     """Its oldest unfinished operation, behind which the others queue."""
     last: Operation | None
@@ -148,10 +148,10 @@ def _summary(document: dict[str, Any], rank: int | None) -> Dump:
         if standing := _standing(group, [entries[at] for at in own[max(done - _KEPT, 0) :]], done):
             standings[group] = standing
     unfinished.sort()
-    told = ((at, _told(entries[at])) for at in unfinished[:_HISTORY])
-    place, head = next(((at, one) for at, one in told if one), (len(entries) - 1, None))
+    parsed = ((at, _operation(entries[at])) for at in unfinished[:_HISTORY])
+    place, head = next(((at, one) for at, one in parsed if one), (len(entries) - 1, None))
     on_gloo = bool(entries) and _is_gloo(entries[-1])
-    last = _told(entries[-1]) if on_gloo else None
+    last = _operation(entries[-1]) if on_gloo else None
     created = _count(entries[place].get("time_created_ns", 0)) if entries else 0
     return Dump(
         rank=rank,
@@ -171,20 +171,20 @@ def _summary(document: dict[str, Any], rank: int | None) -> Dump:
     )
 
 
-def _standing(group: str, recent: Sequence[dict[str, Any]], done: int) -> Standing | None:
+def _standing(group: str, recent: Sequence[dict[str, Any]], done: int) -> GroupProgress | None:
     """`recent` are up to _KEPT finished entries, and then all the unfinished ones."""
     finished = min(done, _KEPT)
     waiting = [_sequence(entry) for entry in recent[finished:] if not _is_transfer(entry)]
-    nearby = (_told(entry) for entry in recent[: 2 * _KEPT])
+    nearby = (_operation(entry) for entry in recent[: 2 * _KEPT])
     operations = tuple(one for one in nearby if isinstance(one, Operation))
     # A transfer's entry also holds the group's count of collectives.
     enqueued = _sequence(recent[-1])
     if not (operations or waiting or enqueued):
         return None
-    return Standing(waiting[0] if waiting else enqueued + 1, enqueued, operations)
+    return GroupProgress(waiting[0] if waiting else enqueued + 1, enqueued, operations)
 
 
-def _told(entry: dict[str, Any]) -> Operation | Transfer | None:
+def _operation(entry: dict[str, Any]) -> Operation | Transfer | None:
     """None for the entry that closes a batch of transfers, and one that names no peer."""
     name = _word(entry["profiling_name"]).partition(":")[2].strip("_")
     if not _is_transfer(entry):

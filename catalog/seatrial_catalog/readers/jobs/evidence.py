@@ -7,7 +7,7 @@ from datetime import datetime, timedelta
 from seatrial_catalog.readers.goodput.model import TrainingSummary
 from seatrial_catalog.readers.host_names import short_name
 from seatrial_catalog.readers.jobs.dumps import Dump
-from seatrial_catalog.readers.jobs.log import JobLog, Report
+from seatrial_catalog.readers.jobs.log import JobLog, LoggedEvent
 from seatrial_catalog.readers.jobs.model import WAITS, HostFinding, JobEvent, Sign
 from seatrial_catalog.readers.jobs.placement import Placement
 from seatrial_catalog.readers.jobs.ras import RasReport
@@ -56,7 +56,7 @@ class Evidence:
         self.stall = follow_waits(files.dumps, ranks_known=self.size, reported=self.waited)
         self.began_at, self.ended_at = self._period()
 
-    def of(self, *signs: Sign) -> list[Report]:
+    def of(self, *signs: Sign) -> list[LoggedEvent]:
         """The earliest first. One with no time keeps its place among those with none."""
         found = [report for report in self.reports if report.event.sign in signs]
         return sorted(found, key=lambda one: (one.event.at is not None, one.event.at))
@@ -83,7 +83,7 @@ class Evidence:
         began, ended = self.began_at, self.ended_at
         return bool(began and ended and (at - ended > MARGIN or began - until > MARGIN))
 
-    def _joined(self, reports: Iterable[tuple[str | None, Report]]) -> Iterator[Report]:
+    def _joined(self, reports: Iterable[tuple[str | None, LoggedEvent]]) -> Iterator[LoggedEvent]:
         placement, reports = self.placement, list(reports)
         # torchrun reports an exit twice, and gives the rank only the second time.
         ranked = {(name, one.pid) for name, one in reports if one.event.rank is not None}
@@ -148,12 +148,12 @@ def _placement(files: JobFiles) -> Placement:
     return placement
 
 
-def _last_attempt(reports: list[Report]) -> list[Report]:
+def _last_attempt(reports: list[LoggedEvent]) -> list[LoggedEvent]:
     """A log that is appended to holds earlier failures too."""
     failures = (one.event for one in reports if one.event.sign in WAITS | _ENDINGS)
     if not (end := max((event.at for event in failures if event.at), default=None)):
         return reports
-    kept: list[Report] = []
+    kept: list[LoggedEvent] = []
     stale, file = False, None
     # A line with no time goes with the next one in its file that has one.
     for report in reversed(reports):

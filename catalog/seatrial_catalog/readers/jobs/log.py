@@ -85,7 +85,7 @@ _OF_THE_WHOLE_JOB = (Sign.PREEMPTED, Sign.TIME_LIMIT, Sign.TERMINATED)
 
 
 @dataclass(frozen=True, slots=True)
-class Report:
+class LoggedEvent:
     """An event as its line gives it, before it is joined with the other files."""
 
     event: JobEvent
@@ -105,7 +105,7 @@ class WorkCounts(NamedTuple):
 
 @dataclass(slots=True)
 class JobLog:
-    reports: list[Report] = field(default_factory=list)
+    reports: list[LoggedEvent] = field(default_factory=list)
     placement: Placement = field(default_factory=Placement)
     counts: dict[tuple[str, int], WorkCounts] = field(default_factory=dict)
     """By group and rank, as the watchdog logs them."""
@@ -220,16 +220,16 @@ class JobLogReader:
             self._read_launcher(line, host)
 
     def _host_on(self, line: str) -> str | None:
-        if (prefix := _PREFIX.match(line)) and self._is_a_hosts_prefix(prefix[1]):
-            return prefix[1]
+        if (prefix := _PREFIX.match(line)) and may_be_a_host(prefix[1]):
+            # torch's mark starts the program's line, so only a launcher puts a word before it.
+            if _RANK.match(line, prefix.end()) or self._is_a_hosts_prefix(prefix[1]):
+                return prefix[1]
         return _text(_HOST.search(line))
 
     def _is_a_hosts_prefix(self, word: str) -> bool:
         """A program may start one of its own lines with any `word1:`."""
         if word in self._prefixes or short_name(word) in self._log.placement.hosts:
             return True
-        if not may_be_a_host(word):
-            return False
         if self._block_prefixes is None:
             counts = lines_by_prefix(self._block)
             is_all_prefixed = counts.total() >= sum(map(bool, self._block.split("\n")))
@@ -279,7 +279,7 @@ class JobLogReader:
             sign=rule.sign, rank=rank, host=host, peer=peer, at=time_on(line), text=text
         )
         seconds, is_warning = int(waited[1]) / 1000 if waited else 0, _is_warning(rule.sign, line)
-        report = Report(event, pid, seconds, uncaught=uncaught, is_warning=is_warning)
+        report = LoggedEvent(event, pid, seconds, uncaught=uncaught, is_warning=is_warning)
         if work:
             collective = Collective(operation=work[2].lower().strip("_"), sequence=int(work[1]))
             report = replace(report, collective=collective)
@@ -329,7 +329,7 @@ class JobLogReader:
         sign = _EXITS.get(status, Sign.EXITED)
         if self._is_new(sign, rank, host, None, pid):
             event = JobEvent(sign=sign, rank=rank, host=host, at=at, text=f"exitcode: {status}")
-            self._log.reports.append(Report(event, pid))
+            self._log.reports.append(LoggedEvent(event, pid))
 
     def _is_new(self, sign: Sign, *who: object) -> bool:
         if (sign, who) in self._seen or self._per_sign[sign] >= MAX_REPORTS:
@@ -339,7 +339,7 @@ class JobLogReader:
         return True
 
 
-def _caught(report: Report) -> bool:
+def _caught(report: LoggedEvent) -> bool:
     return report.event.sign in _CAN_BE_CAUGHT and not report.uncaught
 
 

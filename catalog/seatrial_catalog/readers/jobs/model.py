@@ -58,7 +58,7 @@ class Sign(StrEnum):
 
 
 WAITS = frozenset({Sign.TIMEOUT, Sign.PEER_LOST, Sign.COLLECTIVE_ERROR})
-"""What a rank reports when another has let it down."""
+"""What a rank reports when another rank has stopped."""
 
 
 class JobEvent(Model):

@@ -27,7 +27,7 @@ _LAUNCHED = re.compile(
 )
 
 
-class Trouble(Enum):
+class RasProblem(Enum):
     DEAD = auto()
     UNRESPONSIVE = auto()
     ERROR = auto()
@@ -44,7 +44,7 @@ class Process(NamedTuple):
 
 
 @dataclass(slots=True)
-class Level:
+class EqualCount:
     """The ranks that have launched the same number of one kind of collective."""
 
     ranks: int
@@ -58,8 +58,8 @@ class RasReport:
     size: int = 0
     """Of the job."""
     complete: bool = False
-    troubles: dict[Trouble, set[Process]] = field(default_factory=dict)
-    levels: dict[tuple[str, str], dict[int, Level]] = field(default_factory=dict)
+    troubles: dict[RasProblem, set[Process]] = field(default_factory=dict)
+    levels: dict[tuple[str, str], dict[int, EqualCount]] = field(default_factory=dict)
     """By communicator and collective, where the counts differ."""
     ranks: dict[Process, int] = field(default_factory=dict)
     """In a communicator of the whole job."""
@@ -67,7 +67,7 @@ class RasReport:
     @property
     def unreachable(self) -> set[Process]:
         return set().union(
-            *(self.troubles.get(t, ()) for t in (Trouble.DEAD, Trouble.UNRESPONSIVE))
+            *(self.troubles.get(t, ()) for t in (RasProblem.DEAD, RasProblem.UNRESPONSIVE))
         )
 
     @property
@@ -106,9 +106,9 @@ class _TextReader:
         self._explained: set[str] = set()
         self._in_summary = True
         self._communicator, self._is_whole = "", False
-        self._trouble: Trouble | None = None
-        self._levels: dict[int, Level] | None = None
-        self._level: Level | None = None
+        self._trouble: RasProblem | None = None
+        self._levels: dict[int, EqualCount] | None = None
+        self._level: EqualCount | None = None
 
     def feed(self, line: str) -> None:
         report = self._report
@@ -129,10 +129,10 @@ class _TextReader:
             self._explained.add(found[3])
             self._begin(_TROUBLES.get(found[3]))
         elif found := _COUNTED.search(line):
-            self._begin(Trouble.COUNTS)
+            self._begin(RasProblem.COUNTS)
             self._levels = report.levels[self._communicator, (found[1] or "").strip()] = {}
         elif "have different status" in line:
-            self._begin(Trouble.STATES)
+            self._begin(RasProblem.STATES)
         elif self._trouble:
             self._read_detail(line, report.troubles[self._trouble])
 
@@ -145,14 +145,14 @@ class _TextReader:
         report.levels = whole
         return report
 
-    def _begin(self, trouble: Trouble | None) -> None:
+    def _begin(self, trouble: RasProblem | None) -> None:
         self._trouble, self._levels, self._level = trouble, None, None
         if trouble:
             self._report.troubles.setdefault(trouble, set())
 
     def _read_detail(self, line: str, troubled: set[Process]) -> None:
         if self._levels is not None and (found := _LAUNCHED.search(line)):
-            self._level = self._levels[int(found[2] or 0)] = Level(int(found[1] or 1))
+            self._level = self._levels[int(found[2] or 0)] = EqualCount(int(found[1] or 1))
         if found := _PROCESS.search(line):
             process = Process(found[3], int(found[2]))
             if found[1] and self._is_whole:
@@ -164,10 +164,10 @@ class _TextReader:
 
 
 _TROUBLES = {
-    "INCOMPLETE": Trouble.UNRESPONSIVE,
-    "DEAD": Trouble.DEAD,
-    "ERROR": Trouble.ERROR,
-    "TIMEOUT": Trouble.SLOW_ANSWER,
+    "INCOMPLETE": RasProblem.UNRESPONSIVE,
+    "DEAD": RasProblem.DEAD,
+    "ERROR": RasProblem.ERROR,
+    "TIMEOUT": RasProblem.SLOW_ANSWER,
 }
 
 
@@ -202,25 +202,25 @@ def _from_json(document: RasDocument) -> RasReport:
                 launched[name][count].append(_process(one))
         for name, counts in launched.items():
             if len(counts) > 1:
-                report.troubles.setdefault(Trouble.COUNTS, set())
-                levels = {count: Level(len(own), own) for count, own in counts.items()}
+                report.troubles.setdefault(RasProblem.COUNTS, set())
+                levels = {count: EqualCount(len(own), own) for count, own in counts.items()}
                 report.levels[communicator.hash or str(place), name] = levels
     return report
 
 
 def _troubles(
     ranks: Sequence[RasRank], missing: Sequence[RasRank]
-) -> Iterator[tuple[Trouble, RasRank]]:
+) -> Iterator[tuple[RasProblem, RasRank]]:
     for one in ranks:
         if one.status and not {one.status.async_error, one.status.init_state} <= set(NO_ERROR):
-            yield Trouble.ERROR, one
+            yield RasProblem.ERROR, one
     for one in missing:
         if one.status and one.status.considered_dead:
-            yield Trouble.DEAD, one
+            yield RasProblem.DEAD, one
         else:
             # A process that answers has merely left the communicator.
             answers = one.status and not one.status.unresponsive
-            yield Trouble.STATES if answers else Trouble.UNRESPONSIVE, one
+            yield RasProblem.STATES if answers else RasProblem.UNRESPONSIVE, one
 
 
 def _process(rank: RasRank) -> Process:

@@ -18,7 +18,7 @@ _MOST_GUESSED = 8
 
 
 @dataclass(frozen=True, slots=True)
-class Stall:
+class Hang:
     sign: Sign
     suspects: frozenset[int] = frozenset()
     collective: Collective | None = None
@@ -30,7 +30,7 @@ class Stall:
 
 def follow_waits(
     dumps: Mapping[int, Dump], *, ranks_known: int = 0, reported: Set[int] = frozenset()
-) -> Stall | None:
+) -> Hang | None:
     """`reported` are the ranks whose logs say that they waited. None if no rank is held up."""
     return _Job(dumps, ranks_known, reported).stall() if dumps else None
 
@@ -65,7 +65,7 @@ class _Job:
             if isinstance(head, Operation):
                 self._at[head.group, head.sequence].append(rank)
 
-    def stall(self) -> Stall | None:
+    def stall(self) -> Hang | None:
         if not self._heads:
             return None
         stall = self._mismatch() or self._blocked()
@@ -123,7 +123,7 @@ class _Job:
                 sides[own].append(rank)
         return sorted(sides.values(), key=len, reverse=True)
 
-    def _mismatch(self) -> Stall | None:
+    def _mismatch(self) -> Hang | None:
         lowest: dict[str, int] = {}
         for group, sequence in sorted(self._at):
             lowest.setdefault(group, sequence)
@@ -140,12 +140,12 @@ class _Job:
                 suspects.update(side if undecided or weight < best else ())
         ranks = self._at[found[0][0]]
         usual = next((rank for rank in ranks if rank not in suspects), ranks[0])
-        return Stall(Sign.MISMATCH, frozenset(suspects), self._collective(usual))
+        return Hang(Sign.MISMATCH, frozenset(suspects), self._collective(usual))
 
     def _novelty(self, ranks: Iterable[int]) -> int:
         return max(self._dumps[rank].novelty for rank in ranks)
 
-    def _blocked(self) -> Stall:
+    def _blocked(self) -> Hang:
         held, awaited = self._waits()
         # These wait for nobody who left a dump.
         free = {at: ranks for at, ranks in self._at.items() if ranks[0] not in held}
@@ -156,7 +156,7 @@ class _Job:
             began = all(rank in self._heads for rank in stopped)
             sign = Sign.NEVER_FINISHED if began else Sign.NEVER_JOINED
             witness = stopped[0] if began else awaited[stopped[0]]
-            return Stall(sign, frozenset(stopped), self._collective(witness))
+            return Hang(sign, frozenset(stopped), self._collective(witness))
 
         roots = stuck or free
         absent = self._missing & awaited.keys()
@@ -166,12 +166,12 @@ class _Job:
         inside = frozenset(rank for ranks in roots.values() for rank in ranks)
         collective = self._collective(min(inside or self._heads))
         if absent:
-            return Stall(Sign.SILENT, absent if self._few_missing else frozenset(), collective)
+            return Hang(Sign.SILENT, absent if self._few_missing else frozenset(), collective)
         idle = frozenset(self._dumps).difference(self._heads, self._reported)
         if idle and not self._listed and 2 * len(idle) < len(self._dumps):
-            return Stall(Sign.NEVER_JOINED, idle, collective)
+            return Hang(Sign.NEVER_JOINED, idle, collective)
         if roots or not held:
-            return Stall(Sign.ALL_JOINED, collective=collective, stuck=inside)
+            return Hang(Sign.ALL_JOINED, collective=collective, stuck=inside)
         return self._circle(awaited)
 
     def _is_whole(self, at: tuple[str, int], ranks: Collection[int]) -> bool:
@@ -219,7 +219,7 @@ class _Job:
         peer = transfer.receiver if transfer.is_send else transfer.sender
         return members[peer] if peer < len(members) else None
 
-    def _circle(self, awaited: Mapping[int, int]) -> Stall:
+    def _circle(self, awaited: Mapping[int, int]) -> Hang:
         """Every rank that is waited for waits too."""
         behind, ahead = set(), set()
         for group, ranks in self._present.items():
@@ -231,7 +231,7 @@ class _Job:
         # A receive that was posted early hides that its rank stopped for another reason.
         posted = {rank for rank in behind - ahead if isinstance(self._heads.get(rank), Transfer)}
         if posted := posted & awaited.keys():
-            return Stall(
+            return Hang(
                 Sign.NEVER_JOINED, frozenset(posted), self._collective(awaited[min(posted)])
             )
         novelty = Counter(self._dumps[rank].novelty for rank in awaited if rank in self._dumps)
@@ -240,7 +240,7 @@ class _Job:
         if len(novelty) < 2 or 2 * len(odd) > len(self._dumps):
             odd = set()
         witness = awaited[min(odd)] if odd else min(self._heads)
-        return Stall(Sign.DEADLOCK, frozenset(odd), self._collective(witness))
+        return Hang(Sign.DEADLOCK, frozenset(odd), self._collective(witness))
 
     def _collective(self, rank: int) -> Collective:
         head = self._heads[rank]

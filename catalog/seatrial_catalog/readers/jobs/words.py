@@ -1,4 +1,4 @@
-"""A job's story in words: the only place where its facts become sentences and commands."""
+"""The only place where the facts of a job's failure become sentences and commands."""
 
 import re
 from collections.abc import Collection, Iterator
@@ -66,12 +66,13 @@ _HAPPENED = {
 _STALLS = {
     Sign.NEVER_JOINED: "{who} never joined {what}, and waited for no other rank.",
     Sign.NEVER_FINISHED: "{who} never finished {what}, which the rest of the group did finish.",
-    Sign.SILENT: "{who} went silent, and the others waited in {what}.",
+    Sign.SILENT: "{who} stopped answering, and the others waited in {what}.",
     Sign.MISMATCH: "{who} ran a different collective, or a different size, in place of {what}.",
     Sign.DEADLOCK: "{who} ran collectives in a different order, while others waited in {what}.",
 }
 _STALLS_OF_NOBODY = {
-    Sign.SILENT: "Ranks waited in {what}. Too many others left no word to say which one stopped.",
+    Sign.SILENT: "Ranks waited in {what}. Too many others left no dump, so the one that stopped "
+    "is not known.",
     Sign.DEADLOCK: "The ranks wait for each other in different groups, as in {what}.",
     Sign.ALL_JOINED: "Every rank of the group began {what}, and it did not finish. The fault is "
     "in a GPU or the network, and the dumps cannot say where.",
@@ -123,7 +124,7 @@ def _offset(pair: tuple[int, int]) -> int:
 
 
 def event_sentence(event: JobEvent, *, ranks: int = 1) -> str:
-    """`ranks` is how many reported the like."""
+    """`ranks` is how many reported the same."""
     who = _who([] if event.rank is None else [event.rank], [event.host] if event.host else [])
     who = who or ("A host" if event.sign is Sign.HOST_FAULT else "A rank")
     peer = f" to {event.peer}" if event.peer else ""
@@ -186,7 +187,7 @@ def advice(
         launch = found.sign is Sign.LAUNCH_MISTAKE
         yield step(Action.FIX_LAUNCH if launch else _OF_THE_PROGRAM[found.cause])
         return
-    if found.one_look:
+    if found.is_one_snapshot:
         yield step(Action.ASK_AGAIN)
         return
     if found.sign is Sign.NO_CONNECTION:
