@@ -1,5 +1,7 @@
 """fio's write and read speed in each of the agent's storage folders, one after another.
 
+Each folder must then give back the data that is written to it.
+
 A trial that starts ends as completed, with readings or a clue for each folder. Any other ending
 would stop the other nodes of a trial, and hide whether they have the same trouble.
 """
@@ -18,9 +20,10 @@ from seatrial_agent.executor import SetupError
 from seatrial_agent.workers.job import RankJob
 from seatrial_agent.workers.rank import StopError
 from seatrial_agent.workloads import storage_child
-from seatrial_agent.workloads.storage_child import FolderOrder, FolderResult
+from seatrial_agent.workloads.storage_child import WRONG_DATA, FolderOrder, FolderResult
 from seatrial_agent.workloads.tool import Tool
 from seatrial_catalog.protocol.trials import Ending, NodeResult, Reading
+from seatrial_catalog.protocol.wrong_data import WrongData
 from seatrial_catalog.results.findings import Finding
 from seatrial_catalog.results.part_findings import PartFindings
 from seatrial_catalog.spec.storage import (
@@ -35,6 +38,8 @@ from seatrial_common.units import format_duration
 
 _SPARE_SECONDS = 1.0
 """Before each phase of a trial across nodes, for a process to start or a last flush to end."""
+_CHECK_SECONDS = 1.0
+"""For the check of the data, which follows the two timed phases."""
 _SECONDS_TO_DIE = 2.0
 """A process that waits on a hung mount may never die, and the next folder must not wait for it."""
 _NO_ROOM = "has too little free space. The test uses at most a tenth of it"
@@ -80,6 +85,7 @@ def run(job: RankJob, on_running: Callable[[], None]) -> NodeResult:
     on_running()
     readings: list[Reading] = []
     clues: list[Finding] = []
+    wrong: list[WrongData] = []
     for name, folder in job.storage.items():
         part = PartFindings.of(FOLDER, name)
         order = FolderOrder(
@@ -90,7 +96,7 @@ def run(job: RankJob, on_running: Callable[[], None]) -> NodeResult:
             tag=tag,
             starts=(due, due + phase),
         )
-        due += 2 * phase
+        due += 2 * phase + _CHECK_SECONDS if phase else 0
         if not (result := _measure(child, order, within=allowed)):
             message = f"{folder} did not answer within {format_duration(allowed)}."
             clues.append(part.fail(STORAGE_HUNG, message))
@@ -101,6 +107,10 @@ def run(job: RankJob, on_running: Callable[[], None]) -> NodeResult:
             )
         elif result.error in _SET_UP_WRONGLY:
             raise SetupError(f"its folder {name} ({folder}) {_SET_UP_WRONGLY[result.error]}.")
+        elif result.error == WRONG_DATA:
+            message = f"{folder} gave back data that differs from what was written to it."
+            clues.append(part.fail(STORAGE_ERROR, message))
+            wrong.append(WrongData(f"{FOLDER} {name}", "a file that was written and read back"))
         elif result.error:
             clues.append(part.fail(STORAGE_ERROR, f"{folder}: {os.strerror(result.error)}."))
         else:
@@ -108,13 +118,20 @@ def run(job: RankJob, on_running: Callable[[], None]) -> NodeResult:
             readings += (Reading(metric_of(base, name), gbps, result.medium) for base, gbps in both)
             if result.is_on_system_disk:
                 clues.append(part.ok(ON_SYSTEM_DISK, f"{folder} is on the system disk."))
-    return NodeResult(ending=Ending.COMPLETED, readings=tuple(readings), clues=tuple(clues))
+    return NodeResult(
+        ending=Ending.COMPLETED,
+        readings=tuple(readings),
+        clues=tuple(clues),
+        wrong_data=tuple(wrong),
+    )
 
 
 def _measure(child: Tool, order: FolderOrder, *, within: float) -> FolderResult | None:
     """None if the folder hangs."""
     if child.seconds_left < within:
-        raise StopError(Ending.INCONCLUSIVE, "folders that hang left no time for the others")
+        raise StopError(
+            Ending.INCONCLUSIVE, "a folder hung, and no time was left to test the others"
+        )
     module = storage_child.__name__
     output = child.run("-P", "-m", module, order.model_dump_json(), within=within, logged=False)
     try:

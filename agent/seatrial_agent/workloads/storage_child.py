@@ -22,6 +22,10 @@ from seatrial_common.model import Model
 
 _SHARE_OF_FREE_SPACE = 0.1
 """For all the nodes' files together, so that a test never fills what others write to."""
+WRONG_DATA = errno.EILSEQ
+"""What fio reports for a block whose checksum is wrong, and the kernel too."""
+_CHECKED_SECONDS = 0.25
+"""The check covers as much data as the folder can write in this time."""
 
 
 class FolderOrder(Model):
@@ -60,14 +64,16 @@ def measure(order: FolderOrder) -> FolderResult:
             return place
         size = _file_size(order, folder, place.medium)
         files = [_nameless_file(folder, order.tag) for _ in range(order.test.streams)]
-        directions: tuple[Direction, ...] = "write", "read"
-        both = zip(directions, order.starts, strict=True)
-        rates = tuple(_run_fio(order, files, way, size=size, at=at) for way, at in both)
+        write_at, read_at = order.starts
+        # With no size, a read covers as much of each file as there was time to write.
+        written = _time(order, files, "write", f"--size={size}", "--end_fsync=1", at=write_at)
+        read = _time(order, files, "read", at=read_at)
+        _check_data(order, files, size=size, gbps=written)
     except OSError as error:
         return FolderResult(error=error.errno or errno.EIO)
     except _FioError as error:
         return FolderResult(trouble=str(error))
-    return place.model_copy(update={"gbps": rates})
+    return place.model_copy(update={"gbps": (written, read)})
 
 
 def _place_of(folder: Path) -> FolderResult:
@@ -120,25 +126,38 @@ def _takes_direct_io(descriptor: int) -> bool:
     return True
 
 
-def _run_fio(
-    order: FolderOrder, files: list[int], direction: Direction, *, size: int, at: float
+def _time(
+    order: FolderOrder, files: list[int], direction: Direction, *flags: str, at: float
 ) -> float:
-    test = order.test
+    runtime = f"--runtime={order.test.duration * 1000:.0f}ms"
+    time.sleep(max(at - time.monotonic(), 0))
+    return _run_fio(order, files, direction, "--time_based", runtime, *flags)
+
+
+def _check_data(order: FolderOrder, files: list[int], *, size: int, gbps: float) -> None:
+    """Writes blocks with checksums and reads them back. It is not timed, since checksums would
+    take up to a third off the speed of a fast disk.
+    """
+    block = order.test.block_bytes
+    blocks = max(int(gbps * 1e9 * _CHECKED_SECONDS) // len(files) // block, 1)
+    verify = "--verify=crc32c", "--verify_fatal=1", "--verify_state_save=0"
+    _run_fio(order, files, "write", f"--size={min(blocks * block, size)}", *verify)
+
+
+def _run_fio(order: FolderOrder, files: list[int], direction: Direction, *more: str) -> float:
     flags = [
         *("--output-format=json", "--group_reporting", "--ioengine=psync", f"--rw={direction}"),
         # Forked jobs would leave the process group that the agent kills.
         "--thread",
-        *(f"--bs={test.block_bytes}", "--time_based", f"--runtime={test.duration * 1000:.0f}ms"),
+        f"--bs={order.test.block_bytes}",
         # Or fio would first remove, or fill, each file.
         *("--fallocate=none", "--create_on_open=1", "--allow_file_create=0"),
         # Either keeps the page cache out of the figure. fio drops a file's pages before each pass.
         "--direct=1" if _takes_direct_io(files[0]) else "--fsync=1",
+        *more,
     ]
-    # With no size, a read covers as much of each file as there was time to write.
-    flags += [f"--size={size}", "--end_fsync=1"] if direction == "write" else []
     for file in files:
         flags += [f"--name=stream{file}", f"--filename=/proc/self/fd/{file}"]
-    time.sleep(max(at - time.monotonic(), 0))
     try:
         done = subprocess.run(
             [order.fio, *flags],

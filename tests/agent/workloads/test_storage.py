@@ -94,6 +94,15 @@ def test_the_one_slow_disk_is_named_and_released_after_its_repair(mounts, start)
     wait_for(lambda: not any(map(mounts.files_on, speeds)), "the scratch files to go")
 
 
+def test_a_disk_that_gives_back_other_data_is_named(mounts, start):
+    services = start({name: mounts.slow_disk(name, mbps=8) for name in ("n0", "n1")})
+    mounts.flip_bits_on("n1")
+    loose = {"storageWriteGBps": "value > 0.0001", "storageReadGBps": "value > 0.0001"}
+    report = certify(services, [STORAGE], ["n0", "n1"], thresholds=loose)
+    assert {name: parts for name, (_, parts) in failed(report).items()} == {"n1": ["Storage data"]}
+    assert "n1" not in report["verdict"]["passed"]
+
+
 def test_a_shared_path_that_is_slow_for_all_blames_no_node(mounts, start):
     names = ["n0", "n1", "n2"]
     services = start(dict.fromkeys(names, mounts.slow_disk("shared", mbps=2)))

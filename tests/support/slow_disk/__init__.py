@@ -56,6 +56,9 @@ class Mounts:
     def set_speed(self, name, *, mbps):
         (self._folder / f"{name}.speed").write_text(f"{mbps * 1e6}\n")
 
+    def flip_bits_on(self, name):
+        (self._folder / f"{name}.data/flips").touch()
+
     def files_on(self, name):
         return list((self._folder / f"{name}.data").iterdir())
 

@@ -1,7 +1,8 @@
 /* A FUSE file system over a folder, at the speed that a file says: slow_disk FOLDER FILE MOUNT
  *
  * The file holds the bytes a second that all its users share. At 0 it hangs, and below 0 every
- * read and write gives EIO. Like NFS, it has no O_TMPFILE, and hides an open file that is removed.
+ * read and write gives EIO. While FOLDER holds a file named `flips`, a bit of every read is wrong.
+ * Like NFS, it has no O_TMPFILE, and hides an open file that is removed.
  */
 #define FUSE_USE_VERSION 31
 #include <errno.h>
@@ -61,7 +62,9 @@ static int open_file(const char *path, struct fuse_file_info *file) {
 }
 
 static int read_file(const char *path, char *to, size_t size, off_t at, struct fuse_file_info *file) {
-    return take_turn(size) ?: RESULT(pread(file->fh, to, size, at));
+    int got = take_turn(size) ?: RESULT(pread(file->fh, to, size, at));
+    if (got > 0 && !faccessat(folder, "flips", F_OK, 0)) to[got / 2] ^= 1;
+    return got;
 }
 
 static int write_file(const char *path, const char *from, size_t size, off_t at,
