@@ -154,6 +154,12 @@ def test_a_busy_gpu_explains_the_other_ranks_crashes():
     assert summarise(exits, cut_short=None).ending is Ending.BUSY
 
 
+@pytest.mark.parametrize("other", [Ending.BUSY, Ending.SETUP_ERROR, Ending.INCONCLUSIVE])
+def test_no_trouble_of_one_rank_hides_the_wrong_data_of_another(other):
+    exits = [ended(other, code=1), ended(Ending.CORRUPT)]
+    assert summarise(exits, cut_short=None).ending is Ending.CORRUPT
+
+
 @pytest.mark.parametrize("cut_short", [None, (Ending.TIMEOUT, "late"), (Ending.CANCELLED, "stop")])
 def test_a_node_has_not_completed_while_one_rank_has_not(cut_short):
     result = summarise([ended(), KILLED_BY_US], cut_short=cut_short)
@@ -161,7 +167,7 @@ def test_a_node_has_not_completed_while_one_rank_has_not(cut_short):
     assert not result.timings
 
 
-def test_a_lease_that_has_lapsed_cannot_be_renewed():
+def test_a_lease_that_has_expired_cannot_be_renewed():
     deadline = TrialDeadline(timeout=60, lease_until=time.monotonic() - 1)
     deadline.renew(time.monotonic() + 60)
     assert deadline.has_ended

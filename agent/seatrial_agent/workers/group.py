@@ -27,6 +27,8 @@ class RankExit(Model):
     result_json: str
     log: str
     stalled: StalledRank | None = None
+    wrong_result_json: str = ""
+    """What it noted when it found wrong data."""
 
 
 @dataclass
@@ -107,7 +109,7 @@ class RankGroup:
                 os.killpg(self.id, signal.SIGKILL)
 
     def stop(self, grace: float) -> None:
-        """Ask first, where a tool must be let stop work that it started outside the group."""
+        """With `grace`, SIGTERM comes first, so that a tool can stop its work outside the group."""
         give_up = time.monotonic() + grace
         if grace and not self.killed:
             self.killed = True
@@ -167,7 +169,16 @@ class RankGroup:
             result = rank.report.removesuffix(WAITING).decode(errors="replace").strip()
             log = rank.log.decode(errors="replace")
             stalled = self.watch and self.watch.account(place, has_exited=rank.code is not None)
-            exits.append(RankExit(code=rank.code, result_json=result, log=log, stalled=stalled))
+            wrong = rank.board.wrong_result.decode(errors="replace")
+            exits.append(
+                RankExit(
+                    code=rank.code,
+                    result_json=result,
+                    log=log,
+                    stalled=stalled,
+                    wrong_result_json=wrong,
+                )
+            )
             rank.report, rank.log = bytearray(), bytearray()
         return exits
 

@@ -1,8 +1,10 @@
-"""How a rank shows the fork server that it is getting on: a page of memory that both see.
+"""How a rank shows the fork server that it is making progress: a page of memory that both see.
 
 A workload calls `step` whenever its device has finished something. When the steps stop, the fork
 server signals each rank, and a thread of the rank answers from its flight recorder. A rank that
 only waits for another answers at once. One that is stopped or stuck does not.
+
+A rank also puts wrong data there as soon as it finds any, in case it then crashes or is killed.
 """
 
 import ctypes
@@ -13,6 +15,7 @@ import sys
 import threading
 
 from seatrial_catalog.protocol.hangs import Phase
+from seatrial_catalog.protocol.trials import NodeResult
 from seatrial_catalog.readers.flight_recorder import RankProgress, read_progress
 
 QUESTION = signal.SIGUSR1
@@ -28,6 +31,7 @@ class Board(ctypes.Structure):
         ("answers", ctypes.c_int64),
         ("enqueued", ctypes.c_int64),
         ("waits_in", ctypes.c_char * 64),
+        ("wrong_result", ctypes.c_char * 3072),
     )
 
     @classmethod
@@ -53,6 +57,13 @@ def enter(phase: Phase) -> None:
 
 def step() -> None:
     _board.steps += 1
+
+
+def note_wrong_data(result: NodeResult) -> None:
+    """The rank's result so far. It stands if the rank does not live to report one."""
+    text = result.model_dump_json(exclude_defaults=True).encode()
+    if len(text) < Board.wrong_result.size:
+        _board.wrong_result = text
 
 
 def report_on(board: Board) -> None:

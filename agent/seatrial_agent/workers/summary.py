@@ -19,8 +19,8 @@ from seatrial_catalog.protocol.trials import (
 from seatrial_catalog.readers.nccl_log import read_nccl_log
 
 _MOST_CLUES = 16
-# What explains the other ranks' failures comes first.
-_BY_PRECEDENCE = (Ending.BUSY, Ending.SETUP_ERROR, Ending.INCONCLUSIVE, Ending.CORRUPT)
+# Nothing excuses wrong data. After it comes what explains the other ranks' failures.
+_BY_PRECEDENCE = (Ending.CORRUPT, Ending.BUSY, Ending.SETUP_ERROR, Ending.INCONCLUSIVE)
 
 
 def summarise(
@@ -30,7 +30,7 @@ def summarise(
     log_bytes: int = LOG_TAIL_BYTES,
 ) -> NodeResult:
     """`cut_short` is why the agent killed the ranks, if it did."""
-    ended = [(rank, result) for rank in exits if (result := _own_account(rank))]
+    ended = [(rank, result) for rank in exits if (result := _result_of(rank))]
     results = [result for _, result in ended]
     nccl = read_nccl_log(line for rank in exits for line in rank.log.splitlines())
     shared: dict[str, object] = {
@@ -54,7 +54,7 @@ def summarise(
         )
     if len(ended) < len(exits):
         ending, why = cut_short or (Ending.INCONCLUSIVE, "a rank ended without a result")
-        stuck = next(rank for rank in exits if not _own_account(rank))
+        stuck = next(rank for rank in exits if not _result_of(rank))
         update = {**shared, "failure_log": _failure_log(stuck, ending, log_bytes)}
         return NodeResult(ending=ending, message=why).model_copy(update=update)
     if disagreement := compare_checksums(results):
@@ -66,16 +66,23 @@ def summarise(
     return results[0].model_copy(update=update)
 
 
-def _own_account(rank: RankExit) -> NodeResult | None:
+def _result_of(rank: RankExit) -> NodeResult | None:
+    last, wrong = _parsed(rank.result_json), _parsed(rank.wrong_result_json)
+    if wrong and not (last and last.ending is Ending.CORRUPT):
+        return wrong
+    if last or not rank.code:
+        return last
+    return NodeResult(ending=Ending.FAILED, message=f"a rank {_how_it_ended(rank.code)}")
+
+
+def _parsed(result_json: str) -> NodeResult | None:
     try:
-        return NodeResult.model_validate_json(rank.result_json)
+        return NodeResult.model_validate_json(result_json)
     except ValidationError:
-        if not rank.code:
-            return None
-        return NodeResult(ending=Ending.FAILED, message=f"a rank {_fate(rank.code)}")
+        return None
 
 
-def _fate(code: int) -> str:
+def _how_it_ended(code: int) -> str:
     if code > 0:
         return f"exited with status {code}"
     return f"was ended by signal {-code} ({signal.strsignal(-code)})"

@@ -36,6 +36,8 @@ def check(device: str) -> None:
 def open_device(job: RankJob) -> Iterator[torch.device]:
     """Also gives each of torch's errors the ending that its cause calls for."""
     phases.enter(Phase.STARTING)
+    # One process drives all the GPUs of the pairs, and an error does not say whose it is.
+    subject = "one of its GPUs" if job.assignment.workload.nvlink_pairs else job.component
     try:
         if job.device == "cpu":
             yield torch.device("cpu")
@@ -47,8 +49,8 @@ def open_device(job: RankJob) -> Iterator[torch.device]:
         text = str(error)
         # NCCL's first line says only that it failed.
         cause = text.partition("Last error:")[2].strip() or text.partition("\n")[0]
-        failure = StopError(Ending.FAILED, f"{job.component}: {excerpt(cause, length=400)}")
-        raise blameless_stop(text, subject=job.component) or failure from error
+        failure = StopError(Ending.FAILED, f"{subject}: {excerpt(cause, length=400)}")
+        raise blameless_stop(text, subject=subject) or failure from error
 
 
 def synchronise(device: torch.device) -> None:

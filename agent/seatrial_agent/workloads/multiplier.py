@@ -135,7 +135,7 @@ class Multiplier:
         check = f"{product.name} with seed {seed} on {devices.model(self._device)}"
         checksum = product.checksum()
         if self._checksums.setdefault(check, checksum) != checksum:
-            self._condemn(WrongData(self._part, f"the checksum of {check}"))
+            self._fail(WrongData(self._part, f"the checksum of {check}"))
         self._load = self._load or product
 
     def _repeat(self, product: Product) -> None:
@@ -161,20 +161,21 @@ class Multiplier:
             )
             if wrong and not self.failure:
                 if product.may_be_reordered(output):
-                    self._doubt(product, wrong)
+                    self._note_unrepeatable(product, wrong)
                 else:
-                    self._condemn(wrong)
+                    self._fail(wrong)
 
-    def _condemn(self, wrong: WrongData) -> None:
+    def _fail(self, wrong: WrongData) -> None:
         self.failure = self.failure or NodeResult(
             ending=Ending.CORRUPT,
             message=f"{wrong.summary}, after {format_duration(time.monotonic() - self._began)}",
             corrupt_parts=(self._part,),
             wrong_data=(wrong,),
         )
+        phases.note_wrong_data(self.failure)
 
-    def _doubt(self, product: Product, wrong: WrongData) -> None:
-        """Either the library broke its promise, or low bits fail, which exact products show."""
+    def _note_unrepeatable(self, product: Product, wrong: WrongData) -> None:
+        """Either cuBLAS changed its order of sums, or low bits fail. Exact products show which."""
         for kind in self._kinds:
             self._check_exact(*kind)
         self.failure = self.failure or NodeResult(

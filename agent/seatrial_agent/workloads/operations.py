@@ -24,8 +24,8 @@ from seatrial_common.units import format_size
 
 _SHIFT = 1024
 """Words by which a chain's last output is moved along its buffer. A page keeps it aligned."""
-_MOST_ACCOUNTS = 4
-"""Of wrong data, from one rank. A stuck bit would give one for every check."""
+_MOST_WRONG = 4
+"""Reports of wrong data from one rank. A stuck bit would give one for every check."""
 
 # torch 2.13 renamed these two.
 _all_gather = getattr(dist, "all_gather_single", None) or dist.all_gather_into_tensor
@@ -61,15 +61,17 @@ class Buffers:
 
     def compare(self, buffer: torch.Tensor, expected: Pattern, check: str) -> None:
         """If it is wrong, the buffer is then tested by itself, with no network involved."""
-        if len(self.wrong) == _MOST_ACCOUNTS:
+        if len(self.wrong) == _MOST_WRONG:
             return
         if wrong := expected.first_wrong(buffer, part=self._part, check=check):
             self.wrong.append(wrong)
+            phases.note_wrong_data(self.result())
             own = patterns.hashed(check, len(buffer))
             for pattern in (own, ~own):
                 pattern.write(buffer)
                 if again := pattern.first_wrong(buffer, part=self._part, check="its own memory"):
                     self.wrong[-1], self._is_own_fault = again, True
+                    phases.note_wrong_data(self.result())
 
     def result(self) -> NodeResult:
         if not self.wrong:

@@ -6,6 +6,7 @@ Each replaces the one torch call that the hardware would serve, in rank FAULTY_R
 import itertools
 import os
 import resource
+import signal
 import time
 from contextlib import ExitStack
 from pathlib import Path
@@ -61,6 +62,18 @@ def flipped_on_arrival(where):
     """Bit 5 of a word of one operation's output, both counted from 0."""
     operation, word = map(int, where.split())
     _network().fault = hardware.Fault("flipped", 5, word, operation)
+
+
+def flipped_and_then(what):
+    """The first operation's output has a wrong bit, and the rank does not reach its end."""
+    flipped_on_arrival("0 0")
+
+    def end(*_):
+        if what == "killed":
+            os.kill(os.getpid(), signal.SIGKILL)
+        raise dist.DistBackendError(what)
+
+    operations.time_each = end
 
 
 def one_arrival_lost(which):

@@ -7,7 +7,9 @@ from unittest.mock import Mock
 from seatrial_agent.deadline import TrialDeadline
 from seatrial_agent.workers.client import ForkClient
 from seatrial_agent.workers.job import RankJob
+from seatrial_agent.workers.stall_watch import StallLimits
 from seatrial_agent.workers.summary import summarise
+from seatrial_agent.workers.supervision import stall_limits
 from seatrial_catalog.protocol.trials import Assignment, Ending, Rendezvous, TrialId
 from seatrial_catalog.results.health import Gpu
 from seatrial_catalog.spec.workloads import Workload
@@ -66,7 +68,8 @@ class Ranks:
         jobs = [first.model_copy(update={"local_rank": rank}) for rank in range(count)]
         # Beyond the job's own timeout, so that a stalled test machine cannot decide who is first.
         deadline = TrialDeadline(timeout=150, lease_until=float("inf"))
-        trial = asyncio.create_task(self._forks.run(module, jobs, deadline, Mock()))
+        limits = stall_limits(first) and StallLimits(start=150, step=150)
+        trial = asyncio.create_task(self._forks.run(module, jobs, deadline, Mock(), limits=limits))
         if cancel_when:
             await asyncio.to_thread(cancel_when)
             deadline.cut(Ending.CANCELLED, "cancelled")

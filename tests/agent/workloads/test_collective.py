@@ -50,6 +50,13 @@ def test_a_last_operation_that_delivers_nothing_cannot_pass_as_an_earlier_one(ra
     assert ranks.run_faulty("one_arrival_lost 4", trial).ending is Ending.CORRUPT
 
 
+@pytest.mark.parametrize("then", ["killed", "connection reset", "out of memory"])
+def test_wrong_data_is_reported_even_if_its_rank_then_dies(ranks, then):
+    result = ranks.run_faulty(f"flipped_and_then {then}", sweep("all_reduce", 2), rank=1)
+    assert result.ending is Ending.CORRUPT
+    assert [(one.part, one.bits) for one in result.wrong_data] == [("CPU 1", 32)]
+
+
 def test_a_buffer_that_is_wrong_with_no_network_names_its_device(ranks):
     trial = sweep("alltoall", 2, min_bytes=4096, max_bytes=4096)
     # The send buffer's last page, where only a chain's last output goes.
