@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Literal
 
@@ -9,6 +10,7 @@ from pydantic import ConfigDict, Field, ValidationError
 
 from seatrial_catalog.results.findings import Finding
 from seatrial_catalog.results.health import Fabric, Gpu
+from seatrial_common.durable import replace_file
 from seatrial_common.errors import InputError
 from seatrial_common.model import Model
 from seatrial_common.state_directory import refuse_if_newer
@@ -133,6 +135,8 @@ class Memory(_Mutable):
     """The fabric ports seen active, and at what rate, which tells a failed one from a spare."""
     earlier_ports: list[str] = []
     """Those of the boot before. A repair may leave so many unplugged that it looks deliberate."""
+    was_cleared: bool = False
+    """Whether an operator has cleared the node in this boot."""
     most_parts: dict[str, int] = {}
     """By type of part, the most that were there at once."""
     counters: Counters = Field(default_factory=Counters)
@@ -157,14 +161,24 @@ class Memory(_Mutable):
         self.kernel.records, self.kernel.awaiting_reset = [], {}
         self.host.drives, self.host.full_disks = {}, []
         self.host.released = dict(self.host.uncorrected)
-        self.lasting = Lasting()
+        self.lasting, self.was_cleared = Lasting(), True
+
+    def for_next_boot(self, boot_id: str) -> "Memory":
+        ports = max(list(self.ports), self.earlier_ports, key=len)
+        return Memory(boot_id=boot_id, earlier_ports=ports, lasting=self.lasting)
 
 
 class MemoryFile:
+    """It changes often, so it is written without fsync, and a crash of the machine may damage it.
+
+    The little that must outlast a reboot changes rarely, and also goes to a backup with fsync.
+    """
+
     def __init__(self, state_dir: Path | None, boot_id: str) -> None:
         self._path = state_dir / "probes.json" if state_dir else None
         self.memory = self._load(boot_id) or Memory(boot_id=boot_id)
         self._saved = ""
+        self._backed_up: str | None = None
         self.trouble: str | None = None
 
     def _load(self, boot_id: str) -> Memory | None:
@@ -180,23 +194,37 @@ class MemoryFile:
         except OSError as error:
             raise InputError(f"{self._path}: cannot keep state there: {error.strerror}.") from None
         except ValidationError:
-            # Starting afresh rereads the kernel log from its start, which finds its faults again.
-            log.warning("%s is damaged; starting afresh.", self._path)
+            # The kernel log is then read again from its start, which finds its faults again.
+            log.warning("%s is damaged, and will be written again.", self._path)
+            with suppress(OSError, ValidationError):
+                backup = Memory.model_validate_json(_backup_of(self._path).read_bytes())
+                return backup.for_next_boot(boot_id)
             return None
-        if memory.boot_id == boot_id:
-            return memory
-        ports = max(list(memory.ports), memory.earlier_ports, key=len)
-        return Memory(boot_id=boot_id, earlier_ports=ports, lasting=memory.lasting)
+        return memory if memory.boot_id == boot_id else memory.for_next_boot(boot_id)
 
     def save(self) -> None:
-        """No fsync: what a crash of the machine loses belongs to a boot that is over."""
         if self._path is None or (content := self.memory.model_dump_json()) == self._saved:
             return
         draft = self._path.with_suffix(".tmp")
         try:
             draft.write_text(content, encoding="utf-8")
             draft.replace(self._path)
+            self._back_up(_backup_of(self._path))
         except OSError as error:
             self.trouble = f"Cannot write {self._path}: {error.strerror}."
         else:
             self._saved, self.trouble = content, None
+
+    def _back_up(self, path: Path) -> None:
+        kept = self.memory.for_next_boot("")
+        if (content := kept.model_dump_json()) == self._backed_up:
+            return
+        if kept == Memory(boot_id=""):
+            path.unlink(missing_ok=True)
+        else:
+            replace_file(path, content)
+        self._backed_up = content
+
+
+def _backup_of(path: Path) -> Path:
+    return path.with_name("probes-backup.json")

@@ -234,7 +234,7 @@ async def test_a_nics_pcie_link_is_held_to_what_its_slot_allows(server, card, sl
     assert await judged(tree) == ({f"{expected} mlx5_3/1"} if expected else set())
 
 
-async def test_roce_needs_a_v2_gid_in_any_slot_an_interface_that_is_up_and_a_like_mtu(server):
+async def test_roce_needs_a_v2_gid_in_any_slot_an_interface_that_is_up_and_the_same_mtu(server):
     tree = server(kind="roce")
     empty = ":".join(["0000"] * 8)
     write(
@@ -383,6 +383,47 @@ async def test_a_server_that_is_half_cabled_has_no_port_at_fault(server):
     for port in range(0, 8, 2):
         tree.set_port(f"mlx5_{port}", **DOWN)
     assert {one.split()[0] for one in await judged(tree)} == {"warn"}
+
+
+def unplug(tree, *ports):
+    for port in ports:
+        tree.set_counters(f"mlx5_{port}", link_downed=1, port_rcv_data=72)
+        tree.set_port(f"mlx5_{port}", **DOWN)
+
+
+@pytest.mark.parametrize("machine", ["Server", "DGXH100"])
+@pytest.mark.parametrize("down", [range(4), range(8)], ids=["half", "all"])
+async def test_ports_that_carried_data_before_the_agent_started_are_no_spares(
+    server, machine, down
+):
+    tree = server()
+    tree.set_machine("NVIDIA", machine)
+    unplug(tree, *down)
+    assert await judged(tree) == {f"fail PortDown mlx5_{port}/1" for port in down}
+
+
+async def test_ports_that_were_unplugged_on_purpose_can_be_released(server):
+    tree = server()
+    unplug(tree, 0, 2, 4, 6)
+    assert await judged(tree, "4x400") == set()
+    assert overall((await watch(tree).clear()).findings) is Status.WARN
+
+
+async def test_an_unplugged_port_that_no_gpu_needs_is_no_failure(server):
+    tree = server()
+    tree.add_port("mlx5_8", switch=5)
+    tree.add_port("mlx5_9")
+    unplug(tree, 8, 9)
+    assert overall((await watch(tree).sweep()).findings) is Status.WARN
+
+
+async def test_a_crash_that_empties_the_probes_file_does_not_erase_the_ports(server, tmp_path):
+    tree = server()
+    await watch(tree, state_dir=tmp_path).sweep()
+    (tmp_path / "probes.json").write_bytes(b"")
+    for port in range(4):
+        tree.remove(f"mlx5_{port}")
+    assert await judged(tree, state_dir=tmp_path) == {"fail TooFewPorts"}
 
 
 async def test_a_missing_port_is_named_by_the_gpu_that_it_was_beside(server):

@@ -22,7 +22,8 @@ EFA_LOSS = {
 EFA_COMMAND_ERRORS = {"no_completion_cmds": 1, "cmds_err": 1}
 INTERFACE_ERRORS = {"rx_errors": 1, "tx_errors": 1, "rx_dropped": 10, "tx_dropped": 10}
 KEEP_ALIVES = "keep_alive_rcvd"
-DATA_WORDS = ("port_xmit_data", "port_rcv_data")
+RECEIVED_WORDS = "port_rcv_data"
+DATA_WORDS = ("port_xmit_data", RECEIVED_WORDS)
 DATA_BYTES = ("tx_bytes", "rx_bytes")
 
 _WARN_AT = LINK_ERRORS | ROCE_LOSS | EFA_LOSS | EFA_COMMAND_ERRORS | INTERFACE_ERRORS

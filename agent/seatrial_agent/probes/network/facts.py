@@ -50,6 +50,8 @@ class Port(PortLink):
     """The interface that holds its address, which may be a VLAN or a bond."""
     gids: tuple[Gid, ...] | None = None
     counters: dict[str, int] = {}
+    was_in_use: bool | None = None
+    """True for a port that is down, if its own counters show that it once carried data."""
 
     @property
     def is_disabled(self) -> bool:

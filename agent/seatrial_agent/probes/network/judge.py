@@ -14,6 +14,7 @@ from seatrial_agent.probes.network.selection import (
     faster_extras,
     gpus_without_a_port,
     lacking_ports,
+    lost_ports,
     select,
     shared_bridges,
 )
@@ -83,8 +84,11 @@ class NetworkJudge:
         kind = self._choose_kind(ports, offered, system.fabric if system else None)
         kind = kind or host.fabric_on_bus
         ports = [port for port in ports if kind and port.kind == kind]
-        seen_active = self._seen_active(ports)
-        cabled = max(len(seen_active), sum(port.cabled for port in ports))
+        # An operator who states the ports, or clears the node, may have unplugged some on purpose.
+        may_be_unplugged = expected.stated_ports or memory.was_cleared
+        lost = [] if may_be_unplugged else lost_ports(ports, host.gpus)
+        seen_active = self._seen_active(ports) | {port.name for port in lost}
+        cabled = max(len(seen_active), sum(port.cabled for port in ports) + len(lost))
         binds = offered and (expected.stated_ports or expected.holds_for(cabled, offered.count))
         wanted = offered if binds else None
         if system and system.port_addresses:

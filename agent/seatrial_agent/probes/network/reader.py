@@ -42,6 +42,7 @@ class SysfsNetwork:
         self._scans = sysfs.OffLoop[list[Port]]()
         self._recounts = sysfs.OffLoop[list[Port]]()
         self._looks = sysfs.OffLoop[bool]()
+        self._were_in_use: dict[str, bool] = {}
 
     async def read(self) -> NetworkFacts:
         ports = await self._scans.run(lambda: list(self._scan()))
@@ -91,9 +92,19 @@ class SysfsNetwork:
         for device in sysfs.children(self._root / "class/infiniband"):
             for folder in sysfs.children(device / "ports"):
                 if re.fullmatch(r"[0-9]{1,4}", folder.name):
-                    port = self._read_port(device, folder)
-                    # Reading a restricted function's counters floods the kernel log.
-                    yield self._counted(port) if port.kind and port.cabled else port
+                    yield self._with_history(self._read_port(device, folder))
+
+    def _with_history(self, port: Port) -> Port:
+        if port.kind and port.cabled:
+            return self._counted(port)
+        if port.kind != "ib":
+            return port
+        # Only once, since each read of a restricted function's counters is logged by the kernel.
+        if port.name not in self._were_in_use:
+            folder = self._folder_of(port) / "counters"
+            names = counters.FLAPS, counters.RECEIVED_WORDS
+            self._were_in_use[port.name] = all(sysfs.integer(folder / name) for name in names)
+        return port.model_copy(update={"was_in_use": self._were_in_use[port.name] or None})
 
     def _read_port(self, device: Path, folder: Path) -> Port:
         is_soft = is_soft_roce(device)

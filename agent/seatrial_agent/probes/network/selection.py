@@ -78,6 +78,22 @@ def lacking_ports(
     ]
 
 
+def lost_ports(ports: Sequence[Port], gpus: Sequence[PciGpu]) -> list[Port]:
+    """Those that once carried data and are down, beside a GPU that now has no port of its own.
+
+    A spare that was never cabled has carried none, however many of them there are.
+    """
+    lost: list[Port] = []
+    ports = of_usual_model(ports, ports)
+    for top, near in _by_switch(gpus).items():
+        own = [port for port in ports if port.pci_path[:1] == top]
+        down = [port for port in own if port.was_in_use]
+        # With more of them than are lacking, some were for something else.
+        if len(down) <= len(near) - sum(port.cabled for port in own):
+            lost += down
+    return lost
+
+
 def _by_switch(gpus: Sequence[PciGpu]) -> dict[tuple[str, ...], list[PciGpu]]:
     switches = defaultdict(list)
     for gpu in (gpu for gpu in gpus if gpu.pci_path):
