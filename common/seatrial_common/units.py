@@ -33,11 +33,11 @@ def parse_size(text: str) -> int:
 
 
 def format_size(size: float) -> str:
-    for unit in ("B", "KiB", "MiB"):
+    for unit in ("B", "KiB", "MiB", "GiB", "TiB"):
         if round(size) < 1024:
             return f"{size:.4g} {unit}"
         size /= 1024
-    return f"{size:.4g} GiB"
+    return f"{size:.4g} PiB"
 
 
 def format_duration(seconds: float) -> str:

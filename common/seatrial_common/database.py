@@ -1,0 +1,34 @@
+"""Runs SQLite's transactions on one thread, so that a slow disk never stalls the event loop."""
+
+import asyncio
+import sqlite3
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import TypeVar
+
+T = TypeVar("T")
+
+
+class DatabaseThread:
+    """Takes over an open connection. Transactions run in the order in which they were asked for."""
+
+    def __init__(self, db: sqlite3.Connection, path: Path, error: type[Exception]) -> None:
+        """`error` is raised in place of SQLite's own."""
+        self._db, self._path, self._error = db, path, error
+        self._thread = ThreadPoolExecutor(1, path.stem)
+
+    def close(self) -> None:
+        self._thread.shutdown()
+        self._db.close()
+
+    async def transact(self, work: Callable[[], T]) -> T:
+        def commit() -> T:
+            try:
+                with self._db:
+                    return work()
+            except sqlite3.Error as error:
+                raise self._error(f"cannot use {self._path}: {error}") from error
+
+        # Shielded, so that a write is not lost when the task that asked for it is cancelled.
+        return await asyncio.shield(asyncio.wrap_future(self._thread.submit(commit)))
