@@ -205,8 +205,8 @@ class Agent:
             self._spawn(self._retire_workers())
 
     async def _retire_workers(self) -> None:
-        """They may have loaded the old driver's libraries."""
-        await self._slots.vacated()
+        """Stop the workers, which may have loaded the old driver's libraries."""
+        await self._slots.wait_until_empty()
         await self._executor.close()
 
     async def _release_workers(self, order: pb.ReleaseWorkers) -> None:
@@ -227,8 +227,8 @@ class Agent:
 
     async def _prepare(self, order: pb.Prepare) -> None:
         answer = pb.Prepared(request=order.request)
-        # A trial from the aggregator's previous life may still be dying.
-        await self._slots.vacated()
+        # A trial from before the aggregator restarted may still be stopping.
+        await self._slots.wait_until_empty()
         try:
             _refuse_low_memlock(self._health)
             await self._executor.prepare(from_message(order.workload, Workload))
@@ -246,7 +246,7 @@ class Agent:
 
 
 def _refuse_low_memlock(health: NodeHealth | None) -> None:
-    """NCCL would fail on every link, as if the fabric were at fault."""
+    """With a low memlock limit NCCL fails on every link, as if the fabric were at fault."""
     for finding in health.findings if health else ():
         if finding.code == MEMLOCK_TOO_LOW and finding.status is Status.UNKNOWN:
             raise SetupError(finding.message)

@@ -31,7 +31,7 @@ class TrialDeadline:
         if self._cut:
             return self._cut
         if self._lease_until < self._deadline:
-            return Ending.LOST, "its lease expired, with no word from the aggregator"
+            return Ending.LOST, "its lease expired, because the aggregator did not renew it"
         return Ending.TIMEOUT, f"no result within {format_duration(self._timeout)}"
 
     def renew(self, lease_until: float) -> None:

@@ -37,9 +37,9 @@ class Executor(Protocol):
         """Until then, on the monotonic clock, a rail's process may wait for its next trial."""
 
     async def release_workers(self) -> None:
-        """Keep none, and return once those that were waiting are gone."""
+        """Stop the processes that wait for a next trial, and return once they are gone."""
 
     def watch_kept(self, listener: Callable[[frozenset[int]], None]) -> None:
-        """It is told the rails on which a process is kept, whenever they change."""
+        """`listener` gets the rails on which a process is kept, whenever they change."""
 
     async def close(self) -> None: ...

@@ -184,7 +184,7 @@ class _Connection(web.RequestHandler):
         self._socket = cast(asyncio.Transport, transport)
         self._deadline = self._loop.call_later(_REQUEST_SECONDS, self.drop)
         if len(self._clients) >= MOST_CLIENTS:
-            # The oldest idler makes room. Refusing the newcomer would let idlers fail liveness.
+            # Drop the oldest idle client. Refusing the new one could fail a liveness probe.
             min(self._clients, key=lambda client: client._has_asked).drop()
         self._clients.append(self)
 

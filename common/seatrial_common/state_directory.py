@@ -31,7 +31,7 @@ def exclusive(directory: Path, *, service: str) -> Iterator[None]:
 
 
 def refuse_if_newer(path: Path, content: bytes, *, known: int) -> None:
-    """Before a JSON file of state is taken for damaged, and replaced."""
+    """Call it first, so that a newer release's file is not taken for damaged and replaced."""
     try:
         is_newer = json.loads(content)["schemaVersion"] > known
     except (ValueError, LookupError, TypeError, RecursionError):

@@ -13,7 +13,7 @@ MAX_BYTES = 1 << 20
 """Of a file that a user writes."""
 
 _ENCODINGS = ["ascii", "utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252"]
-"""What editors, PowerShell and spreadsheets write. Among more, a short file would be a toss-up."""
+"""What editors, PowerShell and spreadsheets write. With more, a short file is often misread."""
 
 _FENCE = re.compile(r"^```\w*+[ \t]*+$", re.MULTILINE)
 _UNPRINTABLE = re.compile(

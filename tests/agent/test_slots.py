@@ -104,5 +104,5 @@ async def test_one_look_for_tenants_serves_every_rail(node, monkeypatch):
 
     monkeypatch.setattr(Monitor, "sweep", occupied)
     node.start([0, 1], look_first=True)
-    await node.slots.vacated()
+    await node.slots.wait_until_empty()
     assert ([one.result.ending for one in node.slots.last_ended], looks) == (["busy"] * 2, [1])

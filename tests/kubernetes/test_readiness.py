@@ -223,7 +223,7 @@ def test_an_idle_fleet_causes_no_write_but_the_leases(site, monkeypatch):
 
     monkeypatch.setattr(Link, "send", send)
     # An agent keeps an unchanged report to itself. These send every one.
-    monkeypatch.setattr(Monitor, "_essence", lambda *_: object())
+    monkeypatch.setattr(Monitor, "_reported_state", lambda *_: object())
     site.await_ready()
     wait_for(is_quiet_for_two_heartbeats, "the writes of earlier tests to be the last")
 

@@ -37,7 +37,7 @@ _HIDING = NO_PART_AT_FAULT - {"WrongGpuModel"} | {
     # After a reboot, a port that is still down can only be doubted: it might be a spare.
     "PortInDoubt",
 }
-"""With one of these, the part's other faults are out of sight, not gone."""
+"""With one of these, the probe cannot see the part's other faults, so they may still be there."""
 
 
 def faults_in(
@@ -68,19 +68,24 @@ def faults_in(
         )
 
 
-def like_parts(fault: NodeFault, outcome: ProbeOutcome) -> int:
+def count_similar_parts(fault: NodeFault, outcome: ProbeOutcome) -> int:
     """How many the node has of the type of part that is at fault, or 0 if they are not counted."""
-    census, part = outcome.census, fault.entity
-    return census.most if census and part and part.type == census.kind else 0
+    part_count, part = outcome.part_count, fault.entity
+    return part_count.most if part_count and part and part.type == part_count.kind else 0
 
 
 def has_passed(fault: NodeFault, outcome: ProbeOutcome, *, among: int) -> bool:
     """For a fault that the probe no longer lists: whether it looked, and could have seen it.
 
-    `among` is `like_parts` from when it was found. Its part may since have another name.
+    `among` is `count_similar_parts` from when it was found. Its part may since have another name.
     """
-    census, part = outcome.census, fault.entity
-    if census and part and part.value not in census.answering and len(census.answering) < among:
+    part_count, part = outcome.part_count, fault.entity
+    if (
+        part_count
+        and part
+        and part.value not in part_count.answering
+        and len(part_count.answering) < among
+    ):
         return False
     return outcome.could_read and not any(
         _hides(finding)

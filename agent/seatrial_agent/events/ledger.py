@@ -13,13 +13,13 @@ from datetime import datetime
 from typing import Any, Literal
 
 from seatrial_agent.events.faults import (
+    count_similar_parts,
     faults_in,
     has_passed,
     is_clean,
     is_settling,
     is_turned_off,
     is_xid,
-    like_parts,
 )
 from seatrial_agent.probes.source import ProbeOutcome
 from seatrial_catalog.results.events import Check, ClearedBy, Event, FaultKey, NodeFault, Verdicts
@@ -40,7 +40,7 @@ class LedgerEntry(Event):
     """It may have reached NVSentinel as an event to act on, so its clear must be one too."""
     remedy_asked: bool = False
     of_fabric: bool = False
-    """The aggregator has put it down to a switch."""
+    """The aggregator has found that a switch causes it."""
 
     def event(self) -> Event:
         return Event.model_validate(self.model_dump())
@@ -53,7 +53,7 @@ class StoredLedger(Model):
     sequence: int = 0
     entries: tuple[LedgerEntry, ...] = ()
     may_publish_alone: bool = False
-    """The aggregator's last word on whether this node may, while there is none."""
+    """Whether the aggregator last allowed this node to publish while it is disconnected."""
     trouble: str | None = None
     """Why NVSentinel last refused a delivery."""
 
@@ -144,12 +144,12 @@ class Ledger:
         self._hand_over(now)
 
     def take_decisions(self, *, withhold: Collection[int], of_fabric: Collection[int] = ()) -> None:
-        """The aggregator's, on the held faults with these sequence numbers."""
+        """Record the aggregator's decisions on the held faults with these sequence numbers."""
         self._withheld = withhold
         self.mark((one for one in self.standing if one.sequence in of_fabric), of_fabric=True)
 
     def open(self, sequences: Collection[int], now: datetime) -> None:
-        """Not a link that may have come back since, which waits until it is read as bad again."""
+        """Open these held faults. A link that may have recovered waits until it is bad again."""
         self._permitted = sequences
         for entry in self.standing:
             is_in_doubt = entry.code in LINKS and entry.key in self._unlisted
@@ -184,7 +184,7 @@ class Ledger:
                     state="open" if is_out and _is_its_own(fault) else "held",
                     changed_at=now,
                     boot_id=self.boot_id,
-                    like_parts=like_parts(fault, outcome) if outcome else 0,
+                    like_parts=count_similar_parts(fault, outcome) if outcome else 0,
                     acted_on=bool(known and known.acted_on),
                 )
             elif fault.check is Check.CERTIFICATION and _is_newer(fault, known):
@@ -193,10 +193,10 @@ class Ledger:
 
     def _hand_over(self, now: datetime) -> None:
         for entry in (one for one in self.standing if one.key in self._awaiting_load):
-            heirs = (one for one in self.standing if _takes_over(one, entry))
+            successors = (one for one in self.standing if _takes_over(one, entry))
             if entry.of_fabric:
                 self._clear(entry, "pass", now)
-            elif any(heir.state == "open" or entry.state == "held" for heir in heirs):
+            elif any(one.state == "open" or entry.state == "held" for one in successors):
                 self._clear(entry, "superseded", now)
 
     def _clear(self, entry: LedgerEntry, why: ClearedBy, now: datetime) -> None:
@@ -216,7 +216,7 @@ class Ledger:
 
 
 def _is_its_own(fault: NodeFault) -> bool:
-    """Beyond doubt, so that a node which is out already needs no leave to publish it."""
+    """Certainly this node's, so a node that is already quarantined may publish it at once."""
     return fault.check is not Check.CERTIFICATION and fault.code not in MAY_BE_THE_LEAF
 
 
@@ -227,6 +227,6 @@ def _is_newer(verdict: NodeFault, known: NodeFault) -> bool:
 
 
 def _takes_over(verdict: NodeFault, fault: NodeFault) -> bool:
-    """A failure of the probes names the same finding, but any pass releases that."""
+    """Only a verdict on the load test. One on the probes is released by any pass."""
     is_its_check = verdict.code.rpartition("/")[0] == NEEDS_LOAD[fault.code]
     return is_its_check and fault.code in (verdict.codes or ())

@@ -29,7 +29,7 @@ async def report_preflight(connector: Connector, mapper: Mapper, health: NodeHea
             NodeFault(check=Check.GPU, code="NothingMeasured", message=nothing, found_at=now)
         ]
     events = batch(mapper.preflight(refusals), now)
-    # A pod that passed is not kept waiting for news that nobody needs.
+    # A pass is sent only once, so that the pod does not wait for retries.
     if not refusals:
         try:
             return await asyncio.wait_for(connector.send(events), _PASS_SECONDS)

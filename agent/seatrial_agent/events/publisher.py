@@ -5,7 +5,7 @@ faults come before clears, and one with a clear restates every open fault: NVSen
 any of them, and must never see the node without a fault while it has one.
 
 NVSentinel also drops events that it has accepted, as when its datastore is down or it has no rule
-for them yet. So the whole state is restated on a timer, less often the longer it has stood.
+for them yet. So the whole state is restated on a timer, less often as it gets older.
 """
 
 import logging
@@ -31,7 +31,7 @@ _LATEST_WITH_A_FAULT = 600
 _LATEST_WITHOUT = 6 * 3600
 """10,000 healthy nodes then store two events a second."""
 _TIME_FOR_A_REMEDY = 900
-"""A restated fault calls for a person, which would turn a reset's partial drain into a full one."""
+"""A restated fault asks for support, which would turn a reset's partial drain into a full one."""
 
 
 @dataclass(frozen=True)

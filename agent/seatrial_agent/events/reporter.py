@@ -83,13 +83,15 @@ class Reporter:
         try:
             self.ledger.take_verdicts(Verdicts.model_validate_json(orders.verdicts_json), now)
         except ValidationError:
-            log.warning("The aggregator's verdicts are unreadable. Run one release on both.")
+            log.warning(
+                "Cannot read the aggregator's verdicts. Run the same Seatrial release on both."
+            )
         self._settle()
 
     async def run(self) -> None:
         first_dial = asyncio.get_running_loop().call_later(_FIRST_DIAL_SECONDS, self._stop_waiting)
         try:
-            # Until the probes have spoken, the ledger may be of a fault that a reboot has repaired.
+            # Until the probes have run, the ledger may hold a fault that a reboot has repaired.
             await self._probed.wait()
             while True:
                 self._news.clear()

@@ -8,7 +8,7 @@ from seatrial_common.endpoint import Endpoint
 
 
 class Action(StrEnum):
-    """What NVSentinel may be asked to do to a node, beyond calling for a person."""
+    """What NVSentinel may be asked to do to a node, besides asking for support."""
 
     RESET_GPU = "reset-gpu"
     REBOOT = "reboot"
@@ -16,7 +16,7 @@ class Action(StrEnum):
 
 
 class Alone(StrEnum):
-    """What a node that has the aggregator's leave publishes while there is no aggregator."""
+    """What a node publishes while it is disconnected, if the aggregator has allowed that."""
 
     NOTHING = "nothing"
     KERNEL_LOG = "kernel-log"
@@ -40,7 +40,7 @@ class Destination:
 class EventSettings:
     state_dir: Path
     destination: Destination | None = None
-    """With None, the ledger is all there is."""
+    """With None, faults are only kept in the ledger."""
     store_only: bool = False
     actions: frozenset[Action] = frozenset()
     alone: Alone = Alone.KERNEL_LOG

@@ -35,7 +35,7 @@ def read_ledger(path: Path) -> StoredLedger | None:
         raise InputError(f"{path}: cannot read it: {error.strerror}.") from None
     except ValueError:
         raise DamagedLedgerError(
-            f"{path}: it is damaged. The agent sets it aside when it next starts."
+            f"{path}: it is damaged. Restart the agent, which renames it and starts a new one."
         ) from None
 
 

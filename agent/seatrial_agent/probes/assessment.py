@@ -20,7 +20,7 @@ from seatrial_agent.probes.network.selection import map_rails, rails_of_share, s
 from seatrial_agent.probes.privileges import NEEDS_ROOT, judge_memlock
 from seatrial_agent.probes.settings import ProbeSettings
 from seatrial_agent.probes.settling import Settling
-from seatrial_agent.probes.source import Census
+from seatrial_agent.probes.source import PartCount
 from seatrial_catalog.hardware.profiles.links import pcie_rate
 from seatrial_catalog.readers.gpu.facts import GpuFacts, GpuReading
 from seatrial_catalog.readers.ports import Selection
@@ -65,14 +65,14 @@ class Assessor:
     ) -> int | None:
         return self._visible.node_gpus(gpu, host, expected) if self._visible and gpu else None
 
-    def count_gpus(self, gpu: GpuFacts | None) -> Census:
+    def count_gpus(self, gpu: GpuFacts | None) -> PartCount:
         listed = gpu.gpus if gpu else ()
         answering = frozenset(one.pci_address or str(one.index) for one in listed if one.answered)
-        return Census("GPU", answering, self._memory.count("GPU", len(listed)))
+        return PartCount("GPU", answering, self._memory.count("GPU", len(listed)))
 
-    def count_ports(self, network: NetworkFacts) -> Census:
+    def count_ports(self, network: NetworkFacts) -> PartCount:
         names = frozenset(port.name for port in network.ports if port.kind)
-        return Census("NICPort", names, self._memory.count("NICPort", len(names)))
+        return PartCount("NICPort", names, self._memory.count("NICPort", len(names)))
 
     def assess(
         self,
@@ -151,7 +151,7 @@ class Assessor:
         known = self._memory.gpus
         gpus = [known[each.pci_address] for each in readings if each.pci_address in known]
         if gpu and (gpu.crash or len(gpus) < len(readings)):
-            gpus = []  # Some of them would pass for all of them among its peers.
+            gpus = []  # Its peers would take a partial list for missing GPUs.
         members = fabric.selection.members if fabric else []
         domains = [
             f"{each.fabric.cluster}.{each.fabric.clique}"
@@ -190,7 +190,7 @@ class Assessor:
         )
 
     def _hardware(self, expected: ExpectedHardware, fabric: str | None) -> str:
-        """No count goes into it, or a node that lost a part would lose its peers too."""
+        """The hardware class. It has no count, so a node that loses a part keeps its peers."""
         if self._settings.device == "cpu":
             # Rails are configured and cannot be lost, and gloo needs as many on every rank.
             rails = len(self._settings.rail_interfaces)
@@ -215,7 +215,7 @@ def _commonest(values: Sequence[str]) -> str | None:
 
 
 def _slowest_slot(gpus: Sequence[GpuReading], host: HostFacts) -> float | None:
-    """By what it can do: an idle link slows down to save power, and a faulty one under load."""
+    """By its highest speed, since the current one also drops when a link is idle or faulty."""
     widths = {each.address: each.slot_width for each in host.gpus}
     rates = (
         pcie_rate(generation, min(width, widths.get(gpu.pci_address or "") or width))

@@ -23,7 +23,7 @@ class ExpectedHardware:
         return profile.name if profile else None
 
     def holds_for(self, present: int, wanted: int) -> bool:
-        """Whether a count in the system's profile binds this node.
+        """Whether a count in the system's profile applies to this node.
 
         A profile that was only detected gives the most that the model can have. Half of that or
         less is somebody's choice: a container's share, a half-cabled server, a launch option.

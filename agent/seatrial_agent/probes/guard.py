@@ -25,10 +25,10 @@ async def guarded(
     except TimeoutError:
         why = "did not answer in time"
     except Exception as error:
-        log.debug("The %s probe broke.", probe, exc_info=True)
-        why = f"broke: {error!r:.200}"
+        log.debug("The %s probe raised an error.", probe, exc_info=True)
+        why = f"stopped with an error: {error!r:.200}"
     if why:
-        broken.append(PartFindings.of("Probe", probe).unknown("ProbeFailed", f"It {why}."))
+        broken.append(PartFindings.of("Probe", probe).unknown("ProbeFailed", f"The probe {why}."))
     return facts, ProbeRun(_could_read(facts), time.monotonic() - began)
 
 

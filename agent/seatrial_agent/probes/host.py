@@ -45,7 +45,7 @@ class HostFacts:
     virtual: bool = False
     gpus: tuple[PciGpu, ...] = ()
     has_pci_bus: bool = False
-    """Without one in sight, that no GPU is listed does not mean that there is none."""
+    """If no PCI bus can be read, an empty list of GPUs proves nothing."""
     fabric_on_bus: Fabric | None = None
     """The kind of RDMA card on the PCI bus, which shows even while its driver is not loaded."""
     fabric_manager: bool | None = None
@@ -58,7 +58,7 @@ class HostFacts:
     has_nccl_topology: bool | None = None
     """Whether NCCL, started by the agent, would find a file that describes the PCIe tree."""
     memlock: Memlock | None = None
-    """This process's limits on locked memory, where they bind it."""
+    """This process's limits on locked memory, where they apply to it."""
     has_nvswitches: bool = False
 
 

@@ -136,7 +136,7 @@ class GpuSampler:
                     for watch in self._watches:
                         watch.add(sample)
         except (OSError, ValueError):
-            log.debug("Sampling the GPUs broke.", exc_info=True)
+            log.debug("Sampling the GPUs raised an error.", exc_info=True)
         for watch in self._watches:
             watch.missed_samples = True
 

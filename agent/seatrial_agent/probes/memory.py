@@ -101,7 +101,7 @@ class HostMemory(_Mutable):
 
 
 class Lasting(_Mutable):
-    """What a reboot must not erase, because a fault may have taken its own evidence away."""
+    """What a reboot must not erase, because a failed part may be missing after it."""
 
     mount_points: dict[str, str] = {}
     """By `--disk`, where its file system was mounted."""
@@ -117,9 +117,9 @@ class Memory(_Mutable):
     gpus: dict[str, Gpu] = {}
     """Every GPU seen, by PCI address, since one that is lost no longer says who it is."""
     hangs: dict[str, int] = {}
-    """The sweeps running in which a GPU, or the driver, has not answered."""
+    """By GPU, or for the driver, how many sweeps in a row have had no answer."""
     driver: str | None = None
-    """The last that worked. One that then goes away is taken for an upgrade."""
+    """The last version that worked. If it then goes away, that is taken for an upgrade."""
     paused_at: float | None = None
     gpus_started_at: float = 0
     """When they were last reset, or their driver loaded. Every time here counts from the boot."""

@@ -14,7 +14,7 @@ from seatrial_agent.probes.gpu.resets import ResetWatch
 from seatrial_agent.probes.guard import guarded
 from seatrial_agent.probes.hardware import real_readers
 from seatrial_agent.probes.host import HostFacts
-from seatrial_agent.probes.host_checks.probe import Moment
+from seatrial_agent.probes.host_checks.probe import SweepContext
 from seatrial_agent.probes.host_checks.sweep import HostSweep, sweep_host
 from seatrial_agent.probes.kernel.devices import devices_of
 from seatrial_agent.probes.kernel.latch import KernelLatch
@@ -25,9 +25,9 @@ from seatrial_agent.probes.readers import KernelReader, Readers
 from seatrial_agent.probes.settings import ProbeSettings
 from seatrial_agent.probes.source import (
     LONGEST_CONFIRMATION_SECONDS,
-    Census,
     HealthSource,
     LoadWatch,
+    PartCount,
     ProbeOutcome,
     ProbeRun,
 )
@@ -90,7 +90,7 @@ class Monitor:
         self._host = HostFacts()
         self._ports: Sequence[Port] = ()
         self._links: Sequence[Port] = ()
-        self._census: dict[Check, Census] = {}
+        self._part_counts: dict[Check, PartCount] = {}
         self._log_behind = False
         self._log_readable = True
         self._runs: dict[str, ProbeRun] = {}
@@ -110,7 +110,9 @@ class Monitor:
     def outcomes(self) -> Mapping[Check, ProbeOutcome]:
         found = {
             check: ProbeOutcome(
-                tuple(findings), self._runs[check].succeeded, census=self._census.get(check)
+                tuple(findings),
+                self._runs[check].succeeded,
+                part_count=self._part_counts.get(check),
             )
             for check, findings in self._by_check.items()
             if check in self._runs
@@ -122,7 +124,7 @@ class Monitor:
                 tuple(self._logged()),
                 self._log_readable,
                 self._latch.remedies(),
-                self._census.get(Check.GPU),
+                self._part_counts.get(Check.GPU),
             )
         if self._host_sweep.outcome:
             found[Check.HOST] = self._host_sweep.outcome
@@ -174,8 +176,8 @@ class Monitor:
         told = None
         try:
             while True:
-                if (essence := self._essence(health)) != told:
-                    told = essence
+                if (state := self._reported_state(health)) != told:
+                    told = state
                     yield health
                 await self._news.wait()
                 self._news.clear()
@@ -224,8 +226,10 @@ class Monitor:
         if readers.host_probes:
             # After NVML's process has ended, so that the two children's memory does not add up.
             is_virtual = (host or self._host).virtual
-            moment = Moment(self._file.memory, read_at, read_at < self._settle_seconds, is_virtual)
-            self._host_sweep = await sweep_host(readers.host_probes, moment)
+            context = SweepContext(
+                self._file.memory, read_at, read_at < self._settle_seconds, is_virtual
+            )
+            self._host_sweep = await sweep_host(readers.host_probes, context)
         began = time.monotonic()
         await self._drain_log()
         if readers.kernel:
@@ -241,11 +245,11 @@ class Monitor:
             self._gpu = gpu = self._assessor.identify(gpu, self._host)
             self._latch.share = self._assessor.share(gpu, self._host)
         if readers.gpu:
-            self._census[Check.GPU] = self._assessor.count_gpus(self._gpu)
+            self._part_counts[Check.GPU] = self._assessor.count_gpus(self._gpu)
         if network:
             self._ports = [port for port in network.ports if port.kind and port.cabled]
             self._links = [port for port in network.ports if port.kind]
-            self._census[Check.NETWORK] = self._assessor.count_ports(network)
+            self._part_counts[Check.NETWORK] = self._assessor.count_ports(network)
         self._notice_resets(before, gpu.gpus if gpu else ())
         health, self._by_check = self._assessor.assess(
             gpu,
@@ -260,7 +264,7 @@ class Monitor:
         if self._paused:
             health = _while_paused(health, self._swept, self._paused)
         self._swept = health.model_copy(update={"findings": (*health.findings, *broken)})
-        self._tell()
+        self._save_and_notify()
         return self._health()
 
     def _open_site(self, settings: ProbeSettings) -> "SiteProbes | None":
@@ -272,9 +276,11 @@ class Monitor:
             return None
         from seatrial_agent.probes.site import SiteProbes
 
-        return SiteProbes(checks, self._clock, memory, in_job=settings.in_job, on_result=self._tell)
+        return SiteProbes(
+            checks, self._clock, memory, in_job=settings.in_job, on_result=self._save_and_notify
+        )
 
-    def _tell(self) -> None:
+    def _save_and_notify(self) -> None:
         self._file.save()
         self._news.set()
 
@@ -305,7 +311,7 @@ class Monitor:
         mismatch = gpu is not None and gpu.error == NvmlError.VERSION_MISMATCH
         self.library_is_stale = mismatch and module not in (None, self._first_module)
 
-    def _essence(self, health: NodeHealth) -> Hashable:
+    def _reported_state(self, health: NodeHealth) -> Hashable:
         """What must differ to be worth reporting. Readings, and messages that quote them, drift."""
         open_ = frozenset(_condition(f) for f in health.findings if f.status is not Status.PASS)
         readable = tuple(run.succeeded for run in self.last_runs.values())
@@ -392,7 +398,7 @@ class Monitor:
         if self._latch.take(batch, self._clock.monotonic()):
             if known is not None and self._latch.faults - known:
                 self._sweep_now.set()
-            self._tell()
+            self._save_and_notify()
         return batch.more
 
     async def _drain_log(self) -> None:

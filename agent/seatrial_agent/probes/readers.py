@@ -1,4 +1,4 @@
-"""The seam between hardware and its judges. A reader reports trouble as facts and never raises."""
+"""The interfaces for reading hardware. A reader reports trouble as facts and never raises."""
 
 from collections.abc import AsyncGenerator, Callable, Mapping, Sequence
 from dataclasses import dataclass, field

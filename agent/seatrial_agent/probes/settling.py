@@ -56,7 +56,7 @@ class Settling:
         self._memory.links = others + links
         rest = [f for f in findings if _key(f) not in bad and not (links and f.code in _PASSING)]
         if self.is_starting(now, of_gpus=of_gpus):
-            # Half of a node's ports pass for a choice, unless the rest may yet come up.
+            # Half of the ports may be a choice, but this soon the rest may still come up.
             unknown = {"status": Status.UNKNOWN}
             rest = [
                 f.model_copy(update=unknown) if f.code == "PortsOffProfile" else f for f in rest
@@ -81,11 +81,11 @@ class Settling:
         if link.is_bad and link.is_confirmed:
             return link.finding
         if not link.is_bad:
-            message = "It has just come back, and is being read again."
+            message = "The link has just recovered. It is checked again to see if it stays up."
         elif self._is_excused(link, now):
             message = "It may still be starting after a boot, a driver load or a reset."
         else:
-            message = "It has only just gone wrong, and is being read again."
+            message = "This has only just happened, and is being checked again."
         message += f" If it lasts: {link.finding.message}" if link.is_bad else ""
         return link.finding.model_copy(update={"status": Status.UNKNOWN, "message": message})
 

@@ -32,7 +32,7 @@ _TRIAL_POLL_SECONDS = 5
 _STEPS_IN_A_TOLERANCE = 5
 _REMOVED = (
     "It failed, and is no longer a probe in the agent's catalog. Put it back. If it was removed on "
-    "purpose, clear the node."
+    "purpose, run: seatrial nodes clear NODE"
 )
 
 
@@ -146,7 +146,10 @@ class SiteProbes:
                 outcome = judge(definition, await self._run_unless_stuck(check))
             except Exception:
                 # Or its last result, which may be a pass, would stand for ever.
-                log.exception("The site check %s broke inside the agent.", definition.name)
+                log.exception(
+                    "The agent had an internal error while it ran the site check %s.",
+                    definition.name,
+                )
                 outcome = judge(definition, ProgramRun(Stop.UNSUPERVISED))
         self._outcomes[definition.name] = outcome
         self.remember_failures()

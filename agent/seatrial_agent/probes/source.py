@@ -10,7 +10,7 @@ from seatrial_catalog.results.health import LoadReport, NodeHealth
 from seatrial_catalog.results.parts import Part
 
 LONGEST_CONFIRMATION_SECONDS = 80.0
-"""The slowest link takes 60 after the first reading, and the aggregator waits 120 in all."""
+"""The slowest link needs 60 s after the first reading, and the aggregator waits 120 s in all."""
 
 
 class ProbeRun(NamedTuple):
@@ -19,13 +19,13 @@ class ProbeRun(NamedTuple):
     seconds: float
 
 
-class Census(NamedTuple):
+class PartCount(NamedTuple):
     """The parts of one type, so that one which has vanished is not taken to be repaired."""
 
     kind: str
     answering: frozenset[str]
     most: int
-    """That were there at once in this boot."""
+    """The most that were present at one time in this boot."""
 
 
 class ProbeOutcome(NamedTuple):
@@ -35,7 +35,7 @@ class ProbeOutcome(NamedTuple):
     could_read: bool = True
     remedies: Mapping[tuple[str, Part | None], NodeAction] = {}
     """By code and part, where the probe knows one."""
-    census: Census | None = None
+    part_count: PartCount | None = None
 
 
 class LoadWatch(Protocol):

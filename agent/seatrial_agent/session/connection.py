@@ -69,7 +69,9 @@ class ConnectionConfig:
         if error.code() is grpc.StatusCode.DEADLINE_EXCEEDED:
             return f"the aggregator at {self.endpoint} does not answer. Check --aggregator."
         if error.code() is grpc.StatusCode.UNIMPLEMENTED:
-            return f"{self.endpoint} is no Seatrial aggregator, or an older one than this command."
+            return (
+                f"{self.endpoint} is not a Seatrial aggregator, or it is older than this command."
+            )
         if error.code() is not grpc.StatusCode.UNAVAILABLE:
             return details
         cause = next((text for sign, text in _CAUSES if sign in details.lower()), details + ".")

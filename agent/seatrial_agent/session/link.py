@@ -21,7 +21,7 @@ log = logging.getLogger(__name__)
 
 _LONGEST_PAUSE = 15.0
 _WELCOME_TIMEOUT = 90
-_FAREWELL_TIMEOUT = 2
+_HANG_UP_TIMEOUT = 2
 
 Call = grpc.aio.StreamStreamCall[pb.ConnectRequest, pb.ConnectResponse]
 
@@ -57,16 +57,16 @@ class Link:
     async def maintain(self) -> None:
         while not self._leaving:
             try:
-                await self._converse()
-                self._complain("the aggregator closed the stream.")
+                await self._run_stream()
+                self._log_problem("the aggregator closed the stream.")
             except* grpc.aio.AioRpcError as errors:
-                self._complain(
+                self._log_problem(
                     self._connection.explain(cast(grpc.aio.AioRpcError, errors.exceptions[0]))
                 )
             except* ProtocolError as errors:
-                self._complain(str(errors.exceptions[0]))
+                self._log_problem(str(errors.exceptions[0]))
             except* (InputError, OSError) as errors:
-                self._complain(f"cannot reach the aggregator: {errors.exceptions[0]!r}.")
+                self._log_problem(f"cannot reach the aggregator: {errors.exceptions[0]!r}.")
             if not self._leaving:
                 self._on_lost()
             await self._clock.sleep(self._back_off.failed())
@@ -81,9 +81,9 @@ class Link:
         if outbox := self._outbox:
             outbox.put_nowait(None)
             with suppress(TimeoutError):
-                await asyncio.wait_for(outbox.join(), _FAREWELL_TIMEOUT)
+                await asyncio.wait_for(outbox.join(), _HANG_UP_TIMEOUT)
 
-    async def _converse(self) -> None:
+    async def _run_stream(self) -> None:
         hello = await self._hello()
         # No await between the hello and the outbox, or a result could miss both.
         outbox: asyncio.Queue[pb.ConnectRequest | None] = asyncio.Queue()
@@ -96,11 +96,11 @@ class Link:
             ):
                 call = AgentServiceStub(channel).Connect(metadata=self._connection.metadata())
                 helpers = [tasks.create_task(_write(call, outbox))]
-                async with asyncio.timeout(_WELCOME_TIMEOUT) as unwelcome:
+                async with asyncio.timeout(_WELCOME_TIMEOUT) as welcome_timeout:
                     async for message in call:
                         if message.HasField("welcome"):
                             check_protocol(aggregator=message.welcome.protocol)
-                            unwelcome.reschedule(None)
+                            welcome_timeout.reschedule(None)
                             self.is_connected = True
                             helpers.append(tasks.create_task(self._beat(message.welcome)))
                         self._receive(message)
@@ -121,7 +121,7 @@ class Link:
             await asyncio.sleep(max(welcome.heartbeat_seconds, 0.05))
             self.send(pb.ConnectRequest(heartbeat=self._heartbeat()))
 
-    def _complain(self, problem: str) -> None:
+    def _log_problem(self, problem: str) -> None:
         if self._problem.is_new(problem) and not self._leaving:
             sentence = printable(problem[0].upper() + problem[1:])
             log.warning("%s Retrying.", sentence, extra={"event": "not_connected"})

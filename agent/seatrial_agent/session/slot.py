@@ -103,14 +103,14 @@ class TrialSlots:
             if trial.id == cancelled:
                 trial.deadline.cut(Ending.CANCELLED, "cancelled by the aggregator")
 
-    async def vacated(self) -> None:
+    async def wait_until_empty(self) -> None:
         if self._tasks:
             await asyncio.wait(self._tasks)
 
     async def stop(self) -> None:
         for trial in self._running.values():
             trial.deadline.cut(Ending.LOST, "its agent shut down")
-        await self.vacated()
+        await self.wait_until_empty()
 
     def _admit(self, message: pb.Assignment, lease_until: float) -> _Running | None:
         """Gives the trial its slot, or else tells the aggregator why not."""
@@ -123,7 +123,7 @@ class TrialSlots:
             return None
         rail = assignment.rail
         if any(None in (rail, taken) or rail == taken for taken in self._running):
-            busy = NodeResult(ending=Ending.INCONCLUSIVE, message="in another trial")
+            busy = NodeResult(ending=Ending.INCONCLUSIVE, message="it is in another trial")
             self._report(message.id, busy)
             return None
         deadline = TrialDeadline(timeout=assignment.timeout, lease_until=lease_until)
@@ -142,7 +142,7 @@ class TrialSlots:
             result = NodeResult(ending=Ending.SETUP_ERROR, message=str(error))
         except Exception as error:
             # The aggregator waits for an answer, and a fault of ours is not the node's.
-            log.exception("the trial broke inside the agent")
+            log.exception("The agent had an internal error while it ran a trial.")
             result = NodeResult(ending=Ending.INCONCLUSIVE, message=f"agent error: {error!r}")
         del self._running[trial.assignment.rail]
         self._report(trial.id, result, joined_at=trial.joined_at)
@@ -174,7 +174,7 @@ class TrialSlots:
         ended = _Ended(trial, to_message(result, pb.NodeResult), time.monotonic(), joined_at)
         self._ended.append(ended)
         self._held.append(ended)
-        # Bad news goes at once, since the trial's other nodes are waiting for this one.
+        # Any other ending is sent at once, since the trial's other nodes are waiting for this one.
         if not self._running or result.ending is not Ending.COMPLETED:
             self._send_held()
         elif not self._hold:

@@ -76,7 +76,7 @@ def _decide(
     if broke := _BROKE.search(run.errors):
         line = run.errors[run.errors.rfind("\n", 0, broke.start()) + 1 :].partition("\n")[0]
         why = complaint if line.startswith("Traceback") else _quoted(line)
-        return Status.UNKNOWN, f"{ended} Its script is broken, so that says nothing. {why}"
+        return Status.UNKNOWN, f"{ended} Its script has an error, so it has no result. {why}"
     # A script that breaks in another way exits 1 or 2, or 0 if it goes on.
     if not summary and (complaint or status is Status.WARN):
         return (
@@ -104,7 +104,7 @@ def _why_stopped(check: SiteCheck, run: ProgramRun) -> str:
     if run.stop is Stop.NOT_STARTED:
         return f"Its program could not be started: {os.strerror(run.code)}."
     if run.stop is Stop.STUCK:
-        return "It is not run while its last run cannot be killed. Look for a hung mount or device."
+        return "It was not started, because its last run is stuck. Look for a hung mount or device."
     did = {
         Stop.TIMED_OUT: f"gave no result within {format_duration(check.seconds)}",
         Stop.FLOODED: f"printed more than {format_size(MOST_OUTPUT_BYTES)}",

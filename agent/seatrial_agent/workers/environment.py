@@ -95,7 +95,7 @@ def site_settings(assignment: Assignment, nccl_conf: Path | None) -> dict[str, s
 
 
 def chosen_path(assignment: Assignment, nccl_conf: Path | None) -> dict[str, str]:
-    """The settings that excuse a path. Only a spec can ask for TCP, since the report shows that."""
+    """The settings that may choose a path. Only a spec can ask for TCP, as reports show specs."""
     site = site_settings(assignment, nccl_conf)
     kept = {name: site[name] for name in site.keys() - {"NCCL_NET", "NCCL_IB_DISABLE"}}
     return kept | assignment.workload.env

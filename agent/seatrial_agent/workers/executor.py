@@ -65,7 +65,7 @@ _RAS_ADDRESS = "NCCL_RAS_ADDR"
 _START_SECONDS = {"gpu": 120, "cpu": 2}
 """From the rendezvous to a rail's first message. Loading CUDA's kernels can take a minute."""
 _RAIL_LOG_BYTES = 8 << 10
-"""One rank's last words. A bad switch fails thousands of rails, and each log is stored."""
+"""The end of one rank's log. A bad switch fails thousands of rails, and each log is stored."""
 
 
 class ProcessExecutor:
@@ -129,12 +129,12 @@ class ProcessExecutor:
         is_nccl_tests = job.program and workload.collective
         module = _NCCL_TESTS if is_nccl_tests else _MODULES[type(workload.parameters)]
         is_kept = assignment.rail is not None and workload.collective and not job.program
-        alarm = self._set_alarm(job, deadline) if is_kept else None
+        timer = self._start_dead_rail_timer(job, deadline) if is_kept else None
 
         @cache  # Once, however often the ranks are restarted.
         def on_first_running() -> None:
-            if alarm:
-                alarm.cancel()
+            if timer:
+                timer.cancel()
             on_running()
 
         supervision = Supervision(
@@ -155,8 +155,8 @@ class ProcessExecutor:
                 result = await run_ranks(jobs, deadline)
         finally:
             supervision.close()
-            if alarm:
-                alarm.cancel()
+            if timer:
+                timer.cancel()
         return supervision.with_path_fault(result)
 
     def keep_workers(self, until: float) -> None:
@@ -221,7 +221,7 @@ class ProcessExecutor:
             folder=self._scratch and self._scratch.absolute(),
         )
 
-    def _set_alarm(self, job: RankJob, deadline: TrialDeadline) -> asyncio.TimerHandle:
+    def _start_dead_rail_timer(self, job: RankJob, deadline: TrialDeadline) -> asyncio.TimerHandle:
         """For a rail that is dead from the start, which the whole round would wait for."""
         rail, sweep = job.assignment.rail, job.assignment.workload.collective
         assert sweep is not None
@@ -285,7 +285,7 @@ def _with_devices_of(first: NodeResult, result: NodeResult) -> NodeResult:
 
 
 def _without_server(deadline: TrialDeadline) -> NodeResult:
-    gone = Ending.INCONCLUSIVE, "its fork server ended"
+    gone = Ending.INCONCLUSIVE, "the process that starts its workers ended"
     ending, why = deadline.why_it_ended if deadline.has_ended else gone
     return NodeResult(ending=ending, message=why)
 

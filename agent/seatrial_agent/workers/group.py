@@ -168,7 +168,7 @@ class RankGroup:
         for place, rank in enumerate(self._ranks):
             result = rank.report.removesuffix(WAITING).decode(errors="replace").strip()
             log = rank.log.decode(errors="replace")
-            stalled = self.watch and self.watch.account(place, has_exited=rank.code is not None)
+            stalled = self.watch and self.watch.state_of(place, has_exited=rank.code is not None)
             wrong = rank.board.wrong_result.decode(errors="replace")
             exits.append(
                 RankExit(

@@ -62,7 +62,7 @@ def _attempt(workload: ModuleType, job: RankJob, report: int) -> NodeResult:
     process.raise_memlock()
     process.forbid_core_dumps()
     if job.program:
-        signal.signal(signal.SIGTERM, _outlive_the_tool)
+        signal.signal(signal.SIGTERM, _wait_for_the_tool)
     # A tool drives all the GPUs from one process, so no single NUMA node is right for it.
     if job.gpus and not job.program and (node := job.gpus[job.local_rank].numa_node) is not None:
         process.bind_to_numa_node(node)
@@ -84,8 +84,8 @@ def _attempt(workload: ModuleType, job: RankJob, report: int) -> NodeResult:
     return result
 
 
-def _outlive_the_tool(*_: object) -> NoReturn:
-    """The tool got the signal too, and would be killed in mid-farewell if its rank went first."""
+def _wait_for_the_tool(*_: object) -> NoReturn:
+    """The tool got the signal too. If its rank exited first, it would be killed as it cleans up."""
     with suppress(ChildProcessError):
         os.wait()
     os._exit(0)

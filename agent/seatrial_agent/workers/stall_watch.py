@@ -1,4 +1,4 @@
-"""Notices that a trial's ranks have stopped getting on. This runs inside the fork server."""
+"""Notices that a trial's ranks have stopped making progress. This runs inside the fork server."""
 
 import os
 import time
@@ -62,8 +62,8 @@ class StallWatch:
                 with suppress(ProcessLookupError):
                     os.kill(pid, QUESTION)
 
-    def account(self, place: int, *, has_exited: bool) -> StalledRank | None:
-        """Of one rank, if the trial was stalled at the last look."""
+    def state_of(self, place: int, *, has_exited: bool) -> StalledRank | None:
+        """One rank's state, if the trial was stalled at the last look."""
         if not self.has_asked:
             return None
         board = self._ranks[place][1]

@@ -83,8 +83,8 @@ class Supervision:
             if exit_.stalled
         )
         # One process drives all the GPUs of the pairs, so its silence points at none of them.
-        is_anyones = self._job.assignment.workload.nvlink_pairs
-        if not ranks or is_anyones or result.ending is Ending.COMPLETED:
+        names_no_gpu = self._job.assignment.workload.nvlink_pairs
+        if not ranks or names_no_gpu or result.ending is Ending.COMPLETED:
             return result
         ras = self._ras.result() if self._ras and self._ras.done() else None
         return result.model_copy(update={"stall": Stall(ranks, ras)})

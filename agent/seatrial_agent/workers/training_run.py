@@ -104,7 +104,7 @@ async def _attempt(
                 if stall := watch.stall():
                     deadline.cut(Ending.TIMEOUT, stall.message)
     except BaseException:
-        deadline.cut(Ending.INCONCLUSIVE, "its agent could not follow it")
+        deadline.cut(Ending.INCONCLUSIVE, "its agent had an internal error")
         await asyncio.wait([running])
         raise
     watch.catch_up()

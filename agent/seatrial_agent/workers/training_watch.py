@@ -83,7 +83,7 @@ class TrainingWatch:
             for note in file.new_notes():
                 self._count(rank, note)
                 if rank is self._ranks[0]:
-                    self._chronicle(note)
+                    self._add_event(note)
 
     def look_for_life(self) -> None:
         """Only while the ranks are meant to be running."""
@@ -143,7 +143,7 @@ class TrainingWatch:
                     rank.compute += note.compute
                     rank.wait += note.wait
 
-    def _chronicle(self, note: Note) -> None:
+    def _add_event(self, note: Note) -> None:
         match note:
             case Ready():
                 self._ready = note

@@ -43,7 +43,7 @@ _CAUSES = (
 )
 
 
-def blameless_stop(error: str, *, subject: str) -> StopError | None:
+def busy_or_setup_error(error: str, *, subject: str) -> StopError | None:
     """`error` is all of the text, since NCCL gives its cause on the last line."""
     for ending, meaning, phrases in _CAUSES:
         for line in error.splitlines():

@@ -56,16 +56,16 @@ def _findings(
     # A host's name may lead to any machine, and only the UUIDs of its GPUs say which.
     listing = dcgmi.run("discovery", "-l", *host, within=_QUERY_SECONDS)
     if listing.timed_out:
-        yield _unknown("DcgmTimeout", f"{engine} does not answer: dcgmi {listing.fate}.")
+        yield _unknown("DcgmTimeout", f"{engine} does not answer: dcgmi {listing.how_it_ended}.")
         return
     uuids, ours = _uuids_by_id(listing.stdout), {gpu.uuid: gpu for gpu in gpus}
     if host and not uuids:
-        why = f"dcgmi {listing.fate}: {listing.last_words}"
+        why = f"dcgmi {listing.how_it_ended}: {listing.last_line}"
         unreachable = f"{engine} lists no GPU. Check dcgmHost. {why}"
         yield _mismatch(dcgmi, host, listing) or _unknown("DcgmHostUnreachable", unreachable)
         return
     if uuids and ours.keys().isdisjoint(uuids.values()):
-        advice = "dcgmHost must lead each node to its own engine."
+        advice = "On each node, dcgmHost must be the address of that node's own engine."
         yield _unknown("DcgmWrongHost", f"{engine} has none of this node's GPUs. {advice}")
         return
     if is_share and not uuids and listing.status == 0:
@@ -89,7 +89,7 @@ def _findings(
     elif output.status is None or output.status < 0:
         yield _cut_short(output)
     elif output.status and not (report.version or has_run):
-        yield _unknown("DcgmRuntimeError", f"dcgmi {output.fate}: {output.last_words}")
+        yield _unknown("DcgmRuntimeError", f"dcgmi {output.how_it_ended}: {output.last_line}")
     else:
         findings = _retested(dcgmi, diagnostic, where, report)
         if overall(findings) in (Status.PASS, Status.WARN):
@@ -112,7 +112,7 @@ def _retested(
 
 def _cut_short(output: Output) -> Finding:
     code = "DcgmTimeout" if output.timed_out else "DcgmRuntimeError"
-    return _unknown(code, f"dcgmi {output.fate}.")
+    return _unknown(code, f"dcgmi {output.how_it_ended}.")
 
 
 def _mismatch(dcgmi: Tool, host: list[str], refused: Output) -> Finding | None:

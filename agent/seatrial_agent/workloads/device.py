@@ -13,7 +13,7 @@ from seatrial_agent.executor import SetupError
 from seatrial_agent.workers import phases
 from seatrial_agent.workers.job import RankJob
 from seatrial_agent.workers.rank import StopError
-from seatrial_agent.workloads.cuda_errors import blameless_stop
+from seatrial_agent.workloads.cuda_errors import busy_or_setup_error
 from seatrial_catalog.protocol.hangs import Phase
 from seatrial_catalog.protocol.trials import Ending
 from seatrial_catalog.readers.lines import excerpt
@@ -50,7 +50,7 @@ def open_device(job: RankJob) -> Iterator[torch.device]:
         # NCCL's first line says only that it failed.
         cause = text.partition("Last error:")[2].strip() or text.partition("\n")[0]
         failure = StopError(Ending.FAILED, f"{subject}: {excerpt(cause, length=400)}")
-        raise blameless_stop(text, subject=subject) or failure from error
+        raise busy_or_setup_error(text, subject=subject) or failure from error
 
 
 def synchronise(device: torch.device) -> None:
@@ -81,7 +81,7 @@ def largest_buffer(device: torch.device) -> int:
 
 
 def model(device: torch.device) -> str:
-    """Devices of one node with the same run the same kernels, and so get the same bits."""
+    """A node's devices of one model run the same kernels, and so get the same bits."""
     if device.type == "cpu":
         return "a CPU"
     gpu = torch.cuda.get_device_properties(device)
@@ -101,7 +101,7 @@ class Stopwatch:
     @contextmanager
     def lap(self) -> Iterator[None]:
         if self._device.type == "cpu":
-            self._roam()
+            self._move_to_next_core()
             began = time.perf_counter()
             yield
             self._seconds.append(time.perf_counter() - began)
@@ -121,7 +121,7 @@ class Stopwatch:
         self._events, self._seconds = [], []
         return seconds
 
-    def _roam(self) -> None:
+    def _move_to_next_core(self) -> None:
         """A core with a busy sibling thread is slow for seconds on end, so try them all."""
         if (now := time.monotonic()) - self._moved_at > _SECONDS_ON_A_CORE:
             self._moved_at = now

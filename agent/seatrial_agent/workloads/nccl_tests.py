@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from seatrial_agent.executor import SetupError
 from seatrial_agent.workers.job import RankJob
-from seatrial_agent.workloads.cuda_errors import blameless_stop
+from seatrial_agent.workloads.cuda_errors import busy_or_setup_error
 from seatrial_agent.workloads.tool import Output, Tool
 from seatrial_catalog.protocol.trials import Ending, NodeResult, SizeTiming
 from seatrial_catalog.readers.nccl_runs import Run
@@ -61,25 +61,25 @@ def _trouble(output: Output, measured: Run) -> tuple[Ending, str] | None:
         extent = f"{measured.wrong:,} wrong values" if measured.wrong else "wrong values"
         return Ending.CORRUPT, f"received {extent}"
     if output.timed_out:
-        return Ending.TIMEOUT, output.fate
+        return Ending.TIMEOUT, output.how_it_ended
     if not output.status:
         return None
     # NCCL logs at INFO what it goes on to recover from.
     lines = [x for x in f"{output.stdout}\n{output.stderr}".splitlines() if "NCCL INFO" not in x]
-    if stop := blameless_stop("\n".join(lines), subject="found that a GPU"):
+    if stop := busy_or_setup_error("\n".join(lines), subject="found that a GPU"):
         return stop.ending, str(stop)
     errors = [f for f in read_nccl_tests(lines).log.findings if f.status is Status.FAIL]
     if errors:
-        return Ending.FAILED, f"{output.fate}: {errors[0].message}"
+        return Ending.FAILED, f"{output.how_it_ended}: {errors[0].message}"
     if measured == Run():
-        return Ending.SETUP_ERROR, f"did not start. It {output.fate}: {output.last_words}"
+        return Ending.SETUP_ERROR, f"did not start. It {output.how_it_ended}: {output.last_line}"
     return None
 
 
 def _gap(output: Output, measured: Run, ranks: int) -> tuple[Ending, str] | None:
     """Why the table is no evidence either way, if it is not."""
     if output.status != 0:
-        why = f"{output.fate}, and named no error"
+        why = f"{output.how_it_ended}, and named no error"
     elif measured.shortfall or measured.largest is None:
         why = str(measured.shortfall)
     elif measured.largest_broken_row is not None:

@@ -50,7 +50,7 @@ def run(job: RankJob, on_running: Callable[[], None]) -> NodeResult:
         found = next(iter(wrong.values()))
         return NodeResult(
             ending=Ending.CORRUPT,
-            message=f"{len(wrong)} of {len(readings)} pairs copied wrongly. {found.summary}",
+            message=f"{len(wrong)} of {len(readings)} pairs copied wrong data. {found.summary}",
             corrupt_parts=tuple(parts),
             wrong_data=tuple(wrong.values()),
         )

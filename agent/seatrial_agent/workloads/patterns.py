@@ -105,7 +105,7 @@ def first_wrong(
 
 
 def merged(found: Iterable[WrongData | None]) -> WrongData | None:
-    """One account of a buffer, from those of its blocks in order."""
+    """What was wrong in a whole buffer, from what was wrong in each of its blocks, in order."""
     wrong = [one for one in found if one]
     if not wrong:
         return None

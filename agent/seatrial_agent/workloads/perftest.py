@@ -16,8 +16,8 @@ from seatrial_agent.workers import process
 from seatrial_agent.workers.job import RankJob
 from seatrial_agent.workers.rank import StopError
 from seatrial_agent.workloads.perftest_command import Memory, RailCommand, rail_command, run_seconds
-from seatrial_agent.workloads.perftest_fates import Account, Fate, account_of, joint_fate
 from seatrial_agent.workloads.perftest_partner import Greeting, Partner, meet
+from seatrial_agent.workloads.perftest_results import RunResult, RunStatus, joint_status, result_of
 from seatrial_agent.workloads.tool import Tool
 from seatrial_catalog.protocol.rdma import GPU_DIRECT_FAILED, RdmaSpeeds
 from seatrial_catalog.protocol.trials import Ending, NodeResult
@@ -39,24 +39,24 @@ _MOST_REPEATS = 2
 """For a rail. On a busy CPU, perftest sometimes fails to time its clock and prints no rate."""
 _ENDINGS = {
     # Where rails end in different ways, the first of these is the node's.
-    Fate.SET_UP_WRONGLY: Ending.SETUP_ERROR,
-    Fate.PORT_DOWN: Ending.FAILED,
-    Fate.DEAD: Ending.FAILED,
-    Fate.HUNG: Ending.TIMEOUT,
-    Fate.HINDERED: Ending.INCONCLUSIVE,
-    Fate.UNREADABLE: Ending.INCONCLUSIVE,
-    Fate.ECHO: Ending.INCONCLUSIVE,
+    RunStatus.SET_UP_WRONGLY: Ending.SETUP_ERROR,
+    RunStatus.PORT_DOWN: Ending.FAILED,
+    RunStatus.DEAD: Ending.FAILED,
+    RunStatus.HUNG: Ending.TIMEOUT,
+    RunStatus.HINDERED: Ending.INCONCLUSIVE,
+    RunStatus.UNREADABLE: Ending.INCONCLUSIVE,
+    RunStatus.ECHO: Ending.INCONCLUSIVE,
 }
-_AT_THE_PARTNER: dict[Fate | None, str] = {
-    Fate.PORT_DOWN: "its partner's port is down",
-    Fate.DEAD: "its partner's writes did not arrive",
-    Fate.HUNG: "its partner's run did not end",
+_AT_THE_PARTNER: dict[RunStatus | None, str] = {
+    RunStatus.PORT_DOWN: "its partner's port is down",
+    RunStatus.DEAD: "its partner's writes did not arrive",
+    RunStatus.HUNG: "its partner's run did not end",
 }
 
 
 class _RunEnded(Model):
     rail: int
-    fate: Fate
+    status: RunStatus
     will_try_gpu: bool
     """Whether it still has a way to use its GPU's memory."""
 
@@ -74,9 +74,9 @@ class _RailRuns:
     gpu: list[float] = field(default_factory=list)
     repeats: int = 0
     gpu_refusal: str = ""
-    own: Account | None = None
+    own: RunResult | None = None
     """Of its latest run."""
-    failure: Fate | None = None
+    failure: RunStatus | None = None
 
     @property
     def is_in_gpu_pass(self) -> bool:
@@ -96,27 +96,31 @@ class _RailRuns:
         has_gpu_pass = self.gpu_memories or self.partner_tries_gpu
         return self.is_in_gpu_pass and (len(self.gpu) == self.directions or not has_gpu_pass)
 
-    def note_own(self, account: Account) -> _RunEnded:
-        self.own = account
-        if account.fate is Fate.NO_GPU_MEMORY:
-            self.gpu_refusal = account.why
+    def note_own(self, result: RunResult) -> _RunEnded:
+        self.own = result
+        if result.status is RunStatus.NO_GPU_MEMORY:
+            self.gpu_refusal = result.why
             del self.gpu_memories[0]
-        return _RunEnded(rail=self.number, fate=account.fate, will_try_gpu=bool(self.gpu_memories))
+        return _RunEnded(
+            rail=self.number, status=result.status, will_try_gpu=bool(self.gpu_memories)
+        )
 
     def note_partner(self, other: _RunEnded) -> None:
         assert self.own is not None
         self.partner_tries_gpu = other.will_try_gpu
-        fate = joint_fate(self.own.fate, other.fate)
-        if fate is Fate.MEASURED:
+        status = joint_status(self.own.status, other.status)
+        if status is RunStatus.MEASURED:
             self.figures.append(self.own.figure)
-        elif fate is Fate.NO_GPU_MEMORY:
+        elif status is RunStatus.NO_GPU_MEMORY:
             # Both directions must be from the same memory.
             self.gpu.clear()
-        elif fate in (Fate.UNREADABLE, Fate.ECHO) and self.repeats < _MOST_REPEATS:
+        elif status in (RunStatus.UNREADABLE, RunStatus.ECHO) and self.repeats < _MOST_REPEATS:
             self.repeats += 1
         else:
             # The rail has just worked, so it is more likely CUDA that did not start or stop.
-            self.failure = Fate.HINDERED if fate is Fate.HUNG and self.is_in_gpu_pass else fate
+            self.failure = (
+                RunStatus.HINDERED if status is RunStatus.HUNG and self.is_in_gpu_pass else status
+            )
 
 
 def check(device: str) -> None:
@@ -133,7 +137,7 @@ def run(job: RankJob, on_running: Callable[[], None]) -> NodeResult:
     tool = Tool(job, without="CUDA_VISIBLE_DEVICES")
     usage = tool.run("--help", within=_QUERY_SECONDS, logged=False)
     if "--ib-dev" not in usage.stdout:
-        raise SetupError(f"{tool.name} does not start. It {usage.fate}: {usage.last_words}")
+        raise SetupError(f"{tool.name} does not start. It {usage.how_it_ended}: {usage.last_line}")
     commands = {number: rail_command(job, number, usage.stdout) for number in job.rails}
     own = Greeting(
         trial=assignment.id,
@@ -164,7 +168,7 @@ def run(job: RankJob, on_running: Callable[[], None]) -> NodeResult:
 
 
 def _shared_rails(own: Greeting, other: Greeting) -> list[int]:
-    """Neither mistake is one node's, and each node may do well with another partner."""
+    """A mismatch is not one node's fault, and each node may do well with another partner."""
     if own.version != other.version:
         versions = f"its perftest is version {own.version} and its partner's is {other.version}"
         raise StopError(Ending.INCONCLUSIVE, f"{versions}. Install the same on every node.")
@@ -192,10 +196,10 @@ class _Runner:
                 return rail.number not in given_up
 
             try:
-                account = self._run_until_connected(rail, connect_by, is_wanted)
+                result = self._run_until_connected(rail, connect_by, is_wanted)
             except SetupError as error:
-                account = Account(Fate.SET_UP_WRONGLY, str(error))
-            self.partner.tell(rail.note_own(account))
+                result = RunResult(RunStatus.SET_UP_WRONGLY, str(error))
+            self.partner.tell(rail.note_own(result))
 
         numbers = {rail.number for rail in rails}
         until = connect_by + run_seconds(self.test) + self.tool.reserve
@@ -207,18 +211,18 @@ class _Runner:
                     given_up.update(numbers)
                     break
                 heard[ended.rail] = ended
-                if ended.fate not in (Fate.MEASURED, Fate.ECHO):
+                if ended.status not in (RunStatus.MEASURED, RunStatus.ECHO):
                     given_up.add(ended.rail)
         for one in running:
             one.result()
         if heard.keys() != numbers:
-            raise StopError(Ending.INCONCLUSIVE, "its partner went away")
+            raise StopError(Ending.INCONCLUSIVE, "it lost the connection to its partner")
         for rail in rails:
             rail.note_partner(heard[rail.number])
 
     def _run_until_connected(
         self, rail: _RailRuns, connect_by: float, is_wanted: Callable[[], bool]
-    ) -> Account:
+    ) -> RunResult:
         """A client gives up at once if its server is not listening yet."""
         command, test = rail.command, self.test
         if command.numa_node is not None:
@@ -233,15 +237,15 @@ class _Runner:
             within = connect_by + run_seconds(test) - time.monotonic()
             is_cut_short = within > self.tool.seconds_left
             output = self.tool.run(*arguments, within=within, env=env, is_wanted=is_wanted)
-            account = account_of(output, test, self.job.fabric, on_gpu=bool(rail.memory))
-            if account.fate is Fate.HUNG and is_cut_short:
-                return Account(Fate.HINDERED, "the trial's time ran out. Raise the timeout")
-            if account.cause is not Cause.NO_SERVER:
-                return account
+            result = result_of(output, test, self.job.fabric, on_gpu=bool(rail.memory))
+            if result.status is RunStatus.HUNG and is_cut_short:
+                return RunResult(RunStatus.HINDERED, "the trial's time ran out. Raise the timeout")
+            if result.cause is not Cause.NO_SERVER:
+                return result
             if not is_wanted():
-                return Account(Fate.ECHO, "its partner left")
+                return RunResult(RunStatus.ECHO, "its partner left")
             if time.monotonic() > connect_by - _LEAST_START_SECONDS:
-                return account
+                return result
             time.sleep(back_off.failed())
 
 
@@ -261,7 +265,7 @@ def _result(job: RankJob, test: RdmaTest, name: str, rails: Sequence[_RailRuns])
     is_evidence = (Ending.FAILED, Ending.TIMEOUT)
     return NodeResult(
         ending=ending,
-        message=f"{name} on {_account(worst)}",
+        message=f"{name} on {_describe_failure(worst)}",
         transport=job.fabric,
         clues=tuple(_clue(rail) for own, rail in failed if {own, ending} <= {*is_evidence}),
         # What the host's memory carried tells a GPU's path from the NIC.
@@ -284,17 +288,20 @@ def _speeds(rail: _RailRuns, test: RdmaTest, *, is_client: bool) -> RdmaSpeeds:
 def _is_own(rail: _RailRuns) -> bool:
     """Whether this end saw the failure for itself."""
     assert rail.own is not None
-    return rail.failure in (rail.own.fate, Fate.HINDERED if rail.own.fate is Fate.HUNG else None)
+    return rail.failure in (
+        rail.own.status,
+        RunStatus.HINDERED if rail.own.status is RunStatus.HUNG else None,
+    )
 
 
 def _ending(rail: _RailRuns) -> Ending:
     assert rail.failure is not None
-    if rail.failure is Fate.SET_UP_WRONGLY and not _is_own(rail):
+    if rail.failure is RunStatus.SET_UP_WRONGLY and not _is_own(rail):
         return Ending.INCONCLUSIVE
     return _ENDINGS[rail.failure]
 
 
-def _account(rail: _RailRuns) -> str:
+def _describe_failure(rail: _RailRuns) -> str:
     assert rail.own is not None
     memory = " from GPU memory, after it worked from host memory" if rail.is_in_gpu_pass else ""
     theirs = _AT_THE_PARTNER.get(rail.failure, "its partner could not run perftest")
@@ -307,7 +314,7 @@ def _clue(rail: _RailRuns) -> Finding:
     assert rail.own is not None
     nic, gpu = rail.command.rail, rail.command.gpu
     part: Part | None = Part(type=PartType.NIC_PORT, value=f"{nic.nic}/{nic.port}")
-    if rail.failure is Fate.PORT_DOWN:
+    if rail.failure is RunStatus.PORT_DOWN:
         code, part = ("PortDown", part) if _is_own(rail) else ("PeerClosed", None)
     elif rail.is_in_gpu_pass:
         code, part = "PeerClosed", None
@@ -317,7 +324,9 @@ def _clue(rail: _RailRuns) -> Finding:
         code = "RdmaRetriesExceeded"
     else:
         code = "RdmaWritesFailed"
-    return Finding(status=Status.FAIL, code=code, entity=part, message=f"On {_account(rail)}.")
+    return Finding(
+        status=Status.FAIL, code=code, entity=part, message=f"On {_describe_failure(rail)}."
+    )
 
 
 def _unused_gpus(rails: Sequence[_RailRuns]) -> Iterator[Finding]:

@@ -21,7 +21,7 @@ M = TypeVar("M", bound=Model)
 
 _LONGEST_LINE = 4096
 _GREETING_SECONDS = 5.0
-"""How long the server lets a caller be silent, which may be a stranger."""
+"""How long the server waits for a caller's first message. The caller may not be the partner."""
 
 
 class Greeting(Model):

@@ -32,7 +32,7 @@ _MOST_WARMUPS = 5
 _SMALL_ITERATIONS = 4
 """In each sample of the latency, so that waiting for the device is a small part of it."""
 _ONE_WAY_SHARE = 1 / 4
-"""Of the message. The directions judge nothing, and only have to show which is the slower."""
+"""Of the message. No verdict uses these times, which only show the slower direction."""
 _ALIGNED_WORDS = 128
 
 

@@ -67,9 +67,9 @@ def meet(job: RankJob, *, patience: float) -> Store:
         wait_for_workers=False,
         master_listen_fd=listener,
     )
-    # A straggler from another trial that finds this port cannot be taken for one of ours.
+    # A late rank of another trial that finds this port cannot be taken for one of ours.
     store = PrefixStore(assignment.id.model_dump_json(), server)
-    if _sign(job, store, "arrived") > assignment.world_size:
+    if _count_in(job, store, "arrived") > assignment.world_size:
         raise _OldRendezvousError
     try:
         store.wait(["all arrived"], timedelta(seconds=max(deadline - time.monotonic(), 0.1)))
@@ -118,9 +118,9 @@ def leave(job: RankJob, store: Store) -> None:
     proxy thread, or while a peer reads this rank's memory, and an exit then looks like a fault.
     """
     phases.enter(Phase.LEAVING)
-    _sign(job, store, "finished")
+    _count_in(job, store, "finished")
     store.wait(["all finished"])
-    _sign(job, store, "left")
+    _count_in(job, store, "left")
     if job.rank == 0:
         store.wait(["all left"])
 
@@ -148,10 +148,10 @@ def own_turn(job: RankJob) -> Iterator[None]:
     leave(job, store)
 
 
-def _sign(job: RankJob, store: Store, step: str) -> int:
-    if (signatures := store.add(step, 1)) == job.assignment.world_size:
+def _count_in(job: RankJob, store: Store, step: str) -> int:
+    if (count := store.add(step, 1)) == job.assignment.world_size:
         store.set(f"all {step}", "")
-    return signatures
+    return count
 
 
 def _listen(place: Rendezvous) -> int:

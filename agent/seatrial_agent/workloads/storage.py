@@ -140,7 +140,7 @@ def _measure(child: Tool, order: FolderOrder, *, within: float) -> FolderResult 
     except ValidationError:
         if output.timed_out:
             return None
-        why = f"the process that runs fio {output.fate}: {output.last_words}"
+        why = f"the process that runs fio {output.how_it_ended}: {output.last_line}"
         raise StopError(Ending.INCONCLUSIVE, why) from None
     if result.trouble:
         raise StopError(Ending.INCONCLUSIVE, f"fio {result.trouble}")

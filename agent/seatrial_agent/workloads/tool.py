@@ -34,11 +34,11 @@ class Output:
     timed_out: bool
     was_dismissed: bool
     """It was stopped because it was no longer wanted."""
-    fate: str
-    """How it ended, to follow its name in a message."""
+    how_it_ended: str
+    """Words to follow its name in a message."""
 
     @property
-    def last_words(self) -> str:
+    def last_line(self) -> str:
         return excerpt((self.stderr.strip() or self.stdout.strip()).rpartition("\n")[2])
 
 
@@ -84,20 +84,22 @@ class Tool:
             sys.stderr.buffer.write(stdout[-LOG_TAIL_BYTES:])
             sys.stderr.buffer.flush()
         if flooded:
-            fate = f"printed more than {format_size(_MOST_OUTPUT_BYTES)}"
+            how_it_ended = f"printed more than {format_size(_MOST_OUTPUT_BYTES)}"
         elif dismissed:
-            fate = "was stopped"
+            how_it_ended = "was stopped"
         elif status is None:
-            fate = f"gave no result within {format_duration(allowed)}"
+            how_it_ended = f"gave no result within {format_duration(allowed)}"
         else:
-            fate = f"exited with status {status}" if status >= 0 else f"died of signal {-status}"
+            how_it_ended = (
+                f"exited with status {status}" if status >= 0 else f"was ended by signal {-status}"
+            )
         return Output(
             stdout=stdout.decode(errors="replace"),
             stderr=stderr.decode(errors="replace"),
             status=status,
             timed_out=status is None and not flooded and not dismissed,
             was_dismissed=dismissed,
-            fate=fate,
+            how_it_ended=how_it_ended,
         )
 
     def _start(self, arguments: tuple[str, ...], env: Mapping[str, str]) -> subprocess.Popen[bytes]:
@@ -140,7 +142,7 @@ class Tool:
         return stdout, stderr
 
     def _stop(self, child: subprocess.Popen[bytes]) -> None:
-        """Politely first: on SIGTERM dcgmi also stops the diagnostic in its engine."""
+        """SIGTERM comes first, since dcgmi then also stops the diagnostic in its engine."""
         for end in (child.terminate, child.kill):
             end()
             # One that is stuck in the driver may never die.

@@ -16,7 +16,7 @@ from seatrial_agent.session.connection import ConnectionConfig
 from seatrial_aggregator.service import Settings, serving
 from seatrial_common.endpoint import Endpoint
 from seatrial_simulator.cluster import Cluster
-from seatrial_simulator.executor import SimulatedExecutor, Stage
+from seatrial_simulator.executor import RoundRunner, SimulatedExecutor
 from seatrial_simulator.faults import PlantedFault
 from seatrial_simulator.operator import operating
 from tests.agent.events.machine import Machine
@@ -34,8 +34,8 @@ class Site:
     async def open(self, count, *, share=0.2, settle=0, **events):
         self.cluster, self.settle = Cluster(fleet(count)), settle
         self.machines = {n: Machine(node, self.clock) for n, node in self.cluster.nodes.items()}
-        self.names, self._stage = list(self.cluster.nodes), Stage(self.cluster)
-        self._rounds = asyncio.create_task(self._stage.run_rounds())
+        self.names, self._runner = list(self.cluster.nodes), RoundRunner(self.cluster)
+        self._rounds = asyncio.create_task(self._runner.run_rounds())
         self.share, self.events = share, events
         await self.start_aggregator()
         for name in self.names:
@@ -96,7 +96,7 @@ class Site:
             Identity(node=name, device="simulated", labels=node.site.labels, address="127.0.0.1"),
             ConnectionConfig(self.address),
             probes=Monitor(probes, readers or machine.readers(), machine),
-            executor=SimulatedExecutor(node, self._stage, trial_seconds=0),
+            executor=SimulatedExecutor(node, self._runner, trial_seconds=0),
             events=EventSettings(state_dir=state, **defaults | self.events | events),
             clock=self.clock,
         )

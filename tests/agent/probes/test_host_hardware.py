@@ -10,7 +10,7 @@ import pytest
 
 from seatrial_agent.events.ledger import Ledger, StoredLedger
 from seatrial_agent.probes.host_checks import clock, nvme
-from seatrial_agent.probes.host_checks.probe import Moment
+from seatrial_agent.probes.host_checks.probe import SweepContext
 from seatrial_agent.probes.memory import Memory
 from seatrial_agent.probes.monitor import open_monitor
 from seatrial_agent.probes.settings import ProbeSettings
@@ -53,7 +53,9 @@ def add_memory(tree, **counts):
 
 
 def moment(**changes):
-    return Moment(Memory(boot_id="b"), 1e4, is_starting=False, is_virtual=False)._replace(**changes)
+    return SweepContext(Memory(boot_id="b"), 1e4, is_starting=False, is_virtual=False)._replace(
+        **changes
+    )
 
 
 async def test_a_virtual_machine_that_lacks_the_hardware_gets_no_finding(tree, monitor):

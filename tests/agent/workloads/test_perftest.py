@@ -8,8 +8,8 @@ import pytest
 
 from benchmarks.netlab.services import wait_for
 from seatrial_agent.workloads import perftest, perftest_command
-from seatrial_agent.workloads.perftest_fates import Fate, joint_fate
 from seatrial_agent.workloads.perftest_partner import Greeting, meet
+from seatrial_agent.workloads.perftest_results import RunStatus, joint_status
 from seatrial_catalog.protocol.rdma import RdmaSpeeds
 from seatrial_catalog.protocol.secondary_errors import first_hand_clue, is_an_echo
 from seatrial_catalog.protocol.trials import Ending
@@ -256,10 +256,12 @@ def test_a_mistake_of_set_up_is_no_evidence_at_either_end(pair, answer, ending):
     assert server.clues == client.clues == ()
 
 
-@pytest.mark.parametrize("cause", [Fate.UNREADABLE, Fate.SET_UP_WRONGLY, Fate.NO_GPU_MEMORY])
-@pytest.mark.parametrize("effect", [Fate.DEAD, Fate.HUNG])
+@pytest.mark.parametrize(
+    "cause", [RunStatus.UNREADABLE, RunStatus.SET_UP_WRONGLY, RunStatus.NO_GPU_MEMORY]
+)
+@pytest.mark.parametrize("effect", [RunStatus.DEAD, RunStatus.HUNG])
 def test_writes_to_an_end_that_crashed_or_never_started_are_no_evidence(cause, effect):
-    assert joint_fate(cause, effect) is joint_fate(effect, cause) is cause
+    assert joint_status(cause, effect) is joint_status(effect, cause) is cause
 
 
 def test_different_versions_are_never_run_together(pair):

@@ -138,6 +138,10 @@ CHANNEL = "INFO Channel 00/0 : 0[0] -> 1[0] [send] via NET/IB/0"
     ("lines", "fault"),
     [
         (["INFO Using network Socket"], PathFault.TCP_FALLBACK),
+        (
+            ["INFO NET/OFI Selected Provider is tcp;ofi_rxm", "INFO Using network Libfabric"],
+            PathFault.TCP_FALLBACK,
+        ),
         (["INFO NET/IB : Using [0]mlx5_0:1/IB", "INFO Using network IB"], PathFault.WRONG_NIC),
         (["INFO NET/IB : Using [0]mlx5_1:1/IB", CHANNEL], PathFault.NO_GPU_DIRECT),
     ],

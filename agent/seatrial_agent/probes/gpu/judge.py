@@ -24,7 +24,7 @@ def identify(facts: GpuFacts, host: HostFacts, memory: Memory) -> GpuFacts:
     on_bus = {gpu.address: gpu for gpu in host.gpus}
     named = {gpu.pci_address for gpu in facts.gpus}
     known = memory.gpus if len(memory.gpus) == len(facts.gpus) else on_bus
-    # NVML counts in bus order, so the addresses that nobody claims fall to the nameless in turn.
+    # NVML counts in bus order, so the unclaimed addresses go to the unnamed GPUs in order.
     unclaimed = sorted(known.keys() - named)
     nameless = [gpu.index for gpu in facts.gpus if gpu.pci_address is None]
     guesses = dict(zip(nameless, unclaimed, strict=True)) if len(nameless) == len(unclaimed) else {}
@@ -121,7 +121,7 @@ class GpuJudge:
             if self._memory.hangs[key] < _HANGS_TO_FAIL:
                 yield part.unknown("GpuHung", "NVML did not answer in time.")
             else:
-                message = f"NVML has not answered in {_HANGS_TO_FAIL} sweeps running. Reboot."
+                message = f"NVML did not answer {_HANGS_TO_FAIL} times in a row. Reboot the node."
                 yield part.fail("GpuHung", message)
 
     def _presence(
@@ -140,7 +140,10 @@ class GpuJudge:
             message = f"It has {facts.listed} of the {wanted} GPUs of profile {expected.name}."
             yield NODE.fail("TooFewGpus", message)
         if expected.stated and expected.detected and expected.detected != expected.gpu:
-            message = f"Its GPUs are {expected.detected.name}, unlike profile {expected.name}'s."
+            message = (
+                f"Its GPUs are {expected.detected.name}, which does not match the profile "
+                f"{expected.name}. Check --profile."
+            )
             yield NODE.fail("WrongGpuModel", message)
 
     def _changed_share(self, facts: GpuFacts) -> Iterator[Finding]:
@@ -157,7 +160,7 @@ class GpuJudge:
         gone = [] if None in seen else sorted(self._memory.gpus.keys() - seen)
         for address in gone:
             uuid = self._memory.gpus[address].uuid
-            message = f"{uuid or 'It'} was here earlier, and the driver no longer lists it."
+            message = f"The driver no longer lists {uuid or 'this GPU'}. Check the kernel log."
             yield PartFindings.of("GPU", address).fail("GpuMissing", message)
         hidden = [gpu.address for gpu in host.gpus if gpu.address not in seen and None not in seen]
         where = f" On the PCI bus but not in the driver's list: {listed(hidden)}." if hidden else ""
@@ -206,5 +209,5 @@ def _peer_access(gpus: Sequence[GpuReading]) -> Iterator[Finding]:
         return
     for gpu in gpus:
         if len(gpus) > 2 and gpu.nvlink_peers_unreachable == len(gpus) - 1:
-            message = "Its NVLinks are up, yet it has peer access to no other GPU over them."
+            message = "Its NVLinks are up, but it cannot reach any other GPU over them."
             yield conditions.part_of(gpu).warn("NvlinkNoPeerAccess", message)

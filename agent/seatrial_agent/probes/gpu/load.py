@@ -91,5 +91,5 @@ class GpuUnderLoad:
                 Status.FAIL if around.profile else Status.WARN,
                 "PcieDowntrained",
                 f"Under load its link was at best Gen{self._best_generation} x{self._best_width}, "
-                f"of Gen{generation} x{width}. Reseat the GPU or its riser.",
+                f"expected Gen{generation} x{width}. Reseat the GPU or its riser.",
             )

@@ -82,7 +82,7 @@ class Pause:
         self._memory = memory
 
     def allows_reading(self, sign: MaintenanceSign | None, now: float) -> bool:
-        return sign is None or not (sign.by_operator or self._has_patience(now))
+        return sign is None or not (sign.by_operator or self._may_still_wait(now))
 
     def decide(
         self, sign: MaintenanceSign | None, facts: GpuFacts | None, now: float
@@ -96,22 +96,22 @@ class Pause:
             memory.gpus_started_at = now  # The driver has yet to be loaded in this boot.
         if facts and facts.gpus and facts.driver and facts.driver != memory.driver:
             if memory.driver:
-                self._disturb(now)
+                self._note_restart(now)
             memory.driver = facts.driver
         if sign is None:
             memory.paused_at = None
         elif not self.allows_reading(sign, now):
             if memory.paused_at is None or sign.by_operator:
                 memory.paused_at = now
-            self._disturb(now)
+            self._note_restart(now)
             return sign.why
         return None
 
-    def _has_patience(self, now: float) -> bool:
+    def _may_still_wait(self, now: float) -> bool:
         began = self._memory.paused_at
         return began is None or now - began < LONGEST_PAUSE_SECONDS
 
-    def _disturb(self, now: float) -> None:
+    def _note_restart(self, now: float) -> None:
         """The GPUs will retrain their links and rejoin their fabric, as after a boot."""
         self._memory.gpus_started_at = now
         for address in self._memory.gpus:

@@ -57,9 +57,9 @@ class VisibleGpus:
         if len(facts.gpus) < len(self.names):
             yield NODE.unknown(
                 "GpuNotListed",
-                f"CUDA_VISIBLE_DEVICES names {self.names[len(facts.gpus)]}, which matches no one "
-                f"GPU of the {facts.listed} that the driver lists. CUDA ignores it and the rest "
-                "of the list. Compare the variable with nvidia-smi -L.",
+                f"CUDA_VISIBLE_DEVICES names {self.names[len(facts.gpus)]}, which does not match "
+                f"exactly one of the {facts.listed} GPUs that the driver lists. CUDA ignores it "
+                "and the rest of the list. Compare the variable with nvidia-smi -L.",
             )
 
     def addresses(self, facts: GpuFacts | None) -> Sequence[str] | None:

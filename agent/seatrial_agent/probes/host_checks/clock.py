@@ -1,4 +1,4 @@
-"""Whether the host's clock is kept in step.
+"""Whether the host's clock is synchronized.
 
 The kernel knows, whichever service does it, and gives a container the same answer.
 """
@@ -6,7 +6,7 @@ The kernel knows, whichever service does it, and gives a container the same answ
 import ctypes
 from collections.abc import Callable
 
-from seatrial_agent.probes.host_checks.probe import HostResult, Moment
+from seatrial_agent.probes.host_checks.probe import HostResult, SweepContext
 from seatrial_catalog.results.part_findings import NODE
 
 _UNSYNCHRONIZED_MICROSECONDS = 16_000_000
@@ -26,16 +26,18 @@ class ClockProbe:
     def __init__(self, read: Callable[[], int | None] = error_bound) -> None:
         self._read = read
 
-    async def sweep(self, moment: Moment) -> HostResult:
+    async def sweep(self, context: SweepContext) -> HostResult:
         if (bound := self._read()) is None:
             return HostResult()
         readings = {"clock_synchronized": bound < _UNSYNCHRONIZED_MICROSECONDS}
         if bound < _UNSYNCHRONIZED_MICROSECONDS:
-            return HostResult([NODE.ok("ClockSynchronized", "The clock is in step.")], readings)
-        if moment.is_starting:
+            return HostResult(
+                [NODE.ok("ClockSynchronized", "The clock is synchronized.")], readings
+            )
+        if context.is_starting:
             return HostResult(readings=readings)
         message = (
-            "No time service keeps the clock in step, so logs and tokens may disagree between "
+            "The clock is not synchronized, so the times in logs and tokens may differ between "
             "nodes. Check chrony, ntpd or systemd-timesyncd on the host."
         )
         return HostResult([NODE.warn("ClockNotSynchronized", message)], readings)

@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from seatrial_agent.probes import sysfs
-from seatrial_agent.probes.host_checks.probe import HostResult, Moment
+from seatrial_agent.probes.host_checks.probe import HostResult, SweepContext
 from seatrial_catalog.results.part_findings import NODE
 from seatrial_common.errors import listed
 
@@ -22,7 +22,7 @@ class CpuProbe:
         self._cpus = root / "devices/system/cpu"
         self._thread = sysfs.OffLoop[_Cpus]()
 
-    async def sweep(self, moment: Moment) -> HostResult:
+    async def sweep(self, context: SweepContext) -> HostResult:
         cpus = await self._thread.run(self._read)
         message = (
             f"The CPU governor is {listed(cpus.saving)}, which slows NCCL's proxy threads and "

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from seatrial_agent.probes import sysfs
 from seatrial_agent.probes.host import sees_host_processes
-from seatrial_agent.probes.host_checks.file_systems import FileSystems, Look, as_text
+from seatrial_agent.probes.host_checks.file_systems import FileSystems, PathStat, as_text
 from seatrial_agent.probes.host_checks.mount_table import (
     DISK_TYPES,
     Mount,
@@ -16,7 +16,7 @@ from seatrial_agent.probes.host_checks.mount_table import (
     read_mounts,
 )
 from seatrial_agent.probes.host_checks.mounts import nothing_mounted
-from seatrial_agent.probes.host_checks.probe import HostResult, Moment
+from seatrial_agent.probes.host_checks.probe import HostResult, SweepContext
 from seatrial_agent.probes.memory import Lasting
 from seatrial_catalog.results.findings import Finding, Status
 from seatrial_catalog.results.part_findings import NODE
@@ -35,10 +35,10 @@ _MOST_FOUND = 32
 _FULL_SHARE, _LOW_SHARE = 0.01, 0.1
 _FULL = {"bytes": 1 << 30, "inodes": 1000}
 _LOW = {"bytes": 50 << 30, "inodes": 100_000}
-"""A share alone would call a cache of 30 TB full with 300 GB left."""
+"""Upper bounds on those shares, or a cache of 30 TB would count as full with 300 GB left."""
 _RECOVERY = 2
 """A disk that was full needs this many times the room, or it would come and go at every sweep."""
-_ON_PURPOSE = "If that is on purpose, clear the node."
+_ON_PURPOSE = "If that is on purpose, run: seatrial nodes clear NODE"
 
 
 class DiskProbe:
@@ -47,100 +47,114 @@ class DiskProbe:
         self._file_systems, self._named, self._finds = file_systems, named, finds
         self._thread = sysfs.OffLoop[list[str]]()
 
-    async def sweep(self, moment: Moment) -> HostResult:
+    async def sweep(self, context: SweepContext) -> HostResult:
         root = self._file_systems.root
         mounts = read_mounts(root)
         found = _local_disks(mounts) if self._finds and not _in_a_container(root, mounts) else {}
-        looks = await self._file_systems.look([*dict.fromkeys([*self._named, *found])], moment)
-        named = [look for look in looks if look.path in self._named]
-        covered = {look.mount.device for look in named if look.mount and look.sizes}
+        stats = await self._file_systems.read([*dict.fromkeys([*self._named, *found])], context)
+        named = [stat for stat in stats if stat.path in self._named]
+        covered = {stat.mount.device for stat in named if stat.mount and stat.sizes}
         others = [
-            look
-            for look in looks[len(named) :]
+            stat
+            for stat in stats[len(named) :]
             # One may have been covered since, by a mount that is read-only on purpose.
-            if look.mount and look.mount.device not in covered
-            if not look.mount.is_mounted_read_only
-            if not (look.is_denied or look.is_absent or look.is_shared)
+            if stat.mount and stat.mount.device not in covered
+            if not stat.mount.is_mounted_read_only
+            if not (stat.is_denied or stat.is_absent or stat.is_shared)
         ]
         fstab = await self._thread.run(partial(read_fstab, root)) if named else []
-        findings = [one for look in named for one in self._judge_named(look, fstab, moment)]
-        for look in others:
-            findings += self._judge_found(look, moment, is_needed=found[look.path])
+        findings = [one for stat in named for one in self._judge_named(stat, fstab, context)]
+        for stat in others:
+            findings += self._judge_found(stat, context, is_needed=found[stat.path])
         if self._finds:
-            findings += _out_of_sight(others, findings, mounts, moment.memory.lasting)
-        looks = named + others
-        if looks and not findings:
-            message = f"{counted(len(looks), 'file system')} can be written, with room to spare."
+            findings += _failed_and_gone(others, findings, mounts, context.memory.lasting)
+        stats = named + others
+        if stats and not findings:
+            message = f"{counted(len(stats), 'file system')} can be written, with room to spare."
             findings.append(NODE.ok("DisksHealthy", message))
         return HostResult(
             findings,
-            readings={"disks": [facts for look in looks if (facts := look.facts)]} if looks else {},
-            shared_mounts=self._file_systems.shared_mounts(named, moment),
+            readings={"disks": [facts for stat in stats if (facts := stat.facts)]} if stats else {},
+            shared_mounts=self._file_systems.shared_mounts(named, context),
         )
 
-    def _judge_named(self, look: Look, fstab: Sequence[str], moment: Moment) -> Iterator[Finding]:
-        if look.is_absent:
+    def _judge_named(
+        self, stat: PathStat, fstab: Sequence[str], context: SweepContext
+    ) -> Iterator[Finding]:
+        if stat.is_absent:
             # A folder on a shared file system is gone for every node alike.
-            status = Status.UNKNOWN if moment.is_starting or look.is_shared else Status.FAIL
-            yield look.about.finding(status, "DiskMissing", "It does not exist. Mount or make it.")
-        elif trouble := self._file_systems.trouble(look, moment):
+            status = Status.UNKNOWN if context.is_starting or stat.is_shared else Status.FAIL
+            yield stat.about.finding(
+                status, "DiskMissing", "It does not exist. Mount or create it."
+            )
+        elif trouble := self._file_systems.trouble(stat, context):
             yield trouble
-        elif bare := _only_the_folder(look, fstab, moment):
+        elif bare := _bare_mount_point(stat, fstab, context):
             yield bare
-        elif look.mount and look.mount.is_read_only:
+        elif stat.mount and stat.mount.is_read_only:
             message = "It is read-only. Check the kernel log for errors, and its mount options."
-            yield look.about.fail("DiskReadOnly", message)
+            yield stat.about.fail("DiskReadOnly", message)
         else:
-            yield from _judge_room(look, moment, is_needed=True)
+            yield from _judge_room(stat, context, is_needed=True)
 
-    def _judge_found(self, look: Look, moment: Moment, *, is_needed: bool) -> Iterator[Finding]:
-        if trouble := self._file_systems.trouble(look, moment):
+    def _judge_found(
+        self, stat: PathStat, context: SweepContext, *, is_needed: bool
+    ) -> Iterator[Finding]:
+        if trouble := self._file_systems.trouble(stat, context):
             yield trouble
-        elif look.mount and look.mount.is_read_only:
+        elif stat.mount and stat.mount.is_read_only:
             message = (
                 "It was mounted for writing, and has become read-only, as after a disk error. "
                 "Check the kernel log and its drive."
             )
-            yield look.about.fail("DiskReadOnly", message)
+            yield stat.about.fail("DiskReadOnly", message)
         else:
-            yield from _judge_room(look, moment, is_needed=is_needed)
+            yield from _judge_room(stat, context, is_needed=is_needed)
 
 
-def _only_the_folder(look: Look, fstab: Sequence[str], moment: Moment) -> Finding | None:
+def _bare_mount_point(
+    stat: PathStat, fstab: Sequence[str], context: SweepContext
+) -> Finding | None:
     """A disk that is not mounted leaves an empty folder, on a disk that may be healthy."""
-    if not (look.mount and look.reached):
+    if not (stat.mount and stat.reached):
         return None
-    earlier = moment.memory.lasting.mount_points
-    if listed := left_unmounted(look.reached, look.mount, fstab):
-        if listed == look.reached:
-            return nothing_mounted(look, moment)
+    earlier = context.memory.lasting.mount_points
+    if listed := left_unmounted(stat.reached, stat.mount, fstab):
+        if listed == stat.reached:
+            return nothing_mounted(stat, context)
         # Clouds' images list a scratch disk that some of their machines lack.
         message = f"/etc/fstab lists {printable(listed)}, and nothing is mounted there. Mount it."
-    elif was := left_unmounted(look.reached, look.mount, [earlier.get(look.path, "/")]):
+    elif was := left_unmounted(stat.reached, stat.mount, [earlier.get(stat.path, "/")]):
         message = f"Nothing is mounted at {printable(was)} any more. Mount it. {_ON_PURPOSE}"
     else:
-        earlier[look.path] = look.mount.point
+        earlier[stat.path] = stat.mount.point
         return None
-    return look.about.unknown("MountMissing", message)
+    return stat.about.unknown("MountMissing", message)
 
 
-def _out_of_sight(
-    looks: Sequence[Look], findings: Sequence[Finding], mounts: Sequence[Mount], lasting: Lasting
+def _failed_and_gone(
+    stats: Sequence[PathStat],
+    findings: Sequence[Finding],
+    mounts: Sequence[Mount],
+    lasting: Lasting,
 ) -> list[Finding]:
     """A disk that broke is not repaired by being unmounted, or by not coming back from a reboot."""
     broken = {
         one.entity for one in findings if one.status is Status.FAIL and one.code != "DiskFull"
     }
     writable = {as_text(one.point) for one in mounts if not one.is_read_only}
-    seen = {as_text(look.path): look for look in looks}
+    seen = {as_text(stat.path): stat for stat in stats}
     gone = [point for point in lasting.failed_disks if point not in seen and point not in writable]
     lasting.failed_disks = gone + [
         point
-        for point, look in seen.items()
-        if look.about.entity in broken or (look.is_down and point in lasting.failed_disks)
+        for point, stat in seen.items()
+        if stat.about.entity in broken or (stat.is_down and point in lasting.failed_disks)
     ]
-    message = f"It had a fault, and is no longer mounted for writing. Repair it. {_ON_PURPOSE}"
-    return [Look(point).about.unknown("DiskGone", message) for point in gone]
+    message = (
+        "It had a fault, and is no longer mounted for writing. Check its drive and the kernel "
+        f"log, then mount it. {_ON_PURPOSE}"
+    )
+    return [PathStat(point).about.unknown("DiskGone", message) for point in gone]
 
 
 def _in_a_container(root: Path, mounts: Sequence[Mount]) -> bool:
@@ -176,14 +190,14 @@ def _can_fill(mount: Mount) -> bool:
     return mount.type in DISK_TYPES | {"tmpfs"} or (mount.type == "overlay" and has_upper)
 
 
-def _judge_room(look: Look, moment: Moment, *, is_needed: bool) -> Iterator[Finding]:
-    assert look.sizes is not None
-    size, available, inodes, free_inodes = look.sizes
+def _judge_room(stat: PathStat, context: SweepContext, *, is_needed: bool) -> Iterator[Finding]:
+    assert stat.sizes is not None
+    size, available, inodes, free_inodes = stat.sizes
     # Some file systems have no limit, and give a total of 0.
     amounts = {"bytes": (available, size), "inodes": (free_inodes, inodes)}
     amounts = {kind: amount for kind, amount in amounts.items() if amount[1]}
-    were_full = moment.memory.host.full_disks
-    margin = _RECOVERY if look.path in were_full else 1
+    were_full = context.memory.host.full_disks
+    margin = _RECOVERY if stat.path in were_full else 1
 
     def short_of(most: dict[str, int], share: float, times: int) -> str | None:
         for kind, (free, total) in amounts.items():
@@ -194,11 +208,11 @@ def _judge_room(look: Look, moment: Moment, *, is_needed: bool) -> Iterator[Find
         return None
 
     full = short_of(_FULL, _FULL_SHARE, margin)
-    were_full[:] = [path for path in were_full if path != look.path] + [look.path] * bool(full)
-    if full and look.is_shared:
-        yield look.about.warn("SharedDiskFull", f"{full} It is shared, so no node is at fault.")
+    were_full[:] = [path for path in were_full if path != stat.path] + [stat.path] * bool(full)
+    if full and stat.is_shared:
+        yield stat.about.warn("SharedDiskFull", f"{full} It is shared, so no node is at fault.")
     elif full:
         status = Status.FAIL if is_needed else Status.WARN
-        yield look.about.finding(status, "DiskFull", f"{full} Remove files from it.")
+        yield stat.about.finding(status, "DiskFull", f"{full} Remove files from it.")
     elif low := short_of(_LOW, _LOW_SHARE, 1):
-        yield look.about.warn("DiskNearlyFull", low)
+        yield stat.about.warn("DiskNearlyFull", low)

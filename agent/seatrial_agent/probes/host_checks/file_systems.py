@@ -1,4 +1,4 @@
-"""Looks at paths of the host against a deadline, and judges those that do not answer."""
+"""Reads paths of the host within a deadline, and judges those that do not answer."""
 
 import asyncio
 import errno
@@ -14,7 +14,7 @@ from typing import Literal
 
 from seatrial_agent.probes import sysfs
 from seatrial_agent.probes.host_checks.mount_table import Mount, holding, read_mounts
-from seatrial_agent.probes.host_checks.probe import Moment
+from seatrial_agent.probes.host_checks.probe import SweepContext
 from seatrial_agent.probes.settings import ProbeSettings
 from seatrial_catalog.results.findings import Finding, Status
 from seatrial_catalog.results.host import FileSystem, SharedMount
@@ -29,7 +29,7 @@ _EXIT_POLLS, _EXIT_POLL_SECONDS = 100, 0.005
 
 
 @dataclass
-class Look:
+class PathStat:
     path: str
     reached: str | None = None
     """The path with its links followed, as far as they could be."""
@@ -81,65 +81,67 @@ class FileSystems:
         self.root, self._settings = root, settings
         self._unreaped: set[int] = set()
 
-    async def look(self, paths: Sequence[str], moment: Moment) -> list[Look]:
+    async def read(self, paths: Sequence[str], context: SweepContext) -> list[PathStat]:
         self._reap()
         # Asking again would leave one more process that cannot be killed, at every sweep.
-        waiting = moment.memory.host.waiting
+        waiting = context.memory.host.waiting
         for path in [path for path, (child, _) in waiting.items() if not _is_alive(child)]:
             del waiting[path]
-        looks = [Look(path, waiting[path][1] if path in waiting else None) for path in paths]
-        if asked := [look for look in looks if look.path not in waiting]:
+        stats = [PathStat(path, waiting[path][1] if path in waiting else None) for path in paths]
+        if asked := [stat for stat in stats if stat.path not in waiting]:
             survivor = await self._ask(asked)
-            for look in (one for one in asked if one.sizes is None and one.error is None):
-                if look.reached is None:
+            for stat in (one for one in asked if one.sizes is None and one.error is None):
+                if stat.reached is None:
                     raise TimeoutError  # It is the child that failed, and no file system.
                 if survivor:
-                    waiting[look.path] = survivor, look.reached
+                    waiting[stat.path] = survivor, stat.reached
         # Afterwards, since looking makes an automounter mount.
         mounts = read_mounts(self.root)
-        for look in looks:
-            look.mount = holding(look.reached or look.path, mounts)
-            if look.is_down:
-                moment.memory.host.down_since.setdefault(look.path, moment.now)
+        for stat in stats:
+            stat.mount = holding(stat.reached or stat.path, mounts)
+            if stat.is_down:
+                context.memory.host.down_since.setdefault(stat.path, context.now)
             else:
-                moment.memory.host.down_since.pop(look.path, None)
-        return looks
+                context.memory.host.down_since.pop(stat.path, None)
+        return stats
 
-    def trouble(self, look: Look, moment: Moment) -> Finding | None:
-        """Why it could not be read, unless it could be, or is not there."""
-        if look.is_denied:
+    def trouble(self, stat: PathStat, context: SweepContext) -> Finding | None:
+        """Why it could not be read. None if it was read, or does not exist."""
+        if stat.is_denied:
             status = Status.WARN if self._settings.in_job else Status.UNKNOWN
-            return look.about.finding(status, "MountNotRead", "This user may not look at it.")
-        if not look.is_down:
+            return stat.about.finding(
+                status, "MountNotRead", "This user has no permission to read it."
+            )
+        if not stat.is_down:
             return None
-        is_hung = look.error is None and look.sizes is None
+        is_hung = stat.error is None and stat.sizes is None
         if is_hung:
             seconds = format_duration(self._settings.mount_deadline_seconds)
             code, seen = "MountHung", f"It did not answer within {seconds}."
         else:
-            why = os.strerror(look.error) if look.error else "its automounter did not mount it"
+            why = os.strerror(stat.error) if stat.error else "its automounter did not mount it"
             code, seen = "MountBroken", f"It cannot be read: {why}."
-        if look.is_shared:
-            advice = "Check its server first, then this node's way to it."
-            return look.about.unknown(code, f"{seen} {advice}")
+        if stat.is_shared:
+            advice = "Check its server first, then this node's network connection to it."
+            return stat.about.unknown(code, f"{seen} {advice}")
         # A local disk that is busy with a checkpoint can be silent for a while.
-        status = Status.UNKNOWN if is_hung and not self._has_lasted(look, moment) else Status.FAIL
-        return look.about.finding(status, code, f"{seen} Check its drive and the kernel log.")
+        status = Status.UNKNOWN if is_hung and not self._has_lasted(stat, context) else Status.FAIL
+        return stat.about.finding(status, code, f"{seen} Check its drive and the kernel log.")
 
-    def shared_mounts(self, looks: Sequence[Look], moment: Moment) -> list[SharedMount]:
-        def state(look: Look) -> Literal["up", "in-doubt", "down"]:
-            if self._has_lasted(look, moment):
+    def shared_mounts(self, stats: Sequence[PathStat], context: SweepContext) -> list[SharedMount]:
+        def state(stat: PathStat) -> Literal["up", "in-doubt", "down"]:
+            if self._has_lasted(stat, context):
                 return "down"
-            return "up" if look.sizes and not look.is_down else "in-doubt"
+            return "up" if stat.sizes and not stat.is_down else "in-doubt"
 
-        shared = (one for one in looks if one.is_shared)
+        shared = (one for one in stats if one.is_shared)
         return [SharedMount(as_text(one.path), state(one), one.source) for one in shared]
 
-    def _has_lasted(self, look: Look, moment: Moment) -> bool:
-        since = moment.memory.host.down_since.get(look.path, moment.now)
-        return moment.now - since >= _SWEEPS_UNTIL_DOWN * self._settings.interval_seconds
+    def _has_lasted(self, stat: PathStat, context: SweepContext) -> bool:
+        since = context.memory.host.down_since.get(stat.path, context.now)
+        return context.now - since >= _SWEEPS_UNTIL_DOWN * self._settings.interval_seconds
 
-    async def _ask(self, looks: Sequence[Look]) -> str | None:
+    async def _ask(self, stats: Sequence[PathStat]) -> str | None:
         """Returns the child's identity, if it could not be killed."""
         reading, writing = os.pipe()
         reader = asyncio.StreamReader()
@@ -147,14 +149,14 @@ class FileSystems:
             lambda: asyncio.StreamReaderProtocol(reader), os.fdopen(reading, "rb", 0)
         )
         try:
-            pid = _spawn([str(self.root), *(look.path for look in looks)], output=writing)
+            pid = _spawn([str(self.root), *(stat.path for stat in stats)], output=writing)
         finally:
             os.close(writing)
         try:
             with suppress(TimeoutError):
                 async with asyncio.timeout(self._settings.mount_deadline_seconds):
                     async for line in reader:
-                        _note(line.decode().split(), looks)
+                        _note(line.decode().split(), stats)
         finally:
             transport.close()
             os.kill(pid, signal.SIGKILL)
@@ -189,15 +191,15 @@ def _spawn(arguments: Sequence[str], *, output: int) -> int:
     )
 
 
-def _note(words: Sequence[str], looks: Sequence[Look]) -> None:
+def _note(words: Sequence[str], stats: Sequence[PathStat]) -> None:
     number, kind, *values = words
-    look = looks[int(number)]
+    stat = stats[int(number)]
     if kind == "at":
-        look.reached = as_text(os.fsdecode(bytes.fromhex(values[0])))
+        stat.reached = as_text(os.fsdecode(bytes.fromhex(values[0])))
     elif kind == "size":
-        look.sizes = tuple(map(int, values))
+        stat.sizes = tuple(map(int, values))
     else:
-        look.error = int(values[0])
+        stat.error = int(values[0])
 
 
 def _identity(pid: str) -> str | None:

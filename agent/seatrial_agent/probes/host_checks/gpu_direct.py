@@ -1,5 +1,7 @@
-"""Settings that send traffic between a GPU and its NIC the long way: ACS, the IOMMU, and a lack of
-peer memory. They are read with the PCI tree, and judged only where GPUs have a fabric."""
+"""Settings that slow GPUDirect RDMA: ACS, the IOMMU, and a lack of peer memory.
+
+They are read with the PCI tree, and judged only where GPUs have a fabric.
+"""
 
 from collections.abc import Iterator
 
@@ -13,13 +15,15 @@ from seatrial_common.errors import listed
 def judge_gpu_direct(host: HostFacts, expected: ExpectedHardware) -> Iterator[Finding]:
     if host.gpu_direct is False:
         message = (
-            "Neither nvidia-peermem nor the open driver's DMA-BUF is there for GPUDirect RDMA."
+            "GPUDirect RDMA is not available. Load nvidia-peermem, or install NVIDIA's open "
+            "driver, which has DMA-BUF."
         )
         yield NODE.warn("GpuDirectUnavailable", message)
     # A VM needs both, and so does Grace.
     if host.virtual or (expected.gpu and not expected.gpu.pcie):
         return
     if bridges := sorted({bridge for gpu in host.gpus for bridge in gpu.acs_bridges}):
-        yield NODE.warn("AcsEnabled", f"ACS slows GPUDirect on PCIe bridges {listed(bridges)}.")
+        message = f"ACS slows GPUDirect on PCIe bridges {listed(bridges)}. Turn it off in the BIOS."
+        yield NODE.warn("AcsEnabled", message)
     if any(gpu.iommu_translates for gpu in host.gpus):
         yield NODE.warn("IommuEnabled", "The IOMMU translates the GPUs' DMA. Boot with iommu=pt.")

@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from seatrial_agent.probes.host_checks.file_systems import FileSystems, Look
-from seatrial_agent.probes.host_checks.probe import HostResult, Moment
+from seatrial_agent.probes.host_checks.file_systems import FileSystems, PathStat
+from seatrial_agent.probes.host_checks.probe import HostResult, SweepContext
 from seatrial_catalog.results.findings import Finding
 from seatrial_common.text import printable
 
@@ -12,32 +12,32 @@ class MountProbe:
     def __init__(self, file_systems: FileSystems, paths: Sequence[str]) -> None:
         self._file_systems, self._paths = file_systems, paths
 
-    async def sweep(self, moment: Moment) -> HostResult:
-        looks = await self._file_systems.look(self._paths, moment)
-        mounted = [look for look in looks if not _is_missing(look)]
+    async def sweep(self, context: SweepContext) -> HostResult:
+        stats = await self._file_systems.read(self._paths, context)
+        mounted = [stat for stat in stats if not _is_missing(stat)]
         return HostResult(
-            [self._judge(look, moment) for look in looks],
-            readings={"mounts": [facts for look in mounted if (facts := look.facts)]},
-            shared_mounts=self._file_systems.shared_mounts(mounted, moment),
+            [self._judge(stat, context) for stat in stats],
+            readings={"mounts": [facts for stat in mounted if (facts := stat.facts)]},
+            shared_mounts=self._file_systems.shared_mounts(mounted, context),
         )
 
-    def _judge(self, look: Look, moment: Moment) -> Finding:
-        if not _is_missing(look):
-            kind = printable(look.mount.type) if look.mount else ""
-            answers = look.about.ok("MountAnswers", f"It is mounted ({kind}), and answers.")
-            return self._file_systems.trouble(look, moment) or answers
-        return nothing_mounted(look, moment)
+    def _judge(self, stat: PathStat, context: SweepContext) -> Finding:
+        if not _is_missing(stat):
+            kind = printable(stat.mount.type) if stat.mount else ""
+            answers = stat.about.ok("MountAnswers", f"It is mounted ({kind}), and answers.")
+            return self._file_systems.trouble(stat, context) or answers
+        return nothing_mounted(stat, context)
 
 
-def nothing_mounted(look: Look, moment: Moment) -> Finding:
-    if moment.is_starting:
-        message = "Nothing is mounted there yet, so soon after the boot."
-        return look.about.unknown("MountMissing", message)
+def nothing_mounted(stat: PathStat, context: SweepContext) -> Finding:
+    if context.is_starting:
+        message = "Nothing is mounted there yet. The node has only just booted."
+        return stat.about.unknown("MountMissing", message)
     message = "Nothing is mounted there. Check /etc/fstab and the system log, then mount it."
-    return look.about.fail("MountMissing", message)
+    return stat.about.fail("MountMissing", message)
 
 
-def _is_missing(look: Look) -> bool:
+def _is_missing(stat: PathStat) -> bool:
     """The folder alone proves nothing: a job would write to the disk beneath it."""
-    is_a_folder = look.sizes and look.mount and look.mount.point != look.reached
-    return look.is_absent or bool(is_a_folder and not look.is_down)
+    is_a_folder = stat.sizes and stat.mount and stat.mount.point != stat.reached
+    return stat.is_absent or bool(is_a_folder and not stat.is_down)

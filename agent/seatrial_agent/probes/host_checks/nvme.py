@@ -10,8 +10,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from seatrial_agent.probes import sysfs
-from seatrial_agent.probes.host_checks.probe import HostResult, Moment
-from seatrial_agent.probes.source import Census
+from seatrial_agent.probes.host_checks.probe import HostResult, SweepContext
+from seatrial_agent.probes.source import PartCount
 from seatrial_catalog.results.findings import Finding, Status
 from seatrial_catalog.results.host import NvmeDrive, NvmeHealth
 from seatrial_catalog.results.part_findings import NODE, PartFindings
@@ -40,15 +40,15 @@ class NvmeProbe:
         self._root, self._devices = root, devices
         self._thread = sysfs.OffLoop[tuple[list[NvmeDrive], dict[str, str]]]()
 
-    async def sweep(self, moment: Moment) -> HostResult:
+    async def sweep(self, context: SweepContext) -> HostResult:
         drives, unread = await self._thread.run(self._read)
-        seen, present = moment.memory.host.drives, {_place(one): one for one in drives}
-        findings = [one for drive in drives for one in _judge(drive, unread, moment)]
+        seen, present = context.memory.host.drives, {_place(one): one for one in drives}
+        findings = [one for drive in drives for one in _judge(drive, unread, context)]
         for place, name in seen.items():
             if place not in present:
                 message = f"{name} was there earlier in this boot. Check the kernel log."
                 findings.append(PartFindings.of(_PART, place).warn("NvmeMissing", message))
-        if not moment.is_virtual:
+        if not context.is_virtual:
             seen |= {place: _name(drive) for place, drive in present.items()}
         if drives and not findings:
             findings.append(NODE.ok("NvmeHealthy", _all_well(drives)))
@@ -57,7 +57,9 @@ class NvmeProbe:
             findings,
             readings={"nvme": drives} if is_listed else {},
             parts={"nvme_drives": len(drives)} if is_listed else {},
-            census=Census(_PART, frozenset(present), moment.memory.count(_PART, len(drives))),
+            part_count=PartCount(
+                _PART, frozenset(present), context.memory.count(_PART, len(drives))
+            ),
         )
 
     def _read(self) -> tuple[list[NvmeDrive], dict[str, str]]:
@@ -122,27 +124,27 @@ def _read_health(device: Path) -> NvmeHealth | None:
     )
 
 
-def _judge(drive: NvmeDrive, unread: dict[str, str], moment: Moment) -> Iterator[Finding]:
+def _judge(drive: NvmeDrive, unread: dict[str, str], context: SweepContext) -> Iterator[Finding]:
     about, name = PartFindings.of(_PART, _place(drive)), _name(drive)
     if drive.state == "dead":
-        yield about.fail("NvmeDead", f"The kernel has given up on {name}. Replace it.")
+        yield about.fail("NvmeDead", f"The kernel has marked {name} as dead. Replace it.")
     elif drive.state not in (None, "live"):
         yield about.unknown("NvmeNotLive", f"{name} is in the state {drive.state!r}.")
     elif drive.name in unread:
         message = f"The SMART log of {name} could not be read: {unread[drive.name]}."
-        status = Status.WARN if moment.is_virtual else Status.UNKNOWN
+        status = Status.WARN if context.is_virtual else Status.UNKNOWN
         yield about.finding(status, "NvmeNotRead", message)
     if drive.health:
-        yield from _judge_health(drive, drive.health, about, moment)
+        yield from _judge_health(drive, drive.health, about, context)
     if drive.too_hot:
         yield about.warn("NvmeHot", f"{name} is past its temperature limit. Check its cooling.")
     width, most = drive.pcie_width, drive.max_pcie_width
-    if width and most and width < most and not moment.is_virtual:
+    if width and most and width < most and not context.is_virtual:
         yield about.warn("NvmePcieNarrow", f"{name} runs at x{width}, and can do x{most}.")
 
 
 def _judge_health(
-    drive: NvmeDrive, health: NvmeHealth, about: PartFindings, moment: Moment
+    drive: NvmeDrive, health: NvmeHealth, about: PartFindings, context: SweepContext
 ) -> Iterator[Finding]:
     name, alarms = _name(drive), health.critical_warning
     is_worn = health.used_percent >= 100
@@ -153,15 +155,15 @@ def _judge_health(
     elif is_worn:
         yield about.warn("NvmeWorn", f"{name} has used {health.used_percent}% of its rated life.")
     counts = {"mediaErrors": health.media_errors}
-    if risen := moment.memory.counters.observe(f"{_PART} {drive.serial}", counts, moment.now):
+    if risen := context.memory.counters.observe(f"{_PART} {drive.serial}", counts, context.now):
         errors = counted(risen["mediaErrors"], "media error")
         yield about.warn("NvmeMediaErrors", f"{name} had {errors} in the last hour.")
 
 
 def _all_well(drives: list[NvmeDrive]) -> str:
-    message = f"No fault shows in {counted(len(drives), 'NVMe drive')}."
+    message = f"No fault was found in {counted(len(drives), 'NVMe drive')}."
     if unread := sum(drive.health is None for drive in drives):
-        message += f" The SMART log of {unread} was not read, which takes root on the host."
+        message += f" The SMART log of {unread} was not read. That needs root on the host."
     return message
 
 

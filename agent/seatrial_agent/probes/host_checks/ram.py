@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from seatrial_agent.probes import sysfs
-from seatrial_agent.probes.host_checks.probe import HostResult, Moment
+from seatrial_agent.probes.host_checks.probe import HostResult, SweepContext
 from seatrial_catalog.results.findings import Finding
 from seatrial_catalog.results.host import MemoryErrors
 from seatrial_catalog.results.part_findings import NODE, PartFindings
@@ -29,9 +29,9 @@ class RamProbe:
         self._system = root / "devices/system"
         self._thread = sysfs.OffLoop[_Ram]()
 
-    async def sweep(self, moment: Moment) -> HostResult:
+    async def sweep(self, context: SweepContext) -> HostResult:
         ram = await self._thread.run(self._read)
-        findings = [one for part in ram.errors for one in _judge(part, moment)]
+        findings = [one for part in ram.errors for one in _judge(part, context)]
         if ram.errors and not findings:
             findings.append(NODE.ok("HostMemoryHealthy", "The host's memory shows no fault."))
         with_errors = [one for one in ram.errors if one.corrected or one.uncorrected]
@@ -80,15 +80,15 @@ def _read_errors(controller: Path, slots: list[Path]) -> Iterator[MemoryErrors]:
     yield MemoryErrors(controller.name, max(corrected, 0), max(uncorrected, 0))
 
 
-def _judge(part: MemoryErrors, moment: Moment) -> Iterator[Finding]:
-    about, host = PartFindings.of("DIMM", part.name), moment.memory.host
+def _judge(part: MemoryErrors, context: SweepContext) -> Iterator[Finding]:
+    about, host = PartFindings.of("DIMM", part.name), context.memory.host
     if part.uncorrected:
         host.uncorrected[part.name] = part.uncorrected
     if part.uncorrected > host.released.get(part.name, 0):
         errors = counted(part.uncorrected, "uncorrected error")
         yield about.fail("HostMemoryUncorrected", f"It had {errors} in this boot. Replace it.")
     counts = {"corrected": part.corrected}
-    risen = moment.memory.counters.observe(f"DIMM {part.name}", counts, moment.now)
+    risen = context.memory.counters.observe(f"DIMM {part.name}", counts, context.now)
     if (lately := risen.get("corrected", 0)) >= _CORRECTED_IN_AN_HOUR:
         yield about.warn("HostMemoryCorrected", f"It had {lately:,} corrected errors in an hour.")
     elif part.corrected >= _CORRECTED_SINCE_BOOT:

@@ -6,7 +6,7 @@ from functools import partial
 from typing import NamedTuple
 
 from seatrial_agent.probes.guard import guarded
-from seatrial_agent.probes.host_checks.probe import HostProbe, HostResult, Moment
+from seatrial_agent.probes.host_checks.probe import HostProbe, HostResult, SweepContext
 from seatrial_agent.probes.source import ProbeOutcome, ProbeRun
 from seatrial_catalog.results.findings import Finding
 from seatrial_catalog.results.health import NodeHealth
@@ -41,10 +41,10 @@ class HostSweep(NamedTuple):
         return tuple(100 * (one.available_bytes or 0) // (one.size_bytes or 1) for one in each)
 
 
-async def sweep_host(probes: Mapping[str, HostProbe], moment: Moment) -> HostSweep:
+async def sweep_host(probes: Mapping[str, HostProbe], context: SweepContext) -> HostSweep:
     broken: list[Finding] = []
     ran = await asyncio.gather(
-        *(guarded(name, partial(probe.sweep, moment), broken) for name, probe in probes.items())
+        *(guarded(name, partial(probe.sweep, context), broken) for name, probe in probes.items())
     )
     results = [result for result, _ in ran if result]
     # A path may be both a disk and a required mount.
@@ -52,12 +52,12 @@ async def sweep_host(probes: Mapping[str, HostProbe], moment: Moment) -> HostSwe
     shared = tuple(dict.fromkeys(one for result in results for one in result.shared_mounts))
     readings = {name: value for result in results for name, value in result.readings.items()}
     parts = {k: v for result in results for k, v in result.parts.items() if v is not None}
-    census = next((result.census for result in results if result.census), None)
-    outcome = ProbeOutcome(tuple(findings), could_read=not broken, census=census)
+    part_count = next((result.part_count for result in results if result.part_count), None)
+    outcome = ProbeOutcome(tuple(findings), could_read=not broken, part_count=part_count)
     return HostSweep(
         outcome if findings or readings else None,
         HostReadings(**readings) if readings else None,
-        HostParts(**parts, is_virtual=moment.is_virtual or None, shared_mounts=shared or None)
+        HostParts(**parts, is_virtual=context.is_virtual or None, shared_mounts=shared or None)
         if parts or shared
         else None,
         {name: run for name, (result, run) in zip(probes, ran, strict=True) if _applies(result)},

@@ -38,7 +38,7 @@ def slot_of(address: str | None) -> str:
 
 
 def placed(event: KernelEvent, devices: dict[str, PciDevice]) -> KernelEvent:
-    """So that a part has one name in every finding, whichever probe gave it."""
+    """Name the event's part as the other probes name it."""
     slot = slot_of(event.pci_address)
     if event.device == PCIE and devices:
         behind = [one for one in devices.values() if slot in map(slot_of, one.path)]

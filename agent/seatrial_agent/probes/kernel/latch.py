@@ -44,7 +44,7 @@ class KernelLatch:
         return self._kept.cursor
 
     def note_devices(self, devices: dict[str, PciDevice]) -> None:
-        """One that has since dropped off the bus is still what its port cut off."""
+        """Earlier ones are kept, since a PCIe error may be about a device that has left the bus."""
         self._devices |= devices
 
     def replay(self) -> None:
@@ -134,7 +134,7 @@ class KernelLatch:
             memory.note_card_start(event.pci_address.lower(), at)
 
     def _note_repeat(self, record: KernelRecord) -> None:
-        """So that a reset which began before it does not release it."""
+        """Date a repeated Xid anew, so that a reset which began earlier does not release it."""
         if (event := match(record.text)) and event.remedy is NodeAction.GPU_RESET:
             condition, now = _condition(event.cause or event), {"sequence": self._kept.cursor}
             self._kept.records = [

@@ -29,7 +29,7 @@ from seatrial_catalog.readers.ports import (
 from seatrial_catalog.results.findings import Finding, Status
 from seatrial_catalog.results.health import Fabric
 from seatrial_catalog.results.part_findings import NODE, PartFindings
-from seatrial_common.errors import listed
+from seatrial_common.errors import counted, listed
 
 _FULL_8_BITS = 255
 _SLOWEST_RAIL_GBPS = 100
@@ -108,7 +108,10 @@ class NetworkJudge:
                 :1
             ]
         if offered and not wanted:
-            message = f"It uses {len(members)} ports; a {expected.name} can have {offered} Gb/s."
+            message = (
+                f"It uses {counted(len(members), 'port')}, and a {expected.name} can have "
+                f"{offered} Gb/s. Give --expect-ports to say how many it should have."
+            )
             findings.append(NODE.warn("PortsOffProfile", message))
         elif host.fabric_on_bus and not facts.ports and not findings:
             message = "An RDMA card is on the PCI bus, but shows no port. Load its driver."
@@ -146,7 +149,7 @@ class NetworkJudge:
     def _choose_kind(
         self, ports: Sequence[Port], offered: ExpectedPorts | None, stated: Fabric | None
     ) -> Fabric | None:
-        """Links come up in any order after a boot, so what is remembered yields to what is more."""
+        """Links come up in any order, so a kind with more bandwidth replaces the remembered one."""
         memory, kind = self._memory, stated or fabric_kind(ports, offered)
         rates = [port.working_gbps for port in ports if kind and port.kind == kind]
         if kind != memory.fabric and (stated or sum(rates) > sum(memory.ports.values())):
@@ -185,7 +188,7 @@ class NetworkJudge:
         rises = self._memory.counters.observe(port.name, counters.error_counters(port), now)
         yield from counters.judge_rises(rises, part, "in the last hour")
         if port.counters.get(counters.FLAPS) == _FULL_8_BITS:
-            message = "link_downed is stuck at 255, so new flaps cannot show. Reset the counters."
+            message = "link_downed is full at 255 and counts no new flaps. Reset the counters."
             yield part.warn("FlapCounterFull", message)
         if port.netdev:
             yield from self._carrier_flaps(port.netdev, part, now)
@@ -214,14 +217,16 @@ def _gpus_cut_off(selection: Selection[Port], gpus: Sequence[PciGpu]) -> Iterato
         near = " or ".join(gpu.address for gpu in lack.gpus)
         if lack.down:
             among = listed(port.name for port in lack.down)
-            yield NODE.fail("TooFewPorts", f"The port beside GPU {near} is down, among {among}.")
+            yield NODE.fail(
+                "TooFewPorts", f"The port beside GPU {near} is down. It is one of {among}."
+            )
         elif not selection.doubtful and len(selection.members) + lack.short == len(gpus):
             message = f"The port beside GPU {near} is missing, and every other GPU has one."
             yield NODE.fail("TooFewPorts", f"{message} {_LOOK_FOR_IT}")
 
 
 def _as_placed(port: Port, ports: Sequence[Port], gpus: Sequence[PciGpu]) -> list[Port]:
-    """Those that are beside a GPU if it is, and otherwise those that are not."""
+    """The ports that are placed like this one: beside a GPU, or not beside any."""
     beside = {one.name for one in ports if any(shared_bridges(gpu, one) for gpu in gpus)}
     return [one for one in ports if (one.name in beside) == (port.name in beside)]
 
@@ -254,7 +259,7 @@ def _empty_places(
 
 def _pcie(port: Port, *, stated: bool) -> Iterator[Finding]:
     link = port.pcie
-    # An EFA's link is the hypervisor's invention.
+    # An EFA's PCIe link is virtual, so its speed means nothing.
     if link is None or port.kind == "efa":
         return
     limits = [limit for limit in (port.card_pcie, port.slot_pcie) if limit]
@@ -267,7 +272,7 @@ def _pcie(port: Port, *, stated: bool) -> Iterator[Finding]:
         # With its slot out of sight, a lower speed may be all that the slot offers.
         certain = stated or port.slot_pcie is not None or link.width < full.width
         status = Status.FAIL if starved and certain else Status.WARN
-        message = f"Its card's PCIe link is {link}, of {full}. Reseat the card."
+        message = f"Its card's PCIe link runs at {link}, expected {full}. Reseat the card."
         yield part_of(port).finding(status, "NicPcieDowntrained", message)
     elif starved:
         status = Status.FAIL if stated and not limits else Status.WARN
@@ -312,7 +317,7 @@ def _netdev(port: Port, members: Sequence[Port], mtu: int | None) -> Iterator[Fi
         yield part.warn("RoceMtu", f"The MTU of {link.name} could not be read.")
     mtus = Counter(each.netdev.mtu for each in members if each.netdev and each.netdev.mtu)
     if link.mtu and link.mtu != (usual := mtu or mtus.most_common(1)[0][0]):
-        yield part.warn("RoceMtu", f"The MTU of {link.name} is {link.mtu}, and not {usual}.")
+        yield part.warn("RoceMtu", f"The MTU of {link.name} is {link.mtu}, expected {usual}.")
     elif link.mtu and not mtu and link.mtu < _MTU_FOR_4096:
         message = f"The MTU of {link.name} is {link.mtu}; full RDMA packets need {_MTU_FOR_4096}."
         yield part.warn("RoceMtu", message)

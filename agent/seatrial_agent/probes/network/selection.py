@@ -41,7 +41,7 @@ def select(
 
 
 def gpus_without_a_port(ports: Sequence[Port], gpus: Sequence[PciGpu]) -> list[list[PciGpu]]:
-    """Those of each PCIe switch that has fewer of these ports than most do, once for each port."""
+    """For each port that a PCIe switch has fewer than most switches, that switch's GPUs."""
     switches = _by_switch(gpus)
     counts = {top: sum(port.pci_path[:1] == top for port in ports) for top in switches}
     [(usual, holders)] = Counter(counts.values()).most_common(1) or [(0, 0)]
@@ -50,7 +50,7 @@ def gpus_without_a_port(ports: Sequence[Port], gpus: Sequence[PciGpu]) -> list[l
     return [switches[top] for top, count in counts.items() for _ in range(usual - count)]
 
 
-class Lack(NamedTuple):
+class PortShortage(NamedTuple):
     """A PCIe switch whose GPUs have fewer working ports than most GPUs have."""
 
     gpus: list[PciGpu]
@@ -60,8 +60,8 @@ class Lack(NamedTuple):
 
 def lacking_ports(
     others: Sequence[Port], members: Sequence[Port], gpus: Sequence[PciGpu]
-) -> list[Lack]:
-    """None where half or more are lacking, which may be how the node was meant to be cabled."""
+) -> list[PortShortage]:
+    """Empty where half or more are lacking, since the node may be cabled so on purpose."""
     switches = _by_switch(gpus)
     counts = {top: sum(port.pci_path[:1] == top for port in members) for top in switches}
     # A port more than it has GPUs is for something else.
@@ -73,7 +73,7 @@ def lacking_ports(
     sides = {_side(port) for port in members}
     down = [port for port in others if not port.active and _side(port) in sides]
     return [
-        Lack(switches[top], count, [port for port in down if port.pci_path[:1] == top])
+        PortShortage(switches[top], count, [port for port in down if port.pci_path[:1] == top])
         for top, count in short.items()
     ]
 
@@ -136,7 +136,7 @@ def shared_bridges(gpu: PciGpu, port: Port) -> int:
 
 
 def map_rails(gpus: Sequence[Gpu], on_bus: Sequence[PciGpu], ports: Sequence[Port]) -> list[Rail]:
-    """One for each GPU, with no NIC where its nearest port cannot be told. None if no GPU's can."""
+    """A rail for each GPU, with no NIC where its nearest port is unknown. Empty if none has one."""
     places = {gpu.address: gpu for gpu in on_bus}
     placed = [places[gpu.pci_address] for gpu in gpus if gpu.pci_address in places]
     ports = sorted(ports, key=lambda port: (port.pci_path[-1:], port.number))
