@@ -13,7 +13,7 @@ from seatrial_simulator.layout import Layout
 from seatrial_simulator.node import SimulatedNode
 from seatrial_simulator.scenario import Scenario
 from seatrial_simulator.storage import Storage
-from seatrial_simulator.workloads import Performance
+from seatrial_simulator.workloads import TrialModel
 
 
 class MisplacedFaultError(InputError):
@@ -26,7 +26,7 @@ class MisplacedFaultError(InputError):
 
 @dataclass(frozen=True)
 class Round:
-    """The load that the hardware felt at one time, whichever runs it came from."""
+    """The trials that ran at one time, whichever runs they came from."""
 
     groups: tuple[tuple[str, ...], ...]
     most_uplink_flows: float
@@ -38,10 +38,13 @@ class Cluster:
         self.layout = Layout(scenario)
         self.nodes = {name: SimulatedNode(site) for name, site in self.layout.sites.items()}
         self.faults: list[PlantedFault] = []
-        """Each with its place, and with those that are yet to appear."""
+        """Each has its place filled in. Some may not have appeared yet."""
+        self.rounds_run = 0
         self.rounds: list[Round] = []
+        self.keeps_rounds = True
+        """False for a fleet that stays up, whose list of rounds would grow without end."""
         self.reboots: list[PlantedFault] = []
-        """The planted ones that have happened, of nodes or of agents alone. Each happens once."""
+        """The planted reboots and agent restarts that have happened. Each happens once."""
         self.on_outage: Callable[[PlantedFault], None] = lambda _: None
         """Told when a round brings on a fault that takes a node's agent down."""
         self._times_run: Counter[str] = Counter()
@@ -54,7 +57,7 @@ class Cluster:
     def plant(self, fault: PlantedFault, *, from_the_start: bool = False) -> PlantedFault:
         placed = self.layout.place(fault)
         if fault.after_rounds:
-            due = len(self.rounds) + fault.after_rounds
+            due = self.rounds_run + fault.after_rounds
             placed = placed.model_copy(update={"after_rounds": due})
         if fault.kind is FaultKind.REBOOT and fault.mid_trial is None:
             # Nobody would see a reboot before the agents have started.
@@ -79,7 +82,7 @@ class Cluster:
         self.reboots.append(fault)
 
     def has_appeared(self, fault: PlantedFault) -> bool:
-        return fault.after_rounds <= len(self.rounds)
+        return fault.after_rounds <= self.rounds_run
 
     def run(self, trials: Sequence[SimulatedTrial]) -> list[list[NodeResult]]:
         """Run trials side by side."""
@@ -88,15 +91,17 @@ class Cluster:
         clients = sum(len(trial.nodes) for trial in trials if trial.assignment.workload.storage)
         storage = Storage(faults, clients=clients)
         results = [
-            Performance(trial, fabric, storage, self.scenario, self._luck(trial)).results()
+            TrialModel(trial, fabric, storage, self.scenario, self._rng_for(trial)).results()
             for trial in trials
         ]
-        self.rounds.append(Round(tuple(trial.names for trial in trials), fabric.most_flows))
+        self.rounds_run += 1
+        if self.keeps_rounds:
+            self.rounds.append(Round(tuple(trial.names for trial in trials), fabric.most_flows))
         for node in dict.fromkeys(node for trial in trials for node in trial.nodes):
             if fault := node.reboot_in_trial:
                 self.on_outage(fault)
         for fault in self.faults:
-            if fault.after_rounds == len(self.rounds):
+            if fault.after_rounds == self.rounds_run:
                 self._show(fault)
                 if fault.stops_agent_at_once:
                     self.on_outage(fault)
@@ -108,8 +113,8 @@ class Cluster:
             if fault.kind is FaultKind.XID:
                 node.kernel_log.write_xid(fault.gpu or 0, fault.xid)
 
-    def _luck(self, trial: SimulatedTrial) -> random.Random:
-        """Of the seed and the first node's past alone, so that no order of arrival changes it."""
+    def _rng_for(self, trial: SimulatedTrial) -> random.Random:
+        """Seeded by the first node and its count of trials, not by the order of arrival."""
         first = trial.names[0]
         self._times_run[first] += 1
         return random.Random(f"{self.scenario.seed} {first} {self._times_run[first]}")

@@ -1,4 +1,4 @@
-"""Holds a report against what was planted. Only this, after the run, sees both."""
+"""Compares a report with the planted faults. No other code sees both."""
 
 from collections.abc import Collection
 
@@ -47,7 +47,7 @@ def compare(cluster: Cluster, report: Report) -> Scorecard:
     planted = tuple(
         Planted(
             kind=fault.kind,
-            message=fault.story
+            message=fault.description
             + ("" if cluster.has_appeared(fault) else ", but the run ended first"),
             node=fault.node or None,
             domain=fault.domain or None,
@@ -69,7 +69,7 @@ def compare(cluster: Cluster, report: Report) -> Scorecard:
 
 def wrongly_blamed(cluster: Cluster, verdict: Verdict) -> list[str]:
     """A sentence for each healthy node, part or piece of fabric that the verdict blames."""
-    faults = cluster.faults
+    faults = list(filter(cluster.has_appeared, cluster.faults))
     # A node that is busy, or whose agent is offline, has healthy hardware.
     absent = (FaultKind.TENANT, FaultKind.OFFLINE_AGENT)
     faulty = {f.node for f in faults if f.kind not in absent and not _is_harmless(f)}
@@ -102,7 +102,7 @@ def _was_found(fault: PlantedFault, cluster: Cluster, report: Report) -> bool:
     if fault.kind is FaultKind.AGENT_DROPOUT:
         return fault in cluster.reboots and fault.node in verdict.passed
     if fault.kind in TRAITS:
-        # Whatever is blamed for one is a mistake of its own.
+        # A part that is blamed because of one is already counted as a mistake.
         return fault.kind is not FaultKind.OVERSUBSCRIBED or bool(verdict.oversubscribed)
     if _is_harmless(fault):
         return all(node.name != fault.node for node in verdict.failed)
@@ -160,13 +160,13 @@ def _names_the_part(node: FailedNode, fault: PlantedFault, hardware: Hardware) -
 
 
 def _healthy_parts(node: FailedNode, cluster: Cluster) -> list[str]:
-    """Those that it names, though no fault lies in them or on their rail."""
+    """The parts that a failure names although no fault is in them or on their rail."""
     hardware, named = cluster.nodes[node.name].site.hardware, _parts_named(node)
     for fault in (fault for fault in cluster.faults if fault.node == node.name):
         if fault.kind is FaultKind.SLOW_NVLINK:
             named.discard("nvlink")
         named.discard(_FOLDERS.get(fault.kind, ""))
-        # A trial on a rail uses its GPU and all the NICs beside that, and cannot part them.
+        # A trial on a rail uses its GPU and all the NICs beside that, and cannot tell them apart.
         gpus = [nic // hardware.ports_per_gpu for nic in fault.bad_nics]
         for gpu in gpus if fault.gpu is None else [fault.gpu]:
             named -= {*_gpu_names(gpu), *map(hardware.nic_name, hardware.nics_beside(gpu))}

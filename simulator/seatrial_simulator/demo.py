@@ -56,7 +56,7 @@ async def run_demo(
 
 
 def _spec(scenario: Scenario) -> dict[str, object]:
-    """The same whatever was planted, or it would be a hint."""
+    """It must not depend on the planted faults, which would be a hint to the run."""
     if scenario.certification:
         return scenario.certification.model_dump(mode="json", exclude_unset=True)
     return {"categories": [_ALL_REDUCE, _GEMM] if scenario.size > 1 else [_GEMM]}

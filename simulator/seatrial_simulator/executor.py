@@ -1,8 +1,8 @@
 """Runs an agent's trials on the simulated cluster.
 
 Like a real worker, each node knows only its own assignment, and the nodes of a trial find each
-other by its id. Trials take no real time, so time cannot say which of them overlap. The stage
-instead holds them until every node that has loaded a workload has arrived, and runs them together.
+other by its id. Trials take no real time, so time cannot say which of them overlap. The runner
+instead waits until every node that has loaded a workload has its trials, and runs them together.
 """
 
 import asyncio
@@ -14,30 +14,33 @@ from seatrial_agent.executor import SetupError
 from seatrial_catalog.protocol.trials import Assignment, NodeResult, TrialId
 from seatrial_catalog.results.health import Inventory
 from seatrial_catalog.spec.workloads import Workload
-from seatrial_simulator.accounts import cut_if_on_wrong_path
 from seatrial_simulator.cluster import Cluster
 from seatrial_simulator.fabric import SimulatedTrial, gpus_used
 from seatrial_simulator.faults import FaultKind
 from seatrial_simulator.node import SimulatedNode
+from seatrial_simulator.trial_details import failed_if_on_wrong_path
 
 _TICK_SECONDS = 0.005
 _TICKS_TO_GIVE_UP = 200
-"""On a node that loaded a workload and got no trial. In ticks, which stretch on a busy machine."""
+"""How long to wait for a node that loaded a workload and got no trial.
+
+It is counted in ticks, which take longer on a busy machine.
+"""
 
 
 @dataclass(frozen=True)
-class _Share:
+class _Part:
     node: SimulatedNode
     assignment: Assignment
     on_running: Callable[[], None]
     result: asyncio.Future[NodeResult]
 
 
-class Stage:
+class RoundRunner:
     def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster
         self._expected: set[SimulatedNode] = set()
-        self._shares: dict[TrialId, list[_Share]] = {}
+        self._parts: dict[TrialId, list[_Part]] = {}
         self._arrived = asyncio.Event()
         self._quiet_ticks = 0
 
@@ -45,7 +48,7 @@ class Stage:
         self._expected.add(node)
         self._quiet_ticks = 0
 
-    def excuse(self, node: SimulatedNode) -> None:
+    def stop_expecting(self, node: SimulatedNode) -> None:
         self._expected.discard(node)
         self._quiet_ticks = 0
 
@@ -53,11 +56,11 @@ class Stage:
         self, node: SimulatedNode, assignment: Assignment, on_running: Callable[[], None]
     ) -> asyncio.Future[NodeResult]:
         """Cancel the result to leave."""
-        share = _Share(node, assignment, on_running, asyncio.get_running_loop().create_future())
-        self._shares.setdefault(assignment.id, []).append(share)
-        self.excuse(node)
+        part = _Part(node, assignment, on_running, asyncio.get_running_loop().create_future())
+        self._parts.setdefault(assignment.id, []).append(part)
+        self.stop_expecting(node)
         self._arrived.set()
-        return share.result
+        return part.result
 
     async def run_rounds(self) -> None:
         while True:
@@ -74,38 +77,38 @@ class Stage:
                     self._run(groups)
                 except Exception as error:
                     # Each agent reports it, where it would otherwise wait out the trial's timeout.
-                    for share in (share for shares in groups for share in shares):
-                        share.result.set_exception(error)
+                    for part in (part for parts in groups for part in parts):
+                        part.result.set_exception(error)
 
-    def _take_whole_groups(self) -> list[list[_Share]]:
+    def _take_whole_groups(self) -> list[list[_Part]]:
         whole = []
-        for trial, shares in list(self._shares.items()):
-            shares[:] = [share for share in shares if not share.result.cancelled()]
-            if not shares:
-                del self._shares[trial]
-            elif len(shares) * shares[0].assignment.local_ranks == shares[0].assignment.world_size:
-                whole.append(sorted(self._shares.pop(trial), key=lambda s: s.assignment.first_rank))
-        # A node's trials draw their luck in this order, whichever arrived first.
-        return sorted(whole, key=lambda shares: shares[0].assignment.id.index)
+        for trial, parts in list(self._parts.items()):
+            parts[:] = [part for part in parts if not part.result.cancelled()]
+            if not parts:
+                del self._parts[trial]
+            elif len(parts) * parts[0].assignment.local_ranks == parts[0].assignment.world_size:
+                whole.append(sorted(self._parts.pop(trial), key=lambda p: p.assignment.first_rank))
+        # A node's trials draw their random numbers in this order, whichever arrived first.
+        return sorted(whole, key=lambda parts: parts[0].assignment.id.index)
 
-    def _run(self, groups: list[list[_Share]]) -> None:
+    def _run(self, groups: list[list[_Part]]) -> None:
         trials = [
-            SimulatedTrial(shares[0].assignment, tuple(s.node for s in shares)) for shares in groups
+            SimulatedTrial(parts[0].assignment, tuple(p.node for p in parts)) for parts in groups
         ]
         rebooting = {node for trial in trials for node in trial.nodes if node.reboot_in_trial}
-        for shares, results in zip(groups, self._cluster.run(trials), strict=True):
-            for share, result in zip(shares, results, strict=True):
-                share.on_running()
-                if share.node not in rebooting:
-                    share.result.set_result(result)
+        for parts, results in zip(groups, self._cluster.run(trials), strict=True):
+            for part, result in zip(parts, results, strict=True):
+                part.on_running()
+                if part.node not in rebooting:
+                    part.result.set_result(result)
 
 
 class SimulatedExecutor:
     ready_seconds = 0.0
-    """The stage counts on a Prepare before each round."""
+    """So that each round begins with a Prepare, which tells the runner whom to wait for."""
 
-    def __init__(self, node: SimulatedNode, stage: Stage, *, trial_seconds: float) -> None:
-        self._node, self._stage, self._trial_seconds = node, stage, trial_seconds
+    def __init__(self, node: SimulatedNode, runner: RoundRunner, *, trial_seconds: float) -> None:
+        self._node, self._runner, self._trial_seconds = node, runner, trial_seconds
 
     async def prepare(self, workload: Workload) -> None:
         if workload.site:
@@ -113,7 +116,7 @@ class SimulatedExecutor:
         if self._node.is_going_down:
             await asyncio.Future()
         if not self._node.having(FaultKind.TENANT):
-            self._stage.expect(self._node)
+            self._runner.expect(self._node)
 
     async def run(
         self,
@@ -131,7 +134,7 @@ class SimulatedExecutor:
             expiry.cancel()
         if work.done():
             env = assignment.workload.env
-            return cut_if_on_wrong_path(work.result(), inventory, rail=assignment.rail, env=env)
+            return failed_if_on_wrong_path(work.result(), inventory, rail=assignment.rail, env=env)
         ending, why = deadline.why_it_ended
         return NodeResult(ending=ending, message=why)
 
@@ -145,11 +148,11 @@ class SimulatedExecutor:
         pass
 
     async def close(self) -> None:
-        self._stage.excuse(self._node)
+        self._runner.stop_expecting(self._node)
 
     async def _work(self, assignment: Assignment, on_running: Callable[[], None]) -> NodeResult:
         self._node.gpus.load(gpus_used(assignment))
-        result = await self._stage.join(self._node, assignment, on_running)
+        result = await self._runner.join(self._node, assignment, on_running)
         await asyncio.sleep(self._trial_seconds)
         return result
 

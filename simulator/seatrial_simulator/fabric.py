@@ -130,7 +130,7 @@ class Fabric:
 
     @property
     def most_flows(self) -> float:
-        """Through any one uplink."""
+        """The most that go through any one uplink."""
         return max(self._load.values(), default=0)
 
     def is_on_tcp(self, trial: SimulatedTrial) -> bool:
@@ -160,7 +160,7 @@ class Fabric:
         )
 
     def collides(self, trial: SimulatedTrial, rng: random.Random) -> bool:
-        """The fuller its leaves' uplinks, the likelier. A flow that is alone meets no other."""
+        """A collision is likelier on a fuller uplink, and impossible for a flow that is alone."""
         others = max(self._scenario.nodes_per_rack - 1, 1)
         racks = sorted(trial.crossings.keys() & {node.site.rack for node in trial.nodes})
         return any(

@@ -73,7 +73,7 @@ OWN_DEFAULTS = {
 }
 """At the usual default of a half, these would be faults."""
 
-_FIELDS_AND_STORIES = {
+_FIELDS_AND_DESCRIPTIONS = {
     FaultKind.SLOW_NODE: ("node speed", "{node} runs collectives at {speed:.0%} speed"),
     FaultKind.CRASHING_NODE: ("node", "{node} crashes in every trial"),
     FaultKind.HANGING_NODE: ("node", "{node} hangs in every trial"),
@@ -97,11 +97,11 @@ _FIELDS_AND_STORIES = {
     FaultKind.DYING_RANK: ("node", "{node} loses a rank late in every training trial"),
     FaultKind.THROTTLING_GPU: (
         "node gpu",
-        "{node} GPU {gpu} has its clocks cut for heat under load",
+        "{node} GPU {gpu} overheats under load and lowers its clocks",
     ),
     FaultKind.DECLINING_GPU: (
         "node gpu speed",
-        "{node} GPU {gpu} sinks to {speed:.0%} in a burn-in",
+        "{node} GPU {gpu} slows to {speed:.0%} speed during a burn-in",
     ),
     FaultKind.FLAPPING_PORT: (
         "node nic probability",
@@ -109,7 +109,7 @@ _FIELDS_AND_STORIES = {
     ),
     FaultKind.PCIE_DOWNTRAINED: (
         "node gpu",
-        "{node} GPU {gpu} stays a PCIe generation low under load",
+        "{node} GPU {gpu} runs one PCIe generation too low under load",
     ),
     FaultKind.XID: ("node gpu xid", "{node} GPU {gpu} logs Xid {xid}"),
     FaultKind.PORT_DOWN: ("node nic", "{node} NIC {nic} has no link"),
@@ -166,7 +166,7 @@ _FIELDS_AND_STORIES = {
     ),
     FaultKind.HASH_COLLISIONS: (
         "probability",
-        "{probability:.0%} of the flows on full uplinks collide, which is no fault",
+        "{probability:.0%} of the flows on full uplinks collide, which is not a fault",
     ),
     FaultKind.UNEVEN_NICS: ("speed", "healthy NICs run at {speed:.0%} to 100% speed"),
 }
@@ -216,7 +216,7 @@ class PlantedFault(UserModel):
 
     @property
     def own_fields(self) -> list[str]:
-        return _FIELDS_AND_STORIES[self.kind][0].split()
+        return _FIELDS_AND_DESCRIPTIONS[self.kind][0].split()
 
     @property
     def bad_nics(self) -> tuple[int, ...]:
@@ -228,30 +228,30 @@ class PlantedFault(UserModel):
 
     @property
     def text(self) -> str:
-        """As `parse` reads it, but for when it appears."""
+        """In the form that `parse` reads, without `afterRounds`."""
         values = {name: getattr(self, name) for name in self.own_fields}
         given = {name: value for name, value in values.items() if value not in (None, "")}
         pairs = (f"{to_camel(name)}={_written(value)}" for name, value in given.items())
         return f"{self.kind}:{','.join(pairs)}".removesuffix(":")
 
     def covers(self, placed: "PlantedFault") -> bool:
-        """Whether that one has every field that this one gives, whenever it was to appear."""
+        """Whether `placed` matches every field that this fault gives, except `afterRounds`."""
         given = self.model_fields_set - {"nodes", "nics", "after_rounds"}
         return {*self.nodes, *self.nics} <= {*placed.nodes, *placed.nics} and all(
             getattr(self, name) in (getattr(placed, name), "") for name in given
         )
 
     @property
-    def story(self) -> str:
+    def description(self) -> str:
         words = {
             "nodes": _several(self.nodes),
             "nics": _several(tuple(map(str, self.nics))),
             "domain": self.domain or "the fleet",
             "on_rail": "" if self.rail is None else f" on rail {self.rail}",
         }
-        story = _FIELDS_AND_STORIES[self.kind][1].format_map(dict(self) | words)
-        story += " in the middle of a trial" if self.mid_trial else ""
-        return f"{story}, after round {self.after_rounds}" if self.after_rounds else story
+        text = _FIELDS_AND_DESCRIPTIONS[self.kind][1].format_map(dict(self) | words)
+        text += " in the middle of a trial" if self.mid_trial else ""
+        return f"{text}, after round {self.after_rounds}" if self.after_rounds else text
 
 
 def _several(names: tuple[str, ...]) -> str:

@@ -1,4 +1,4 @@
-"""Where a scenario's nodes stand, and where among them each fault lies."""
+"""The racks and blocks of a scenario's nodes, and the place of each fault."""
 
 import random
 from collections.abc import Iterator, Sequence

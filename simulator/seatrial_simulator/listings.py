@@ -20,7 +20,7 @@ class FaultSummary(Model):
         return cls(
             kind=fault.kind,
             text=fault.text,
-            message=fault.story,
+            message=fault.description,
             node=fault.node or None,
             domain=fault.domain or None,
         )

@@ -36,7 +36,7 @@ class SimulatedNode:
     def __init__(self, site: Site) -> None:
         self.site = site
         self.faults: list[PlantedFault] = []
-        """Those that it has now."""
+        """The planted faults that have appeared on it."""
         self.bytes_sent: Counter[int] = Counter()
         """By NIC. A collective receives as much as it sends."""
         self.link_downs: Counter[int] = Counter()
@@ -117,24 +117,24 @@ class Gpus:
 class Ports:
     def __init__(self, node: SimulatedNode) -> None:
         self._node = node
-        self._sound = [_sound_port(node.site, nic) for nic in range(node.site.hardware.ports)]
+        self._healthy = [_healthy_port(node.site, nic) for nic in range(node.site.hardware.ports)]
 
     async def read(self) -> NetworkFacts:
         return NetworkFacts(ports=tuple(map(self._port, self._present())))
 
     async def recount(self, ports: Sequence[Port]) -> Sequence[Port]:
         wanted = {port.device for port in ports}
-        return [self._port(nic) for nic in self._present() if self._sound[nic].device in wanted]
+        return [self._port(nic) for nic in self._present() if self._healthy[nic].device in wanted]
 
     async def links_have_changed(self, ports: Sequence[Port]) -> bool:
         return [port.state for port in ports] != [one.state for one in await self.recount(ports)]
 
     def _present(self) -> list[int]:
         missing = {fault.nic for fault in self._node.having(FaultKind.PORT_MISSING)}
-        return [nic for nic in range(len(self._sound)) if nic not in missing]
+        return [nic for nic in range(len(self._healthy)) if nic not in missing]
 
     def _port(self, nic: int) -> Port:
-        port, sent = self._sound[nic], self._node.bytes_sent[nic]
+        port, sent = self._healthy[nic], self._node.bytes_sent[nic]
         if port.kind == "efa":
             counters = {"tx_bytes": sent, "rx_bytes": sent, "rx_drops": 0}
         else:
@@ -232,7 +232,7 @@ def _idle_gpu(site: Site, gpu: int) -> GpuReading:
     )
 
 
-def _sound_port(site: Site, nic: int) -> Port:
+def _healthy_port(site: Site, nic: int) -> Port:
     hardware = site.hardware
     gpu, beside = divmod(nic, hardware.ports_per_gpu)
     on_roce = hardware.fabric == "roce"

@@ -1,4 +1,4 @@
-"""Simulated faults as NVSentinel events, for one who asks to try a ruleset with them."""
+"""Publishes simulated faults as NVSentinel events, so that a user can try a ruleset."""
 
 import asyncio
 from collections.abc import Collection, Iterator

@@ -35,7 +35,7 @@ class ServeSettings:
     """TLS and tokens."""
     tls_names: tuple[str, ...] = ()
     state: Path | None = None
-    """With None, nothing outlasts the fleet."""
+    """With None, the state is in a temporary folder."""
     metrics: Endpoint | None = None
     policy: Path | None = None
     publish_to: Path | None = None
@@ -45,6 +45,7 @@ class ServeSettings:
 async def served(cluster: Cluster, given: ServeSettings) -> AsyncIterator[ServedFleet]:
     """It begins once the aggregator knows every node."""
     check_open_files(len(cluster.nodes))
+    cluster.keeps_rounds = False
     async with AsyncExitStack() as stack:
         folder = given.state or stack.enter_context(TemporaryDirectory(prefix="seatrial-"))
         state, started = Path.cwd() / folder, asyncio.Event()

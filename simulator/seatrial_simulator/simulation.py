@@ -10,7 +10,7 @@ from seatrial_agent.probes.monitor import Monitor
 from seatrial_agent.session.connection import ConnectionConfig
 from seatrial_common.clock import SYSTEM_CLOCK, Clock
 from seatrial_simulator.cluster import Cluster
-from seatrial_simulator.executor import SimulatedExecutor, Stage
+from seatrial_simulator.executor import RoundRunner, SimulatedExecutor
 from seatrial_simulator.faults import FaultKind, PlantedFault
 from seatrial_simulator.node import SIMULATED_PROBES
 from seatrial_simulator.scenario import Scenario
@@ -35,7 +35,7 @@ class Simulation:
         self._connection_of = connection_of
         self._events = events
         self._clock = clock
-        self._stage = Stage(cluster)
+        self._runner = RoundRunner(cluster)
         self._monitors = {
             name: Monitor(SIMULATED_PROBES, node.readers()) for name, node in cluster.nodes.items()
         }
@@ -65,7 +65,7 @@ class Simulation:
         while self._outages:
             await asyncio.wait(self._outages)
         for fault in faults:
-            await self._until_heard(fault.node)
+            await self._until_connected(fault.node)
 
     def start_agent(self, name: str) -> None:
         node, stop = self.cluster.nodes[name], asyncio.Event()
@@ -74,7 +74,7 @@ class Simulation:
             Identity(node=name, device="simulated", labels=node.site.labels, address="127.0.0.1"),
             self._connection_of(name),
             probes=self._monitors[name],
-            executor=SimulatedExecutor(node, self._stage, trial_seconds=seconds),
+            executor=SimulatedExecutor(node, self._runner, trial_seconds=seconds),
             events=self._events(name) if self._events else None,
             clock=self._clock,
         )
@@ -96,7 +96,7 @@ class Simulation:
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
-        rounds = asyncio.create_task(self._stage.run_rounds())
+        rounds = asyncio.create_task(self._runner.run_rounds())
         try:
             for name in self.cluster.nodes:
                 self.start_agent(name)
@@ -115,8 +115,8 @@ class Simulation:
 
     def _begin_outage(self, fault: PlantedFault) -> None:
         async def after_its_trial() -> None:
-            # An aggregator that never heard of the node would not miss it.
-            await self._until_heard(fault.node)
+            # The aggregator must know the node first, or no run would have it as a target.
+            await self._until_connected(fault.node)
             await self._until(fault.node, lambda agent: not agent.in_trial)
             await self._take_down(fault)
 
@@ -129,7 +129,7 @@ class Simulation:
         node = self.cluster.nodes[fault.node]
         async with self._switching:
             if fault.mid_trial and (running := self._agents.pop(fault.node, None)):
-                # A machine that resets says no goodbye.
+                # A machine that resets does not close its stream in order.
                 running[2].cancel()
                 await asyncio.wait([running[2]])
             elif fault.node in self._agents:
@@ -150,11 +150,11 @@ class Simulation:
     def is_offline(self, name: str) -> bool:
         return bool(self.cluster.nodes[name].having(FaultKind.OFFLINE_AGENT))
 
-    async def _until_heard(self, name: str) -> None:
+    async def _until_connected(self, name: str) -> None:
         await self._until(name, lambda agent: agent.is_connected and agent.health)
 
     async def _until(self, name: str, condition: Callable[[Agent], object]) -> None:
-        """Or until the node has no agent. A real agent has no event for either."""
+        """It also ends if the node has no agent. It polls, as an agent has no event for this."""
         while name in self._agents and not condition(self._agents[name][0]):  # noqa: ASYNC110
             await asyncio.sleep(_POLL_SECONDS)
 

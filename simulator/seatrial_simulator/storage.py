@@ -10,13 +10,13 @@ from seatrial_simulator.faults import FaultKind, PlantedFault
 from seatrial_simulator.node import SimulatedNode
 
 _DISK_GBPS, _CLIENT_GBPS = (6.0, 11.0), (4.0, 5.0)
-"""Of writing and of reading."""
+"""Each has the speed of writing, then of reading."""
 _CLIENTS_SERVED = 10
-"""So many nodes at full speed fill the server."""
+"""This many nodes at full speed saturate the server."""
 
 
 class Storage:
-    """In one round."""
+    """The disks and the file server during one round."""
 
     def __init__(self, faults: Sequence[PlantedFault], *, clients: int) -> None:
         slowed = prod(one.speed for one in faults if one.kind is FaultKind.SLOW_FILE_SERVER)

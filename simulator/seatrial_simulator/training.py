@@ -23,11 +23,11 @@ _GRADIENT_BYTES = 4
 _REPORTS = 20
 _PAUSES = 4
 _DIES_AFTER = 0.9
-"""Of its steps."""
+"""The share of the steps that a dying rank completes."""
 _KILLED = "a rank was ended by signal 9 (Killed)"
 
 
-def survives_a_death(training: Training) -> bool:
+def survives_a_dead_rank(training: Training) -> bool:
     saved_in_time = training.save_interval <= training.steps * _DIES_AFTER
     return training.checkpoint and training.max_restarts > 0 and saved_in_time
 

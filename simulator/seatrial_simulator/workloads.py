@@ -29,26 +29,26 @@ from seatrial_catalog.spec.workloads import (
     RdmaTest,
 )
 from seatrial_common.units import format_duration
-from seatrial_simulator.accounts import stalled, stopped_gpus, with_path
 from seatrial_simulator.fabric import Fabric, SimulatedTrial, nic_faults, nvlink_speed, pcie_speed
 from seatrial_simulator.faults import FaultKind
 from seatrial_simulator.node import SimulatedNode
-from seatrial_simulator.rail_times import with_rail_times
 from seatrial_simulator.scenario import Scenario
 from seatrial_simulator.storage import Storage
-from seatrial_simulator.training import TrainingRun, survives_a_death
+from seatrial_simulator.training import TrainingRun, survives_a_dead_rank
+from seatrial_simulator.trial_details import stalled, stopped_gpus, with_path, with_rail_times
 
 _DIP = (0.5, 0.85)
 _DCGM_TESTS = {"software": 1, "memory": 2, "pcie": 2, "diagnostic": 3, "memtest": 4}
 """Each with the lowest level that runs it."""
 
+_TOO_SMALL = "the GPUs have too little memory for any model."
 _INTERVALS_TO_DECLINE = 4
 _SLOW_NICS = (FaultKind.SLOW_NIC, FaultKind.SLOW_NICS)
 _NIC_SECONDS, _SWITCH_SECONDS, _RESENDING = 1.4e-6, 0.2e-6, 5
 
 
-class Performance:
-    """One trial, played out."""
+class TrialModel:
+    """Works out each node's result in one trial, from the faults and the noise."""
 
     def __init__(
         self,
@@ -68,10 +68,10 @@ class Performance:
         """In the order of the trial's nodes."""
         if self._trial.assignment.workload.storage:
             return [self._storage.result(node, self._noisy) for node in self._trial.nodes]
-        both = zip(self._played(), self._trial.nodes, strict=True)
+        both = zip(self._results_without_paths(), self._trial.nodes, strict=True)
         return [with_path(result, self._trial, self._fabric, node) for result, node in both]
 
-    def _played(self) -> list[NodeResult]:
+    def _results_without_paths(self) -> list[NodeResult]:
         trial = self._trial
         if any(errors := list(map(self._error, trial.nodes))):
             first = next(name for name, error in zip(trial.names, errors, strict=True) if error)
@@ -108,7 +108,7 @@ class Performance:
         """The line that this node logs, if it brings the trial down."""
         trial = self._trial
         if node.reboot_in_trial:
-            # Only its partners live to tell, so this line is never sent.
+            # Only its partners report the trial, so this line is never sent.
             return "reboot: Restarting system"
         too_large = [
             f for f in node.having(FaultKind.LARGE_GROUPS_ONLY) if len(trial.nodes) >= f.min_group
@@ -116,7 +116,7 @@ class Performance:
         if node is self._unlucky_node or too_large or node.having(FaultKind.CRASHING_NODE):
             return "NCCL WARN Cuda failure 'unspecified launch failure'"
         training = trial.assignment.workload.training
-        if training and node.having(FaultKind.DYING_RANK) and not survives_a_death(training):
+        if training and node.having(FaultKind.DYING_RANK) and not survives_a_dead_rank(training):
             return "NCCL WARN Cuda failure 'unspecified launch failure'"
         dead = [
             fault.nic
@@ -169,9 +169,7 @@ class Performance:
     def _training(self, training: Training) -> list[NodeResult]:
         trial = self._trial
         if not (shape := Shape.fitted(training, memory_bytes=trial.hardware.memory_mib << 20)):
-            return [NodeResult(ending=Ending.SETUP_ERROR, message="no model fits.")] * len(
-                trial.nodes
-            )
+            return [NodeResult(ending=Ending.SETUP_ERROR, message=_TOO_SMALL)] * len(trial.nodes)
         bus = self._bus_gbps()
         run = TrainingRun(trial, shape, bus_gbps=bus, noise=self._noise, rng=self._rng)
         return run.results(self._transport())
@@ -181,12 +179,12 @@ class Performance:
         bus = self._bus_gbps()
         transport = self._transport()
         for node in trial.nodes:
-            flap_ports(node, self._rng)
+            _flap_ports(node, self._rng)
             readings = tuple(
                 Reading(metric=metric, value=value, component=f"GPU {gpu}")
                 for gpu in trial.gpus
                 for metric, value in (
-                    (TFLOPS, self._noisy(trial.hardware.tflops * sustained_speed(node, gpu))),
+                    (TFLOPS, self._noisy(trial.hardware.tflops * _sustained_speed(node, gpu))),
                     (BUS_BANDWIDTH, bus),
                 )
             )
@@ -317,13 +315,13 @@ def _crashed(line: str) -> NodeResult:
     )
 
 
-def flap_ports(node: SimulatedNode, rng: random.Random) -> None:
+def _flap_ports(node: SimulatedNode, rng: random.Random) -> None:
     for fault in node.having(FaultKind.FLAPPING_PORT):
         node.link_downs[fault.nic or 0] += rng.random() < fault.probability
 
 
-def sustained_speed(node: SimulatedNode, gpu: int) -> float:
-    """In its next interval. A declining GPU is sound in its first, and loses speed with each."""
+def _sustained_speed(node: SimulatedNode, gpu: int) -> float:
+    """In a burn-in's next interval. A declining GPU starts at full speed, and then slows."""
     worn = min(node.declining_intervals / _INTERVALS_TO_DECLINE, 1)
     return prod(
         fault.speed if fault.kind is FaultKind.SLOW_GPU else 1 - (1 - fault.speed) * worn

@@ -116,7 +116,7 @@ async def test_perftest_tells_the_pcie_path_from_the_nic():
 
 
 async def test_writes_that_fail_only_from_gpu_memory_do_not_blame_the_cable(monkeypatch):
-    measure = workloads.Performance._perftest
+    measure = workloads.TrialModel._perftest
     clue = Finding(status=Status.FAIL, code=GPU_DIRECT_FAILED, message="No write arrived.")
 
     def failing(self, test):
@@ -124,7 +124,7 @@ async def test_writes_that_fail_only_from_gpu_memory_do_not_blame_the_cable(monk
             return [NodeResult(ending=Ending.FAILED, clues=(clue,))] * 2
         return measure(self, test)
 
-    monkeypatch.setattr(workloads.Performance, "_perftest", failing)
+    monkeypatch.setattr(workloads.TrialModel, "_perftest", failing)
     (failed,) = (await certify(fleet(8), BANDWIDTH))[0].verdict.failed
     assert (failed.name, failed.components) == (NODE, ("GPU 3", "mlx5_3"))
     assert failed.remedy is Remedy.CHECK_GPU_DIRECT

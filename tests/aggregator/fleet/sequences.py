@@ -143,7 +143,7 @@ class Day:
             text += f"{',' if ':' in text else ':'}node={self.rng.choice(free)}"
         before = self.with_faults(visible=True)
         fault = await self.yard.simulation.plant(text)
-        self.story.append(f"plant {fault.story}")
+        self.story.append(f"plant {fault.description}")
         self.faults.append(fault)
         self.latched.update([fault.node] if fault.kind == "xid" else [])
         self.earned.update(self.with_faults(visible=True) - before)
@@ -157,7 +157,7 @@ class Day:
         for fault in (
             faults if faults is not None else self.rng.sample(self.faults, bool(self.faults))
         ):
-            self.story.append(f"repair {fault.story}")
+            self.story.append(f"repair {fault.description}")
             await self.yard.simulation.repair(fault)
             self.faults.remove(fault)
             self.retests = [

@@ -1,15 +1,24 @@
-"""What a node says of a trial's path and of its hang. Its log goes through the product's reader."""
+"""The details that an agent adds to a result: NCCL's path, stalled ranks and a rail's timings.
 
+The path is read from simulated NCCL log lines by the product's own reader.
+"""
+
+import random
 from functools import lru_cache
+from statistics import median
 
 from seatrial_catalog.protocol.hangs import Phase, Stall, StalledRank
 from seatrial_catalog.protocol.paths import NcclPath, path_fault, path_in
+from seatrial_catalog.protocol.rails import SAMPLES, RailTimes
 from seatrial_catalog.protocol.trials import Ending, NodeResult
 from seatrial_catalog.readers.nccl_log import read_nccl_log
 from seatrial_catalog.results.health import Inventory
 from seatrial_simulator.fabric import Fabric, SimulatedTrial
 from seatrial_simulator.faults import FaultKind
 from seatrial_simulator.node import SimulatedNode
+
+_LATENCY_SECONDS = 25e-6
+"""Of a small all-reduce between two nodes, most of which is launching it."""
 
 
 def with_path(
@@ -27,10 +36,10 @@ def with_path(
     return result.model_copy(update={"path": path})
 
 
-def cut_if_on_wrong_path(
+def failed_if_on_wrong_path(
     result: NodeResult, inventory: Inventory, *, rail: int | None, env: dict[str, str]
 ) -> NodeResult:
-    """As an agent does."""
+    """Fails a trial that NCCL ran on the wrong path, as a real agent does."""
     fault = result.path and path_fault(result.transport, result.path, inventory, rail=rail, env=env)
     if not fault:
         return result
@@ -50,6 +59,18 @@ def stalled(trial: SimulatedTrial, place: int) -> NodeResult:
         for rank, gpu in enumerate(trial.gpus, first)
     )
     return NodeResult(ending=Ending.TIMEOUT, message="it made no progress", stall=Stall(ranks))
+
+
+def with_rail_times(
+    result: NodeResult, *, bus_factor: float, noise: float, rng: random.Random
+) -> NodeResult:
+    """The samples scatter around the result's one timing. Both directions have its speed."""
+    seconds = result.timings[-1].seconds
+    scatter = [rng.lognormvariate(0, noise) for _ in range(SAMPLES)]
+    middle = median(scatter)
+    samples = tuple(seconds * factor / middle for factor in scatter)
+    times = RailTimes(samples, seconds / bus_factor, _LATENCY_SECONDS)
+    return result.model_copy(update={"rail": times})
 
 
 @lru_cache(maxsize=256)
