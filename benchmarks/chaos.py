@@ -5,7 +5,7 @@
 
 Every run must end by its deadline, keep each result that a client had seen, blame no healthy part,
 pass no faulty one, and leave no worker, lease or placeholder pod. The seed sets each fault's
-victim, moment and length. It needs root and libfaketime, and `hosts` needs `make tools` for the
+victim, moment and length. It needs root. `hosts` also needs libfaketime, and `make tools` for the
 API server. The last line is JSON.
 """
 
@@ -50,6 +50,8 @@ def outcomes(plan: list[tuple[int, str]], folder: Path) -> Iterator[Outcome]:
 
 
 def strike_hosts(arguments: argparse.Namespace) -> int:
+    if not libfaketime():
+        sys.exit("A skewed clock needs libfaketime. Install it.")
     faults = islice(cycle(arguments.fault or EVERY_FAULT), arguments.runs)
     done = []
     with tempfile.TemporaryDirectory(prefix="seatrial-chaos-") as folder:
@@ -69,7 +71,8 @@ def strike_hosts(arguments: argparse.Namespace) -> int:
 def strike_fleets(arguments: argparse.Namespace) -> int:
     seeds = range(arguments.seed, arguments.seed + arguments.runs)
     strikes, done = arguments.fault or list(STRIKES), []
-    for one in batch.outcomes(seeds, strikes, jobs=arguments.jobs, keep=arguments.keep):
+    options = {name: getattr(arguments, name) for name in ("jobs", "lease", "keep")}
+    for one in batch.outcomes(seeds, strikes, **options):
         done.append(one)
         verdict = "exact" if one.exact else f"{one.undecided} undecided, {one.untested} untested"
         said = [f"seed {one.seed}", " + ".join(one.strikes), f"{one.result}, {verdict}"]
@@ -88,6 +91,9 @@ def _arguments() -> argparse.Namespace:
     parser.add_argument("--seed", type=int, default=1, help="Of the first run.")
     parser.add_argument("--fault", action="append", help="Only these. Repeatable.")
     parser.add_argument("--jobs", type=int, default=12, help="Fleets that run side by side.")
+    parser.add_argument(
+        "--lease", type=int, default=5, help="A fleet's, in seconds. Raise it on a busy machine."
+    )
     parser.add_argument("--keep", type=Path, help="For the logs of fleets that break a promise.")
     arguments = parser.parse_args()
     known = EVERY_FAULT if arguments.target == "hosts" else list(STRIKES)
@@ -95,16 +101,14 @@ def _arguments() -> argparse.Namespace:
         parser.error(f"--fault: choose from {', '.join(known)}.")
     if arguments.target == "fleets" and len(set(arguments.fault or known)) < 2:
         parser.error("--fault: a fleet gets two faults at once, so give at least two.")
-    if min(arguments.runs, arguments.jobs) < 1:
-        parser.error("--runs and --jobs must be at least 1.")
+    if min(arguments.runs, arguments.jobs) < 1 or arguments.lease < 2:
+        parser.error("--runs and --jobs must be at least 1, and --lease at least 2.")
     return arguments
 
 
 def main() -> int:
     arguments = _arguments()
     ready_to_run()
-    if not libfaketime():
-        sys.exit("A skewed clock needs libfaketime. Install it.")
     keep_mounts_private()
     return strike_hosts(arguments) if arguments.target == "hosts" else strike_fleets(arguments)
 

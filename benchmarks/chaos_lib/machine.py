@@ -19,10 +19,10 @@ def keep_mounts_private() -> None:
 
 
 @contextmanager
-def small_disk(folder: Path) -> Iterator[None]:
+def small_disk(folder: Path, *, megabytes: int = 128) -> Iterator[None]:
     """Mounts one on a new folder, which takes root."""
     folder.mkdir(parents=True)
-    disk = ["-t", "tmpfs", "-o", "size=128m,mode=700", "seatrial-chaos", str(folder)]
+    disk = ["-t", "tmpfs", "-o", f"size={megabytes}m,mode=700", "seatrial-chaos", str(folder)]
     subprocess.run(["mount", *disk], check=True)
     try:
         yield

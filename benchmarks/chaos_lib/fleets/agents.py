@@ -13,7 +13,7 @@ from seatrial_agent.probes.monitor import Monitor
 from seatrial_agent.session.connection import ConnectionConfig
 from seatrial_catalog.protocol.trials import Assignment, Ending, NodeResult
 from seatrial_catalog.results.health import Inventory
-from seatrial_simulator.executor import SimulatedExecutor, Stage
+from seatrial_simulator.executor import RoundRunner, SimulatedExecutor
 from seatrial_simulator.node import SIMULATED_PROBES, SimulatedNode
 
 TRIAL_SECONDS = 0.4
@@ -36,8 +36,8 @@ class FreezingLoop(asyncio.SelectorEventLoop):
 class Workers(SimulatedExecutor):
     """As on a real node, a rail's worker waits for its next trial until its lease expires."""
 
-    def __init__(self, node: SimulatedNode, stage: Stage) -> None:
-        super().__init__(node, stage, trial_seconds=TRIAL_SECONDS)
+    def __init__(self, node: SimulatedNode, runner: RoundRunner) -> None:
+        super().__init__(node, runner, trial_seconds=TRIAL_SECONDS)
         self._deadlines: set[TrialDeadline] = set()
         self._waiting: frozenset[int] = frozenset()
         self._until = 0.0
@@ -96,9 +96,9 @@ class AgentProcess:
     """One life of an agent, from its start until it is killed."""
 
     def __init__(
-        self, name: str, node: SimulatedNode, stage: Stage, connection: ConnectionConfig
+        self, name: str, node: SimulatedNode, runner: RoundRunner, connection: ConnectionConfig
     ) -> None:
-        self.workers = Workers(node, stage)
+        self.workers = Workers(node, runner)
         self.agent = Agent(
             Identity(node=name, device="simulated", labels=node.site.labels, address="127.0.0.1"),
             connection,

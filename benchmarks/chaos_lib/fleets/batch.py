@@ -27,11 +27,11 @@ def pair_for(seed: int, strikes: Sequence[str]) -> tuple[str, ...]:
 
 
 def outcomes(
-    seeds: Sequence[int], strikes: Sequence[str], *, jobs: int, keep: Path | None
+    seeds: Sequence[int], strikes: Sequence[str], *, jobs: int, lease: int, keep: Path | None
 ) -> Iterator[Outcome]:
     pool = ProcessPoolExecutor(jobs, multiprocessing.get_context("fork"), initializer=_begin_job)
     try:
-        runs = [pool.submit(survive, seed, pair_for(seed, strikes), keep) for seed in seeds]
+        runs = [pool.submit(survive, seed, pair_for(seed, strikes), lease, keep) for seed in seeds]
         yield from (run.result() for run in as_completed(runs))
     finally:
         for job in multiprocessing.active_children():

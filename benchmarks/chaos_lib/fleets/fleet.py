@@ -3,7 +3,7 @@
 import asyncio
 import json
 from collections.abc import AsyncIterator, Collection
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager, closing
 from pathlib import Path
 from typing import Any
 
@@ -21,9 +21,8 @@ from seatrial_common.endpoint import Endpoint
 from seatrial_proto.v1 import control_pb2 as pb
 from seatrial_proto.v1.control_pb2_grpc import ControlServiceStub
 from seatrial_simulator.cluster import Cluster
-from seatrial_simulator.executor import Stage
+from seatrial_simulator.executor import RoundRunner
 from seatrial_simulator.node import SimulatedNode
-from tests.support.cluster import Services
 
 DEADLINE = 300
 _RUN = "chaos"
@@ -84,7 +83,7 @@ class Fleet:
         self.cluster, self.aggregator, self.client = cluster, aggregator, client
         self.relays = relays
         """For the nodes that reach the aggregator through one."""
-        self.stage = Stage(cluster)
+        self.runner = RoundRunner(cluster)
         self.agents: dict[str, AgentProcess] = {}
         """By the name of the machine that each runs on."""
 
@@ -93,18 +92,19 @@ class Fleet:
         relay = self.relays.get(node.site.name)
         endpoint = Endpoint("127.0.0.1", relay.port) if relay else self.aggregator.endpoint
         connection = ConnectionConfig(endpoint)
-        self.agents[node.site.name] = AgentProcess(name, node, self.stage, connection)
+        self.agents[node.site.name] = AgentProcess(name, node, self.runner, connection)
 
     async def kill_agents(self, machines: Collection[str]) -> None:
         await asyncio.gather(*[self.agents.pop(name).kill() for name in machines])
 
 
 @asynccontextmanager
-async def started(cluster: Cluster, folder: Path, relayed: Collection[str]) -> AsyncIterator[Fleet]:
+async def started(
+    cluster: Cluster, folder: Path, relayed: Collection[str], lease: int
+) -> AsyncIterator[Fleet]:
     async with AsyncExitStack() as stack:
-        services = Services(folder)
-        stack.enter_context(small_disk(services.state))
-        aggregator = Aggregator(stack.enter_context(services))
+        stack.enter_context(small_disk(folder / "disk", megabytes=64))
+        aggregator = stack.enter_context(closing(Aggregator(folder / "disk", folder, lease)))
         stack.callback(asyncio.create_task(aggregator.keep_running()).cancel)
         address = str(aggregator.endpoint)
         channel = await stack.enter_async_context(grpc.aio.insecure_channel(address, _CHANNEL))
@@ -112,7 +112,7 @@ async def started(cluster: Cluster, folder: Path, relayed: Collection[str]) -> A
         for relay in relays.values():
             stack.callback(relay.close)
         fleet = Fleet(cluster, aggregator, Client(channel), relays)
-        stack.callback(asyncio.create_task(fleet.stage.run_rounds()).cancel)
+        stack.callback(asyncio.create_task(fleet.runner.run_rounds()).cancel)
         stack.push_async_callback(fleet.kill_agents, fleet.agents.keys())
         await fleet.client.nodes()
         for name in cluster.nodes:

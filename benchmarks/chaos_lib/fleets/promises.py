@@ -23,7 +23,7 @@ def wrong_verdict(cluster: Cluster, report: Report) -> Iterator[str]:
     approved = set(verdict.passed).union(*verdict.certified_groups)
     for fault in cluster.faults:
         if fault.node in approved or (fault in uplinks and _passes(verdict, fault, cluster)):
-            yield f"a faulty part was passed or certified: {fault.story}"
+            yield f"a faulty part was passed or certified: {fault.description}"
     named = [node.name for node in (*verdict.failed, *verdict.undecided, *verdict.untested)]
     if sorted([*verdict.passed, *named]) != sorted(cluster.nodes):
         yield "the verdict does not list every node exactly once"

@@ -9,6 +9,7 @@ import time
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import AsyncExitStack, suppress
 from dataclasses import dataclass, field
+from datetime import timedelta
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -16,7 +17,6 @@ from benchmarks.chaos_lib.fleets import promises
 from benchmarks.chaos_lib.fleets.agents import TRIAL_SECONDS, FreezingLoop
 from benchmarks.chaos_lib.fleets.fleet import DEADLINE, Fleet, started
 from benchmarks.chaos_lib.fleets.strikes import NEED_RELAYS, STRIKES, Victims
-from benchmarks.chaos_lib.hosts import LEASE
 from seatrial_aggregator.model.planning import Outcome as TrialOutcome
 from seatrial_aggregator.model.report import Report
 from seatrial_catalog.results.verdict import Result
@@ -52,7 +52,7 @@ class Outcome:
     rail_trials: int = 0
 
 
-def survive(seed: int, strikes: Sequence[str], keep: Path | None = None) -> Outcome:
+def survive(seed: int, strikes: Sequence[str], lease: int, keep: Path | None) -> Outcome:
     """The logs, reports and journal of a run that breaks a promise are copied into `keep`."""
     rng = random.Random(f"fleet {seed}")
     cluster = Cluster(_scenario(seed, rng))
@@ -67,7 +67,7 @@ def survive(seed: int, strikes: Sequence[str], keep: Path | None = None) -> Outc
         )
         with asyncio.Runner(loop_factory=FreezingLoop) as runner:
             try:
-                runner.run(_certify(cluster, folder, rng, outcome))
+                runner.run(_certify(cluster, folder, lease, rng, outcome))
             except Exception as error:
                 log.exception("the run broke")
                 outcome.broken.append(f"the run broke: {error!r}")
@@ -105,11 +105,13 @@ def _victims(cluster: Cluster, strikes: Sequence[str], rng: random.Random) -> li
     return victims
 
 
-async def _certify(cluster: Cluster, folder: Path, rng: random.Random, outcome: Outcome) -> None:
+async def _certify(
+    cluster: Cluster, folder: Path, lease: int, rng: random.Random, outcome: Outcome
+) -> None:
     plan = list(zip(outcome.strikes, _victims(cluster, outcome.strikes, rng), strict=True))
     log.info("planted: %s", outcome.planted)
     relayed = {name for strike, victims in plan if strike in NEED_RELAYS for name in victims}
-    async with started(cluster, folder, relayed) as fleet:
+    async with started(cluster, folder, relayed, lease) as fleet:
         run = _Run(fleet, outcome)
         try:
             await run.begin()
@@ -147,15 +149,15 @@ class _Run:
         self._outcome.struck_mid_run = bool(plan) and all(mid_run)
         rng.shuffle(repairs)
         for strike, repair in repairs:
-            # About half of the strikes last longer than a lease.
-            await asyncio.sleep(rng.uniform(0, 1.4 * LEASE))
+            # The one that is repaired last outlasts a lease in half of the runs.
+            await asyncio.sleep(rng.uniform(0, self._fleet.aggregator.lease))
             await self._look()
             log.info("repairing: %s", strike)
             await repair.aclose()
 
     async def check(self) -> None:
         fleet, broken = self._fleet, self._outcome.broken
-        left = self._began + DEADLINE + 2 * LEASE - time.monotonic()
+        left = self._began + DEADLINE + 2 * fleet.aggregator.lease - time.monotonic()
         await _until(self._client.has_ended, "the run to end by its deadline", left)
         workers = {name: agent.workers.alive for name, agent in fleet.agents.items()}
         broken += promises.left_behind((), workers)
@@ -174,7 +176,7 @@ class _Run:
         # Whatever the client has seen must also survive one more kill.
         await fleet.kill_agents(list(fleet.agents))
         log.info("killing the aggregator, to see what it has stored")
-        fleet.aggregator.environment = {}
+        fleet.aggregator.skew = timedelta()
         fleet.aggregator.stop(signal.SIGKILL)
         await _until(self._is_up, "the aggregator to restart", _SETTLE_SECONDS)
         self.seen.append(await self._client.report())
@@ -183,7 +185,7 @@ class _Run:
 
     async def _await_round(self, number: int) -> None:
         async def has_begun() -> bool:
-            return len(self._fleet.cluster.rounds) >= number
+            return self._fleet.cluster.rounds_run >= number
 
         # A run that needs fewer rounds is struck after its end, and is counted as such.
         while not (await has_begun() or await self._client.has_ended()):

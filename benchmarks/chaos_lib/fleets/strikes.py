@@ -4,15 +4,18 @@ import random
 import signal
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from datetime import timedelta
 
 from benchmarks.chaos_lib.fleets.agents import another_machine
 from benchmarks.chaos_lib.fleets.fleet import Fleet
-from benchmarks.chaos_lib.machine import filled, skewed_by
+from benchmarks.chaos_lib.machine import filled
 
 Victims = Sequence[str]
 Strike = Callable[[Fleet, Victims, random.Random], AbstractAsyncContextManager[None]]
 STRIKES: dict[str, Strike] = {}
 NEED_RELAYS = ("partition", "stale-results")
+_SKEWS = (timedelta(minutes=1), timedelta(days=3))
+"""Three days ahead is past the run's deadline."""
 
 
 def _strike(strike: Callable[[Fleet, Victims, random.Random], AsyncIterator[None]]) -> None:
@@ -78,7 +81,7 @@ async def shared_name(fleet: Fleet, victims: Victims, rng: random.Random) -> Asy
 @_strike
 async def skewed_clock(fleet: Fleet, victims: Victims, rng: random.Random) -> AsyncIterator[None]:
     """The aggregator restarts with a wrong date, and keeps it until the run is over."""
-    fleet.aggregator.environment = skewed_by(rng.choice(["+3d", "-3d", "+1m", "-1m"]))
+    fleet.aggregator.skew = rng.choice([1, -1]) * rng.choice(_SKEWS)
     fleet.aggregator.stop(signal.SIGTERM)
     yield
 
