@@ -60,7 +60,8 @@ ReportFormatOption = Annotated[
         "--output",
         "-o",
         metavar="FORMAT",
-        help="text, json, html, junit, csv, hostfile, nodelist, exclude, worklist or worklist-csv.",
+        help="The report as text, json, html, junit or csv. The nodes to train on as hostfile or "
+        "nodelist, or those to avoid as exclude. The repairs as worklist or worklist-csv.",
     ),
 ]
 
@@ -78,7 +79,12 @@ class FleetFormat(StrEnum):
 
 FleetFormatOption = Annotated[
     FleetFormat,
-    typer.Option("--output", "-o", metavar="FORMAT", help="text, json, worklist or worklist-csv."),
+    typer.Option(
+        "--output",
+        "-o",
+        metavar="FORMAT",
+        help="text or json, or the repairs as worklist or worklist-csv.",
+    ),
 ]
 
 

@@ -53,8 +53,10 @@ def wait_and_print(
             with showing_progress() as on_progress:
                 runs.follow(name, on_progress)
     except (KeyboardInterrupt, LostContactError) as error:
-        lost = isinstance(error, LostContactError)
-        tell(f"Lost contact. {name} may go on." if lost else f"No longer waiting. {name} goes on.")
+        if isinstance(error, LostContactError):
+            tell(f"Lost contact with the aggregator. {name} may still be running.")
+        else:
+            tell(f"Stopped waiting. {name} is still running.")
         tell(f"  Follow it: {connection.offer(command, 'report', name, '--wait')}")
         tell(f"  Stop it:   {connection.offer(command, 'cancel', name)}")
         raise typer.Exit(INCOMPLETE) from None
@@ -133,7 +135,7 @@ def print_report(report: "Report", output: ReportFormat) -> None:
 
             print_worklist(worklist_of_report(report), as_csv=output is ReportFormat.WORKLIST_CSV)
         case ReportFormat.EXCLUDE:
-            from seatrial_aggregator.report.exports.hostfile import hosts_to_avoid
+            from seatrial_aggregator.report.exports.hostfile import hosts_to_exclude
             from seatrial_aggregator.topology.hostlist import host_ranges
 
-            show([host_ranges(names)] if (names := hosts_to_avoid(report)) else [])
+            show([host_ranges(names)] if (names := hosts_to_exclude(report)) else [])

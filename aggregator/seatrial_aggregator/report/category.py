@@ -29,7 +29,11 @@ from seatrial_catalog.spec.certification import Scale
 from seatrial_catalog.spec.workloads import BUS_BANDWIDTH, RDMA_BANDWIDTH
 from seatrial_common.units import format_duration, format_number
 
-_STATUS = {Result.PASSED: "Succeeded", Result.FAILED: "Failed", Result.INCOMPLETE: "Incomplete"}
+STATUS_OF_RESULT = {
+    Result.PASSED: "Succeeded",
+    Result.FAILED: "Failed",
+    Result.INCOMPLETE: "Incomplete",
+}
 _BANDWIDTHS = (BUS_BANDWIDTH, RDMA_BANDWIDTH)
 
 
@@ -99,7 +103,7 @@ def status_of(state: CategoryState) -> str:
     own = (node for node in verdict.failed if node.category or node.name in state.findings)
     if verdict.failed and state.category.runs_trials and not any(own):
         return "Incomplete"
-    return _STATUS[verdict.result]
+    return STATUS_OF_RESULT[verdict.result]
 
 
 def by_node(findings: FindingsByNode) -> tuple[NodeFinding, ...]:

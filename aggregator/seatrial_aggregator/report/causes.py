@@ -9,10 +9,10 @@ OF_KIND = {
     "spine": "A spine switch that is down or degraded, or its links to the switches below it.",
     "rail": "The rail's leaf switch or its uplinks, since the same NIC is bad on many nodes.",
     "path": "A link or switch port on the route between these nodes.",
-    "boundary": "Too few working links between the switches that the sides are cabled to.",
-    "unlocated": "Something that many nodes share. The trials could not narrow it further.",
-    "group": "A member, the fabric or the workload itself. One group cannot tell them apart.",
-    "setup": "Software or settings. It is no evidence against any hardware.",
+    "boundary": "Too few working links between the switches that the islands are cabled to.",
+    "unlocated": "Something that many nodes share. The trials could not locate it.",
+    "group": "A node in the group, the network or the workload. This test cannot tell which.",
+    "setup": "Software or settings. No hardware is blamed.",
 }
 _OF_A_LEAFS_UPLINK = "Dead or degraded links from this rail's leaf switch to the spines."
 _OF_A_WHOLE_RAIL = (
@@ -22,7 +22,7 @@ _OF_GPU = {
     Symptom.SLOW: "Heat, a power limit or a degraded PCIe link on this GPU.",
     Symptom.CRASHES: "A GPU or GPU memory that fails under load.",
     Symptom.WRONG_DATA: "A GPU or GPU memory that corrupts data.",
-    Symptom.FINDING: "The GPU itself, or its links: the node reports the fault.",
+    Symptom.FINDING: "The GPU itself, or its links.",
 }
 _OF_NIC = {
     Symptom.SLOW: "A degraded cable, transceiver or PCIe link.",
@@ -40,8 +40,9 @@ _OF_NVLINK = "A degraded NVLink cable or switch port, or IMEX, between this node
 _OF_TCP = "RDMA devices, libraries or a network plugin that NCCL cannot use on this node."
 _OF_A_WRONG_PATH = "A driver, a service or an NCCL setting that differs on this node."
 _OF_REMEDY = {
+    Remedy.CHECK_RAIL: "The GPU, NIC or cable of one rail. The trials cannot tell which.",
     Remedy.RUN_SITE_CHECK: "Whatever the site's own check measures.",
-    Remedy.CHECK_STORAGE: "A failing disk, an I/O limit, or the node's way to the file server.",
+    Remedy.CHECK_STORAGE: "A failing disk, an I/O limit, or the network path to the file server.",
     Remedy.CHECK_PCIE_PATH: "A PCIe link that trained down, or ACS, between the GPU and its NIC.",
     Remedy.CHECK_GPU_LINKS: "Degraded NVLinks, or the NVSwitch ports that they lead to.",
 }

@@ -40,10 +40,10 @@ def describe_cluster(nodes: Sequence[NodeSummary], no_aggregator: str | None = N
             alike[problem].append(node.name)
     detected = _detected(nodes)
     if len(detected.get("agentVersion", ())) > 1:
-        alike[Status.WARN, "MixedAgents", "The agents are of several releases."] = []
+        alike[Status.WARN, "MixedAgents", "The agents have different versions."] = []
     if len(detected.get("platform", ())) > 1:
-        advice = f"so no Job can span them. If they are one, label them {PLATFORM_LABEL}=NAME."
-        alike[Status.WARN, "MixedPlatforms", f"The nodes are of several platforms, {advice}"] = []
+        advice = f"so no Job can span them. If that is wrong, label them all {PLATFORM_LABEL}=NAME."
+        alike[Status.WARN, "MixedPlatforms", f"The nodes are on different platforms, {advice}"] = []
     findings = [
         ClusterFinding(status=status, code=code, message=message, nodes=tuple(names))
         for (status, code, message), names in alike.items()
@@ -87,7 +87,7 @@ def _of_labels(node: NodeSummary) -> Iterator[_Problem]:
         yield (
             Status.WARN,
             "NoTopology",
-            "Nothing says which rack it is in, so no uplink can be named. Label it "
+            "Its rack is not known, so a faulty uplink cannot be located. Label it "
             "seatrial.dev/rack, or give the aggregator --topology-key or --topology.",
         )
     labelled = node.labels.get(_COUNT, "")
@@ -105,7 +105,7 @@ def _of_agent(node: NodeSummary) -> Iterator[_Problem]:
         yield Status.FAIL, "NoAgent", f"It would be untested: {node.reason}."
         return
     if node.busy:
-        yield Status.WARN, "Busy", "A tenant is using it, so it would be skipped or awaited."
+        yield Status.WARN, "Busy", "A tenant is using it, so a run would skip it or wait."
     if any(finding.status in (Status.FAIL, Status.UNKNOWN) for finding in node.findings):
         yield Status.WARN, "ProbeFindings", "Its probes keep it from passing. See: seatrial nodes"
     if node.imex is False:

@@ -19,9 +19,12 @@ from seatrial_common.errors import listed
 
 PARTS_IN_A_TITLE = 3
 _FIGURE = re.compile(r"[0-9][0-9a-f]*(?:[.:][0-9a-f]+)*")
-_TO_NARROW = "No part is blamed yet. The retest narrows the search."
+_TO_NARROW = "No part is blamed yet. Run the retest to find it."
 _SHARED = (OpenCause.UNMET_THRESHOLD, OpenCause.BELOW_EXPECTED)
-_TO_CHECK = "No similar node meets the threshold. Check it, and then what the nodes share."
+_TO_CHECK = (
+    "No similar node meets the threshold. Check that it is right, and then check "
+    "what the nodes share."
+)
 _OUTCOMES = {
     "failed": "Its trial failed",
     "timeout": "Its trial timed out",
@@ -79,7 +82,7 @@ def _node_faults(report: Report, misses: _Misses) -> Iterator[ReportedFault]:
         symptom = node.symptom, frozenset(one.code for one in own[node.name])
         cause = causes.of_node(node)
         missed = frozenset(miss.metric for miss in misses.of(node) or ())
-        alike[node.reason, node.category, cause, symptom, missed].append(node)
+        alike[node.reason, node.category, cause, node.remedy, symptom, missed].append(node)
     for nodes in sorted(alike.values(), key=len, reverse=True):
         yield _node_fault(report, nodes, own[nodes[0].name], misses)
 
@@ -97,7 +100,7 @@ def _node_fault(
         code, message = own[0].code, own[0].message
         evidence = message if message.replace(" ", "").startswith(code) else f"{code}: {message}"
     # A user's own program may be the cause, so only a probe or a certification takes a node out.
-    convicted = bool(own) or report.kind != "WorkloadRun"
+    is_blamed = bool(own) or report.kind != "WorkloadRun"
     latched = bool(own) and report.kind != "Analysis"
     return ReportedFault(
         kind="node",
@@ -112,7 +115,7 @@ def _node_fault(
         **_typed(first),
         next_steps=tuple(
             next_steps.for_failed_nodes(report, first.category, names, is_latched=latched)
-            if convicted
+            if is_blamed
             else [next_steps.retest(report, first.category, names)]
         ),
     )
@@ -131,7 +134,7 @@ def _typed(fault: Fault) -> dict[str, Any]:
     }
 
 
-def _what_happened(group: FailedGroup) -> str:
+def what_happened(group: FailedGroup) -> str:
     ending = _OUTCOMES.get(group.outcome or "")
     return f"{ending}: {group.message}" if ending and group.message else group.reason
 
@@ -182,7 +185,7 @@ def _group_faults(report: Report, category: CategoryReport) -> Iterator[Reported
             kind="group",
             title=f"{subject} {brief_ranges(names, width=40)}",
             nodes=tuple(names),
-            evidence=_what_happened(groups[0]),
+            evidence=what_happened(groups[0]),
             missed_thresholds=groups[0].missed_thresholds,
             likely_cause=causes.OF_KIND["group"],
             repair=_TO_CHECK if category.unmet_thresholds else _TO_NARROW if narrows else None,

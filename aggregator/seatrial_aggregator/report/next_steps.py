@@ -2,6 +2,7 @@
 
 import shlex
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from seatrial_aggregator.model.report import Report
 from seatrial_aggregator.model.report_parts import NextStep, StepAction
@@ -15,6 +16,12 @@ _COLLECTIVES = {
     for name in ("all_gather", "alltoall", "reduce_scatter", "sendrecv")
 }
 """By nccl-tests' name. A fault that one collective shows, another may hide."""
+
+
+class TakeOut(NamedTuple):
+    step: NextStep
+    nodes: list[str]
+    fault_count: int
 
 
 def for_failed_nodes(
@@ -44,11 +51,17 @@ def take_out(report: Report, nodes: Sequence[str]) -> list[NextStep]:
     ]
 
 
-def for_others(report: Report, step: NextStep, others: Sequence[str]) -> NextStep:
-    """`step` is the first of `take_out`, perhaps `aimed`."""
-    if step.action == "drain":
-        return take_out(report, others)[0]
-    return _step("cordon", step.program or ["kubectl", "cordon"], _operands(others))
+def take_out_all(report: Report) -> TakeOut | None:
+    """One command that keeps new work off the nodes of every fault that calls for it."""
+    firsts = ((fault, step) for fault in report.faults for step in fault.next_steps[:1])
+    if not (steps := [one for one in firsts if one[1].action in ("cordon", "drain")]):
+        return None
+    nodes, first = sorted(name for fault, _ in steps for name in fault.nodes), steps[0][1]
+    if first.action == "drain":
+        return TakeOut(take_out(report, nodes)[0], nodes, len(steps))
+    # Its program may carry the flags that `aimed` added.
+    step = _step("cordon", first.program or ["kubectl", "cordon"], _operands(nodes))
+    return TakeOut(step, nodes, len(steps))
 
 
 def clear(nodes: Sequence[str]) -> NextStep:
@@ -79,8 +92,10 @@ def retest(
 
 
 def whole_run(report: Report) -> Sequence[str]:
-    lent = set(report.borrowed_nodes or ())
-    return nameable([name for group in report.topology for name in group.nodes if name not in lent])
+    borrowed = set(report.borrowed_nodes or ())
+    return nameable(
+        [name for group in report.topology for name in group.nodes if name not in borrowed]
+    )
 
 
 def aimed(step: NextStep, *, seatrial: Sequence[str], kubectl: Sequence[str]) -> NextStep:

@@ -30,19 +30,27 @@ _NCCL_CONF = Path("/etc/nccl.conf")
 @with_options(probes=ProbeOptions)
 def agent(
     node_name: Annotated[str, typer.Option(metavar="NAME", help="This node's name in reports.")],
-    state: Annotated[Path, typer.Option(metavar="DIR", help="Where its faults are kept.")],
+    state: Annotated[
+        Path, typer.Option(metavar="DIR", help="The folder in which the agent keeps its faults.")
+    ],
     *,
     aggregator: connection.Aggregator = None,
     ca_file: connection.CaFile = None,
     token_file: connection.TokenFile = None,
     insecure: connection.Insecure = False,
     label: Annotated[
-        list[str] | None, typer.Option(metavar="K=V", help="For targets and topology. Repeatable.")
+        list[str] | None,
+        typer.Option(
+            metavar="K=V",
+            help="A label of this node, for selecting it and for the topology. Repeatable.",
+        ),
     ] = None,
     address: Annotated[
         str | None,
         typer.Option(
-            metavar="IP", help="Where other nodes reach this one, if not as the aggregator does."
+            metavar="IP",
+            help="The address at which other nodes reach this one. Default: the one from "
+            "which it reaches the aggregator.",
         ),
     ] = None,
     rail_interface: Annotated[
@@ -58,18 +66,20 @@ def agent(
         Path,
         typer.Option(
             metavar="FILE",
-            help="The host's NCCL tuning. Trials take the settings in it that a spec may set.",
+            help="The host's NCCL settings. Trials use those that a spec is allowed to set.",
         ),
     ] = _NCCL_CONF,
     storage: StorageOption = None,
     probes: ProbeOptions,
     probe_interval: Annotated[
-        str, typer.Option(metavar="DURATION", help="Between sweeps of the probes.")
+        str, typer.Option(metavar="DURATION", help="How often the probes run.")
     ] = "1m",
     exit_for_driver: Annotated[
         bool,
         typer.Option(
-            "--exit-for-driver", help="In a container: exit when a new driver needs a new one."
+            "--exit-for-driver",
+            help="In a container: exit when the NVIDIA driver changes, so that the container "
+            "restarts with it.",
         ),
     ] = False,
     nvsentinel_socket: events.Socket = None,

@@ -31,12 +31,16 @@ def analyze(
     ] = None,
     nodes: Annotated[
         list[str] | None,
-        typer.Option(metavar="LIST", help="Add what the agents saw on these, as in gpu-[01-16]."),
+        typer.Option(
+            metavar="LIST", help="Add what the agents saw on these nodes, such as 'gpu-[01-16]'."
+        ),
     ] = None,
     since: Annotated[
         str | None,
         typer.Option(
-            metavar="DURATION", help="With --nodes. Default: around the failure, or else 1h."
+            metavar="DURATION",
+            help="With --nodes: how far back to look. Default: the time around the failure, or "
+            "1h if that is not known.",
         ),
     ] = None,
     topology: Annotated[
@@ -50,14 +54,14 @@ def analyze(
     catalog: CatalogOption = None,
     scheduler: Annotated[
         Literal["kubernetes", "slurm", "none"] | None,
-        typer.Option(help="Whose commands to offer. Default: as the logs or the cluster show."),
+        typer.Option(help="The scheduler whose commands the report suggests. Default: detected."),
     ] = None,
     output: ReportFormatOption = ReportFormat.TEXT,
 ) -> None:
-    """Explain a failed job, or judge logs and tools' output from elsewhere.
+    """Explain a failed job from its logs, or check the output of other tools.
 
-    Each file's kind is told by its content. A job's logs, flight-recorder dumps and kernel logs
-    are joined into one story. Logs that name several hosts also get a verdict.
+    Each file's kind is detected from its content. A job's logs, flight-recorder dumps and kernel
+    logs are read together to find the cause. Logs that name several hosts also get a verdict.
 
     \b
     Examples:

@@ -34,12 +34,13 @@ def check(
     preflight: Annotated[
         bool,
         typer.Option(
-            "--preflight", help="As NVSentinel's init container: tell it, and use its exit codes."
+            "--preflight",
+            help="Run as NVSentinel's init container: send it the result, and use its exit codes.",
         ),
     ] = False,
     output: FormatOption = Format.TEXT,
 ) -> None:
-    """Check this host's GPUs, kernel log, network and disks, without loading them.
+    """Check this host's GPUs, kernel log, network and disks, without putting load on them.
 
     \b
     Examples:
@@ -123,4 +124,7 @@ def _gaps(health: "NodeHealth", skipped: dict[str, str]) -> list[str]:
         gaps.append("Xids: the kernel log could not be read.")
     if inventory.ports == () and not inventory.expected_ports:
         gaps.append("RDMA ports: none is in use, and none was expected.")
-    return [*gaps, "Bandwidth, rising errors and faults under load: these take a certification."]
+    return [
+        *gaps,
+        "Bandwidth, rising errors and faults under load: run a certification to test these.",
+    ]

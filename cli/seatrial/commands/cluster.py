@@ -1,11 +1,11 @@
-"""`seatrial cluster info`: what is there and what is amiss, before anything runs."""
+"""`seatrial cluster info`: what is there and what is missing, before anything runs."""
 
 import typer
 
 from seatrial.client.connection import Connection, connected
 from seatrial.output import EXIT_FOR_STATUS, Format, FormatOption
 
-app = typer.Typer(no_args_is_help=True, help="Look at the cluster as a whole.")
+app = typer.Typer(no_args_is_help=True, help="Check the cluster's set-up before a run.")
 
 
 @app.command()

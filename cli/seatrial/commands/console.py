@@ -13,13 +13,13 @@ from seatrial_common.errors import InputError
 def console(
     connection: Connection,
     listen: Annotated[
-        str, typer.Option(metavar="HOST:PORT", help="On loopback. Port 0 picks a free one.")
+        str, typer.Option(metavar="HOST:PORT", help="A loopback address. Port 0 picks a free port.")
     ] = "127.0.0.1:7480",
 ) -> None:
     """Serve a live, read-only page of the fleet on loopback.
 
-    It reads with your own credentials, and answers only your account, or the address with a key
-    that it prints.
+    It reads with your own credentials, so only your account can open it. For other accounts, it
+    prints a second address that contains a key.
 
     \b
     Examples:

@@ -54,17 +54,24 @@ app.command()(repair)
 def demo(
     context: typer.Context,
     nodes: Annotated[
-        int | None, typer.Option(metavar="N", help=f"Default: {_DEFAULT_NODES}.")
+        int | None,
+        typer.Option(metavar="N", help=f"How many nodes to simulate. Default: {_DEFAULT_NODES}."),
     ] = None,
     scenario: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="The cluster and its faults.")
+        Path | None,
+        typer.Option(metavar="FILE", help="A file that describes the cluster and its faults."),
     ] = None,
     fault: Annotated[
         list[str] | None,
-        typer.Option(metavar="KIND[:K=V,...]", help="Plant this instead, or `none`. Repeatable."),
+        typer.Option(
+            metavar="KIND[:K=V,...]",
+            help="A fault to plant in place of the default ones, such as slow-nic, xid, "
+            "slow-leaf or none. Repeatable.",
+        ),
     ] = None,
     seed: Annotated[
-        int | None, typer.Option(metavar="N", help="Places the faults and draws the noise.")
+        int | None,
+        typer.Option(metavar="N", help="The random seed, which places the faults and the noise."),
     ] = None,
     html: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Also write the HTML report here.")
@@ -74,13 +81,17 @@ def demo(
         typer.Option(metavar="SOCKET", help="Send the faults to this NVSentinel connector."),
     ] = None,
     serve: Annotated[
-        bool, typer.Option("--serve", help="Run nothing, and stay up for the other commands.")
+        bool,
+        typer.Option(
+            "--serve", help="Keep the simulated cluster running, for other commands to use."
+        ),
     ] = False,
     listen: Annotated[
-        str | None, typer.Option(metavar="HOST:PORT", help="With --serve: where clients reach it.")
+        str | None,
+        typer.Option(metavar="HOST:PORT", help="With --serve: the aggregator's address."),
     ] = None,
     console: Annotated[
-        str, typer.Option(metavar="HOST:PORT", help="With --serve: the console, on loopback.")
+        str, typer.Option(metavar="HOST:PORT", help="With --serve: the console's loopback address.")
     ] = "127.0.0.1:0",
     state_dir: Annotated[
         Path | None,
@@ -103,7 +114,9 @@ def demo(
     ] = False,
     tls_name: Annotated[
         list[str] | None,
-        typer.Option(metavar="NAME", help="With --serve: another name that clients dial."),
+        typer.Option(
+            metavar="NAME", help="With --serve: another host name for its TLS certificate."
+        ),
     ] = None,
     output: ReportFormatOption = ReportFormat.TEXT,
 ) -> None:
@@ -320,12 +333,12 @@ def _opening(cluster: "Cluster", where: str) -> Iterator[str]:
     )
     yield "Planted, unknown to the aggregator and agents:" if cluster.faults else "Planted nothing."
     for fault in cluster.faults:
-        yield from paragraph(fault.story, indent=2)
+        yield from paragraph(fault.description, indent=2)
     yield f"Starting an aggregator and {counted(scenario.size, 'agent')} on {where}."
 
 
 def _closing(comparison: "Scorecard") -> Iterator[str]:
-    yield "Against what was planted"
+    yield "Compared with what was planted"
     for one in comparison.planted:
         yield from paragraph(
             f"{'found ' if one.found else 'MISSED'}  {one.message}", indent=2, hang=8

@@ -12,7 +12,12 @@ from seatrial_common.layout import paragraph
 
 
 def plant(
-    faults: Annotated[list[str], typer.Argument(metavar="FAULT...", help="As for --fault.")],
+    faults: Annotated[
+        list[str],
+        typer.Argument(
+            metavar="FAULT...", help="A kind of fault with any fields, such as slow-nic:nic=3."
+        ),
+    ],
     aggregator: options.Aggregator = None,
     ca_file: options.CaFile = None,
     token_file: options.TokenFile = None,
@@ -35,7 +40,9 @@ def plant(
 def repair(
     faults: Annotated[
         list[str] | None,
-        typer.Argument(metavar="[FAULT...]", help="As it was planted, or with fewer fields."),
+        typer.Argument(
+            metavar="[FAULT...]", help="A fault as you planted it. You may leave out its fields."
+        ),
     ] = None,
     everything: Annotated[bool, typer.Option("--all", help="Repair every fault.")] = False,
     aggregator: options.Aggregator = None,

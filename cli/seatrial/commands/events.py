@@ -8,9 +8,10 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from seatrial.client.connection import Connection, connected
-from seatrial.options import flags
-from seatrial.output import show, show_json, tell
-from seatrial_common.errors import InputError, suggest
+from seatrial.options.nodes import Chosen
+from seatrial.options.run import Nodes
+from seatrial.output import INCOMPLETE, show, show_json, tell
+from seatrial_common.errors import InputError, counted, suggest
 
 if TYPE_CHECKING:
     from seatrial_agent.events.ledger import StoredLedger
@@ -30,19 +31,20 @@ def events(
     connection: Connection,
     state: Annotated[
         Path | None,
-        typer.Option(metavar="DIR", help="Read this agent's own ledger, with its cleared faults."),
+        typer.Option(
+            metavar="DIR",
+            help="An agent's state folder. Show that node's faults, including cleared ones.",
+        ),
     ] = None,
-    nodes: Annotated[
-        list[str] | None, typer.Option(metavar="A,B", help="Only these nodes.")
-    ] = None,
+    nodes: Nodes = None,
     follow: Annotated[
-        bool, typer.Option("--follow", "-f", help="With --state: go on to print each change.")
+        bool, typer.Option("--follow", "-f", help="With --state: keep printing each change.")
     ] = False,
     output: Annotated[
         EventFormat, typer.Option("--output", "-o", help="How to print the result.")
     ] = EventFormat.TEXT,
 ) -> None:
-    """Show the fleet's open and held faults, or one node's whole ledger.
+    """Show the faults that agents have recorded, and whether NVSentinel has them.
 
     \b
     Examples:
@@ -53,13 +55,16 @@ def events(
     from seatrial_catalog.results.events import EventList
 
     if state and (nodes or connection.names_a_cluster):
-        raise InputError("--state reads one node's ledger. Leave out --nodes and the cluster.")
+        raise InputError(
+            "--state reads one agent's own files. Leave out --nodes, --kubeconfig, --context "
+            "and -n."
+        )
     if follow and (state is None or output is EventFormat.JSON):
         raise InputError("--follow needs --state, and prints text or -o jsonl.")
     if state and follow:
         return _follow(state, output)
     ledger = _ledger(state) if state else None
-    found = _events(ledger) if ledger else _of_fleet(connection, flags.items(nodes))
+    found = _events(ledger) if ledger else _of_fleet(connection, Chosen(nodes).fields()["nodes"])
     if output is EventFormat.JSON:
         show_json(EventList(events=tuple(found)).json_text())
     elif output is EventFormat.JSONL:
@@ -73,7 +78,10 @@ def _ledger(state: Path) -> "StoredLedger":
     from seatrial_agent.events.store import ledger_path, read_ledger
 
     if (ledger := read_ledger(ledger_path(state))) is None:
-        raise InputError(f"--state: {state} has no ledger. Give a running agent's --state.")
+        raise InputError(
+            f"--state: {state} has no ledger of faults. Give the --state folder of an agent that "
+            "has run."
+        )
     return ledger
 
 
@@ -82,6 +90,7 @@ def _events(ledger: "StoredLedger") -> list["Event"]:
 
 
 def _of_fleet(connection: Connection, names: list[str]) -> list["Event"]:
+    from seatrial.client.pools import POOL_UNAVAILABLE
     from seatrial_aggregator.model.listings import NodeList
 
     nodes = {
@@ -89,7 +98,13 @@ def _of_fleet(connection: Connection, names: list[str]) -> list["Event"]:
     }
     for name in (name for name in names if name not in nodes):
         raise InputError(f"--nodes: no node is named {name!r}. {suggest(name, nodes)}")
-    return [event for name in dict.fromkeys(names) or nodes for event in nodes[name].events or ()]
+    chosen = [nodes[name] for name in dict.fromkeys(names) or nodes]
+    # Or their open faults would be reported as none.
+    if unseen := [node for node in chosen if node.reason_code == POOL_UNAVAILABLE]:
+        tell(f"The faults of {counted(len(unseen), 'node')} are not known: {unseen[0].reason}")
+        tell("To see the others, name them with --nodes.")
+        raise typer.Exit(INCOMPLETE)
+    return [event for node in chosen for event in node.events or ()]
 
 
 def _show_lines(found: Iterable["Event"]) -> None:

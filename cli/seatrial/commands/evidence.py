@@ -23,14 +23,16 @@ _RUN_OR_FILE = "A run's name, or a report saved with -o json."
 @connected
 def compare(
     connection: Connection,
-    before: Annotated[str, typer.Argument(metavar="A", help=f"The earlier. {_RUN_OR_FILE}")],
-    after: Annotated[str, typer.Argument(metavar="B", help="The later.")],
+    before: Annotated[str, typer.Argument(metavar="A", help=f"The earlier run. {_RUN_OR_FILE}")],
+    after: Annotated[
+        str, typer.Argument(metavar="B", help="The later run, given in the same way.")
+    ],
     output: FormatOption = Format.TEXT,
 ) -> None:
     """Show what regressed and what recovered between two runs.
 
-    It exits 1 if anything got worse, else 3 if B did not measure all that A
-    did, else 0.
+    It exits 1 if anything got worse. If nothing did, it exits 0, or 3 if B did not measure
+    everything that A did.
 
     \b
     Examples:
@@ -51,7 +53,8 @@ def bundle(
     run: Annotated[str, typer.Argument(metavar="RUN", help=_RUN_OR_FILE)],
     nodes: run_options.Nodes = None,
     to: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Default: NAME-evidence.tar.gz.")
+        Path | None,
+        typer.Option(metavar="FILE", help="The archive to write. Default: NAME-evidence.tar.gz."),
     ] = None,
     force: Annotated[bool, typer.Option("--force", help="Replace FILE if it exists.")] = False,
 ) -> None:
@@ -81,7 +84,8 @@ def bundle(
     _write(path, data, replace=force)
     _warn_of_gaps(report, chosen or report.failed_nodes)
     failed = counted(len(report.verdict.failed), "failed node")
-    tell(f"Wrote {failed} and {counted(len(report.verdict.fabric), 'fabric fault')} to {path}.")
+    fabric = counted(len(report.verdict.fabric), "fabric fault")
+    tell(f"Wrote {path}, with the evidence for {failed} and {fabric}.")
     show([f"{hashlib.sha256(data).hexdigest()}  {path}"])
 
 

@@ -24,9 +24,10 @@ class SignOffFormat(StrEnum):
 def gate(
     connection: Connection, chosen: Chosen, required: Required, output: FormatOption = Format.TEXT
 ) -> None:
-    """Exit 0 only if these nodes are ready, with no open fabric fault between them.
+    """Say whether a job may start on these nodes.
 
-    It exits 1 for a fault and 3 where only proof is lacking, and says which nodes and why.
+    It exits 0 if all are ready and no fabric fault is open between them. It exits 1 if there is a
+    fault, and 3 if a node only lacks a required pass. It says which nodes, and why.
 
     \b
     Examples:
@@ -54,9 +55,10 @@ def sign_off(
         SignOffFormat, typer.Option("--output", "-o", help="How to print the result.")
     ] = SignOffFormat.TEXT,
 ) -> None:
-    """Print a record of nodes for a vendor or a customer: parts, checks, and what was not tested.
+    """Print an acceptance record of nodes, for a vendor or a customer.
 
-    It names no other node, and exits as the gate would.
+    It lists each node's parts and checks, and what was not tested. It names only the nodes that
+    you chose. Its exit status is that of `seatrial gate`.
 
     \b
     Examples:

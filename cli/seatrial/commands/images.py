@@ -24,15 +24,20 @@ _REGISTRY = re.compile(rf"{_HOST}(/[a-z0-9]+((\.|__?|-+)[a-z0-9]+)*)*")
 
 def images(
     registry: Annotated[
-        str, typer.Option(metavar="HOST[/PATH]", help="Name them as they are in your registry.")
+        str,
+        typer.Option(
+            metavar="HOST[/PATH]", help="Print the names that the images have in this registry."
+        ),
     ] = "",
     bases: Annotated[
-        bool, typer.Option("--bases", help="Add the images that they are built from.")
+        bool, typer.Option("--bases", help="Also list the base images that they are built from.")
     ] = False,
-    cuda: Annotated[Cuda, typer.Option(help="The CUDA version of the agent's bases.")] = Cuda.V13,
+    cuda: Annotated[
+        Cuda, typer.Option(help="The CUDA version of the agent's base images.")
+    ] = Cuda.V13,
     output: FormatOption = Format.TEXT,
 ) -> None:
-    """List every image that a Kubernetes install runs, one on a line.
+    """List every image that a Kubernetes install runs, one per line.
 
     \b
     Examples:

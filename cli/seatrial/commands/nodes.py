@@ -36,11 +36,11 @@ def nodes(
     nodes: Nodes = None,
     selector: Selector = None,
     repeat_offenders: Annotated[
-        bool, typer.Option("--repeat-offenders", help="Only those that keep failing.")
+        bool, typer.Option("--repeat-offenders", help="Only nodes that fail repeatedly.")
     ] = False,
     output: FleetFormatOption = FleetFormat.TEXT,
 ) -> None:
-    """Show every node's readiness: its live probes joined with its certifications.
+    """Show whether each node is ready, and why.
 
     \b
     Examples:
@@ -53,7 +53,8 @@ def nodes(
         # Or `nodes --state not-ready clear ...` would clear more than it seems to.
         if state or nodes or selector or repeat_offenders or output.is_worklist:
             raise InputError(
-                f"`nodes {invocation.invoked_subcommand}` takes no filter or work list before it."
+                f"filters and -o worklist do not apply to `nodes {invocation.invoked_subcommand}`. "
+                "Remove them from before it."
             )
         hand_down_options(invocation)
         return
@@ -106,7 +107,7 @@ def clear(
     selector: Selector = None,
     output: FormatOption = Format.TEXT,
 ) -> None:
-    """Release repaired nodes' latched faults and past verdicts. They must then pass again.
+    """Clear the faults and past results of repaired nodes. They must then pass again.
 
     \b
     Examples:
@@ -126,7 +127,7 @@ def forget(
     connection: Connection,
     node: Node,
 ) -> None:
-    """Drop a node that is gone for good, so that runs no longer list it as untested.
+    """Remove a node that has left the fleet, so that runs no longer list it as untested.
 
     \b
     Examples:

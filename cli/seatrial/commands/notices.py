@@ -22,15 +22,24 @@ silence = typer.Typer()
 
 @dataclass(frozen=True)
 class Terms:
-    reason: Annotated[str, typer.Option(metavar="TEXT", help="Why, for whoever sees it next.")]
+    reason: Annotated[
+        str, typer.Option(metavar="TEXT", help="The reason, which other operators will see.")
+    ]
     length: Annotated[
-        str | None, typer.Option("--for", metavar="DURATION", help="Such as 4h or 14d.")
+        str | None,
+        typer.Option("--for", metavar="DURATION", help="How long it lasts, such as 4h or 14d."),
     ] = None
     until: Annotated[
         str | None,
-        typer.Option(metavar="TIME", help="Such as 2030-01-07T18:00. UTC, unless it has a zone."),
+        typer.Option(
+            metavar="TIME",
+            help="When it ends, such as 2030-01-07T18:00. In UTC, unless you give a time zone.",
+        ),
     ] = None
-    author: Annotated[str | None, typer.Option(metavar="NAME", help="Default: your login.")] = None
+    author: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", help="Who is responsible for it. Default: your login name."),
+    ] = None
 
     def fields(self) -> dict[str, Any]:
         if (self.length is None) == (self.until is None):
@@ -50,7 +59,9 @@ class Terms:
 def list_maintenance(
     connection: Connection, invocation: typer.Context, output: FormatOption = Format.TEXT
 ) -> None:
-    """List the nodes in maintenance. They are not ready, lent or tested automatically.
+    """List, start or end maintenance of nodes.
+
+    A node in maintenance is not ready. No run borrows it, and it is not tested automatically.
 
     \b
     Examples:
@@ -72,7 +83,9 @@ def start(
     selector: Selector = None,
     output: FormatOption = Format.TEXT,
 ) -> None:
-    """Put nodes in maintenance, or change its reason or end. A trial on them stops.
+    """Put nodes in maintenance. Any trial on them stops.
+
+    Run it again to change the reason or the end time.
 
     \b
     Examples:
@@ -111,7 +124,10 @@ def end(
 def list_silences(
     connection: Connection, invocation: typer.Context, output: FormatOption = Format.TEXT
 ) -> None:
-    """List the silences. One quietens a known finding, and never makes a node ready.
+    """List, add or remove silences.
+
+    A silence keeps a known fault off the work list, alerts and webhooks for a while. It never makes
+    a node ready.
 
     \b
     Examples:
@@ -159,7 +175,7 @@ def add(
 @connected
 def remove(
     connection: Connection,
-    id_: Annotated[str, typer.Argument(metavar="ID")],
+    id_: Annotated[str, typer.Argument(metavar="ID", help="As `seatrial silence` lists it.")],
     output: FormatOption = Format.TEXT,
 ) -> None:
     """End a silence early.
@@ -204,7 +220,7 @@ def _warn_of_a_typo(client: Client, code: str, part: str | None) -> None:
     faults = [one for one in status.node_faults if one.code == code and one.part]
     if part and faults and not any(one.silence and one.silence.part == part for one in faults):
         hint = suggest(part, {one.part.name for one in faults if one.part})
-        tell(f"Note: it silences no open fault of a part named {part!r:.80} now. {hint}")
+        tell(f"Note: no open fault with this code is on a part named {part!r:.80}. {hint}")
 
 
 def _login() -> str:

@@ -11,9 +11,10 @@ _ALLOCATIONS_PER_COLLECTION = 500_000
 
 
 def plan() -> None:
-    """Answer each line of JSON on stdin with the next round of trials, or with the verdict.
+    """Plan trials for your own launcher to run.
 
-    A request holds the nodes and every result so far, and nothing is kept between lines.
+    Each line on stdin is a JSON request with the nodes and every result so far. Each answer is a
+    line with the next round of trials, or the verdict. Nothing is kept between lines.
 
     \b
     Examples:

@@ -11,7 +11,8 @@ from seatrial.reporting import print_report
 
 def report(
     file: Annotated[
-        Path, typer.Argument(metavar="FILE", help="Saved with -o json. '-' is standard input.")
+        Path,
+        typer.Argument(metavar="FILE", help="A report saved with -o json. '-' is standard input."),
     ],
     output: ReportFormatOption = ReportFormat.TEXT,
 ) -> None:

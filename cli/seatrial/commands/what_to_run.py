@@ -8,6 +8,7 @@ import typer
 
 from seatrial.options import flags
 from seatrial.options import run as run_options
+from seatrial_common.errors import InputError
 
 if TYPE_CHECKING:
     from seatrial.submission import Submission
@@ -26,14 +27,14 @@ def _suite_names() -> list[str]:
 
 
 File = Annotated[
-    Path | None, typer.Argument(metavar="[FILE]", help="A Certification, YAML or JSON.")
+    Path | None, typer.Argument(metavar="[FILE]", help="A Certification file, in YAML or JSON.")
 ]
 Categories = Annotated[
     list[str] | None,
     typer.Option(
         "--category",
         metavar="DOMAIN/VARIANT",
-        help="In place of a file. Repeatable.",
+        help="A category to run, such as compute/gemm. Repeatable.",
         autocompletion=_category_names,
     ),
 ]
@@ -41,13 +42,17 @@ Suite = Annotated[
     str | None,
     typer.Option(
         metavar="NAME",
-        help="quick, return-to-service, acceptance, or one of your own.",
+        help="A suite to run: quick, return-to-service, acceptance, or one of your own.",
         autocompletion=_suite_names,
     ),
 ]
 Duration = Annotated[
     str | None,
-    typer.Option("--duration", metavar="DURATION", help="Of the burn-in, or else of compute/gemm."),
+    typer.Option(
+        "--duration",
+        metavar="DURATION",
+        help="How long the burn-in runs. With no burn-in, how long compute/gemm runs.",
+    ),
 ]
 
 
@@ -58,41 +63,62 @@ class WhatToRun:
     duration: Duration = None
     threshold: Annotated[
         list[str] | None,
-        typer.Option(metavar="CEL", help="Such as 'busBandwidthGBps >= 350'. Repeatable."),
+        typer.Option(
+            metavar="CEL",
+            help="A condition to meet, such as 'busBandwidthGBps >= 350'. Repeatable.",
+        ),
     ] = None
     baseline: Annotated[
         Path | None,
-        typer.Option(metavar="FILE", help="A saved report, whose speeds the fleet must keep."),
+        typer.Option(
+            metavar="FILE", help="A saved report. Nodes must be as fast as they were in it."
+        ),
     ] = None
     test_scale: Annotated[
         str | None,
-        typer.Option(metavar="SCALE", help="diagnose, intra-node, intra-rack or full-scale."),
+        typer.Option(
+            metavar="SCALE",
+            help="How to group nodes: diagnose, intra-node, intra-rack or full-scale.",
+        ),
     ] = None
-    nodes_per_job: Annotated[int | None, typer.Option(metavar="N", help="The largest group.")] = (
-        None
-    )
-    gpus_per_node: Annotated[int | None, typer.Option(metavar="N", help="Ranks on a node.")] = None
+    nodes_per_job: Annotated[
+        int | None, typer.Option(metavar="N", help="The most nodes in one trial.")
+    ] = None
+    gpus_per_node: Annotated[
+        int | None, typer.Option(metavar="N", help="How many GPUs to use on each node.")
+    ] = None
     saturate_uplinks: Annotated[
         bool, typer.Option("--saturate-uplinks", help="Also load the uplinks that tenants share.")
     ] = False
     thresholds_only: Annotated[
-        bool, typer.Option("--thresholds-only", help="Not also the floor, peers and earlier runs.")
+        bool,
+        typer.Option(
+            "--thresholds-only",
+            help="Judge a metric by its threshold alone. Ignore the floor, peers and earlier runs.",
+        ),
     ] = False
     repeat_count: run_options.RepeatCount = None
-    max_concurrent: Annotated[int | None, typer.Option(metavar="N", help="Trials at once.")] = None
+    max_concurrent: Annotated[
+        int | None, typer.Option(metavar="N", help="The most trials to run at the same time.")
+    ] = None
     timeout_per_job: Annotated[
-        str | None, typer.Option(metavar="DURATION", help="For a trial.")
+        str | None, typer.Option(metavar="DURATION", help="The time limit of one trial.")
     ] = None
     wait_for_agents: run_options.WaitForAgents = None
     deadline: run_options.Deadline = None
     option: Annotated[
         list[str] | None,
-        typer.Option(metavar="K=V", help="Any other option, such as maxBytes=16G. Repeatable."),
+        typer.Option(
+            metavar="K=V", help="Any other option of a spec, such as maxBytes=16G. Repeatable."
+        ),
     ] = None
 
     def submission(self, file: Path | None, **more_options: object) -> "Submission":
         from seatrial.submission import Submission
 
+        # An unset shell variable must not stand for the default category.
+        if not all(flags.items([one]) for one in self.category or ()):
+            raise InputError("--category: it is empty. Give a name such as compute/gemm.")
         return Submission(
             file=file,
             categories=flags.items(self.category),

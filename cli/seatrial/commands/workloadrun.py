@@ -21,7 +21,7 @@ COMMAND = "workloadrun"
 
 app = typer.Typer(no_args_is_help=True, help="Run your own image as Kubernetes Jobs.")
 
-File = Annotated[Path, typer.Argument(metavar="FILE", help="A WorkloadRun, YAML or JSON.")]
+File = Annotated[Path, typer.Argument(metavar="FILE", help="A WorkloadRun file, in YAML or JSON.")]
 
 
 @app.command()
@@ -35,24 +35,36 @@ def run(
     selector: run_options.Selector = None,
     threshold: Annotated[
         list[str] | None,
-        typer.Option(metavar="CEL", help="Such as 'goodputRatio >= 0.95'. Repeatable."),
+        typer.Option(
+            metavar="CEL", help="A condition to meet, such as 'goodputRatio >= 0.95'. Repeatable."
+        ),
     ] = None,
     test_scale: Annotated[
         str | None,
-        typer.Option(metavar="SCALE", help="full-scale, intra-rack, intra-node or diagnose."),
+        typer.Option(
+            metavar="SCALE",
+            help="How to group nodes: full-scale, intra-rack, intra-node or diagnose.",
+        ),
     ] = None,
-    num_nodes: Annotated[int | None, typer.Option(metavar="N", help="In each job.")] = None,
+    num_nodes: Annotated[
+        int | None, typer.Option(metavar="N", help="The number of nodes in each job.")
+    ] = None,
     repeat_count: run_options.RepeatCount = None,
-    max_concurrent: Annotated[int | None, typer.Option(metavar="N", help="Jobs at once.")] = None,
-    max_nodes: Annotated[int | None, typer.Option(metavar="N", help="Use no more nodes.")] = None,
+    max_concurrent: Annotated[
+        int | None, typer.Option(metavar="N", help="The most jobs to run at the same time.")
+    ] = None,
+    max_nodes: Annotated[
+        int | None, typer.Option(metavar="N", help="The most nodes to use in all.")
+    ] = None,
     timeout_per_job: Annotated[
-        str | None, typer.Option(metavar="DURATION", help="For a job, once it runs.")
+        str | None,
+        typer.Option(metavar="DURATION", help="The time limit of one job, from when it starts."),
     ] = None,
     wait_for_idle: run_options.WaitForIdle = None,
     deadline: run_options.Deadline = None,
     output: ReportFormatOption = ReportFormat.TEXT,
 ) -> None:
-    """Start a WorkloadRun. Flags win over the file.
+    """Start a WorkloadRun. Flags override the file.
 
     \b
     Examples:
@@ -109,7 +121,7 @@ def report(
 @app.command()
 @connected
 def status(connection: Connection, name: Name, output: FormatOption = Format.TEXT) -> None:
-    """Show how far a WorkloadRun has come. It exits 0 whatever the result.
+    """Show a WorkloadRun's progress. It exits 0 whatever the result.
 
     \b
     Examples:
@@ -140,7 +152,7 @@ def render(
     gpu_arch: GpuArchOption = None,
     output: FormatOption = Format.TEXT,
 ) -> None:
-    """Check a WorkloadRun, and show the objects of one of its jobs. It needs no cluster.
+    """Check a WorkloadRun file, and show the Kubernetes objects of one job. It needs no cluster.
 
     \b
     Examples:
@@ -172,9 +184,9 @@ def _client(connection: Connection) -> "KubeClient":
 
     if connection.aggregator:
         raise InputError(
-            "a WorkloadRun runs as Kubernetes Jobs, and --aggregator (or SEATRIAL_AGGREGATOR) goes "
-            "around Kubernetes. Use a kubeconfig. To train without one, run: seatrial "
-            "certification run --category training/transformer"
+            "a WorkloadRun runs as Kubernetes Jobs, so it needs a kubeconfig. Leave out "
+            "--aggregator, and unset SEATRIAL_AGGREGATOR. To test training without Kubernetes, "
+            "run: seatrial certification run --category training/transformer"
         )
     return KubeClient(
         connection.kubeconfig, connection.context, connection.namespace, kind="WorkloadRun"

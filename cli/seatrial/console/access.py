@@ -35,12 +35,12 @@ class Access:
         if not _is_loopback(request.headers.get("Host", "")):
             raise web.HTTPForbidden(text="The console answers only to localhost.\n")
         if _is_from_another_site(request):
-            raise web.HTTPForbidden(text="The console answers no other web page.\n")
+            raise web.HTTPForbidden(text="The console refuses requests from other web pages.\n")
         key = request.match_info.get("key", "").encode(errors="replace")
         if not (secrets.compare_digest(key, self.key.encode()) or await self._is_own(request)):
             raise web.HTTPForbidden(
-                text="This console belongs to another account, or cannot tell whose you are. "
-                "Open the address with a key that `seatrial console` printed.\n"
+                text="This console cannot confirm that you are the user who started it. "
+                "Open the address that contains a key, which `seatrial console` printed.\n"
             )
         return await handler(request)
 

@@ -18,15 +18,19 @@ from seatrial_aggregator.topology.hostlist import expand
 from seatrial_common.errors import InputError
 
 _Word = Annotated[str, Field(min_length=1, max_length=LONGEST_NAME)]
-_Name = Annotated[_Word, Field(description="The certification's, as list_certifications gives it.")]
+_Name = Annotated[_Word, Field(description="A name from list_certifications.")]
 _Namespace = Annotated[
-    str, Field(max_length=63, description="In Kubernetes. Default: as the server was started.")
+    str,
+    Field(
+        max_length=63,
+        description="The Kubernetes namespace. Default: the one that the server was started with.",
+    ),
 ]
 _Path = Annotated[
     str, Field(max_length=1000, description="To read on: a JSON Pointer from an answer's `cut`.")
 ]
 _Offset = Annotated[int, Field(ge=0, description="Where to start in what `path` names.")]
-_Duration = Annotated[str, Field(max_length=40, description="Such as 24h or 7d.")]
+_Duration = Annotated[str, Field(max_length=40, description="A duration, such as 24h or 7d.")]
 
 _STANDINGS = ("passed", "failed", "undecided", "untested")
 
@@ -60,7 +64,7 @@ class Tools:
         """Say how one certification came out: PASSED, FAILED, INCOMPLETE or RUNNING.
 
         Only PASSED is a pass. A run can fail with no failed node, as when the fabric is at fault.
-        `counts` is whole even where a list is cut. For what holds now, use check_gate.
+        `counts` is complete even if a list is cut. For the nodes' state now, use check_gate.
         """
         report = self._report(name, namespace)
         verdict = report["verdict"]
@@ -95,7 +99,7 @@ class Tools:
     ) -> Json:
         """List the nodes that a certification failed, each once, with part, evidence and repair.
 
-        An empty list is no pass: read `result`. Faults of the fabric fail no node.
+        An empty list does not mean a pass: read `result`. A fabric fault fails no node.
         """
         report = self._report(name, namespace)
         failed, fabric = report["verdict"]["failed"], report["verdict"]["fabric"]
@@ -110,7 +114,9 @@ class Tools:
     def get_fleet_status(
         self,
         since: _Duration = "",
-        suite: Annotated[str, Field(max_length=LONGEST_NAME, description="For `progress`.")] = "",
+        suite: Annotated[
+            str, Field(max_length=LONGEST_NAME, description="The suite whose progress to show.")
+        ] = "",
         path: _Path = "",
         offset: _Offset = 0,
     ) -> Json:

@@ -14,7 +14,10 @@ if TYPE_CHECKING:
 Aggregator = Annotated[
     str | None,
     typer.Option(
-        "--aggregator", metavar="HOST:PORT", envvar="SEATRIAL_AGGREGATOR", help="Where it listens."
+        "--aggregator",
+        metavar="HOST:PORT",
+        envvar="SEATRIAL_AGGREGATOR",
+        help="The aggregator's address.",
     ),
 ]
 CaFile = Annotated[

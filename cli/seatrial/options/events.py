@@ -17,16 +17,21 @@ Socket = Annotated[
 ]
 Address = Annotated[
     str | None,
-    typer.Option(metavar="HOST:PORT", help="Publish them to NVSentinel's central connector."),
+    typer.Option(metavar="HOST:PORT", help="Publish faults to NVSentinel's central connector."),
 ]
 CaFile = Annotated[
-    Path | None, typer.Option(metavar="FILE", help="Signed the central connector's certificate.")
+    Path | None,
+    typer.Option(
+        metavar="FILE",
+        help="The certificate authority that signed the central connector's certificate.",
+    ),
 ]
 TokenFile = Annotated[
     Path | None, typer.Option(metavar="FILE", help="A ServiceAccount token for NVSentinel.")
 ]
 StoreOnly = Annotated[
-    bool, typer.Option("--store-only", help="NVSentinel stores the events, and acts on none.")
+    bool,
+    typer.Option("--store-only", help="Ask NVSentinel to store the events without acting on them."),
 ]
 Actions = Annotated[
     list[str] | None,

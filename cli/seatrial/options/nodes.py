@@ -16,14 +16,17 @@ if TYPE_CHECKING:
 R = TypeVar("R", bound="BaseModel")
 
 NodeArguments = Annotated[
-    list[str] | None, typer.Argument(metavar="NODE...", help="Names, or gpu-[01-16].")
+    list[str] | None,
+    typer.Argument(metavar="NODE...", help="Node names, or a range such as 'gpu-[01-16]'."),
 ]
 Require = Annotated[
     list[str] | None,
-    typer.Option(metavar="SUITE", help="Also this suite or category. Repeatable."),
+    typer.Option(
+        metavar="SUITE", help="Also require a pass of this suite or category. Repeatable."
+    ),
 ]
 MaxAge = Annotated[
-    str | None, typer.Option(metavar="DURATION", help="Count no older pass, such as 7d.")
+    str | None, typer.Option(metavar="DURATION", help="Ignore passes older than this, such as 7d.")
 ]
 
 

@@ -44,7 +44,9 @@ CatalogOption = Annotated[
 ExpectPortsOption = Annotated[
     str | None,
     typer.Option(
-        "--expect-ports", metavar="NxRATE", help="The fabric's ports and their Gb/s, such as 8x400."
+        "--expect-ports",
+        metavar="NxRATE",
+        help="How many network ports a node must have, and their Gb/s, such as 8x400.",
     ),
 ]
 InterfaceOption = Annotated[
@@ -52,7 +54,7 @@ InterfaceOption = Annotated[
     typer.Option("--interface", metavar="NAME", help="The network interface that collectives use."),
 ]
 SoftRoceOption = Annotated[
-    bool, typer.Option("--soft-roce", help="Let Soft-RoCE (rxe) devices be the fabric's ports.")
+    bool, typer.Option("--soft-roce", help="Count Soft-RoCE (rxe) devices as network ports.")
 ]
 DisableOption = Annotated[
     list[str] | None,
@@ -76,7 +78,7 @@ DiskOption = Annotated[
     typer.Option(
         "--disk",
         metavar="PATH",
-        help="A path of the host that must have room to write. Repeatable.",
+        help="A path on the host that must have free space. Repeatable.",
     ),
 ]
 RequireMountOption = Annotated[
@@ -84,20 +86,22 @@ RequireMountOption = Annotated[
     typer.Option(
         "--require-mount",
         metavar="PATH",
-        help="A mount point of the host that must be mounted, and answer. Repeatable.",
+        help="A path on the host that must be mounted and responding. Repeatable.",
     ),
 ]
 HostRootOption = Annotated[
     Path | None,
     typer.Option(
-        "--host-root", metavar="DIR", help="In a container, where the host's / is. Default: found."
+        "--host-root",
+        metavar="DIR",
+        help="In a container: where the host's / is mounted. Default: detected.",
     ),
 ]
 SettleTimeOption = Annotated[
     str | None,
     typer.Option(
         metavar="DURATION",
-        help="How long links may train after a boot, a driver load or a reset. 10m by default.",
+        help="How long links may train after a boot, a driver load or a reset. Default: 10m.",
     ),
 ]
 

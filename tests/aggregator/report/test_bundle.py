@@ -179,6 +179,13 @@ def test_other_nodes_are_hidden_in_a_log_however_it_writes_them():
     assert aliases.applied_to(FailureLog(tail=tail)).tail == hidden
 
 
+def test_a_name_inside_a_longer_word_is_hidden_too():
+    aliases = Aliases(["gpu-0001", "gpu", "7"], kept=["gpu-0011"])
+    log = aliases.applied_to(FailureLog(tail="retest-gpu-0001 pod-gpu-0011-7 gpu-0001_2.log"))
+    assert "gpu-0001" not in log.tail
+    assert "pod-gpu-0011-7" in log.tail.split()
+
+
 def test_an_unknown_node_is_refused():
     with pytest.raises(InputError, match=r"has no gpu-006\. Did you mean"):
         only_nodes(run(), ["gpu-006"])

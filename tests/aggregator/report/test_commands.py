@@ -10,6 +10,7 @@ import pytest
 import typer
 
 from seatrial.client.connection import Connection
+from seatrial.commands.what_to_run import WhatToRun
 from seatrial.main import app
 from seatrial.output import ReportFormat
 from seatrial.reporting import wait_and_print
@@ -68,6 +69,11 @@ def test_a_format_that_needs_the_report_is_refused_before_anything_starts():
     done = seatrial("certification", "run", "--nodes", "n0", "-o", "junit")
     assert done.returncode == 2
     assert done.stderr == "error: -o junit prints the finished report. Add --wait.\n"
+
+
+def test_an_empty_category_does_not_stand_for_the_default_one():
+    with pytest.raises(InputError, match="--category"):
+        WhatToRun(category=[""]).submission(None)
 
 
 class Finished:

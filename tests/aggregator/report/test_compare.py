@@ -90,6 +90,32 @@ def test_a_failure_that_was_not_put_to_the_same_test_has_not_recovered(later):
     assert comparison.result == "INCOMPLETE"
 
 
+def with_options(report, **options):
+    categories = tuple(one.model_copy(update={"options": options}) for one in report.categories)
+    return report.model_copy(update={"categories": categories})
+
+
+@pytest.mark.parametrize(
+    ("then", "now", "change"),
+    [
+        ({"duration": 3600}, {"duration": 60}, "not-measured"),
+        ({}, {"gpusPerNode": 1}, "not-measured"),
+        ({"repeatCount": 4}, {}, "not-measured"),
+        ({"duration": 60}, {"duration": 3600, "repeatCount": 2, "timeoutPerJob": 9}, "recovered"),
+    ],
+)
+def test_only_a_test_at_least_as_hard_shows_a_recovery(then, now, change):
+    later = with_options(run(), **now)
+    assert "gpu-0006" in nodes(compare(with_options(run(SLOW_NIC, CRASH), **then), later), change)
+    assert set(fabric(compare(with_options(run(UPLINK), **then), later)).values()) == {change}
+
+
+def test_a_pass_that_the_aggregator_did_not_take_for_a_retest_is_no_recovery():
+    later = run().model_copy(update={"not_released_nodes": ("gpu-0006",)})
+    comparison = compare(run(SLOW_NIC, CRASH), later)
+    assert (nodes(comparison, "recovered"), comparison.result) == (["gpu-0011"], "INCOMPLETE")
+
+
 def test_dropping_a_threshold_recovers_nothing_and_adding_one_regresses_nothing():
     slower = [f"slow-gpu:node=gpu-0001,gpu={gpu},speed=0.92" for gpu in range(8)]
     threshold = json.dumps({"thresholds": {"avgTFLOPsPerGPU": "value >= 655"}})

@@ -1,8 +1,10 @@
 """What every format must carry, and that hostile text stays text in each."""
 
 import csv
+import html
 import io
 import json
+import re
 import shlex
 import subprocess
 from xml.etree import ElementTree
@@ -12,9 +14,11 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from seatrial_aggregator.report.digest import complete, read_report
-from seatrial_aggregator.report.exports.hostfile import caveats, hosts
+from seatrial_aggregator.report.exports.hostfile import caveats, hosts, hosts_to_exclude
 from seatrial_aggregator.report.exports.junit import render_junit
 from seatrial_aggregator.report.exports.spreadsheet import render_csv
+from seatrial_aggregator.report.exports.worklist import worklist_of_report
+from seatrial_aggregator.report.html.page import html_page
 from seatrial_aggregator.report.next_steps import clear, take_out
 from seatrial_aggregator.report.text.report import report_lines
 from seatrial_aggregator.topology.hostlist import brief_ranges, expand, host_ranges
@@ -50,13 +54,13 @@ def test_host_ranges_read_back_as_the_same_names(names):
     assert len(expand(shown)) + int(more.removesuffix(" more") or 0) == len(names)
 
 
-@quick
 @pytest.fixture(scope="module", autouse=True)
 def scenes():
     """The first threshold raises the recursion limit, which must not happen inside `given`."""
     return list(map(report_of, SCENES))
 
 
+@quick
 @given(st.text(min_size=1))
 @example('=HYPERLINK("x")')
 @example(" @SUM(1);=2")
@@ -118,6 +122,8 @@ def test_a_missed_threshold_is_in_every_format_with_its_expression_and_value(sca
     assert said in text(report)
     assert said in "".join(junit(report).itertext())
     assert said in [row["missedThresholds"] for row in rows(report)]
+    assert said in html.unescape(html_page(report).partition('id="map"')[0])
+    assert any(said in " ".join(item.evidence) for item in worklist_of_report(report).items)
 
 
 @pytest.mark.parametrize(("device", "words"), [("simulated", "SIMULATED"), ("cpu", "CPUs")])
@@ -145,10 +151,31 @@ def test_the_hostfile_is_the_largest_group_in_topology_order():
     assert hosts(play(fleet).report()) == [name(n) for n in (2, 4, 5, 6, 1, 3)]
 
 
+@pytest.mark.parametrize("count", [1, 8])
+def test_a_node_with_an_earlier_fault_to_retest_is_offered_for_training_in_no_format(count):
+    passed = report_of("passed")
+    held, rest = passed.verdict.passed[:count], list(passed.verdict.passed[count:])
+    report = passed.model_copy(update={"not_released_nodes": held})
+    assert (hosts(report), hosts_to_exclude(report)) == (rest, list(held))
+    assert [row["name"] for row in rows(report) if row["certifiedGroup"]] == rest
+    [line] = [line for line in report_lines(report) if line.startswith("Not on")]
+    assert line.endswith(host_ranges(held))
+    assert host_ranges(passed.verdict.passed) not in re.findall(
+        r'class="copyable"><code><span>([^<]*)', html_page(report)
+    )
+
+
+def test_what_exclude_leaves_crosses_no_fabric_fault():
+    report = report_of("fabric-faults")
+    assert sorted(map(len, report.verdict.certified_groups)) == [4, 12]
+    assert hosts_to_exclude(report) == list(report.faults[0].nodes)
+    assert hosts_to_exclude(report_of("passed")) == []
+
+
 def test_a_remainder_of_one_node_is_not_shown_as_a_group():
     report = play(members(5, per_rack=5), testScale="full-scale", nodesPerJob=4).report()
     assert "Yes, on 4 of the 5 nodes together" in text(report)
-    assert f"1 passed outside a group: {name(5)}" in text(report)
+    assert f"1 passed, but not as part of a group: {name(5)}" in text(report)
 
 
 def test_an_inventory_is_kept_for_the_nodes_that_a_vendor_will_ask_about():
@@ -191,6 +218,8 @@ def test_islands_with_no_certified_group_are_the_answer_to_where():
     assert "8 nodes: 8 passed; 1 fabric fault;" in said
     assert "Not across all 8 nodes: they form 2 islands, of 5 and 3." in said
     assert "5 in island A: gpu-[00001-00005] 3 in island B: gpu-[00006-00008]" in said
+    [item] = worklist_of_report(with_verdict(report, fabric=(fault,))).items
+    assert all(host_ranges(side) in " ".join(item.evidence) for side in sides)
 
 
 def test_a_fault_takes_the_plain_yes_from_a_fleet_that_ran_well_together():

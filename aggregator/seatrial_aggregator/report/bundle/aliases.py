@@ -1,11 +1,11 @@
 """Hides the names of the nodes that a bundle is not about.
 
-One trial of the whole fleet names every node in it, and so may any message or log. Each name gives
-way to an alias, so that a trial keeps its size and a partner can still be followed through it.
+One trial of the whole fleet names every node in it, and so may any message or log. Each name is
+replaced by an alias, so that a trial keeps its size and a partner can still be followed through it.
 """
 
 import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from contextlib import suppress
 from dataclasses import fields, replace
 from typing import Any, Literal, TypeVar, get_args, get_origin
@@ -13,6 +13,7 @@ from typing import Any, Literal, TypeVar, get_args, get_origin
 from pydantic import BaseModel
 
 from seatrial_aggregator.model.report import TrialReport
+from seatrial_aggregator.report.other_nodes import OtherNodes
 from seatrial_aggregator.topology.hostlist import expand, host_ranges
 from seatrial_catalog.readers.host_names import short_name
 from seatrial_common.errors import InputError
@@ -23,7 +24,7 @@ _NAME_OR_RANGE = re.compile(r"\w(?:[\w.-]*\w)?(?:[._-]?\[[\d,-]++\](?:[\w.-]*\w)
 
 
 class Aliases:
-    def __init__(self, hidden: Iterable[str], *, kept: Iterable[str]) -> None:
+    def __init__(self, hidden: Iterable[str], *, kept: Collection[str]) -> None:
         self._aliases = {name: f"other-{number}" for number, name in enumerate(hidden, 1)}
         # A log may give a host with its DNS domain, or without. A bare number there is no host.
         self._in_text = {
@@ -31,6 +32,9 @@ class Aliases:
         }
         for name in kept:
             self._in_text.pop(short_name(name), None)
+        # Inside a longer word, a name such as `gpu` or `7` is more likely not to be a host.
+        distinct = [name for name in self._in_text if not name.isalpha() and not name.isdigit()]
+        self._in_words = OtherNodes(distinct, kept=kept)
 
     def applied_to(self, model: M) -> M:
         known = type(model).model_fields
@@ -67,7 +71,7 @@ class Aliases:
 
     def _host(self, word: str) -> str:
         alias = None if word.isdigit() else self._aliases.get(word)
-        return alias or self._in_text.get(short_name(word), word)
+        return alias or self._in_text.get(short_name(word)) or self._in_words.removed_from(word)
 
 
 def _is_a_choice(annotation: Any) -> bool:

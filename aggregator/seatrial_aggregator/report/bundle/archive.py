@@ -100,7 +100,7 @@ def _readme(report: Report) -> Iterator[str]:
     yield ""
     yield from paragraph(
         f"{headline.title(report)}: {report.result}. {headline.tally(report)}; "
-        f"{headline.measured_on(report)}; begun {report.started_at:%Y-%m-%d %H:%M %Z}.",
+        f"{headline.measured_on(report)}; started {report.started_at:%Y-%m-%d %H:%M %Z}.",
         hang=0,
     )
     rows = list(_part_rows(report))

@@ -5,17 +5,16 @@ from typing import TypeVar
 
 from seatrial_aggregator.model.report import CategoryReport, Report
 from seatrial_aggregator.report.bundle.aliases import Aliases
+from seatrial_aggregator.report.category import STATUS_OF_RESULT
 from seatrial_aggregator.report.digest import complete, judged_nodes
 from seatrial_catalog.results.faults import FabricFault, FailedNode, TrialRef
 from seatrial_catalog.results.scheduling import ANY_SLURM_JOB
-from seatrial_catalog.results.verdict import Result, Verdict
+from seatrial_catalog.results.verdict import Verdict
 from seatrial_common.errors import InputError, listed, suggest
 
 _Cited = TypeVar("_Cited", FailedNode, FabricFault)
 _Moves = Mapping[str, Mapping[TrialRef, TrialRef]]
 """By category, where each trial that is kept now lies."""
-
-_STATUS = {Result.PASSED: "Succeeded", Result.FAILED: "Failed", Result.INCOMPLETE: "Incomplete"}
 
 
 def only_nodes(report: Report, names: Collection[str]) -> Report:
@@ -38,8 +37,8 @@ def only_nodes(report: Report, names: Collection[str]) -> Report:
     inventory = {name: parts for name, parts in (report.inventory or {}).items() if name in chosen}
     note = (
         f"This is an excerpt: {len(chosen):,} of the {report.total_nodes:,} nodes of a run whose "
-        f"result was {report.result}. The measurements table is the whole run's. Other nodes are "
-        "called other-1, other-2 and so on, but for the partners that a fault cites."
+        f"result was {report.result}. The table of measurements covers the whole run. Other nodes "
+        "are called other-1, other-2 and so on, except the partners in a fault's evidence."
     )
     cut = report.model_copy(
         update={
@@ -124,7 +123,7 @@ def _category(category: CategoryReport, chosen: Set[str]) -> CategoryReport:
     return CategoryReport.model_validate(
         {
             **{name: getattr(category, name) for name in _ABOUT_NO_NODE},
-            "status": _STATUS[verdict.result],
+            "status": STATUS_OF_RESULT[verdict.result],
             "jobs": sum(map(len, rounds)),
             "failed_groups": groups,
             "verdict": verdict,

@@ -15,7 +15,7 @@ from seatrial_aggregator.report.compare.changes import (
 )
 from seatrial_aggregator.report.compare.fabric_changes import fabric_changes
 from seatrial_aggregator.report.compare.levels import measured_levels
-from seatrial_aggregator.report.compare.node_changes import Ordeal, node_changes, retests
+from seatrial_aggregator.report.compare.node_changes import CheckSettings, node_changes, retests
 from seatrial_catalog.results.verdict import Result
 from seatrial_catalog.spec.baseline import Level, Likeness
 from seatrial_common.errors import InputError
@@ -98,25 +98,25 @@ def _measurement(like: Likeness, then: Level | None, now: Level | None) -> Measu
 
 def _category_changes(before: Report, after: Report) -> Iterator[CategoryChange]:
     then, now = _unblamed_failures(before), _unblamed_failures(after)
-    for ordeal, (nodes, why, shown) in now.items():
-        if ordeal in then and nodes <= then[ordeal][0]:
+    for check, (nodes, why, shown) in now.items():
+        if check in then and nodes <= then[check][0]:
             change = Change.STILL_FAILING
         else:
             change = Change.REGRESSED if _passed(before, shown, nodes) else Change.NEWLY_FAILING
-        yield CategoryChange(name=ordeal.category, change=change, message=why)
-    for ordeal, (nodes, why, shown) in then.items():
-        if ordeal not in now:
+        yield CategoryChange(name=check.category, change=change, message=why)
+    for check, (nodes, why, shown) in then.items():
+        if check not in now:
             change = Change.RECOVERED if _passed(after, shown, nodes) else Change.NOT_MEASURED
-            yield CategoryChange(name=ordeal.category, change=change, message=f"Before: {why}")
+            yield CategoryChange(name=check.category, change=change, message=f"Before: {why}")
 
 
-def _unblamed_failures(report: Report) -> dict[Ordeal, tuple[set[str], str, CategoryReport]]:
+def _unblamed_failures(report: Report) -> dict[CheckSettings, tuple[set[str], str, CategoryReport]]:
     failures = {}
     for category in report.categories:
         faults = [f for f in report.faults if f.kind == "group" and f.category == category.name]
         if faults and category.status == "Failed":
             nodes = {name for fault in faults for name in fault.nodes}
-            failures[Ordeal.of(category)] = (
+            failures[CheckSettings.of(category)] = (
                 nodes,
                 f"{faults[0].title}: {faults[0].evidence}",
                 category,

@@ -17,7 +17,7 @@ from seatrial_common.units import format_number, format_size
 
 _HEADINGS = {
     Change.REGRESSED: "Regressed",
-    Change.NEWLY_FAILING: "Failing, and not put to this test before",
+    Change.NEWLY_FAILING: "Failing, and not tested this way before",
     Change.STILL_FAILING: "Still failing",
     Change.RECOVERED: "Recovered",
     Change.NOT_MEASURED: "Not measured again",
@@ -95,8 +95,8 @@ def _measurement_lines(measurements: Sequence[MeasurementChange]) -> Iterator[st
     if unmatched := sum(one.difference is None for one in measurements):
         yield ""
         yield from paragraph(
-            f"Not compared: {counted(unmatched, 'kind')} of trial that only one run had, by "
-            "hardware, group size, message size or reach.",
+            f"Not compared: {counted(unmatched, 'kind')} of trial that only one of the runs had. "
+            "They differ in hardware, group size, message size or reach.",
             hang=0,
         )
 

@@ -43,6 +43,8 @@ def _node_rows(report: Report) -> Iterator[_Row]:
     rows: dict[str, _Row] = {name: {"status": "passed"} for name in verdict.passed}
     for status, nodes in (("undecided", verdict.undecided), ("untested", verdict.untested)):
         rows |= {node.name: {"status": status, "message": node.message} for node in nodes}
+    for name in filter(rows.__contains__, report.not_released_nodes or ()):
+        rows[name]["message"] = "Do not use it yet. This run did not retest its earlier fault."
     missed = _missed(report)
     for node in verdict.failed:
         rows[node.name] = {

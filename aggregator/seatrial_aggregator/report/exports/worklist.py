@@ -12,6 +12,7 @@ from seatrial_aggregator.model.worklist import WorkItem, Worklist, in_walking_or
 from seatrial_aggregator.report import next_steps
 from seatrial_aggregator.report.exports.spreadsheet import safe_cell
 from seatrial_aggregator.report.text import places
+from seatrial_aggregator.report.text.headline import island_name
 from seatrial_aggregator.report.text.status import measured_on
 from seatrial_aggregator.topology.hostlist import brief_ranges
 from seatrial_catalog.results.faults import FailedNode, Symptom
@@ -83,14 +84,13 @@ def worklist_csv(work: Worklist) -> str:
 
 
 def caveats(work: Worklist) -> list[str]:
-    """So that a short list is not taken for a sound fleet."""
+    """So that a short list is not taken for a healthy fleet."""
     notes = []
     if work.silenced:
         notes.append(f"Left out: {counted(work.silenced, 'silenced fault')}.")
     if work.unproven:
         nodes = counted(len(work.unproven), "node")
-        notes.append(f"No part is blamed, and no pass proven, on {nodes}: ")
-        notes[-1] += brief_ranges(work.unproven)
+        notes.append(f"Left out: {nodes} with no pass and no fault: {brief_ranges(work.unproven)}")
     return notes
 
 
@@ -124,18 +124,22 @@ def _action(item: WorkItem) -> str:
 
 def _of_fabric(report: Report) -> Iterator[WorkItem]:
     """With the groups that failed and the set-up errors, which blame no part."""
-    located = {one.title: one for one in report.verdict.fabric}
+    located = {(one.title, one.seen): one for one in report.verdict.fabric}
     for fault in (fault for fault in report.faults if fault.kind != "node"):
-        found = located.get(fault.title)
+        found = located.get((fault.title, fault.evidence))
+        evidence = [fault.evidence]
+        if fault.repair and not found:
+            evidence = [f"{fault.evidence.rstrip('.')}.", fault.repair]
+        # A boundary has no rack, so its islands are all that says where to look.
+        for place, side in enumerate((found and found.sides) or ()):
+            evidence.append(f"Island {island_name(place)}: {brief_ranges(side)}.")
         yield WorkItem(
             kind=fault.kind,
             title=fault.title,
             domains=(found and found.domains) or (),
             rail=found and found.rail,
             switch_ports=fault.switch_ports,
-            evidence=(f"{fault.evidence.rstrip('.')}.", fault.repair)
-            if fault.repair and not found
-            else (fault.evidence,),
+            evidence=tuple(evidence),
             remedies=(fault.remedy,) if fault.remedy else (),
             commands=_commands(fault.next_steps),
         )

@@ -16,7 +16,7 @@ _UNFINISHED = {
     Outcome.TIMEOUT: "hung or stopped",
     Outcome.CORRUPT: "gave wrong data",
 }
-_UNEXPLAINED = "No part is blamed for it, because the other trials did not bear it out."
+_UNEXPLAINED = "No part is blamed for it, because the other trials did not confirm it."
 
 
 class Explainer:
@@ -71,7 +71,7 @@ def heading(category: CategoryReport) -> Heading:
     mark, status, note = _MARKS.get(category.status, "untested"), str(category.status), ""
     if bad and category.status == "Succeeded":
         mark, status = "warn", "Succeeded, with bad trials"
-        note = "The bad trials here blame no part. Open a node to see its own."
+        note = "No part is blamed for the bad trials. Select a node to see its trials."
     elif not bad and category.status == "Failed":
         note = "No trial was bad. It failed for what the probes or the logs reported."
     return Heading(

@@ -3,9 +3,7 @@
 from dataclasses import dataclass
 
 from seatrial_aggregator.model.report import Report
-from seatrial_aggregator.model.report_parts import NextStep
 from seatrial_aggregator.report.html.parts import SERVER, PartLine, blamed_parts
-from seatrial_aggregator.report.next_steps import for_others
 
 
 @dataclass(frozen=True)
@@ -41,11 +39,3 @@ def blamed_nodes(report: Report) -> dict[str, BlamedNode]:
         for node in report.verdict.failed
         for inventory in [(report.inventory or {}).get(node.name)]
     }
-
-
-def take_out_all(report: Report) -> tuple[NextStep, int] | None:
-    """One command for the nodes of several faults, and how many they are."""
-    firsts = [(fault, step) for fault in report.faults for step in fault.next_steps[:1]]
-    steps = [(fault, step) for fault, step in firsts if step.action in ("cordon", "drain")]
-    names = sorted(name for fault, _ in steps for name in fault.nodes)
-    return (for_others(report, steps[0][1], names), len(names)) if steps[1:] else None

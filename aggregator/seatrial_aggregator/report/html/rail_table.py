@@ -106,7 +106,7 @@ def _cells(report: Report, label: str, row: rails.FoldedRow, *, in_percent: bool
 
 def _result(cell: RailCell) -> str:
     if not cell.bus_gbps:
-        return "" if cell.state is RailState.UNMEASURED else "no trial to show completed"
+        return "" if cell.state is RailState.UNMEASURED else "the trial did not complete"
     expected = f", expected {format_number(cell.expected_gbps)}" if cell.expected_gbps else ""
     return f"{format_number(cell.bus_gbps)} GB/s{expected}"
 

@@ -17,7 +17,7 @@ def sign_off_lines(document: str) -> Iterator[str]:
     yield from (toned(line, TONES[record.result]) for line in paragraph(headline))
     yield from paragraph(f"Nodes: {host_ranges(node.name for node in record.nodes)}")
     yield from paragraph(f"Required: {words.required(record)}.")
-    yield f"Drawn up by Seatrial {record.version} on {record.at:%Y-%m-%d %H:%M} UTC."
+    yield f"Created by Seatrial {record.version} on {record.at:%Y-%m-%d %H:%M} UTC."
     if refused := [node for node in record.nodes if node.reason]:
         yield from ("", toned("Not accepted", Tone.BAD))
     for node in refused:
@@ -32,7 +32,7 @@ def sign_off_lines(document: str) -> Iterator[str]:
         yield from paragraph(warning, indent=2)
     yield from ("", toned("Not tested", Tone.STRONG))
     for nodes, categories, is_required in words.untested(record):
-        need = "Required, with no pass that counts" if is_required else "Not required, and not run"
+        need = "Required, but with no valid pass" if is_required else "Not required, and not run"
         yield from paragraph(f"{need}, on {host_ranges(nodes)}: {', '.join(categories)}", indent=2)
     yield from paragraph(words.SCOPE, indent=2, hang=0)
     for node in record.nodes:

@@ -22,8 +22,8 @@ from seatrial_common.units import format_duration, format_number, format_size
 
 STATUSES = {"accepted": "accepted", "faulty": "faulty", "unproven": "not proven"}
 SCOPE = (
-    "A figure is the node's best in its smallest trials. The nodes passed in the runs named, and "
-    "may never have run all together."
+    "Each figure is the node's best result in its smallest trials. Each node passed in the runs "
+    "named for it. The nodes may never have run all together."
 )
 NO_INVENTORY = "Its agent has not reported, so its parts and versions are not known."
 _JUDGES = {
@@ -63,7 +63,7 @@ def headline(record: SignOff) -> str:
         rest.append(counted(len(record.fabric_faults), "open fabric fault"))
     accepted = f"{counts['accepted']:,} of {counted(len(record.nodes), 'node')} accepted"
     if record.fabric_faults and counts["accepted"] > 1:
-        accepted += " singly, but not together"
+        accepted += " one by one, but not as a group"
     return "; ".join([accepted, ", ".join(rest)]) if rest else accepted
 
 
@@ -121,7 +121,7 @@ def finding(one: SignedFinding) -> str:
 
 
 def warnings(record: SignOff) -> list[str]:
-    """Of the accepted nodes, for a reader who signs the cover and turns no page."""
+    """Of the accepted nodes, for a reader who sees only the first page."""
     alike: dict[str, list[tuple[str, SignedFinding]]] = defaultdict(list)
     for node in (node for node in record.nodes if node.status == "accepted"):
         for one in node.findings:
@@ -129,7 +129,7 @@ def warnings(record: SignOff) -> list[str]:
     lines = []
     for code, found in alike.items():
         texts = {finding(one) for _, one in found}
-        what = texts.pop() if len(texts) == 1 else f"{code}, as each node's sheet says"
+        what = texts.pop() if len(texts) == 1 else f"{code}. See each node for details"
         lines.append(f"{host_ranges(dict.fromkeys(name for name, _ in found))}: {what}")
     return lines
 

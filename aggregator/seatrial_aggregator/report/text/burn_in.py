@@ -28,7 +28,7 @@ def burn_in_lines(burn_in: BurnInReport) -> Iterator[str]:
     yield from lines
     if more := len(rounds) - len(shown):
         bad = len(set(eventful).difference(shown))
-        yield f"    and {counted(more, 'other round')}, {bad or 'none'} with trouble"
+        yield f"    and {counted(more, 'other round')}, {bad or 'none'} with problems"
 
 
 def power_sentence(burn_in: BurnInReport) -> str:

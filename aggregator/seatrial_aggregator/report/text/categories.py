@@ -1,16 +1,17 @@
-"""What each category measured, what that was held to, and its failed groups, as text."""
+"""What each category measured, what that was compared with, and its failed groups, as text."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from seatrial_aggregator.model.report import CategoryReport, FailedGroup, Measurement
-from seatrial_aggregator.report.faults import likeness
+from seatrial_aggregator.report.faults import likeness, what_happened
 from seatrial_aggregator.report.text import failure_log, measures
 from seatrial_aggregator.report.text.burn_in import burn_in_lines
 from seatrial_aggregator.report.text.headline import misses
 from seatrial_aggregator.report.text.rails import rail_lines
 from seatrial_aggregator.report.text.training import training_lines
 from seatrial_aggregator.topology.hostlist import brief_ranges
+from seatrial_catalog.results.faults import Symptom
 from seatrial_common.errors import counted
 from seatrial_common.layout import WIDTH, Tone, paragraph, shortened, table, toned
 from seatrial_common.units import format_number, format_size
@@ -30,10 +31,7 @@ def category_lines(category: CategoryReport) -> Iterator[str]:
         yield from paragraph(_effort(category), indent=2)
     if not category.burn_in:
         yield from _narrowing(category)
-    if failed := [node.name for node in category.verdict.failed]:
-        yield from paragraph(
-            f"Failed here or in a probe: {brief_ranges(failed, width=36)}", indent=2
-        )
+    yield from _failed_nodes(category)
     alike = defaultdict(list)
     sizes: dict[object, str | None] = {}
     for one in category.measurements:
@@ -53,15 +51,24 @@ def category_lines(category: CategoryReport) -> Iterator[str]:
     yield from _failed_groups(category.failed_groups)
 
 
+def _failed_nodes(category: CategoryReport) -> Iterator[str]:
+    names = defaultdict(list)
+    for node in category.verdict.failed:
+        by_probe = node.symptom is Symptom.FINDING and node.category is None
+        names["a probe" if by_probe else "this category"].append(node.name)
+    for what, failed in names.items():
+        yield from paragraph(f"Failed {what}: {brief_ranges(failed, width=36)}", indent=2)
+
+
 def _effort(category: CategoryReport) -> str:
     facts = counted(category.jobs, "trial")
     if category.domain != "logs":
-        facts += f" in {counted(len(category.rounds), 'round')}, {category.test_scale}"
+        facts += f" in {counted(len(category.rounds), 'round')}, at scale {category.test_scale}"
     if category.transport:
-        facts += f", over {', '.join(category.transport)}"
-    if category.gpu_direct is not None:
-        facts += f" {'with' if category.gpu_direct else 'without'} GPUDirect"
-    return f"{facts}."
+        facts += f", over {' and '.join(category.transport)}"
+    if category.gpu_direct is False:
+        return f"{facts}. GPUDirect was off in at least one."
+    return f"{facts}, with GPUDirect." if category.gpu_direct else f"{facts}."
 
 
 def _narrowing(category: CategoryReport) -> Iterator[str]:
@@ -133,9 +140,9 @@ def _failed_groups(groups: Sequence[FailedGroup]) -> Iterator[str]:
     # A log or a missed threshold says what the faults above do not.
     kinds = sorted(alike.values(), key=lambda g: (not g[0].failure_log, not g[0].missed_thresholds))
     for group, *others in kinds[:_MOST_GROUPS]:
-        like = f" (and {len(others):,} like it)" if others else ""
+        like = f" (and {len(others):,} similar)" if others else ""
         unsaid = (miss for miss in misses(group.missed_thresholds) if miss not in group.reason)
-        reason = shortened("; ".join([group.reason, *unsaid]), 600)
+        reason = shortened("; ".join([what_happened(group), *unsaid]), 600)
         hosts = brief_ranges(group.nodes, width=40)
         yield from paragraph(f"Failed group {hosts}{like}: {reason}", indent=2)
         yield from _log_lines(group)

@@ -11,7 +11,7 @@ from seatrial_common.layout import Tone, paragraph, shortened, toned
 _MOST = 12
 _WORDS: dict[ChangeKind, str] = {
     "failed": "failed {}",
-    "undecided": "left undecided in {}",
+    "undecided": "undecided in {}",
     "released": "passed {} after failing it",
     "raised": "fault {}",
     "warned": "warning {}",

@@ -20,7 +20,7 @@ def cluster_lines(document: str) -> Iterator[str]:
     if gpu := next(iter(info.detected.get("gpuArchitecture", ())), None):
         platform = next(iter(info.detected.get("platform", ())), ON_PREMISES)
         flags = ["--platform", platform, "--gpu-arch", gpu]
-        yield "For their NCCL settings and devices, run:"
+        yield "To see the NCCL settings and devices for these nodes, run:"
         yield f"  seatrial certification render FILE {shlex.join(flags)}"
     yield ""
     if not info.findings:

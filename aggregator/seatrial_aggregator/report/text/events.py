@@ -14,8 +14,8 @@ _CLEARED = {
     "disabled": "its probe is off",
 }
 _HELD = (
-    "A held fault is not published, because too much of the fleet has faults or because no "
-    "aggregator has counted it."
+    "A held fault is not sent to NVSentinel yet. Either too many nodes have faults at once, or "
+    "the agent has not reached the aggregator."
 )
 
 

@@ -1,4 +1,4 @@
-"""Each fault in full, and the nodes that were left open or have warnings, as text."""
+"""Each fault in full, and the nodes that have no result or have warnings, as text."""
 
 import re
 from collections import defaultdict
@@ -68,7 +68,8 @@ def open_lines(report: Report) -> Iterator[str]:
 
 
 def _in_full(report: Report, number: int, fault: ReportedFault) -> Iterator[str]:
-    yield from (toned(line, Tone.BAD) for line in paragraph(f"{number}. {fault_title(fault)}"))
+    title = f"{number}. {fault_title(fault)}{_rack(report, fault)}"
+    yield from (toned(line, Tone.BAD) for line in paragraph(title))
     example = f"On {fault.nodes[0]}: " if fault.kind == "node" and len(fault.nodes) > 1 else ""
     yield from _field("Part", _parts(fault))
     yield from _field(
@@ -79,13 +80,13 @@ def _in_full(report: Report, number: int, fault: ReportedFault) -> Iterator[str]
             for place, side in enumerate(sides[:_MOST_ALIKE]):
                 yield from _field(f"Island {island_name(place)}", brief_ranges(side))
     if fault.kind in IN_A_DOMAIN and fault.nodes:
-        yield from _field("Affects", f"{brief_ranges(fault.nodes, width=36)}, not blamed")
+        yield from _field("Affects", f"{brief_ranges(fault.nodes, width=36)}. No node is blamed.")
     yield from _field("Evidence", example + fault.evidence)
     for label, detail in trial_details.of_fault(report, fault).items():
         yield from _field(label, detail)
     unsaid = [miss for miss in misses(fault.missed_thresholds) if miss not in fault.evidence]
     yield from _field("Missed", "; ".join(unsaid))
-    yield from _field("Cause", f"Likely {fault.likely_cause[0].lower()}{fault.likely_cause[1:]}")
+    yield from _field("Cause", f"Likely {_uncapitalised(fault.likely_cause)}")
     yield from _field("Repair", fault.repair or "")
     yield from _steps(fault, place=number - 1)
 
@@ -116,6 +117,18 @@ def _field(label: str, text: str) -> list[str]:
     return labelled(f"   {label}", lines) if text else []
 
 
+def _uncapitalised(sentence: str) -> str:
+    """An acronym such as RDMA keeps its case."""
+    return sentence if sentence[1:2].isupper() else sentence[:1].lower() + sentence[1:]
+
+
+def _rack(report: Report, fault: ReportedFault) -> str:
+    """If its nodes share one. A fabric fault's title already says where it is."""
+    own = set(fault.nodes if fault.kind == "node" else ())
+    racks = {"/".join(one.domains) for one in report.topology if not own.isdisjoint(one.nodes)}
+    return f" ({racks.pop()})" if len(racks) == 1 and all(racks) else ""
+
+
 def _parts(fault: ReportedFault) -> str:
     parts = untitled_parts(fault)
     shown = parts[:_MOST_PARTS]
@@ -139,7 +152,7 @@ def _open_nodes(title: str, nodes: Sequence[OpenNode]) -> Iterator[str]:
 
 
 def _folded(names: Sequence[str], message: str, example: str | None) -> str:
-    source = f" (as on {example})" if example and len(set(names)) > 1 else ""
+    source = f" (example from {example})" if example and len(set(names)) > 1 else ""
     return f"{brief_ranges(names, width=40)}{source}: {shortened(message, _LONGEST)}"
 
 

@@ -49,5 +49,5 @@ def _answer(gate: Gate) -> str:
     counts = {"faulty": faulty, "not proven": len(gate.held_back) - faulty}
     problems = [f"{count:,} {what}" for what, count in counts.items() if count]
     if gate.fabric_faults:
-        problems.append(f"{counted(len(gate.fabric_faults), 'fabric fault')} in the way")
+        problems.append(counted(len(gate.fabric_faults), "open fabric fault"))
     return f"do not start on {'these ' * (gate.total_nodes > 1)}{nodes}: {', '.join(problems)}"

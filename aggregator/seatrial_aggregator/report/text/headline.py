@@ -83,16 +83,25 @@ def misses(missed: Iterable[MissedThreshold] | None) -> list[str]:
     ]
 
 
+def released(report: Report) -> tuple[str, ...]:
+    """The nodes that passed, and have no earlier fault that still needs its retest."""
+    held = set(report.not_released_nodes or ())
+    return tuple(name for name in report.verdict.passed if name not in held)
+
+
 def training_groups(report: Report) -> list[tuple[str, ...]]:
     """The certified groups, the largest first, each in topology order.
 
-    A lone node is what remained of a group that reached back for partners, and is no group.
+    Nodes with an earlier fault that this run did not retest are left out. So is a single node that
+    remains of a group, unless there is no larger group.
     """
     order = (name for group in report.topology for name in group.nodes)
     place = {name: index for index, name in enumerate(order)}
+    held = set(report.not_released_nodes or ())
     groups = [
-        tuple(sorted(group, key=lambda name: place.get(name, len(place))))
+        tuple(sorted(usable, key=lambda name: place.get(name, len(place))))
         for group in report.verdict.certified_groups
+        if (usable := [name for name in group if name not in held])
     ]
     return sorted([group for group in groups if len(group) > 1] or groups, key=len, reverse=True)
 
@@ -102,8 +111,8 @@ def island_name(place: int) -> str:
 
 
 def passed_islands(report: Report) -> dict[str, tuple[str, ...]]:
-    """By name, the nodes that passed on each side of a boundary, if it parts any."""
-    passed = set(report.verdict.passed)
+    """By name, the nodes that passed on each side of a boundary, if it separates any."""
+    passed = set(released(report))
     sides = next((fault.sides for fault in report.verdict.fabric if fault.sides), ())
     islands = {
         island_name(place): own
@@ -130,8 +139,8 @@ def _why_split(report: Report) -> str | None:
         return None
     name = min(each, key=each.__getitem__)
     return (
-        f"A group counts only as far as it ran together in every category, and the largest in "
-        f"{name} had {each[name]:,}."
+        f"Nodes count as a group only if they ran together in every category. The largest group "
+        f"in {name} had {counted(each[name], 'node')}."
     )
 
 
@@ -152,17 +161,17 @@ def _answer(report: Report) -> str:
     if not passed:
         broken = report.result is Result.FAILED
         return "No: no node passed." if broken else "Not known: no node has passed."
+    if held := len(report.not_released_nodes or ()):
+        return (
+            f"Not yet: {held:,} of the {counted(passed, 'node')} that passed had a fault before, "
+            "and this run did not retest it. See: seatrial status"
+        )
     if not groups and (islands := passed_islands(report)):
         return f"Not across all {passed:,} nodes: they form {_sizes(islands.values())}."
     if not groups and all(one.test_scale is Scale.INTRA_NODE for one in report.categories):
         return f"On single nodes: {passed:,} passed, and none was tested with others."
     if not groups:
         return f"Not proven: {counted(passed, 'node')} passed, but not as one group."
-    if held := len(report.not_released_nodes or ()):
-        return (
-            f"Not yet: {held:,} of the {counted(passed, 'node')} that passed had a fault before, "
-            "and this run was no retest of it. See: seatrial status"
-        )
     return _together(report, groups)
 
 
@@ -172,9 +181,9 @@ def _together(report: Report, groups: Sequence[tuple[str, ...]]) -> str:
         passed = counted(len(report.verdict.passed), "node")
         return f"Yes, on {passed} that ran well with borrowed partners."
     if report.result is not Result.PASSED and any(f.kind == "group" for f in report.faults):
-        return f"Only in part: a group failed, and {largest:,} nodes ran well together."
+        return f"Only on {largest:,} nodes that ran well together. Another group failed."
     if largest == report.total_nodes and report.result is Result.FAILED:
-        return f"With care: all {largest:,} nodes ran well together, but there is a fault."
+        return f"With care: all {largest:,} nodes ran well together, but a fault was found."
     if largest == report.total_nodes:
         return f"Yes, on all {largest:,} nodes together."
     if not others:

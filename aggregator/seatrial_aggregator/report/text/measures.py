@@ -1,4 +1,4 @@
-"""What a measurement is, and what it was held to, in words."""
+"""What a measurement is, and what it was compared with, in words."""
 
 from seatrial_aggregator.model.report import Measurement
 from seatrial_catalog.results.faults import Judge
@@ -38,7 +38,7 @@ def metric_title(metric: str) -> str:
 
 
 def reference(one: Measurement) -> str:
-    """What it was held to, and how far below that was still good."""
+    """What it was compared with, and how much worse than that still passes."""
     parts = []
     if one.judge is Judge.THRESHOLDS:
         parts.append(f"Threshold: {shortened(one.source, 300)}")
@@ -47,7 +47,7 @@ def reference(one: Measurement) -> str:
     elif one.judge not in (Judge.PEERS, Judge.FLOOR):
         parts.append(one.source[:1].upper() + one.source[1:])
     if one.expected and one.least and (tolerance := round(abs(1 - one.least / one.expected), 2)):
-        parts.append(f"Up to {tolerance:.0%} worse than expected passes")
+        parts.append(f"Tolerance {tolerance:.0%}")
     if one.floor:
         path = " for one rail" if one.path == "single-rail" else ""
         parts.append(f"Floor {format_number(one.floor)}{path}, {one.floor_source or one.source}")

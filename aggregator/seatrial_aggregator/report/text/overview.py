@@ -4,8 +4,9 @@ import shlex
 from collections.abc import Iterator
 
 from seatrial_aggregator.model.report import Report
-from seatrial_aggregator.report.next_steps import for_others
-from seatrial_aggregator.report.text import headline
+from seatrial_aggregator.model.report_parts import ReportedFault
+from seatrial_aggregator.report.next_steps import take_out_all
+from seatrial_aggregator.report.text import headline, places
 from seatrial_aggregator.topology.hostlist import brief_ranges, host_ranges
 from seatrial_catalog.results.verdict import Result
 from seatrial_common.errors import counted
@@ -35,6 +36,7 @@ def overview_lines(report: Report) -> Iterator[str]:
     answers = {
         "Can I train?": _said(headline.can_train(report)),
         "On": list(_where(report)),
+        "Not on": list(_not_yet(report)),
         "Borrowed": _said(brief_ranges(report.borrowed_nodes or ())),
         "Broken": list(_broken(report)),
         "Next": list(_next(report)),
@@ -61,13 +63,27 @@ def _where(report: Report) -> Iterator[str]:
     if smaller := groups[_MOST_GROUPS:]:
         size = counted(sum(map(len, smaller)), "node")
         yield from _said(f"and {counted(len(smaller), 'more group')}, with {size}")
-    grouped = {name for group in groups for name in group}
-    if rest := tuple(name for name in report.verdict.passed if name not in grouped):
-        behind = {name for fault in report.faults if fault.kind == "rail" for name in fault.nodes}
-        if blocked := tuple(filter(behind.__contains__, rest)):
-            yield from _nodes(f"not the {len(blocked):,} behind a faulty switch", blocked)
-        if rest := tuple(name for name in rest if name not in behind):
-            yield from _nodes(f"{len(rest):,} passed{' outside a group' if groups else ''}", rest)
+    told = {name for group in groups for name in group}.union(_behind_a_switch(report))
+    if rest := tuple(name for name in headline.released(report) if name not in told):
+        alone = ", but not as part of a group" if groups else ""
+        yield from _nodes(f"{len(rest):,} passed{alone}", rest)
+
+
+def _not_yet(report: Report) -> Iterator[str]:
+    """The nodes that passed, and still must not be used."""
+    reasons = {
+        "behind a faulty switch": _behind_a_switch(report),
+        "with an earlier fault to retest": report.not_released_nodes,
+    }
+    for why, names in reasons.items():
+        if names:
+            yield from _nodes(f"{counted(len(names), 'node')} {why}", names)
+
+
+def _behind_a_switch(report: Report) -> tuple[str, ...]:
+    behind = {name for fault in report.faults if fault.kind == "rail" for name in fault.nodes}
+    behind.difference_update(*headline.training_groups(report))
+    return tuple(filter(behind.__contains__, headline.released(report)))
 
 
 def _nodes(what: str, names: tuple[str, ...]) -> list[str]:
@@ -79,7 +95,7 @@ def _nodes(what: str, names: tuple[str, ...]) -> list[str]:
 
 def _broken(report: Report) -> Iterator[str]:
     for number, fault in enumerate(report.faults[:_MOST_FAULTS], 1):
-        yield from _said(f"{number}. {headline.fault_title(fault)}", hang=3)
+        yield from _said(f"{number}. {_in_brief(report, fault)}", hang=3)
     if (more := len(report.faults) - _MOST_FAULTS) > 0:
         yield from _said(f"and {more:,} more")
     if not report.faults:
@@ -87,11 +103,21 @@ def _broken(report: Report) -> Iterator[str]:
         if report.result is Result.RUNNING:
             yield from _said("Not known yet.")
         elif report.result is Result.FAILED:
-            yield from _said("No node or link is blamed. See what failed, below.")
+            yield from _said("No node or link is blamed. What failed is listed below.")
         else:
             yield from _said(
-                "Nothing so far, but not every node is judged." if unsure else "Nothing."
+                "Nothing so far, but some nodes have no result." if unsure else "Nothing."
             )
+
+
+def _in_brief(report: Report, fault: ReportedFault) -> str:
+    """Its title, and what was seen of it: `gpu-0413 mlx5_3: 24.1 GB/s, expected 48.7`."""
+    first = (node for node in report.verdict.failed if fault.nodes[:1] == (node.name,))
+    node = next(first, None) if fault.kind == "node" else None
+    # One node's figure does not stand for the others.
+    shortfall = None if node and fault.nodes[1:] else fault.shortfall
+    seen = places.seen_in_brief(fault.symptom, shortfall, (node and node.codes) or ())
+    return ": ".join(filter(None, [headline.fault_title(fault), seen]))
 
 
 def _next(report: Report) -> Iterator[str]:
@@ -102,9 +128,11 @@ def _next(report: Report) -> Iterator[str]:
         unlocated = all(fault.kind == "group" for fault in report.faults)
         yield from _said(f"{'Retest' if unlocated else 'Repair and retest'} {which} as below.")
     if report.result is Result.RUNNING:
-        yield from _said("Add --wait to follow it to its end.")
+        yield from _said("Add --wait to wait for the result.")
     elif (count := len(verdict.undecided) + len(verdict.untested)) and not report.faults:
-        yield from _said(f"Run again for the {counted(count, 'node')} left open; see why below.")
+        yield from _said(
+            f"See below why {counted(count, 'node')} did not pass, and then run again."
+        )
     if headline.training_groups(report):
         is_slurm = report.scheduling and report.scheduling.scheduler == "slurm"
         listing, reader = ("nodelist", "srun") if is_slurm else ("hostfile", "your launcher")
@@ -112,12 +140,10 @@ def _next(report: Report) -> Iterator[str]:
 
 
 def _take_out(report: Report) -> Iterator[str]:
-    firsts = ((fault, step) for fault in report.faults for step in fault.next_steps[:1])
-    steps = [(fault, step) for fault, step in firsts if step.action in ("cordon", "drain")]
-    if not (failed := sorted(name for fault, _ in steps for name in fault.nodes)):
+    if not (take_out := take_out_all(report)):
         return
-    step, count = steps[0][1], counted(len(failed), "failed node")
-    lines = command(for_others(report, step, failed).command, indent=_INDENT)
+    step, failed = take_out.step, take_out.nodes
+    count, lines = counted(len(failed), "failed node"), command(step.command, indent=_INDENT)
     many = f"{step.action.title()} the {count}; -o csv lists them."
     if report.scheduling and report.scheduling.job:
         option = shlex.quote(f"--exclude={host_ranges(failed)}")

@@ -1,7 +1,10 @@
 """Where a part is, and what was seen of it, in words."""
 
+from collections.abc import Sequence
+
 from seatrial_aggregator.model.part_places import PartPlace
 from seatrial_catalog.results.faults import Shortfall, Symptom
+from seatrial_common.errors import listed
 from seatrial_common.units import format_number
 
 _SYMPTOMS = {
@@ -32,6 +35,13 @@ def slot(place: PartPlace) -> str:
 def shortfall(one: Shortfall) -> str:
     expected = f", expected {format_number(one.expected)}" if one.expected else ""
     return f"{format_number(one.measured)} {one.unit}{expected}"
+
+
+def seen_in_brief(symptom: Symptom | None, short: Shortfall | None, codes: Sequence[str]) -> str:
+    """`24.1 GB/s, expected 48.7`, `crashes` or `Xid48`. Empty if none of these is known."""
+    if short:
+        return shortfall(short)
+    return _SYMPTOMS[symptom] if symptom in _SYMPTOMS else listed(codes, most=2)
 
 
 def trouble(code: str, symptom: Symptom | None, short: Shortfall | None) -> str:

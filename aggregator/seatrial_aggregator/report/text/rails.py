@@ -87,9 +87,9 @@ def rail_lines(matrix: Sequence[RailRow]) -> Iterator[str]:
         ]
         heading, *lines = table([("NODES \\ RAIL", *(f"{n:>3}" for n in rails)), *cells], indent=4)
         yield from (toned(heading, Tone.FAINT), *lines)
-    notes = ["; ".join(f"{sign} {meaning}" for sign, meaning in legend(rows).values())]
+    notes = ["; ".join(f"{sign} = {meaning}" for sign, meaning in legend(rows).values())]
     if more := sum(len(row.nodes) for row in troubled[_MOST_ROWS:]):
-        notes.append(f"-o html and -o json have {counted(more, 'more such node')}")
+        notes.append(f"-o html and -o json show {counted(more, 'more node')}")
     yield from (toned(line, Tone.FAINT) for line in paragraph(f"{'. '.join(notes)}.", indent=4))
 
 

@@ -103,7 +103,11 @@ def need_sentences(needs: Iterable[NodesInNeed]) -> list[str]:
 
 def fabric_fault_lines(fault: FabricFaultSummary) -> Iterator[str]:
     yield from (toned(line, Tone.BAD) for line in paragraph(f"{fault.title} ({fault.id})"))
-    effect = "They are not-ready until it closes." if fault.blocks_nodes else "None is blamed."
+    effect = (
+        "Do not use them until it is repaired and retested."
+        if fault.blocks_nodes
+        else "None is blamed."
+    )
     run = f" in {fault.certification}" if fault.certification else ""
     finders = listed(fault.categories, most=3) or "the nodes' probes"
     fields = {
@@ -175,7 +179,7 @@ def _run(run: RunUnderWay) -> str:
     parts = [
         f"{run.name} on {counted(run.total_nodes, 'node')}",
         f"{run.categories_done} of {len(run.categories)} categories done",
-        *[f"{len(run.failing_nodes):,} doing badly"] * bool(run.failing_nodes),
+        *[f"{len(run.failing_nodes):,} failed or in doubt"] * bool(run.failing_nodes),
         *[counted(len(run.fabric_faults), "fabric fault")] * bool(run.fabric_faults),
     ]
     if not (progress := run.progress):

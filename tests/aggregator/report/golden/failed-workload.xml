@@ -7,8 +7,8 @@
     <testcase classname="verdict [simulated]" name="result">
       <failure type="FAILED" message="8 nodes: 4 passed, 4 undecided; SIMULATED hardware">8 nodes: 4 passed, 4 undecided; SIMULATED hardware
 Group gpu-[00005-00008]: Its trial failed: gpu-00005: rank 0 died
-  Likely cause: A member, the fabric or the workload itself. One group cannot tell them apart.
-  No part is blamed yet. The retest narrows the search.
+  Likely cause: A node in the group, the network or the workload. This test cannot tell which.
+  No part is blamed yet. Run the retest to find it.
   seatrial certification run --category training/transformer --threshold 'avgTFLOPsPerGPU=value &gt;= 300' --nodes 'gpu-[00005-00008]'</failure>
     </testcase>
   </testsuite>

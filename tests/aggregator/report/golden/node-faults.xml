@@ -14,7 +14,7 @@
   kubectl drain --ignore-daemonsets gpu-00003 gpu-00010
   seatrial certification run --threshold 'busBandwidthGBps=value &gt;= 150' --nodes 'gpu-[00003,00010]'
 gpu-00006 GPU 0000:28:00.0: Xid 48: double-bit ECC error. Reset the GPU.
-  Likely cause: The GPU itself, or its links: the node reports the fault.
+  Likely cause: The GPU itself, or its links.
   Repair what the finding names, and then clear the node.
   kubectl cordon gpu-00006
   kubectl drain --ignore-daemonsets gpu-00006
