@@ -22,7 +22,7 @@ from tests.support.sysfs import Sysfs
 OUTSIDE_SLURM = {name: text for name, text in os.environ.items() if not name.startswith("SLURM")}
 
 
-def test_each_task_that_ends_is_told_with_its_own_last_words():
+def test_each_task_that_ends_has_its_own_last_line():
     output = SrunOutput()
     lines = [" 9: error: no data0", "10: 2026-01-01 10:00:00,000 INFO connected", "10: error: full"]
     assert not any(map(output.read, lines))
@@ -131,6 +131,23 @@ def test_a_node_with_no_gpu_is_never_drained(tmp_path):
         "no-gpu",
     )
     assert not (tmp_path / "changes").read_text()
+
+
+def test_a_port_that_is_down_drains_only_if_asked_since_it_may_be_the_switch(tmp_path):
+    node, ports = Node(tmp_path), ("--expect-ports", "8x400")
+    node.sysfs.set_port("mlx5_0", state="1: DOWN", phys_state="2: Polling")
+    assert node.check(*ports) == (1, "may-be-the-switch")
+    assert node.check(*ports, SLURM_SCRIPT_CONTEXT="prolog_slurmd") == (0, "may-be-the-switch")
+    assert not (tmp_path / "changes").read_text()
+    assert node.check(*ports, "--drain-for-ports") == (1, "drained")
+    assert node.check(*ports) == (1, "still-drained")
+
+
+def test_a_port_that_is_down_does_not_hide_a_fault_of_the_node(tmp_path):
+    node = Node(tmp_path)
+    node.sysfs.set_port("mlx5_0", state="1: DOWN", phys_state="2: Polling")
+    node.nvml.set(0, remap_failed=1)
+    assert node.check("--expect-ports", "8x400") == (1, "drained")
 
 
 def test_a_check_that_runs_out_of_time_is_unknown_and_drains_nothing(tmp_path):

@@ -1,8 +1,10 @@
 """One Slurm job: its nodes, its GPUs on each, and an aggregator that lives only inside it."""
 
+import asyncio
 import os
 import re
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 
 from seatrial_aggregator.environment import Standalone
@@ -18,6 +20,8 @@ from seatrial_common.errors import InputError
 _DETAIL = re.compile(r"^ +Nodes=(\S+) CPU_IDs=\S* Mem=\S* GRES=(\S*)", re.MULTILINE)
 _GPU_COUNT = re.compile(r"(?:^|,)gpu(?::[^:,(]+)?:(\d{1,4})(?=[(,]|$)")
 _CLOCK = re.compile(r"(?:(\d+)-)?(\d+):(\d+):(\d+)")
+_STATE_SECONDS = 2
+"""Slurm kills the job soon after its signal, and the report must be saved by then."""
 _REPEATED = {
     "Partition": "partition",
     "Account": "account",
@@ -34,7 +38,7 @@ class Allocation:
     has_gpus_by_task: bool = False
     seconds_left: float | None = None
     salloc_options: tuple[str, ...] = ()
-    """With which to ask for such nodes again."""
+    """The options with which salloc would ask for similar nodes."""
 
     def gpu_option(self, count: int, nodes: int) -> str | None:
         """What gives a step all of the job's `count` GPUs on each node. None if nothing does.
@@ -61,14 +65,24 @@ async def read_allocation() -> Allocation:
     """Of the job that this process is in. Its variables go stale if the job shrinks."""
     if not (job := os.environ.get("SLURM_JOB_ID", "")).isdigit():
         raise InputError(
-            "this is no Slurm job. Run it inside sbatch or salloc, as in: "
+            "this is not a Slurm job. Run it inside sbatch or salloc, as in: "
             "salloc --nodes=4 --exclusive seatrial slurm certify"
         )
     if "SLURM_HET_SIZE" in os.environ:
         raise InputError("this job is heterogeneous. Certify each kind of node in its own job.")
     if os.environ.get("SLURM_PROCID", "0") != "0":
-        raise InputError("it runs srun itself. Start it once, without srun.")
+        raise InputError("this command runs srun itself. Start it once, without srun.")
     return parse_job(job, await run("scontrol", "--details", "show", "job", job))
+
+
+async def has_timed_out(job: str) -> bool:
+    """Slurm sends the same signal at the time limit as for scancel."""
+    with suppress(SlurmError, TimeoutError):
+        async with asyncio.timeout(_STATE_SECONDS):
+            asked = f"--jobs={job}", "--states=all", "--format=%A %r"
+            rows = (await run("squeue", "--noheader", *asked)).splitlines()
+            return [job, "TimeLimit"] in map(str.split, rows)
+    return False
 
 
 def parse_job(job: str, listing: str) -> Allocation:
@@ -119,8 +133,10 @@ class JobScheduler(Scheduler):
         super().__init__()
         self.scheduling = Scheduling(scheduler="slurm", job=job)
         self.nodes = nodes
-        self.last_words: dict[str, str] = {}
-        """Of the agents that did not start, or have exited."""
+        self.agent_errors: dict[str, str] = {}
+        """By node, why its agent did not start or has exited."""
+        self._shared = set(own)
+        """At squeue's last answer. Until its first, any node may be."""
         self._job, self._own = job, own
         self._listings = listings_of({**nodes, **dict.fromkeys(own, SlurmNode(frozenset(), True))})
 
@@ -133,17 +149,18 @@ class JobScheduler(Scheduler):
         return "another job is using it" if is_taken else None
 
     def why_no_agent(self, node: str) -> str | None:
-        return self.last_words.get(node)
+        return self.agent_errors.get(node)
 
     async def shared_nodes(self) -> set[str]:
         asked = f"--nodelist={self._job.node_list}", "--states=running", "--format=%A %N"
         try:
             rows = map(str.split, (await run("squeue", "--all", "--noheader", *asked)).splitlines())
         except SlurmError:
-            return set()  # The next round asks again.
+            return self._shared
         expand = Expander()
         others = (name for job, names in rows if job != self._job.id for name in expand(names))
-        return self._own.keys() & others
+        self._shared = self._own.keys() & others
+        return self._shared
 
 
 class _AgentsOnly(Tokens):

@@ -1,13 +1,15 @@
-"""Drains nodes, and resumes only those that were drained here.
+"""Drains nodes, and resumes only those that Seatrial drained.
 
-The reason that Slurm keeps is the only record, so no lost file strands a node. It ends with a
-checksum of its text. An administrator who edits it, or drains the node anew, has taken it over.
+The drain's reason in Slurm is the only record, so a lost file cannot leave a node drained for ever.
+`DrainReason` is the one place that writes it and reads it back.
 """
 
 import re
 import zlib
 from collections.abc import Sequence
+from dataclasses import dataclass
 from enum import StrEnum
+from typing import Self
 
 from seatrial_aggregator.slurm.commands import run
 from seatrial_aggregator.slurm.nodes import SlurmNode
@@ -16,24 +18,15 @@ from seatrial_common.layout import shortened
 
 _LONGEST_TEXT = 240
 # `scontrol reboot` adds its progress to the reason.
-_MARKED = re.compile(r"((seatrial(?: check)?): .*) \[([0-9a-f]{8})\](?: : reboot [a-z ]+)*")
+_REASON = re.compile(
+    r"(?P<written>(?P<drainer>seatrial(?: check)?): (?P<text>.*) \[(?P<fault>\w{8})-\w{8}\])"
+    r"(?: : reboot [a-z ]+)*"
+)
 
 
 class Drainer(StrEnum):
     AGGREGATOR = "seatrial"
     HEALTH_CHECK = "seatrial check"
-
-    def reason_for(self, faults: Sequence[NodeFault]) -> str:
-        first, *others = faults
-        more = f" (and {len(others)} more)" if others else ""
-        text = (
-            f"{self}: {shortened(_plain(f'{first.summary}{more}: {first.message}'), _LONGEST_TEXT)}"
-        )
-        return f"{text} [{_checksum(text)}]"
-
-    def was_for(self, node: SlurmNode, fault: NodeFault) -> bool:
-        start = f"{self}: {_plain(fault.summary)}"
-        return node.reason.startswith((f"{start}:", f"{start} (and "))
 
     def may_drain(self, node: SlurmNode) -> bool:
         """The aggregator knows of more faults than the health check, and so takes over from it."""
@@ -42,26 +35,66 @@ class Drainer(StrEnum):
         return drained_by(node) in (self, Drainer.HEALTH_CHECK)
 
     def would_drain(self, node: SlurmNode, faults: Sequence[NodeFault]) -> bool:
-        return self.may_drain(node) and not node.reason.startswith(self.reason_for(faults))
+        return self.may_drain(node) and DrainReason.on(node) != DrainReason.of(self, faults)
 
     async def drain(self, name: str, node: SlurmNode, faults: Sequence[NodeFault]) -> bool:
-        """Whether that changed anything."""
+        """Returns whether that changed anything."""
         if not self.would_drain(node, faults):
             return False
-        reason = self.reason_for(faults)
+        reason = DrainReason.of(self, faults)
         await run("scontrol", "update", f"nodename={name}", "state=drain", f"reason={reason}")
         return True
 
 
+@dataclass(frozen=True)
+class DrainReason:
+    """Written as `DRAINER: TEXT [FAULT-CHECKSUM]`.
+
+    The checksum covers the rest, so an administrator who edits the reason takes the drain over.
+    """
+
+    drainer: Drainer
+    text: str
+    """For people only."""
+    fault_id: str
+    """Of the first fault."""
+
+    @classmethod
+    def of(cls, drainer: Drainer, faults: Sequence[NodeFault]) -> Self:
+        first, *others = faults
+        more = f" (and {len(others)} more)" if others else ""
+        text = shortened(_plain(f"{first.summary}{more}: {first.message}"), _LONGEST_TEXT)
+        return cls(drainer, text, _fault_id(first))
+
+    @classmethod
+    def on(cls, node: SlurmNode) -> Self | None:
+        """None if the node is not drained, or if someone else wrote or edited the reason."""
+        if "drain" not in node.states or not (found := _REASON.fullmatch(node.reason)):
+            return None
+        reason = cls(Drainer(found["drainer"]), found["text"], found["fault"])
+        return reason if str(reason) == found["written"] else None
+
+    def is_for(self, fault: NodeFault) -> bool:
+        return self.fault_id == _fault_id(fault)
+
+    def __str__(self) -> str:
+        start = f"{self.drainer}: {self.text} [{self.fault_id}"
+        return f"{start}-{_checksum(start)}]"
+
+
 def drained_by(node: SlurmNode) -> Drainer | None:
-    found = _MARKED.fullmatch(node.reason)
-    is_ours = found and found[3] == _checksum(found[1]) and "drain" in node.states
-    return Drainer(found[2]) if found and is_ours else None
+    reason = DrainReason.on(node)
+    return reason.drainer if reason else None
 
 
 async def undrain(name: str) -> None:
     """Unlike `resume`, this leaves a node that is also down as it is."""
     await run("scontrol", "update", f"nodename={name}", "state=undrain")
+
+
+def _fault_id(fault: NodeFault) -> str:
+    part = f"{fault.entity.type} {fault.entity.value}" if fault.entity else ""
+    return _checksum(f"{fault.check} {fault.code} {part}")
 
 
 def _plain(text: str) -> str:

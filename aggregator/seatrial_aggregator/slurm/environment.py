@@ -1,4 +1,4 @@
-"""A standing aggregator's place in a Slurm cluster."""
+"""Runs a standing aggregator in a Slurm cluster, and drains and resumes nodes for it."""
 
 import logging
 from collections.abc import AsyncIterator, Coroutine
@@ -48,7 +48,7 @@ class UnderSlurm(Standalone):
         return duties
 
     async def _drain_and_resume(self, fleet: Fleet) -> None:
-        """An open event is a node's own fault that has passed the hold."""
+        """Only open events drain: they are a node's own faults, within the quarantine limit."""
         nodes = self._slurm.nodes
         faulty = {
             name: faults

@@ -23,7 +23,7 @@ from seatrial_common.clock import Clock
 _POLL_SECONDS = 5
 _PREFIX = "seatrial-"
 _RESERVED_MINUTES, _RENEW_SECONDS = 15, 120
-"""Long enough for a restart, and so short that a dead aggregator does not idle its nodes."""
+"""Long enough for a restart. If the aggregator dies, the nodes are free again after this."""
 _TRUSTED_SECONDS = 600
 """For how long a reservation that cannot be renewed still counts."""
 _STALE_SECONDS = 60

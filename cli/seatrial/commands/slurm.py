@@ -33,7 +33,7 @@ if TYPE_CHECKING:
     from seatrial_aggregator.slurm.allocation import Allocation
     from seatrial_catalog.spec.certification import Certification
 
-app = typer.Typer(no_args_is_help=True, help="Certify a Slurm allocation, or guard a Slurm node.")
+app = typer.Typer(no_args_is_help=True, help="Certify a Slurm allocation, or check a Slurm node.")
 
 _SUITE, _WAIT_FOR_AGENTS = "quick", "2m"
 _LISTS = (ReportFormat.HOSTFILE, ReportFormat.NODELIST, ReportFormat.EXCLUDE)
@@ -56,7 +56,7 @@ def certify(
     ] = False,
     save: Annotated[
         Path | None,
-        typer.Option(metavar="FILE", help="For the report. Default: seatrial-JOB.json."),
+        typer.Option(metavar="FILE", help="Save the report here. Default: seatrial-JOB.json."),
     ] = None,
     file: Annotated[
         Path | None,
@@ -64,7 +64,7 @@ def certify(
     ] = None,
     what: WhatToRun,
     topology: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="In place of Slurm's own topology.")
+        Path | None, typer.Option(metavar="FILE", help="A topology file, in place of Slurm's.")
     ] = None,
     probes: ProbeOptions,
     storage: StorageOption = None,
@@ -73,7 +73,7 @@ def certify(
 ) -> None:
     """Inside sbatch or salloc: certify the job's nodes. It needs no root and no service.
 
-    It runs the suite quick by default, and waits up to 2m for its agents.
+    By default it runs the suite named quick, and waits up to 2 minutes for its agents.
 
     \b
     Examples:
@@ -89,7 +89,7 @@ def certify(
     from seatrial.slurm.launch import check_command, launch
     from seatrial_aggregator.report.digest import read_report
     from seatrial_aggregator.report.exports.hostfile import hosts
-    from seatrial_aggregator.slurm.allocation import read_allocation
+    from seatrial_aggregator.slurm.allocation import has_timed_out, read_allocation
     from seatrial_aggregator.topology.files import read_topology
 
     if command and output is not ReportFormat.TEXT:
@@ -115,6 +115,8 @@ def certify(
     report = read_report(document)
     if not (need or command) or was_stopped:
         print_report(report, output)
+        if was_stopped and asyncio.run(has_timed_out(allocation.id)):
+            tell(f"Job {allocation.id} reached its time limit. Run it again with a larger --time.")
         # srun takes an empty list for any node.
         is_unmet = command or need or (output is ReportFormat.NODELIST and not hosts(report))
         raise typer.Exit(EXIT_FOR_RESULT[report.result] or (INCOMPLETE if is_unmet else PASSED))
@@ -179,7 +181,7 @@ def _report_path(given: Path | None, allocation: "Allocation") -> Path:
 
 
 def _save(document: str, path: Path) -> None:
-    """A full disk must not cost the verdict too."""
+    """If the disk is full, the verdict is still printed."""
     try:
         path.write_text(document, encoding="utf-8")
     except OSError as error:

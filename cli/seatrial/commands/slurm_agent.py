@@ -1,4 +1,4 @@
-"""What srun starts on each node for `seatrial slurm certify`. It is no command of a user's."""
+"""What srun starts on each node for `seatrial slurm certify`. Users do not run it."""
 
 import os
 from pathlib import Path
@@ -12,7 +12,7 @@ from seatrial.options.probes import DeviceChoice, ProbeOptions
 from seatrial.options.storage import StorageOption
 from seatrial.output import BAD_INPUT
 from seatrial.service_log import LogFormat, give_up, start_logging
-from seatrial.slurm.task import end_of_input, read_invitation
+from seatrial.slurm.task import end_of_input, read_access
 from seatrial_common.errors import InputError
 
 
@@ -30,14 +30,14 @@ def agent(
                 f"the job has {slurm_gpus} GPUs here, and CUDA_VISIBLE_DEVICES names {given}. The "
                 "rest would go untested. Ask Slurm for them with --gpus-per-node."
             )
-        invitation, node = read_invitation(), os.environ["SLURMD_NODENAME"]
+        access, node = read_access(), os.environ["SLURMD_NODENAME"]
         with TemporaryDirectory(prefix="seatrial-") as state:
             run_agent(
                 node=node,
                 state=Path(state),
-                connection=invitation.connection(node, Path(state)),
+                connection=access.connection(node, Path(state)),
                 probes=probes.settings(visible_gpus=visible, in_job=True),
-                address=None if probes.interface else invitation.address_for_peers(node),
+                address=None if probes.interface else access.address_for_peers(node),
                 storage=storage or (),
                 stop_when=end_of_input,
             )

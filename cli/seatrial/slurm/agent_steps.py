@@ -1,4 +1,4 @@
-"""Starts the job's agents with srun, and notices those that do not start or do not last."""
+"""Starts the job's agents with srun, and notices those that do not start or that exit."""
 
 import asyncio
 import logging
@@ -9,7 +9,7 @@ from asyncio.subprocess import PIPE, STDOUT, Process
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 
-from seatrial.slurm.task import Invitation
+from seatrial.slurm.task import JobAccess
 from seatrial_aggregator.slurm.allocation import Allocation
 from seatrial_aggregator.topology.hostlist import expand, host_ranges
 from seatrial_common.errors import InputError
@@ -19,14 +19,16 @@ log = logging.getLogger(__name__)
 
 _STOP_SECONDS = 8
 """Well within the 30 s that Slurm leaves by default between SIGTERM and SIGKILL."""
-_LONGEST_WORDS = 300
+_LONGEST_LINE = 300
 _KEPT_VARIABLES = ("SLURM_JOB_ID", "SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_WORKING_CLUSTER")
 """srun takes the others as options, which the job has set for its own program."""
 _OPTIONS = (
     "--job-name=seatrial --overlap --whole --ntasks-per-node=1 --cpu-bind=none --mpi=none "
     "--export=ALL --input=all --label --no-kill --kill-on-bad-exit=0 --wait=0"
 ).split()
-_SAID = re.compile(r" *(\d+): (?:error: |\S+ \S+ (?:WARNING|ERROR) |slurmstepd\S* error: )?(.*)")
+_TASK_OUTPUT = re.compile(
+    r" *(\d+): (?:error: |\S+ \S+ (?:WARNING|ERROR) |slurmstepd\S* error: )?(.*)"
+)
 _ROUTINE = re.compile(r"\S+ \S+ INFO ")
 _EXITED = re.compile(r"srun: error: (\S+): tasks? ([\d,-]+): (.*)")
 _NOT_LAUNCHED = re.compile(r"srun: error: Task launch for \S+ failed on node (\S+): (.*)")
@@ -38,21 +40,21 @@ class SrunOutput:
     def __init__(self) -> None:
         self.unreachable: dict[str, str] = {}
         self.last_error = ""
-        self._last_words: dict[str, str] = {}
+        self._last_lines: dict[str, str] = {}
 
     def read(self, line: str) -> dict[str, str]:
         """The nodes whose tasks this line shows to have ended, and why."""
-        if said := _SAID.fullmatch(line):
+        if said := _TASK_OUTPUT.fullmatch(line):
             words = "" if _ROUTINE.match(said[2]) else said[2]
-            self._last_words[said[1]] = shortened(words, _LONGEST_WORDS)
+            self._last_lines[said[1]] = shortened(words, _LONGEST_LINE)
         elif failed := _NOT_LAUNCHED.fullmatch(line):
             self.unreachable[failed[1]] = f"srun could not start it: {failed[2]}"
         elif exited := _EXITED.fullmatch(line):
             with suppress(InputError):
                 tasks = zip(expand(exited[1]), expand(f"[{exited[2]}]"), strict=False)
-                return {name: self._last_words.get(task) or exited[3] for name, task in tasks}
+                return {name: self._last_lines.get(task) or exited[3] for name, task in tasks}
         elif line:
-            self.last_error = shortened(line, _LONGEST_WORDS)
+            self.last_error = shortened(line, _LONGEST_LINE)
         return {}
 
 
@@ -73,11 +75,11 @@ class AgentStep:
         self._srun: Process | None = None
         self._is_stopping = False
 
-    async def run(self, invitation: Invitation) -> None:
+    async def run(self, access: JobAccess) -> None:
         """One node that it cannot reach makes srun end all its tasks. The rest then start again."""
         while self._nodes and not self._is_stopping:
             output = SrunOutput()
-            await self._run_once(invitation, output)
+            await self._run_once(access, output)
             if not (unreachable := output.unreachable.keys() & self._nodes):
                 self._lose(dict.fromkeys(self._nodes, output.last_error or "its task has ended"))
             self._lose({name: output.unreachable[name] for name in unreachable})
@@ -88,14 +90,14 @@ class AgentStep:
             return
         srun.stdin.close()
         # Told to terminate, srun kills its tasks.
-        for insist in (srun.terminate, srun.kill):
+        for send_signal in (srun.terminate, srun.kill):
             with suppress(TimeoutError):
                 await asyncio.wait_for(srun.wait(), _STOP_SECONDS)
             with suppress(ProcessLookupError):
-                insist()
+                send_signal()
         await srun.wait()
 
-    async def _run_once(self, invitation: Invitation, output: SrunOutput) -> None:
+    async def _run_once(self, access: JobAccess, output: SrunOutput) -> None:
         try:
             srun = self._srun = await asyncio.create_subprocess_exec(
                 *self._command(),
@@ -110,7 +112,7 @@ class AgentStep:
             raise InputError(f"cannot run srun: {error.strerror}.") from None
         assert srun.stdin
         assert srun.stdout
-        srun.stdin.write(f"{invitation.model_dump_json()}\n".encode())
+        srun.stdin.write(f"{access.model_dump_json()}\n".encode())
         async for raw in srun.stdout:
             line = raw.decode(errors="replace").rstrip()
             log.info("%s", line)

@@ -10,7 +10,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from seatrial.slurm.agent_steps import AgentStep
-from seatrial.slurm.task import Invitation
+from seatrial.slurm.task import JobAccess
 from seatrial_aggregator.model.progress import Progress
 from seatrial_aggregator.security.certificates import certificate_path
 from seatrial_aggregator.service import Aggregator, Settings, started
@@ -77,26 +77,26 @@ class JobCertification:
         self, aggregator: Aggregator, scheduler: JobScheduler, state: Path, stop: asyncio.Event
     ) -> AsyncIterator[None]:
         def on_gone(reasons: Mapping[str, str]) -> None:
-            scheduler.last_words.update(reasons)
+            scheduler.agent_errors.update(reasons)
             aggregator.fleet.registry.give_up_on(reasons)
 
         async def stop_steps() -> None:
             await asyncio.gather(*(step.stop() for step in steps))
 
-        async def heed_signals() -> None:
+        async def stop_on_signal() -> None:
             await stop.wait()
             for state in aggregator.manager.running():
                 aggregator.manager.request_cancel(state.name)
             await stop_steps()
 
-        invitation = Invitation(
+        access = JobAccess(
             port=aggregator.address.port,
             certificate=certificate_path(state).read_text(),
             token_key=(state / "token.key").read_bytes().hex(),
             some_nodes=tuple(self.allocation.gpus)[:2],
         )
         steps = list(self._steps(scheduler, on_gone))
-        async with running(heed_signals(), *(step.run(invitation) for step in steps)):
+        async with running(stop_on_signal(), *(step.run(access) for step in steps)):
             try:
                 yield
             finally:

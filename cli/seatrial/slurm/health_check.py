@@ -14,9 +14,10 @@ from seatrial_agent.probes.monitor import open_monitor
 from seatrial_agent.probes.settings import ProbeSettings
 from seatrial_agent.probes.source import ProbeOutcome
 from seatrial_aggregator.slurm.commands import SlurmError
-from seatrial_aggregator.slurm.drains import Drainer, drained_by, undrain
+from seatrial_aggregator.slurm.drains import Drainer, DrainReason, undrain
 from seatrial_aggregator.slurm.nodes import SlurmNode, read_nodes
 from seatrial_catalog.results.events import Check, NodeFault
+from seatrial_catalog.results.finding_codes import MAY_BE_THE_LEAF
 from seatrial_catalog.results.findings import Finding, Status, overall
 from seatrial_catalog.results.health import NodeHealth
 from seatrial_catalog.results.part_findings import NODE
@@ -38,6 +39,7 @@ class Change(StrEnum):
     RESUMED = "resumed"
     LEFT_TO_ANOTHER = "left-to-another"
     NO_GPU = "no-gpu"
+    MAY_BE_THE_SWITCH = "may-be-the-switch"
 
 
 @dataclass(frozen=True)
@@ -65,8 +67,12 @@ class NodeCheck:
     def status(self) -> Status:
         return overall(self.findings)
 
+    def faults_to_drain_for(self, *, ports: bool) -> list[NodeFault]:
+        """A dead leaf switch takes a port from every node of its rack, and no node can see that."""
+        return [one for one in self.faults if ports or one.code not in MAY_BE_THE_LEAF]
+
     def has_gpus(self, node: SlurmNode | None) -> bool:
-        """One that has lost them all still has them in Slurm's books, or in an open fault."""
+        """A node that has lost them all still has them in gres.conf, or in an open fault."""
         if self.health and self.health.inventory.gpus:
             return True
         if any(fault.entity and fault.entity.type == "GPU" for fault in self.faults):
@@ -81,7 +87,7 @@ async def check_node(
     assert settings.state_dir
     give_up = asyncio.get_running_loop().time() + seconds
     try:
-        async with asyncio.timeout_at(give_up), _in_turn(settings.state_dir):
+        async with asyncio.timeout_at(give_up), _locked(settings.state_dir):
             return await _probe(name, settings, give_up, clear=clear)
     except TimeoutError:
         return NodeCheck(None)
@@ -116,26 +122,31 @@ async def _probe(name: str, settings: ProbeSettings, give_up: float, *, clear: b
     return NodeCheck(health, [*ledger.standing, *set_up], repaired, is_cleared=clear)
 
 
-async def drain_or_resume(name: str, check: NodeCheck) -> Change:
+async def drain_or_resume(name: str, check: NodeCheck, faults: Sequence[NodeFault]) -> Change:
+    """`faults` are those of the check's that are a reason to drain."""
     if not (node := (await read_nodes(name)).get(name)):
         raise SlurmError(f"no partition of Slurm has {name}. Give its NodeName as --node-name.")
-    is_ours = drained_by(node) is _US
+    reason = DrainReason.on(node)
+    ours = reason if reason and reason.drainer is _US else None
     if check.faults and not check.has_gpus(node):
         return Change.NO_GPU
-    if check.faults and not _US.may_drain(node):
+    if faults and not _US.may_drain(node):
         return Change.LEFT_TO_ANOTHER
-    if check.faults:
-        await _US.drain(name, node, check.faults)
-    elif is_ours and check.status in (Status.PASS, Status.WARN):
-        if not (check.is_cleared or any(_US.was_for(node, one) for one in check.repaired)):
-            return Change.NOT_PROVEN
-        await undrain(name)
-        return Change.RESUMED
-    return Change.STILL_DRAINED if is_ours else Change.DRAINED if check.faults else Change.NONE
+    if faults:
+        await _US.drain(name, node, faults)
+        return Change.STILL_DRAINED if ours else Change.DRAINED
+    if not ours:
+        return Change.MAY_BE_THE_SWITCH if check.faults else Change.NONE
+    if check.faults or check.status not in (Status.PASS, Status.WARN):
+        return Change.STILL_DRAINED
+    if not (check.is_cleared or any(map(ours.is_for, check.repaired))):
+        return Change.NOT_PROVEN
+    await undrain(name)
+    return Change.RESUMED
 
 
 @asynccontextmanager
-async def _in_turn(state: Path) -> AsyncIterator[None]:
+async def _locked(state: Path) -> AsyncIterator[None]:
     """The health check and several jobs' prologs may all start at once."""
     with open_lock(state, service="check") as lock:
         while True:

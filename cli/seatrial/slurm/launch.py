@@ -1,14 +1,14 @@
 """Hands the process over to the user's command, with the job narrowed to the chosen nodes."""
 
+import fcntl
 import os
 import re
 import shlex
 import shutil
 import signal
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from itertools import groupby
 from pathlib import Path
-from tempfile import mkdtemp
 from typing import NoReturn
 
 from seatrial_aggregator.slurm.allocation import Allocation
@@ -18,11 +18,16 @@ from seatrial_common.names import natural_key
 
 _LAUNCHERS = ("srun", "mpirun", "mpiexec")
 """These start their own tasks, and so are run once."""
+_SRUN_WRAPPER = Path(__file__).with_name("bin") / "srun"
+_LOWEST_DESCRIPTOR = 200
+"""Scripts reuse the low numbers."""
 _TASKS = re.compile(r"(\d{1,5})(?:\(x(\d{1,6})\))?")
 
 
 def check_command(command: Sequence[str], *, once: bool) -> None:
-    """Before the run, so that a slip of the hand does not cost one."""
+    """Before the run, so that a typing mistake does not waste one."""
+    if not os.access(_SRUN_WRAPPER, os.X_OK):
+        raise InputError(f"{_SRUN_WRAPPER} is not executable. Run chmod +x on it.")
     if _runs_once(command, once=once) and not shutil.which(command[0]):
         raise InputError(f"cannot run {command[0]!r}: it is not on PATH, or is not executable.")
 
@@ -37,20 +42,21 @@ def launch(
     env |= {name: text for name, text in shape_of(tasks).items() if name in env}
     if "SLURM_GPUS" in env:
         env["SLURM_GPUS"] = str(sum(allocation.gpus[name] for name in nodes))
-    srun = shutil.which("srun") or "srun"
+    srun = env.get("SEATRIAL_SRUN") or shutil.which("srun")
+    if not srun:
+        raise InputError("cannot run srun. Put Slurm on PATH.")
+    env |= {
+        "PATH": f"{_SRUN_WRAPPER.parent}:{env.get('PATH', os.defpath)}",
+        "SEATRIAL_SRUN": srun,
+        "SEATRIAL_SPARES": host_ranges(allocation.gpus.keys() - tasks),
+    }
     if not _runs_once(command, once=once):
         command = [srun, "--export=ALL", "/bin/sh", "-c", _in_each_task(tasks), "sh", *command]
     # Python ignores it, and the command would inherit that.
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)
     try:
-        folder = Path(mkdtemp(prefix="seatrial-launch-"))
-        (folder / "hosts").write_text("".join(f"{name}\n" * n for name, n in tasks.items()))
-        (folder / "srun").write_text(_srun_script(srun, allocation.gpus.keys() - tasks))
-        (folder / "srun").chmod(0o700)
-        path = f"{folder}:{env.get('PATH', os.defpath)}"
-        os.execvpe(
-            command[0], list(command), env | {"SLURM_HOSTFILE": f"{folder}/hosts", "PATH": path}
-        )
+        env["SLURM_HOSTFILE"] = _in_memory("".join(f"{name}\n" * n for name, n in tasks.items()))
+        os.execvpe(command[0], list(command), env)
     except OSError as error:
         raise InputError(f"cannot start the command: {error.filename}: {error.strerror}.") from None
 
@@ -59,19 +65,13 @@ def _runs_once(command: Sequence[str], *, once: bool) -> bool:
     return once or Path(command[0]).name in _LAUNCHERS
 
 
-def _srun_script(srun: str, spares: Collection[str]) -> str:
-    """Only a file of hosts keeps srun to an order, but it also fixes the number of tasks.
-
-    So a step that gives its own number is kept off the spares instead.
-    """
-    exclude = [f"--exclude={host_ranges(spares)}"] if spares else []
-    return f"""#!/bin/sh
-case " $* " in *" -n"* | *" --ntasks"*)
-  unset SLURM_HOSTFILE
-  exec {shlex.join([srun, *exclude])} "$@"
-esac
-exec {shlex.quote(srun)} "$@"
-"""
+def _in_memory(text: str) -> str:
+    """The path of a file that ends with this process. After the exec, nothing could delete one."""
+    with os.fdopen(os.memfd_create("seatrial-hosts"), "w") as file:
+        file.write(text)
+        # Unlike the first, this descriptor stays open through the exec.
+        kept = fcntl.fcntl(file, fcntl.F_DUPFD, _LOWEST_DESCRIPTOR)
+    return f"/proc/{os.getpid()}/fd/{kept}"
 
 
 def tasks_by_node(env: Mapping[str, str], nodes: Sequence[str]) -> dict[str, int]:

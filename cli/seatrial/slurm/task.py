@@ -20,7 +20,7 @@ from seatrial_common.model import Model
 _LONGEST_LINE = 1 << 16
 
 
-class Invitation(Model):
+class JobAccess(Model):
     """What srun copies to every task's standard input, which no other user can read."""
 
     port: int
@@ -46,10 +46,10 @@ class Invitation(Model):
         return None
 
 
-def read_invitation() -> Invitation:
+def read_access() -> JobAccess:
     try:
         if {"SLURMD_NODENAME", "SLURM_LAUNCH_NODE_IPADDR"} <= os.environ.keys():
-            return Invitation.model_validate_json(sys.stdin.readline(_LONGEST_LINE))
+            return JobAccess.model_validate_json(sys.stdin.readline(_LONGEST_LINE))
     except ValidationError:
         pass
     raise InputError("this is only for `seatrial slurm certify` to start.")

@@ -10,9 +10,10 @@ from hypothesis import strategies as st
 
 from seatrial_aggregator.slurm.allocation import Allocation, parse_job
 from seatrial_aggregator.slurm.commands import SlurmError
-from seatrial_aggregator.slurm.drains import Drainer, drained_by
+from seatrial_aggregator.slurm.drains import Drainer, DrainReason, drained_by
 from seatrial_aggregator.slurm.nodes import SlurmNode, parse_nodes, reserved_for_jobs
 from seatrial_catalog.results.events import Check, NodeFault
+from seatrial_catalog.results.parts import Part
 from seatrial_common.errors import InputError
 
 JOB = """JobId=41 JobName=a JobState=PENDING Partition=other
@@ -93,9 +94,13 @@ def test_any_listing_is_read_or_refused(text):
             assert all(isinstance(name, str) and name for name in parse(text))
 
 
+def fault(message, part=None):
+    entity, now = part and Part(type="Mount", value=part), datetime.now(UTC)
+    return NodeFault(check=Check.GPU, code="Xid79", entity=entity, message=message, found_at=now)
+
+
 def reason_for(drainer, message):
-    fault = NodeFault(check=Check.GPU, code="Xid79", message=message, found_at=datetime.now(UTC))
-    return drainer.reason_for([fault])
+    return str(DrainReason.of(drainer, [fault(message)]))
 
 
 def drained(reason):
@@ -113,6 +118,15 @@ def test_a_drain_is_ours_until_someone_edits_its_reason(drainer, message):
     for edited in (f"{reason} keep out", f"RMA {reason}", reason.replace("Xid79", "RMA 7")):
         assert drained_by(drained(edited)) is None
         assert not drainer.may_drain(drained(edited))
+
+
+@given(st.text(min_size=1, max_size=300))
+def test_a_drain_reads_back_with_its_own_fault_whatever_the_part_is_called(part):
+    written = DrainReason.of(Drainer.HEALTH_CHECK, [fault("a", part), fault("b")])
+    read = DrainReason.on(drained(str(written)))
+    assert read == written
+    assert read.is_for(fault("another reading", part))
+    assert not read.is_for(fault("a", f"{part}: a"))
 
 
 def test_the_health_check_leaves_the_aggregators_drain_and_both_leave_a_node_that_is_down():

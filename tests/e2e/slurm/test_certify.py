@@ -157,3 +157,13 @@ def test_a_slow_node_that_another_job_shares_is_not_blamed_and_a_scripts_steps_a
     assert outcome(report) == {"undecided": ["node-1"], "passed": good}
     assert (report["result"], report["faults"]) == ("INCOMPLETE", [])
     assert sorted(output_of(slurm, job).splitlines()[-9:]) == sorted(good * 3)
+    assert not slurm.run("find", "/run/tmp", "-name", "seatrial-launch*", on="node-0").stdout
+
+
+def test_the_time_limit_is_not_taken_for_a_cancel(slurm):
+    job = submit(slurm, "-N2 --time=10", *CERTIFY, *ON_CPUS, *ENDLESS)
+    wait_for(lambda: "round 1" in output_of(slurm, job), "the first round")
+    slurm.run("scontrol", "update", f"jobid={job}", "endtime=now+2")
+    assert await_end(slurm, job) == "TIMEOUT"
+    assert saved_report(slurm, job)["result"] == "INCOMPLETE"
+    assert "--time" in output_of(slurm, job)
