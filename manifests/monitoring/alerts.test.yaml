@@ -108,7 +108,7 @@ tests:
         exp_alerts:
           - exp_labels: {receiver: chat, severity: warning}
             exp_annotations:
-              summary: The webhook chat takes no messages.
+              summary: The webhook chat is not accepting messages.
               description: They wait for up to 7 days. The aggregator's log says why.
       - alertname: SeatrialWebhooksBlocked
         eval_time: 12m
@@ -163,7 +163,7 @@ tests:
             exp_annotations:
               summary: "Agents that are not connected: 2."
               description: >-
-                Nothing watches those nodes. `seatrial nodes` lists them. Read their agents' logs,
+                Those nodes are not checked. `seatrial nodes` lists them. Read their agents' logs,
                 or run `seatrial nodes forget` for a node that has left the cluster.
       - alertname: SeatrialAgentsMissing
         eval_time: 40m
@@ -202,7 +202,7 @@ tests:
           - exp_labels: {node: n0, device: gpu, probe: gpu, severity: warning}
             exp_annotations:
               summary: The gpu probe cannot read n0.
-              description: Faults there go unseen. `seatrial check` on the node says why.
+              description: Its faults cannot be seen. `seatrial check` on the node says why.
 
   - name: a hold alerts at once, and a connector's restart does not
     interval: 1m

@@ -2,7 +2,7 @@
 groups:
   - name: seatrial
     rules:
-      # No `for`: the probes and the retests have already ruled out a passing blip.
+      # No `for`: the probes and the retests have already ruled out a brief error.
       - alert: SeatrialNodeNotReady
         # One for each faulty part. Where no part is named, one for the node.
         expr: |-
@@ -72,7 +72,7 @@ groups:
         labels:
           severity: warning
         annotations:
-          summary: "The webhook {{ $labels.receiver }} takes no messages."
+          summary: "The webhook {{ $labels.receiver }} is not accepting messages."
           description: They wait for up to 7 days. The aggregator's log says why.
 
       - alert: SeatrialWebhooksBlocked
@@ -95,7 +95,7 @@ groups:
         annotations:
           summary: "Agents that are not connected: {{ $value }}."
           description: >-
-            Nothing watches those nodes. `seatrial nodes` lists them. Read their agents' logs, or
+            Those nodes are not checked. `seatrial nodes` lists them. Read their agents' logs, or
             run `seatrial nodes forget` for a node that has left the cluster.
 
       # One alert for the fleet: nodes are certified together, so they go stale together.
@@ -121,7 +121,7 @@ groups:
           severity: warning
         annotations:
           summary: "The {{ $labels.probe }} probe cannot read {{ $labels.node }}."
-          description: Faults there go unseen. `seatrial check` on the node says why.
+          description: Its faults cannot be seen. `seatrial check` on the node says why.
 
       - alert: SeatrialAggregatorDown
         # The second part is for a node pool: a namespace with agents, while another's is ready.

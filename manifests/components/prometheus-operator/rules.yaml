@@ -62,7 +62,7 @@ spec:
       labels:
         severity: warning
       annotations:
-        summary: The webhook {{ $labels.receiver }} takes no messages.
+        summary: The webhook {{ $labels.receiver }} is not accepting messages.
         description: They wait for up to 7 days. The aggregator's log says why.
     - alert: SeatrialWebhooksBlocked
       expr: max(seatrial_webhooks_blocked) > 0
@@ -80,7 +80,7 @@ spec:
         severity: warning
       annotations:
         summary: 'Agents that are not connected: {{ $value }}.'
-        description: Nothing watches those nodes. `seatrial nodes` lists them. Read their agents' logs,
+        description: Those nodes are not checked. `seatrial nodes` lists them. Read their agents' logs,
           or run `seatrial nodes forget` for a node that has left the cluster.
     - alert: SeatrialCertificationStale
       expr: "count by (device) (\n  seatrial_node_certification_age_seconds > 7 * 86400\n  unless on (node)\
@@ -100,7 +100,7 @@ spec:
         severity: warning
       annotations:
         summary: The {{ $labels.probe }} probe cannot read {{ $labels.node }}.
-        description: Faults there go unseen. `seatrial check` on the node says why.
+        description: Its faults cannot be seen. `seatrial check` on the node says why.
     - alert: SeatrialAggregatorDown
       expr: absent(seatrial_aggregator_ready == 1) or ( (count by (namespace) (seatrial_agent_info{namespace!=""})
         unless on (namespace) seatrial_aggregator_ready == 1) and on () seatrial_aggregator_ready{namespace!=""}
