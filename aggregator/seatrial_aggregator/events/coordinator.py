@@ -74,7 +74,7 @@ class FaultCoordinator:
         try:
             events = EventList.model_validate_json(report.json).events
         except ValidationError:
-            log.warning("%s: its faults are unreadable. Run one release on both services.", node)
+            log.warning("%s: cannot read its faults. Run the aggregator's release on it.", node)
             return
         if events:
             self._fleet.events[node] = tuple(e.model_copy(update={"node": node}) for e in events)
@@ -154,7 +154,7 @@ class FaultCoordinator:
             if culprit is Culprit.NODE and event.code in NEEDS_LOAD:
                 health = self._fleet.registry.agents[node].health
                 owed = as_failure(event, health.inventory if health else None, self._catalog, now)
-                self._fleet.state.owe_a_pass(node, *owed)
+                self._fleet.state.require_pass(node, *owed)
             if event.state != "held" or culprit is Culprit.NOT_YET_KNOWN:
                 continue
             if culprit is Culprit.NODE and self.hold.admits(node, event.key, now.timestamp()):
@@ -188,7 +188,9 @@ class FaultCoordinator:
     def _recall(self, node: str, events: Sequence[Event]) -> None:
         held, now = self._fleet.state.results_of(node), self._fleet.clock.now()
         for failure in forgotten(events, held, self._cleared_at.get(node), now):
-            log.info("%s: its agent recalls that it failed %r", node, failure.category)
+            log.info(
+                "%s: restored its failure of %r from its agent's record", node, failure.category
+            )
             self._fleet.state.recall(node, failure)
 
     def _on_results(self, node: str) -> None:
@@ -257,10 +259,13 @@ class FaultCoordinator:
     def _log_hold(self) -> None:
         hold = self.hold
         if hold.waiting and not self._was_holding:
-            told = "holding events: %d of %d nodes have faults, and --hold-above allows %d alike"
-            log.warning(told, len(hold.failing), hold.fleet_size, hold.limit)
+            message = (
+                "some faults are held back, and their nodes are not quarantined: %d of %d nodes "
+                "have faults, and --hold-above allows %d for one cause. See: seatrial events"
+            )
+            log.warning(message, len(hold.failing), hold.fleet_size, hold.limit)
         elif self._was_holding and not hold.waiting:
-            log.info("no longer holding events")
+            log.info("no fault is held back any more")
         self._was_holding = bool(hold.waiting)
 
 

@@ -48,7 +48,7 @@ class QuarantineBudget:
 
     @property
     def limit(self) -> int:
-        """However small the fleet, one bad node is no epidemic."""
+        """At least one, however small the fleet is."""
         return max(1, math.floor(self._share * self.fleet_size))
 
     def note(self, node: str, claims: Mapping[FaultKey, Claim]) -> None:
@@ -68,7 +68,7 @@ class QuarantineBudget:
             self.waiting.discard(node)
 
     def admits(self, node: str, key: FaultKey, now: float) -> bool:
-        """Once it has, it does for as long as the fault stands."""
+        """A fault that has been admitted once stays admitted while it is open."""
         if key in self._admitted.get(node, ()) or self._has_room(
             node, self.failing[node][key], now
         ):
@@ -81,8 +81,9 @@ class QuarantineBudget:
         return False
 
     def allowances(self, nodes: Collection[str], now: float) -> set[str]:
-        """Those that may publish while nobody counts: as many as there is room for, and always
-        the same, since one that is cut off keeps its leave.
+        """The nodes that may publish while the aggregator is away: as many as there is room for.
+
+        They are always the same nodes, because one that is cut off keeps its permission.
         """
         if self._share == 1:
             return set(nodes)

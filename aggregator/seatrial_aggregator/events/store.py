@@ -38,5 +38,5 @@ def read_events(state: Path) -> StoredEvents:
     except OSError as error:
         raise InputError(f"{path}: cannot read it: {error.strerror}.") from None
     except ValidationError:
-        log.warning("%s is damaged. The agents will restate it.", path)
+        log.warning("%s is damaged. The agents will send their faults again.", path)
     return StoredEvents()

@@ -68,7 +68,7 @@ class Fleet:
         self.reservations = NodeReservations()
         self.topology = topology
         self.scheduler = scheduler or Scheduler()
-        self.scheduler.on_busy = self._make_way
+        self.scheduler.on_busy = self._stop_trials
         self.scheduler.on_devices = self._note_devices
         self.state = state
         self.requirement = requirement or RequiredChecks()
@@ -77,7 +77,7 @@ class Fleet:
         self.on_news: list[Callable[[str, News], None]] = []
         """Told what is new in a node's report."""
         self.events: dict[str, tuple[Event, ...]] = {}
-        """Each node's open and held faults, as whoever publishes them keeps it."""
+        """Each node's open and held faults. The fault coordinator keeps this current."""
         self._revision = 0
         self.devices_revision = 0
         """Rises whenever a node offers pods other devices, which may change findings."""
@@ -130,7 +130,7 @@ class Fleet:
         return self.scheduler.why_busy(name) or self.tenant_on(name)
 
     def why_in_maintenance(self, name: str) -> str | None:
-        """By an operator's word. Only a run that names the node afterwards may load it."""
+        """Set by an operator. Only a run that names the node afterwards may load it."""
         window = self.state.notices.maintenance_of(name)
         return f"it is in maintenance: {window}" if window else None
 
@@ -175,7 +175,7 @@ class Fleet:
         )
 
     def features(self) -> dict[str, tuple[Feature, ...]]:
-        """Of each node that has reported. A fault may hide from one what similar nodes show."""
+        """By node, the features of any node of its hardware, since a fault may hide its own."""
         shown = {(one.hardware, one.features) for one in self._observed.values()}
         of_hardware = {
             hardware: tuple(sorted({f for h, own in shown if h == hardware for f in own or ()}))
@@ -234,11 +234,11 @@ class Fleet:
         self.state.record(run, outcomes, changes)
 
     async def set_notices(self, notices: Notices) -> None:
-        """A trial makes way at once for maintenance that has just begun."""
+        """A trial stops at once on a node whose maintenance has just begun."""
         before = self.state.notices.in_maintenance
         self.state.set_notices(notices)
         for name in notices.in_maintenance.keys() - before.keys():
-            self._make_way(name, self.why_in_maintenance(name) or "")
+            self._stop_trials(name, self.why_in_maintenance(name) or "")
         await self.save()
 
     async def clear(self, name: str) -> None:
@@ -246,7 +246,7 @@ class Fleet:
         try:
             await self.registry.find(name).probe(clear=True, within=PROBE_TIMEOUT)
         except AgentGoneError as error:
-            raise InputError(f"cannot clear {name}: {error}. The agent holds its faults.") from None
+            raise InputError(f"cannot clear {name}: {error}. Start its agent first.") from None
         now = self.clock.now()
         repaired = {"changed_at": now, "repaired_at": now}
         self._observed[name] = self.observed(name).model_copy(update=repaired)
@@ -260,8 +260,8 @@ class Fleet:
         """None is cleared if any agent is known to be away, so a range is seldom half done."""
         if away := [name for name in names if not self.registry.find(name).is_connected]:
             raise InputError(
-                f"cannot clear {brief_ranges(away)}: the agent is not connected, and it holds its "
-                "node's faults. No node was cleared."
+                f"cannot clear {brief_ranges(away)}: the agent is not connected. A node's faults "
+                "are stored by its agent, so start that first. No node was cleared."
             )
         waiting, errors = iter(names), {}
 
@@ -315,8 +315,8 @@ class Fleet:
             return
         self._observed[name] = new
         self.registry.unsaved.add(name)
-        if news.changes:
-            self.state.note_change(name, news.changes[0])
+        if lapse := news.lapse:
+            self.state.note_change(name, lapse)
         for listener in self.on_news:
             listener(name, news)
 
@@ -333,7 +333,7 @@ class Fleet:
             alike[device, hardware, self.topology.zone(name, labels)].append(name)
         return {names[0] for names in alike.values() if len(names) == 1}
 
-    def _make_way(self, name: str, why: str) -> None:
+    def _stop_trials(self, name: str, why: str) -> None:
         if agent := self.registry.agents.get(name):
             agent.make_way(why)
 

@@ -161,7 +161,7 @@ class LeafWatch:
         *,
         waited: float,
     ) -> Culprit:
-        """Flaps are answered for even once they are over, so the leaf's past counts too.
+        """A flap counts even after it is over, so the leaf's past counts too.
 
         `flapped` gives a node's ports with flaps still held against them, or None if it is silent.
         """

@@ -43,7 +43,7 @@ class Notices:
         self, nodes: Collection[str], asked: NewNotice, now: datetime
     ) -> "Notices":
         """It takes the place of any that these nodes are in."""
-        window = MaintenanceWindow(nodes=tuple(nodes), **_terms(asked, now))
+        window = MaintenanceWindow(nodes=tuple(nodes), **_notice_fields(asked, now))
         return replace(self, maintenance=(*self._windows_without(nodes), window))
 
     def without_maintenance(self, nodes: Collection[str]) -> "Notices":
@@ -60,7 +60,7 @@ class Notices:
             code=asked.code,
             part=asked.part,
             nodes=tuple(nodes),
-            **_terms(asked, now),
+            **_notice_fields(asked, now),
         )
         return replace(self, silences=(*self.silences, silence))
 
@@ -107,12 +107,12 @@ class Notices:
         return by_node
 
 
-def _terms(asked: NewNotice, now: datetime) -> dict[str, Any]:
+def _notice_fields(asked: NewNotice, now: datetime) -> dict[str, Any]:
     if (asked.seconds is None) == (asked.until is None):
         raise InputError("say when it ends, with either --for or --until.")
     length = asked.until - now if asked.until else timedelta(seconds=asked.seconds or 0)
     if length <= timedelta():
-        raise InputError(f"--until: that has passed. It is {now:%Y-%m-%d %H:%M} UTC now.")
+        raise InputError(f"--until: that time is in the past. It is {now:%Y-%m-%d %H:%M} UTC now.")
     if length > LONGEST:
         raise InputError(f"it may last {LONGEST.days} days at most. Give an earlier end.")
     return {"reason": asked.reason, "author": asked.author, "since": now, "until": now + length}

@@ -1,5 +1,6 @@
-"""What is remembered of a node's reports while its agent is away, and what is news in the next."""
+"""What is remembered from a node's health reports, and what has changed in a new one."""
 
+import re
 from datetime import datetime
 from typing import NamedTuple
 
@@ -11,6 +12,7 @@ from seatrial_common.model import Model
 
 _MOST_FINDINGS = 64
 _LONGEST_MESSAGE = 500
+_XID = re.compile(r"S?Xid")
 
 Condition = tuple[Status, str, Part | None]
 
@@ -36,6 +38,17 @@ class News(NamedTuple):
     changes: tuple[Lapse, ...] = ()
     raised: tuple[Finding, ...] = ()
     gone: tuple[Finding, ...] = ()
+
+    @property
+    def lapse(self) -> Lapse | None:
+        """Why the node's passes no longer count, if they do not.
+
+        An agent releases an Xid when it sees nvidia-smi reset the GPU. It cannot see whether that
+        worked, so the node must pass again.
+        """
+        xids = (one for one in self.gone if one.status is Status.FAIL and _XID.match(one.code))
+        resets = (Lapse(cause="gpu", message=f"it had {one.label} afterwards") for one in xids)
+        return next(iter(self.changes), None) or next(resets, None)
 
 
 def observe(old: Observation, health: NodeHealth, now: datetime) -> tuple[Observation, News]:

@@ -148,7 +148,9 @@ def _checks_of(name: str, catalog: Mapping[str, Entry]) -> tuple[RequiredCheck, 
 
 def _refuse_unknown(names: Iterable[str], valid: Collection[str], *, flag: str) -> None:
     for name in (name for name in names if name not in valid):
-        raise InputError(f"{flag}: {name!r:.80} is no suite or category. {suggest(name, valid)}")
+        raise InputError(
+            f"{flag}: {name!r:.80} is not a suite or a category. {suggest(name, valid)}"
+        )
 
 
 def _is_current(result: CheckResult, since: datetime | None) -> bool:

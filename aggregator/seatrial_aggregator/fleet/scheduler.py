@@ -38,7 +38,7 @@ class Listing:
 
 
 class Scheduler:
-    """On its own, this stands for none, and the agents' word is all that is known."""
+    """This base class is for no scheduler, where only the agents know of tenants."""
 
     scheduling: Scheduling | None = None
     can_hold_busy_nodes = False

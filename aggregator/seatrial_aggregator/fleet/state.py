@@ -92,7 +92,7 @@ class FleetState:
         """All that is open against these nodes, with those that owe the same together."""
         alike: dict[OpenCheck, list[str]] = defaultdict(list)
         for name in names:
-            for owed in self._owed_by(name):
+            for owed in self._open_checks_of(name):
                 alike[owed].append(name)
         checks = [owed.model_copy(update={"nodes": tuple(own)}) for owed, own in alike.items()]
         for fault in self.fabric_faults:
@@ -131,7 +131,7 @@ class FleetState:
         """One that the journal has lost, and the node's agent has kept."""
         self._set(name, check_results.updated(self.results_of(name), failure))
 
-    def owe_a_pass(self, name: str, failure: CheckResult, conditions: RetestConditions) -> None:
+    def require_pass(self, name: str, failure: CheckResult, conditions: RetestConditions) -> None:
         """For a probe's fault that only load shows. A failure of that check gains its codes."""
         old = next((one for one in self.results_of(name) if one.check == failure.check), None)
         if not old or old.status != "failed":
@@ -150,7 +150,7 @@ class FleetState:
             if is_down or old.conditions or not old.is_down:
                 faults.append(old.model_copy(update={"is_down": is_down}))
         for fault in new.values():
-            self._lapse_behind(fault)
+            self._expire_behind(fault)
         self._share(fabric_faults=(*faults, *new.values())[-MOST_FABRIC_FAULTS:])
 
     def note_change(self, name: str, change: Lapse) -> None:
@@ -241,7 +241,7 @@ class FleetState:
             raise
         self._saved_shared = shared
 
-    def _owed_by(self, name: str) -> Iterator[OpenCheck]:
+    def _open_checks_of(self, name: str) -> Iterator[OpenCheck]:
         known = {one.check: one for one in self.conditions_of(name)}
         for result in self.results_of(name):
             if result.status != "passed":
@@ -254,7 +254,7 @@ class FleetState:
         # To pass anything is to pass its probes.
         released = {
             owed.conditions.check
-            for owed in self._owed_by(name)
+            for owed in self._open_checks_of(name)
             if owed.conditions.check == PROBES
             or (owed.is_retested_by(outcome.category) and not outcome.proof.gap_to(owed, name))
         }
@@ -309,10 +309,10 @@ class FleetState:
                 faults.append(new)
             else:
                 faults[same] = faults[same].seen_again(new)
-            self._lapse_behind(new)
+            self._expire_behind(new)
         self._share(fabric_faults=tuple(faults[-MOST_FABRIC_FAULTS:]))
 
-    def _lapse_behind(self, fault: OpenFabricFault) -> None:
+    def _expire_behind(self, fault: OpenFabricFault) -> None:
         for name in fault.site.nodes if fault.blocked else ():
             held = self.results_of(name)
             self._set(name, check_results.after_change(held, fault.lapse, only_across_nodes=True))

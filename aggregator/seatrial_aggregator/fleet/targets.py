@@ -52,4 +52,4 @@ def _why_not(target: Target, labels: Labels) -> str:
             return f": none has the label {key!r}. {suggest(key, keys)}"
         if values and present.isdisjoint(values):
             return f": none has {key}={values[0]}. {suggest(values[0], present)}"
-    return ": no one node meets all its parts. `seatrial nodes -o json` shows their labels."
+    return ": no node meets all its conditions. `seatrial nodes -o json` shows their labels."

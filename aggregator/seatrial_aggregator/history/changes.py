@@ -1,4 +1,4 @@
-"""What `seatrial status --since` tells: the nodes' histories, and a log of the fleet's own."""
+"""What `seatrial status --since` lists: changes to nodes, and changes to the fleet as a whole."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
@@ -24,7 +24,7 @@ _KINDS: dict[tuple[str, str | None], ChangeKind] = {
 
 
 class ChangeWatch:
-    """Notices what no one node's history shows."""
+    """Notices released failures, and changes to fabric faults, maintenance and silences."""
 
     def __init__(self, state: FleetState) -> None:
         self._state, self._notices = state, state.notices

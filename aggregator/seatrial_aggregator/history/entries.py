@@ -2,7 +2,7 @@
 
 import hashlib
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from datetime import datetime
 from typing import Literal
 
@@ -85,7 +85,7 @@ def of_run(run: RunState, at: datetime) -> Iterator[tuple[str, HistoryEntry]]:
     for state in run.binding:
         if not state.conclusion:
             continue
-        category, trials = state.category, _telling_trials(state)
+        category, trials = state.category, representative_trials(state, _speed)
         digests = {device: _digest(category, device) for device in ("gpu", "cpu", "simulated")}
         for name, status, message in _statuses(state.conclusion.verdict):
             trial, member = trials.get(name), members.get(name)
@@ -114,22 +114,29 @@ def _statuses(verdict: Verdict) -> Iterator[tuple[str, str, str]]:
             yield node.name, "undecided", node.message
 
 
-def _telling_trials(state: CategoryState) -> dict[str, Judged]:
-    """For each node, the fastest of its smallest trials that bear out its verdict.
+def representative_trials(
+    state: CategoryState, rank: Callable[[TrialRecord], float | None]
+) -> dict[str, Judged]:
+    """For each node, one of its smallest trials whose result agrees with the node's verdict.
 
-    A group is as slow as its slowest node, so the fastest owes the least to a partner.
+    A group is as slow as its slowest node, so a healthy node must not show a bad partner's figure.
+    Among those trials it is the last of the highest `rank`. A trial with no rank is left out.
     """
     failed = {node.name for node in state.conclusion.verdict.failed} if state.conclusion else ()
     best: dict[str, tuple[tuple[bool, int, float], Judged]] = {}
     for record, judgement in judged_trials(state):
-        is_whole = record.rail is None and record.mnnvl is not False and not record.shared_cores
-        if is_whole and record.outcome is Outcome.COMPLETED and (values := _values(record)):
-            speed = next(iter(values.values()))
+        is_whole = record.rail is None and record.mnnvl is not False
+        if is_whole and record.outcome is Outcome.COMPLETED and (own := rank(record)) is not None:
             for name in record.nodes:
-                merit = (judgement.good is (name not in failed), -len(record.nodes), speed)
-                if name not in best or merit > best[name][0]:
+                merit = (judgement.good is (name not in failed), -len(record.nodes), own)
+                if name not in best or merit >= best[name][0]:
                     best[name] = merit, (record, judgement)
     return {name: trial for name, (_, trial) in best.items()}
+
+
+def _speed(record: TrialRecord) -> float | None:
+    """The fastest trial depends least on a partner."""
+    return None if record.shared_cores else next(iter(_values(record).values()), None)
 
 
 def _values(record: TrialRecord) -> dict[str, float]:

@@ -53,7 +53,7 @@ class NodeDetail(Document):
     """Why `flags`, `series` and `history` say nothing, if they could not be had."""
 
 
-def account_of(
+def detail_of(
     node: NodeSummary, entries: Sequence[HistoryEntry], now: datetime, *, policy: str | None = None
 ) -> NodeDetail:
     series = _series(entries)
@@ -125,20 +125,20 @@ def repeats(entries: Sequence[HistoryEntry], now: datetime) -> Iterator[Flag]:
 
 
 def _episodes(entries: Sequence[HistoryEntry]) -> Iterator[HistoryEntry]:
-    """Each failure that found the node sound. Failed retests of one fault are one episode."""
+    """Each failure that found the node healthy. Failed retests of one fault are one episode."""
     open_: set[object] = set()
-    sound_since: datetime | None = None
+    healthy_since: datetime | None = None
     for one in entries:
-        was_sound = not open_
+        was_healthy = not open_
         key = (one.category, one.scale) if one.kind == "verdict" else (one.code, one.entity)
         match one.kind, one.status:
             case ("raised", "fail") | ("verdict", "failed"):
                 open_.add(key)
-                if was_sound and (not sound_since or one.at - sound_since >= _SAME_EPISODE):
+                if was_healthy and (not healthy_since or one.at - healthy_since >= _SAME_EPISODE):
                     yield one
             case ("gone", "fail") | ("verdict", "passed"):
                 open_.discard(key)
             case "cleared", _:
                 open_.clear()
-        if not was_sound and not open_:
-            sound_since = one.at
+        if not was_healthy and not open_:
+            healthy_since = one.at

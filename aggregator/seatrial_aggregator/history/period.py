@@ -37,7 +37,7 @@ def period_of(job: JobStory | None, training_step: int | None, now: datetime) ->
 
 
 def without_agent(name: str) -> File:
-    return _file(name, ParsedLog([_unknown("NoAgent", "The aggregator knows no such node.")]))
+    return _file(name, ParsedLog([_unknown("NoAgent", "The aggregator has no node of this name.")]))
 
 
 def seen_on(detail: NodeDetail, period: Period, now: datetime) -> File:
@@ -56,7 +56,7 @@ def seen_on(detail: NodeDetail, period: Period, now: datetime) -> File:
     if detail.history_unavailable:
         findings.append(_unknown("NoHistory", f"It has no history: {detail.history_unavailable}"))
     if not node.connected:
-        why = "Its agent is not connected, and may have seen more than it has told."
+        why = "Its agent is not connected, so its latest findings may be missing."
         findings.append(_unknown("AgentAway", why))
     quiet = Finding(status=Status.PASS, code="NothingSeen", message=f"No finding {period}.")
     faults = [one.finding for one in spans if one.finding.status is Status.FAIL]

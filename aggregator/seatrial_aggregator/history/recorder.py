@@ -20,7 +20,7 @@ from seatrial_aggregator.history.node_detail import (
     REPEAT_WINDOW,
     REPEATS,
     NodeDetail,
-    account_of,
+    detail_of,
     repeats,
 )
 from seatrial_aggregator.history.retention import Retention
@@ -67,7 +67,7 @@ class HistoryRecorder:
         stored = await self._journal.history(name, since=since)
         [summary] = await summarise_nodes(self._fleet, [name])
         past = list(map(_entry, stored))
-        return account_of(summary, past, now, policy=self.policy_on(name))
+        return detail_of(summary, past, now, policy=self.policy_on(name))
 
     async def changes(self, since: datetime) -> tuple[Change, ...]:
         rows = await self._without_passes(since)
@@ -165,7 +165,7 @@ class HistoryRecorder:
                 if at := ended.get(name):
                     await self._write(_replayed(await self._journal.steps(name), at), run=name)
         except JournalError as error:
-            log.warning("the history lacks some runs for now: %s", error)
+            log.warning("some runs are not in the history yet: %s", error)
 
     async def _write(
         self, new: Iterable[tuple[str, HistoryEntry]], *, run: str | None = None

@@ -27,7 +27,7 @@ def detail_lines(document: str) -> Iterator[str]:
         "Fabric faults": ", ".join(node.fabric_faults or ()),
         "Maintenance": node.maintenance and str(node.maintenance),
         "Busy": node.busy,
-        "In": node.held_by,
+        "In run": node.held_by,
         "Policy": detail.policy,
     }
     for title, text in facts.items():

@@ -1,8 +1,8 @@
 """Tells a steady decline from noise.
 
-A fleet has tens of thousands of series, so a test that errs once in a hundred would cry wolf all
-day. A decline must therefore be all of: too orderly to be chance (Mann-Kendall, exact), large
-enough to matter and to stand clear of the series' own scatter (Theil-Sen), and still there.
+A fleet has tens of thousands of series, so a test that errs once in a hundred would raise false
+alarms all day. A decline must be too regular to be chance (Mann-Kendall, exact). It must be large,
+also against the series' own scatter (Theil-Sen). And the last points must not have recovered.
 Both methods use ranks and medians, so one wild figure neither makes a decline nor hides one.
 """
 
@@ -34,7 +34,7 @@ class Decline(NamedTuple):
 
 
 def find_decline(values: Sequence[float]) -> Decline | None:
-    """In like measurements, oldest first, where more is better."""
+    """In comparable measurements, oldest first, where more is better."""
     sizes = dict.fromkeys(min(size, len(values)) for size in _WINDOWS)
     found = (_decline(values[-size:]) for size in sizes if size >= FEWEST_POINTS)
     return next(filter(None, found), None)

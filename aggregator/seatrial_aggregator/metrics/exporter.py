@@ -18,7 +18,7 @@ from seatrial_aggregator.metrics.exposition import gauge
 from seatrial_aggregator.metrics.families import NodeState, of_hold, of_policy
 from seatrial_aggregator.metrics.findings import JudgedReports
 from seatrial_aggregator.metrics.readings import NodeReadings
-from seatrial_aggregator.metrics.results import Follower, current_readings
+from seatrial_aggregator.metrics.results import ReadingsFollower, current_readings
 from seatrial_aggregator.policy.loop import PolicyLoop
 from seatrial_aggregator.runs.manager import Manager
 from seatrial_aggregator.webhooks.announcer import Announcer
@@ -57,7 +57,7 @@ class Exporter:
         policy: PolicyLoop | None = None,
         announcer: Announcer | None = None,
     ) -> AsyncIterator[None]:
-        follower = Follower(fleet, journal, manager.summaries(), is_kept=manager.knows)
+        follower = ReadingsFollower(fleet, journal, manager.summaries(), is_kept=manager.knows)
         manager.on_end.append(follower.note_end)
         following = asyncio.create_task(follower.follow())
         reports = JudgedReports(fleet)
@@ -81,7 +81,7 @@ class Exporter:
 class _FleetPage:
     fleet: Fleet
     manager: Manager
-    follower: Follower
+    follower: ReadingsFollower
     reports: JudgedReports
     hold: QuarantineBudget
     policy: PolicyLoop | None
@@ -105,7 +105,7 @@ class _FleetPage:
             for name, one in self.fleet.registry.agents.items()
         ]
         # In a cluster, a GPU node whose agent never came up must not be missing from the alerts.
-        unheard = self.fleet.labels().keys() - self.fleet.registry.agents.keys()
+        without_agent = self.fleet.labels().keys() - self.fleet.registry.agents.keys()
         summaries, running = self.manager.summaries(), self.manager.running()
         parts_at_fault = {}
         for count, (name, _, _, known) in enumerate(reports, 1):
@@ -129,7 +129,7 @@ class _FleetPage:
                 )
                 for name, device, connected, known in reports
             ]
-            for name in sorted(unheard):
+            for name in sorted(without_agent):
                 absent = snapshot.of(name, "gpu", None, connected=False)
                 is_away = name in notices.in_maintenance
                 nodes.append(NodeState(name, "unknown", False, None, (), absent, (), is_away))

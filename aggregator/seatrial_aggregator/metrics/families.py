@@ -150,7 +150,7 @@ def of_readings(readings: Sequence[NodeReadings]) -> Iterator[str]:
         if held := [one for one in having if one.values[name][1]]:
             yield gauge(
                 f"expected_{name}",
-                "What that measurement was held to.",
+                "What was expected of that measurement.",
                 "node device category scale judge",
                 (
                     ((one.node, one.device, one.category, one.scale, judge), expected)
@@ -262,9 +262,9 @@ def of_webhooks(receivers: Sequence[ReceiverState], *, is_blocked: bool) -> Iter
 
 _OF_A_RECEIVER: dict[str, tuple[str, Callable[[ReceiverState], float]]] = {
     "failing": ("Whether the last attempt to post to it failed.", lambda one: one.is_failing),
-    "queued_events": ("Events that it has yet to take.", lambda one: one.backlog.events),
+    "queued_events": ("Events that are queued for it.", lambda one: one.backlog.events),
     "dropped_events": (
-        "Events that were dropped, and that no message has yet told it of.",
+        "Events that were dropped since the last message that it accepted.",
         lambda one: one.backlog.dropped,
     ),
 }

@@ -11,7 +11,7 @@ from seatrial_aggregator.fleet.fleet import Fleet
 from seatrial_catalog.results.findings import Finding, Status, overall
 from seatrial_catalog.results.health import NodeHealth
 
-_PATIENCE_SECONDS = 0.6
+_WAIT_SECONDS = 0.6
 
 
 class JudgedReports:
@@ -27,7 +27,7 @@ class JudgedReports:
         if not self._judging or self._judging.done():
             self._judging = asyncio.create_task(self._judge())
         with suppress(TimeoutError):
-            await asyncio.wait_for(asyncio.shield(self._judging), _PATIENCE_SECONDS)
+            await asyncio.wait_for(asyncio.shield(self._judging), _WAIT_SECONDS)
         current = {}
         for name, report in self._current_reports().items():
             if report is self._reports.get(name):

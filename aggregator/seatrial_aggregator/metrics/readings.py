@@ -5,9 +5,9 @@ import re
 from collections.abc import Iterator
 from functools import lru_cache
 
-from seatrial_aggregator.model.planning import Outcome
+from seatrial_aggregator.history.entries import representative_trials
 from seatrial_aggregator.model.records import Judgement, TrialRecord
-from seatrial_aggregator.model.state import CategoryState, Judged, RunState, judged_trials
+from seatrial_aggregator.model.state import RunState
 from seatrial_catalog.spec.certification import Scale
 from seatrial_catalog.spec.training import STEP_TIME, TFLOPS
 from seatrial_catalog.spec.workloads import ALG_BANDWIDTH
@@ -52,7 +52,8 @@ def series_of(metric: str) -> tuple[str, float] | None:
 def readings_of(run: RunState) -> Iterator[NodeReadings]:
     members = run.members
     for state in run.categories:
-        for name, trial in _telling_trials(state).items():
+        latest = representative_trials(state, lambda record: 0 if record.readings else None)
+        for name, trial in latest.items():
             yield NodeReadings(
                 node=name,
                 category=state.category.name,
@@ -61,23 +62,6 @@ def readings_of(run: RunState) -> Iterator[NodeReadings]:
                 device=members[name].device,
                 values=_values(*trial),
             )
-
-
-def _telling_trials(state: CategoryState) -> dict[str, Judged]:
-    """For each node, the last of its smallest trials that bears out its verdict.
-
-    A group is as slow as its slowest node, so a healthy node must not show a bad partner's figure.
-    """
-    failed = {node.name for node in state.conclusion.verdict.failed} if state.conclusion else ()
-    best: dict[str, tuple[tuple[bool, int], Judged]] = {}
-    for record, judgement in judged_trials(state):
-        is_whole = record.rail is None and record.mnnvl is not False
-        if is_whole and record.outcome is Outcome.COMPLETED and record.readings:
-            for name in record.nodes:
-                merit = (judgement.good is (name not in failed), -len(record.nodes))
-                if name not in best or merit >= best[name][0]:
-                    best[name] = merit, (record, judgement)
-    return {name: trial for name, (_, trial) in best.items()}
 
 
 def _values(

@@ -24,7 +24,7 @@ from seatrial_common.model import Model
 
 log = logging.getLogger(__name__)
 
-_PATIENCE_SECONDS = 3
+_WAIT_SECONDS = 3
 
 ResultsByNode = Mapping[str, tuple[CheckResult, ...]]
 
@@ -60,7 +60,7 @@ def current_readings(
     ]
 
 
-class Follower:
+class ReadingsFollower:
     """Keeps the results up to date, off the event loop."""
 
     def __init__(
@@ -86,7 +86,7 @@ class Follower:
     async def results(self) -> Results:
         """A short wait saves a gap in every series after a restart or a run."""
         with suppress(TimeoutError):
-            await asyncio.wait_for(self._caught_up.wait(), _PATIENCE_SECONDS)
+            await asyncio.wait_for(self._caught_up.wait(), _WAIT_SECONDS)
         return self._results
 
     async def follow(self) -> None:

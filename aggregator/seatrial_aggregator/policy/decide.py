@@ -15,11 +15,11 @@ from seatrial_aggregator.model.check_results import can_lend
 from seatrial_aggregator.model.conditions import PARTNERS, nodes_to_retest
 from seatrial_aggregator.policy import specs
 from seatrial_aggregator.policy.needs import Candidate, Need, due_at, need_of
-from seatrial_aggregator.policy.settings import Policy, Programme, Trigger
+from seatrial_aggregator.policy.settings import Policy, ResolvedSpec, Trigger
 from seatrial_common.errors import InputError, counted
 from seatrial_common.names import natural_key
 
-_FEWEST_AS_YARDSTICK = 2
+_FEWEST_REFERENCE_PEERS = 2
 _URGENCY = {trigger: rank for rank, trigger in enumerate(Trigger)}
 
 
@@ -55,9 +55,9 @@ def decide(
             else:
                 candidates.append(_Due(node, need))
     if candidates:
-        fitter = _Fitter(policy, _Peers(nodes, needs), list(running), now)
+        starter = _RunStarter(policy, _Peers(nodes, needs), list(running), now)
         for queue in _queues(candidates):
-            why = fitter.start_from(queue, decision.launches)
+            why = starter.start_from(queue, decision.launches)
             decision.waiting |= {one.node.name: f"{one.need.trigger}: {why}" for one in queue}
     return decision
 
@@ -67,7 +67,7 @@ def _why_not_yet(node: Candidate, need: Need, policy: Policy, now: datetime) -> 
         return "the policy is paused"
     if node.obstacle:
         return node.obstacle
-    if not node.sound:
+    if not node.probes_pass:
         return "its probes must pass first"
     if node.refusal and now < node.refusal.until:
         return f"its run could not be started: {node.refusal.why}"
@@ -107,7 +107,7 @@ class _Peers:
         """How many could be borrowed now, and how many once they are idle or certified."""
         now = later = 0
         for node in self._nodes[kind]:
-            if node.sound and node.name not in but:
+            if node.probes_pass and node.name not in but:
                 lends, need = can_lend(node.results, to_groups=to_groups), self._needs[node.name]
                 now += lends and not node.obstacle and node.name not in self.taken
                 later += lends or bool(need and not need.retests)
@@ -115,7 +115,7 @@ class _Peers:
 
 
 @dataclass
-class _Fitter:
+class _RunStarter:
     policy: Policy
     peers: _Peers
     costs: list[int]
@@ -126,20 +126,20 @@ class _Fitter:
         settled = self.now - timedelta(seconds=self.policy.settings.settle)
         need, kind = queue[0].need, queue[0].node.kind
         try:
-            programme = self._programme(need, queue[0].node)
+            resolved = self._resolved(need, queue[0].node)
         except InputError as error:
             return (
                 f"the policy cannot run what it failed. Run it yourself, or clear the node: {error}"
             )
-        compares = any(category.needs_peers for category in programme.categories)
-        in_groups = any(category.spans_nodes for category in programme.categories)
-        group = max((terms.group for terms in need.retests), default=0)
+        compares = any(category.needs_peers for category in resolved.categories)
+        in_groups = any(category.spans_nodes for category in resolved.categories)
+        group = max((conditions.group for conditions in need.retests), default=0)
         if group > (most := self.policy.settings.budget.max_nodes):
             return f"it fails only in groups of {group}, and budget.maxNodes is {most}"
         enough = min(nodes_to_retest(group), most) if compares else 1
         while any(one.node.idle_since <= settled for one in queue):
             if (room := self._room(need.trigger)) < enough:
-                return "the budget is in use"
+                return "the policy is at its limit of budget.maxNodes or budget.maxRuns"
             # Those that have not settled join a run, but start none.
             batch = queue[:room]
             borrows = 0
@@ -148,13 +148,13 @@ class _Fitter:
                 lendable, healthy = self.peers.count(kind, names, to_groups=in_groups)
                 if need.retests and healthy:
                     batch = [next(one for one in queue if one.node.idle_since <= settled)]
-                fewest = max(_FEWEST_AS_YARDSTICK, group - 1) if need.retests else 2 - len(batch)
+                fewest = max(_FEWEST_REFERENCE_PEERS, group - 1) if need.retests else 2 - len(batch)
                 if lendable < min(fewest, healthy):
                     return "no healthy peer is idle"
                 borrows = max(enough - len(batch), 0)
             nodes = tuple(one.node.name for one in batch)
             cost = len(nodes) + borrows
-            spec = specs.aimed(programme, nodes, cost=cost)
+            spec = specs.for_nodes(resolved, nodes, cost=cost)
             launches.append(PolicyRun(batch[0].need.trigger, nodes, cost, spec))
             self.costs.append(cost)
             self.peers.lent[kind] += borrows
@@ -162,7 +162,7 @@ class _Fitter:
             queue[:] = [one for one in queue if one.node.name not in self.peers.taken]
         return "it has not been idle for long enough"
 
-    def _programme(self, need: Need, node: Candidate) -> Programme:
+    def _resolved(self, need: Need, node: Candidate) -> ResolvedSpec:
         if need.retests:
             return specs.retest(
                 need.retests, self.policy, node.device, node.observed.features or ()

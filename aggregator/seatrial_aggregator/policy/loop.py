@@ -31,9 +31,9 @@ log = logging.getLogger(__name__)
 _TICK_SECONDS = 1
 _SECONDS_AFTER_TROUBLE = 10
 _TIME_TO_BORROW = timedelta(minutes=1)
-_TIME_ASIDE = timedelta(minutes=1)
+_WAIT_AFTER_REFUSAL = timedelta(minutes=1)
 """For the nodes of a run that was refused, so that they do not block all those behind them."""
-_UNSOUND = (Status.FAIL, Status.UNKNOWN)
+_NOT_PASSING = (Status.FAIL, Status.UNKNOWN)
 
 
 class PolicyLoop:
@@ -85,7 +85,7 @@ class PolicyLoop:
         # Before the nodes are looked at, so that what has been borrowed shows as taken.
         is_borrowing = self._is_borrowing(now)
         nodes = await self._nodes(now)
-        await self._forgive(nodes, policy, now)
+        await self._reset_back_off(nodes, policy, now)
         if is_borrowing:
             return
         decision = await asyncio.to_thread(decide, policy, list(nodes.values()), running, now)
@@ -108,21 +108,20 @@ class PolicyLoop:
         )
         return list(running.values())
 
-    async def _forgive(self, nodes: Mapping[str, Candidate], policy: Policy, now: datetime) -> None:
-        """Whoever's run a node passed, its misses no longer count."""
-        forgiven = {}
+    async def _reset_back_off(
+        self, nodes: Mapping[str, Candidate], policy: Policy, now: datetime
+    ) -> None:
+        """A node that has passed starts again with no misses, whoever started the run."""
+        reset = {}
         for name, attempt in self._attempts.items():
             if attempt.misses and attempt.ended_at and (node := nodes.get(name)):
                 if any(result.status != "passed" for result in node.results):
                     continue
                 need = need_of(node, policy, now)
-                # A sweep that it has just missed is still owed. One that it never began is not.
-                swept = attempt.run.startswith(f"policy-{Trigger.SWEEP}")
-                if not need or (need.trigger is Trigger.SWEEP and not swept):
-                    forgiven[name] = attempt.model_copy(
-                        update={"misses": 0, "misses_after_work": 0}
-                    )
-        await self._store(forgiven)
+                # A node that is still due for a sweep after one has not passed it.
+                if not need or (need.trigger is Trigger.SWEEP and not attempt.is_sweep):
+                    reset[name] = attempt.model_copy(update={"misses": 0, "misses_after_work": 0})
+        await self._store(reset)
 
     def _is_borrowing(self, now: datetime) -> bool:
         """Whether a run has yet to take the peers that were counted on for it."""
@@ -156,7 +155,9 @@ class PolicyLoop:
                 kind=(agent.about.device, hardware, fleet.topology.zone(name, labels)),
                 domains=fleet.topology.domains(name, labels),
                 obstacle=obstacle,
-                sound=not any(one.status in _UNSOUND for one in own or fleet.faults_of(name) or ()),
+                probes_pass=not any(
+                    one.status in _NOT_PASSING for one in own or fleet.faults_of(name) or ()
+                ),
                 idle_since=idle_since.get(name, now),
                 refusal=self._refusals.get(name),
             )
@@ -170,7 +171,7 @@ class PolicyLoop:
             return "its agent has not reported"
         if why := self._fleet.why_busy(name):
             return f"it is busy: {why}"
-        return None if self._fleet.reservations.is_free(name) else "another run has it"
+        return None if self._fleet.reservations.is_free(name) else "another run is using it"
 
     async def _start(self, launch: PolicyRun, nodes: Mapping[str, Candidate]) -> None:
         now = self._fleet.clock.now()
@@ -183,6 +184,7 @@ class PolicyLoop:
                     run=run,
                     cost=launch.cost,
                     began_at=now,
+                    is_sweep=launch.trigger is Trigger.SWEEP,
                     misses=(last.misses if last else 0) + 1,
                     misses_after_work=(last.misses_after_work if last else 0)
                     + was_worked_on(nodes[name]),
@@ -195,11 +197,11 @@ class PolicyLoop:
         except (RunnerError, InputError, JournalError) as error:
             if not await self._runner.is_running(run):
                 self._refusals |= dict.fromkeys(
-                    launch.nodes, RefusedStart(str(error), now + _TIME_ASIDE)
+                    launch.nodes, RefusedStart(str(error), now + _WAIT_AFTER_REFUSAL)
                 )
                 await self._store(before)
                 raise
-        log.info("policy: %s is for %s", run, listed(launch.nodes))
+        log.info("the policy started %s on %s", run, listed(launch.nodes))
 
     async def _store(self, attempts: Mapping[str, Attempt | None]) -> None:
         if not attempts:

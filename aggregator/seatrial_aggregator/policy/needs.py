@@ -7,14 +7,14 @@ from seatrial_aggregator.fleet.observations import Observation
 from seatrial_aggregator.fleet.scheduler import Listing
 from seatrial_aggregator.model.check_results import CheckResult
 from seatrial_aggregator.model.conditions import RetestConditions
-from seatrial_aggregator.policy.settings import Policy, Programme, Trigger
+from seatrial_aggregator.policy.settings import Policy, ResolvedSpec, Trigger
 from seatrial_catalog.results.health import Device
 from seatrial_catalog.spec.certification import Target
 from seatrial_common.model import Model
 
 NEVER = datetime.min.replace(tzinfo=UTC)
 
-_FOR_A_LAPSE = {"age": Trigger.EXPIRED, "reboot": Trigger.REBOOTED}
+_TRIGGER_BY_EXPIRY = {"age": Trigger.EXPIRED, "reboot": Trigger.REBOOTED}
 
 
 class Attempt(Model):
@@ -26,9 +26,10 @@ class Attempt(Model):
     began_at: datetime
     ended_at: datetime | None = None
     misses: int = 0
-    """Runs in a row that left the node due, this one included until it is known not to have."""
+    """Runs in a row that the node did not pass. This run counts as one until the node passes."""
     misses_after_work: int = 0
     """Those of them that followed a sign of repair."""
+    is_sweep: bool = False
 
 
 class RefusedStart(NamedTuple):
@@ -39,7 +40,7 @@ class RefusedStart(NamedTuple):
 
 
 class Candidate(NamedTuple):
-    """What the policy knows of one."""
+    """What the policy knows of one node."""
 
     name: str
     listing: Listing
@@ -53,7 +54,7 @@ class Candidate(NamedTuple):
     domains: tuple[str, ...] = ()
     obstacle: str | None = None
     """Why no load may run on it now."""
-    sound: bool = True
+    probes_pass: bool = True
     """Whether its probes would let it pass."""
     idle_since: datetime = NEVER
     refusal: RefusedStart | None = None
@@ -89,8 +90,11 @@ def need_of(node: Candidate, policy: Policy, now: datetime) -> Need | None:
 
 
 def due_at(node: Candidate, need: Need, policy: Policy) -> datetime:
-    """A sign of repair has a back-off of its own, so that a repaired node need not wait out the
-    failures from before, and one that reboots for ever is not tested for ever."""
+    """Runs after a sign of repair have a back-off of their own.
+
+    So a repaired node does not wait because of its earlier failures, and a node that keeps
+    rebooting is still tested less and less often.
+    """
     backoff, attempt = policy.settings.backoff, node.attempt
     after_verdict = need.since + backoff.after(1) if need.trigger is Trigger.FAILED else NEVER
     if not attempt or not attempt.ended_at:
@@ -104,29 +108,29 @@ def was_worked_on(node: Candidate) -> bool:
     return (node.observed.changed_at or NEVER) > (node.attempt.began_at if node.attempt else NEVER)
 
 
-def _lacks(node: Candidate, programme: Programme) -> set[Trigger]:
+def _lacks(node: Candidate, resolved: ResolvedSpec) -> set[Trigger]:
     held, reasons = {one.check: one for one in node.results}, set()
-    for category in programme.on(node.device, node.observed.features or ()):
+    for category in resolved.on(node.device, node.observed.features or ()):
         result = held.get((category.name, category.scale))
         if (node.observed.repaired_at or NEVER) > (result.at if result else NEVER):
             reasons.add(Trigger.REPAIRED)
         if not result:
             reasons.add(Trigger.NEW)
         elif result.lapsed:
-            reasons.add(_FOR_A_LAPSE.get(result.lapsed.cause, Trigger.CHANGED))
+            reasons.add(_TRIGGER_BY_EXPIRY.get(result.lapsed.cause, Trigger.CHANGED))
     return reasons
 
 
 def _retests(
     node: Candidate, open_: list[CheckResult], policy: Policy
 ) -> tuple[RetestConditions, ...]:
-    """A verdict from before terms were stored is retested on the policy's, or else the defaults."""
+    """A failure with no stored conditions is retested with the policy's, or the defaults."""
     usual = (
         map(RetestConditions.of, policy.usual.categories)
         if len(node.conditions) < len(open_)
         else ()
     )
-    known = {terms.check: terms for terms in (*usual, *node.conditions)}
+    known = {conditions.check: conditions for conditions in (*usual, *node.conditions)}
     return tuple(
         # Without its limits, which differ by node and which the run takes from the fleet's state.
         known.get(one.check, RetestConditions(category=one.category, scale=one.scale)).model_copy(

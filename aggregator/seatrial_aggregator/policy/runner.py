@@ -1,4 +1,4 @@
-"""Where the policy's runs go."""
+"""Starts the policy's runs. In Kubernetes, another `Runner` creates Certifications for them."""
 
 from typing import Any, Protocol
 

@@ -143,7 +143,7 @@ class PolicyDocument(UserModel):
 
 
 @dataclass(frozen=True)
-class Programme:
+class ResolvedSpec:
     """A spec, and the categories that it comes to."""
 
     spec: CertificationSpec
@@ -168,20 +168,20 @@ class Programme:
 @dataclass(frozen=True)
 class Policy:
     settings: PolicyDocument
-    usual: Programme
-    sweep: Programme
+    usual: ResolvedSpec
+    sweep: ResolvedSpec
     catalog: Mapping[str, Entry]
 
 
 def read_policy(text: str, catalog: Mapping[str, Entry], *, source: str) -> Policy:
     settings = documents.read(text, PolicyDocument, source=source)
 
-    def programme(spec: CertificationSpec, within: str) -> Programme:
+    def resolved(spec: CertificationSpec, within: str) -> ResolvedSpec:
         try:
-            return Programme.of(spec, catalog)
+            return ResolvedSpec.of(spec, catalog)
         except InputError as error:
             raise InputError(f"{source}: {within}{error}") from None
 
-    usual = programme(settings.spec, "")
+    usual = resolved(settings.spec, "")
     own = settings.sweep and settings.sweep.spec
-    return Policy(settings, usual, programme(own, "sweep.") if own else usual, catalog)
+    return Policy(settings, usual, resolved(own, "sweep.") if own else usual, catalog)

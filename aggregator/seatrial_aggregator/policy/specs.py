@@ -5,7 +5,7 @@ from collections.abc import Collection, Sequence
 from typing import Any
 
 from seatrial_aggregator.model.conditions import RetestConditions
-from seatrial_aggregator.policy.settings import Policy, Programme
+from seatrial_aggregator.policy.settings import Policy, ResolvedSpec
 from seatrial_catalog.results.health import Device, Feature
 from seatrial_catalog.spec.baseline import MAX_LEVELS, Baseline
 from seatrial_catalog.spec.certification import CertificationSpec
@@ -21,50 +21,50 @@ def retest(
     policy: Policy,
     device: Device,
     features: Collection[Feature] = (),
-) -> Programme:
-    """What was failed, on the terms on which it was, and then the rest of the policy's checks.
+) -> ResolvedSpec:
+    """The failed checks, with the options that they failed with, then the policy's other checks.
 
-    No check runs twice, or a pass on easier terms would release a failure on harder ones.
+    No check runs twice, so that an easier pass cannot release a harder failure.
     """
-    usual, checks = policy.usual, {terms.check for terms in failed}
+    usual, checks = policy.usual, {conditions.check for conditions in failed}
     rest = [
-        terms
-        for terms in map(RetestConditions.of, usual.on(device, features))
-        if terms.check not in checks
+        conditions
+        for conditions in map(RetestConditions.of, usual.on(device, features))
+        if conditions.check not in checks
     ]
     everything = [*map(_repeatable, failed), *rest]
     fields = usual.spec.model_dump(
         mode="json", include={"deadline", "topology_keys"}, exclude_unset=True
     )
-    fields["categories"] = [_category(terms, policy) for terms in everything]
+    fields["categories"] = [_category(conditions, policy) for conditions in everything]
     if baseline := _one_baseline(everything):
         fields["baseline"] = baseline.model_dump(mode="json", exclude_none=True)
-    return Programme.of(documents.validate(fields, CertificationSpec, source=""), policy.catalog)
+    return ResolvedSpec.of(documents.validate(fields, CertificationSpec, source=""), policy.catalog)
 
 
-def aimed(programme: Programme, nodes: Sequence[str], *, cost: int) -> dict[str, Any]:
+def for_nodes(resolved: ResolvedSpec, nodes: Sequence[str], *, cost: int) -> dict[str, Any]:
     """As JSON. The cap on nodes keeps what the run borrows within the budget."""
-    spec = programme.spec.model_dump(
+    spec = resolved.spec.model_dump(
         mode="json", exclude_unset=True, exclude_none=True, exclude={"target"}
     )
     return spec | {"target": {"nodeNames": list(nodes)}, "maxNodes": cost}
 
 
-def _repeatable(terms: RetestConditions) -> RetestConditions:
-    options = {k: v for k, v in json.loads(terms.options).items() if k not in _NOT_REPEATED}
-    return terms.model_copy(update={"options": json.dumps(options)})
+def _repeatable(conditions: RetestConditions) -> RetestConditions:
+    options = {k: v for k, v in json.loads(conditions.options).items() if k not in _NOT_REPEATED}
+    return conditions.model_copy(update={"options": json.dumps(options)})
 
 
-def _category(terms: RetestConditions, policy: Policy) -> dict[str, Any]:
-    domain, _, variant = terms.category.partition("/")
-    entry, options = policy.catalog.get(terms.category), json.loads(terms.options)
+def _category(conditions: RetestConditions, policy: Policy) -> dict[str, Any]:
+    domain, _, variant = conditions.category.partition("/")
+    entry, options = policy.catalog.get(conditions.category), json.loads(conditions.options)
     if entry and entry.scope == "group":
-        options["testScale"] = terms.scale
+        options["testScale"] = conditions.scale
     return {"domain": domain, "variant": variant, "options": options}
 
 
 def _one_baseline(everything: Sequence[RetestConditions]) -> Baseline | None:
-    baselines = [terms.baseline for terms in everything if terms.baseline]
+    baselines = [conditions.baseline for conditions in everything if conditions.baseline]
     levels = {level.of: level for one in reversed(baselines) for level in one.levels}
     kept = tuple(levels.values())[-MAX_LEVELS:]
     return Baseline(name=baselines[0].name, levels=kept) if kept else None

@@ -72,7 +72,7 @@ class Announcer:
                 async with throttled(_TICK_SECONDS, self._clock):
                     is_good = self._read_file()
                     await self._keep_senders(self._settings if is_good else None)
-                    await self._announce_or_say_why_not()
+                    await self._announce_or_log()
         finally:
             await self._keep_senders(None)
 
@@ -103,7 +103,7 @@ class Announcer:
             sender = Sender(*wanted[name], self._outbox, self._clock)
             self._senders[name] = sender, asyncio.create_task(sender.run_forever())
 
-    async def _announce_or_say_why_not(self) -> None:
+    async def _announce_or_log(self) -> None:
         try:
             if self._settings:
                 await self._announce(self._settings.receivers)

@@ -5,7 +5,6 @@ It leaves the site, so text that a workload may have printed loses its credentia
 
 import json
 import secrets
-import shlex
 from collections.abc import Sequence
 from datetime import datetime
 from typing import Literal
@@ -16,6 +15,7 @@ from seatrial_aggregator.model.listings import FabricFaultSummary, RunSummary
 from seatrial_aggregator.model.open_faults import OpenNodeFault
 from seatrial_aggregator.model.report import Report
 from seatrial_aggregator.model.report_parts import FaultKind
+from seatrial_aggregator.report import next_steps
 from seatrial_aggregator.report.bundle.secrets import redact
 from seatrial_aggregator.report.text import headline
 from seatrial_aggregator.webhooks.outbox import Message
@@ -66,7 +66,7 @@ class WebhookEvent(Model):
     devices: tuple[str, ...] = ()
     fault: Fault | None = None
     readiness: str | None = None
-    """The node's, as its fault closed. It may have others, or owe a pass."""
+    """The node's, as its fault closed. It may have others, or still need a pass."""
     run: EndedRun | None = None
 
     def stored(self) -> str:
@@ -75,7 +75,7 @@ class WebhookEvent(Model):
 
 def node_fault(id_: str, fault: OpenNodeFault) -> Fault:
     evidence = _outgoing(fault.evidence)
-    clear = [shlex.join(["seatrial", "nodes", "clear", fault.node])] * fault.needs_clear
+    clear = [next_steps.clear([fault.node]).command] * fault.needs_clear
     return Fault(
         id=id_,
         title=fault.title[:LONGEST_TEXT],

@@ -59,12 +59,12 @@ class FaultWatch:
     def __init__(self, fleet: Fleet) -> None:
         self._fleet, self._clock = fleet, fleet.clock
         self._began = self._clock.monotonic()
-        self._glimpsed: list[OpenNodeFault] = []
+        self._seen_between: list[OpenNodeFault] = []
         """Seen as they came, since one may be gone again before the next comparison."""
         self._port_down_since: dict[tuple[str, str], float] = {}
         self._compared: tuple[int | None, int] = None, 0
         self._settled_at: int | None = None
-        fleet.state.on_change.append(lambda name: self._glimpse(name, ()))
+        fleet.state.on_change.append(lambda name: self._note_faults(name, ()))
         fleet.on_news.append(self._on_news)
 
     async def changes(self, announced: Mapping[str, AnnouncedFault]) -> Changes:
@@ -72,10 +72,13 @@ class FaultWatch:
         fleet, changes = self._fleet, Changes({}, [])
         if (revision := fleet.revision) == self._settled_at:
             return changes
-        glimpsed, findings = list(self._glimpsed), await fleet.findings(list(fleet.registry.agents))
+        seen_between, findings = (
+            list(self._seen_between),
+            await fleet.findings(list(fleet.registry.agents)),
+        )
         is_early = self._clock.monotonic() - self._began < _RETURN_SECONDS
         lacks_peers = is_early and len(findings) < len(fleet.registry.agents)
-        by_id, undecided = await self._node_faults(findings, glimpsed)
+        by_id, undecided = await self._node_faults(findings, seen_between)
         titles = {one.opening.fault.title for one in announced.values() if one.opening.fault}
         for count, (id_, faults) in enumerate(by_id.items(), 1):
             # With no report to hand, a GPU's address may be unknown, and so its id another.
@@ -90,17 +93,17 @@ class FaultWatch:
             if id_ not in open_ids and self._is_gone(one, findings, undecided, lacks_peers)
         }
         self._close(gone, findings, changes)
-        is_settled = not (undecided or lacks_peers or glimpsed)
-        self._compared = revision if is_settled else None, len(glimpsed)
+        is_settled = not (undecided or lacks_peers or seen_between)
+        self._compared = revision if is_settled else None, len(seen_between)
         return changes
 
     def note_stored(self) -> None:
         self._settled_at, used = self._compared
         self._compared = self._settled_at, 0
-        del self._glimpsed[:used]
+        del self._seen_between[:used]
 
     async def _node_faults(
-        self, findings: _Findings, glimpsed: Iterable[OpenNodeFault]
+        self, findings: _Findings, seen_between: Iterable[OpenNodeFault]
     ) -> tuple[dict[str, list[OpenNodeFault]], set[str]]:
         """By id. And the nodes with a port that is down, for which a switch may be to blame."""
         fleet, faults, undecided = self._fleet, list[OpenNodeFault](), set[str]()
@@ -115,7 +118,7 @@ class FaultWatch:
             if count % _NODES_AT_ONCE == 0:
                 await asyncio.sleep(0)
         by_id: dict[str, list[OpenNodeFault]] = {}
-        for fault in (*faults, *glimpsed):
+        for fault in (*faults, *seen_between):
             if fault.node in fleet.registry.agents:
                 by_id.setdefault(fault_id(fault), []).append(fault)
         return by_id, undecided
@@ -223,11 +226,11 @@ class FaultWatch:
         return {one.category for one in self._fleet.state.results_of(name)}
 
     def _on_news(self, name: str, news: News) -> None:
-        self._glimpse(name, [one for one in news.raised if one.code not in _OF_PORTS])
+        self._note_faults(name, [one for one in news.raised if one.code not in _OF_PORTS])
 
-    def _glimpse(self, name: str, findings: Sequence[Finding]) -> None:
-        if len(self._glimpsed) < MOST_QUEUED:
-            self._glimpsed += open_faults(self._fleet, name, findings)
+    def _note_faults(self, name: str, findings: Sequence[Finding]) -> None:
+        if len(self._seen_between) < MOST_QUEUED:
+            self._seen_between += open_faults(self._fleet, name, findings)
 
 
 def fault_id(fault: OpenNodeFault) -> str:

@@ -1,17 +1,16 @@
-"""What has been announced, and what each receiver is still owed, in SQLite. A stored format.
+"""What has been announced, and what is queued for each receiver, in SQLite. A stored format.
 
 It has a file and a thread of its own, so that a long queue never delays the journal. It holds no
 URL and no key: a receiver is known by its name.
 """
 
-import asyncio
 import secrets
 import sqlite3
-from collections.abc import Callable, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
+from seatrial_common.database import DatabaseThread
 from seatrial_common.errors import InputError
 
 FORMAT = 1
@@ -39,8 +38,6 @@ DELETE FROM queue WHERE receiver = :name AND (at < :oldest OR id <= (
     SELECT id FROM queue WHERE receiver = :name ORDER BY id DESC LIMIT 1 OFFSET :most
 ))
 """
-
-T = TypeVar("T")
 
 
 class OutboxError(Exception):
@@ -71,14 +68,15 @@ class Outbox:
                 f"{self.path}: {error}. It was left as it is. Run the release that wrote it, or "
                 "move it away: the open faults are then announced again."
             ) from None
-        self._thread = ThreadPoolExecutor(1, "outbox")
+        self._thread = DatabaseThread(self._db, self.path, OutboxError)
 
     def close(self) -> None:
-        self._thread.shutdown()
-        self._db.close()
+        self._thread.close()
 
     async def announced(self) -> dict[str, str]:
-        return await self._transact(lambda: dict(self._db.execute("SELECT * FROM announced")))
+        return await self._thread.transact(
+            lambda: dict(self._db.execute("SELECT * FROM announced"))
+        )
 
     async def add(
         self,
@@ -105,12 +103,12 @@ class Outbox:
                 )
                 self._trim(name, now)
 
-        await self._transact(write)
+        await self._thread.transact(write)
 
     async def backlogs(self) -> dict[str, Backlog]:
         query = """SELECT name, count(id), dropped
             FROM receivers LEFT JOIN queue ON receiver = name GROUP BY name"""
-        rows = await self._transact(lambda: self._db.execute(query).fetchall())
+        rows = await self._thread.transact(lambda: self._db.execute(query).fetchall())
         return {name: Backlog(*rest) for name, *rest in rows}
 
     async def next_message(
@@ -136,7 +134,7 @@ class Outbox:
                 )
             return self._under_way(name)
 
-        return await self._transact(begin)
+        return await self._thread.transact(begin)
 
     async def delivered(self, name: str, message: Message) -> None:
         def write() -> None:
@@ -150,11 +148,11 @@ class Outbox:
                 (message.dropped, name),
             )
 
-        await self._transact(write)
+        await self._thread.transact(write)
 
-    async def take_apart(self, name: str) -> None:
+    async def requeue(self, name: str) -> None:
         """Its events go back to the queue, for other messages."""
-        await self._transact(lambda: self._forget_message(name))
+        await self._thread.transact(lambda: self._forget_message(name))
 
     def _under_way(self, name: str) -> Message | None:
         query = """SELECT message, dropped_told, event FROM receivers JOIN queue ON receiver = name
@@ -188,13 +186,3 @@ class Outbox:
             db.close()
             raise
         return db
-
-    async def _transact(self, work: Callable[[], T]) -> T:
-        def commit() -> T:
-            try:
-                with self._db:
-                    return work()
-            except sqlite3.Error as error:
-                raise OutboxError(f"cannot use {self.path}: {error}") from error
-
-        return await asyncio.shield(asyncio.wrap_future(self._thread.submit(commit)))

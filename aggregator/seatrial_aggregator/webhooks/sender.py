@@ -76,19 +76,21 @@ class Sender:
             if message.dropped:
                 log.warning("webhook %s: %d events were dropped unsent", name, message.dropped)
             if self.problem.text:
-                log.info("webhook %s: it takes messages again", name)
+                log.info("webhook %s: it accepts messages again", name)
             self.problem.clear()
             self._back_off.reset()
         elif failure.status == HTTPStatus.REQUEST_ENTITY_TOO_LARGE and len(message.events) > 1:
             self._most_events = len(message.events) // 2
-            await self._outbox.take_apart(name)
+            await self._outbox.requeue(name)
             return None
         return failure
 
     async def _wait_after(self, failure: Failure) -> None:
         is_gone = failure.status == HTTPStatus.GONE
         if self.problem.is_new(failure.why):
-            then = "Correct it or remove it" if is_gone else "Will try again"
+            then = (
+                "Correct its URL, or remove the receiver" if is_gone else "Seatrial will try again"
+            )
             log.warning("webhook %s: %s. %s.", self.receiver.name, failure.why, then)
         if is_gone:
             # The convention for "send no more". New settings get a new sender.

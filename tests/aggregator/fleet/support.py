@@ -118,8 +118,17 @@ class Yard(AsyncExitStack):
             await asyncio.sleep(0.02)
         return detail
 
-    async def until_reason(self, name, text):
-        return (await self.until(name, lambda detail: text in detail.node.reason)).node
+    async def until_code(self, name, code):
+        return (await self.until(name, lambda detail: detail.node.reason_code == code)).node
+
+    async def until_result(self, name, status, *, trigger):
+        """Until it has a result of that status from a run that the policy started."""
+
+        def has_it(detail):
+            runs = (one.certification for one in detail.node.certifications if one.status == status)
+            return any(run.startswith(f"policy-{trigger}-") for run in runs)
+
+        return (await self.until(name, has_it)).node
 
     async def until_policy(self, name, text):
         return (await self.until(name, lambda detail: text in (detail.policy or ""))).policy

@@ -69,6 +69,10 @@ def test_an_agent_that_begins_to_report_its_ports_addresses_has_not_changed():
     assert causes(health(), upgraded, health()) == []
 
 
+def expiries(node):
+    return [one.lapsed.cause for one in node.certifications if one.lapsed]
+
+
 def standing(status, **fields):
     return CheckResult(
         category="a/b", scale="diagnose", status=status, certification="c", at=NOW, **fields
@@ -89,8 +93,8 @@ async def test_a_reboot_lapses_a_pass_for_good_and_no_failure(yard):
     await yard.operator.certify(spec())
     for name in (FIRST, SECOND):
         await yard.simulation.reboot(name)
-    lapsed = await yard.until_reason(SECOND, "has expired: it rebooted")
-    assert lapsed.readiness == "unknown"
+    lapsed = await yard.until_code(SECOND, "CertificationLapsed")
+    assert (lapsed.readiness, expiries(lapsed)) == ("unknown", ["reboot"])
     await yard.until(FIRST, lambda detail: detail.history[-1].code == "reboot")
 
     await yard.stop()
@@ -106,13 +110,28 @@ async def test_a_reboot_lapses_a_pass_for_good_and_no_failure(yard):
     assert set().union(*groups) == set(names(4, 5, 6)), "a lapsed peer was lent"
 
 
+async def test_an_xid_that_goes_without_a_reboot_leaves_the_node_to_pass_again(yard):
+    await yard.start(fleet(4))
+    await yard.operator.certify(spec())
+    xid = await yard.simulation.plant(f"xid:node={FIRST},xid=79")
+    await yard.until(FIRST, lambda detail: detail.node.readiness == "not-ready")
+    # As when the agent takes a reset that nvidia-smi refused for one that took place.
+    await yard.simulation.repair(xid)
+    await yard.simulation._monitors[FIRST].clear()
+    node = (await yard.until(FIRST, lambda detail: detail.node.readiness != "not-ready")).node
+    assert (node.readiness, node.reason_code) == ("unknown", "CertificationLapsed")
+    await yard.operator.certify(spec(nodes=[FIRST]))
+    assert (await yard.node(FIRST)).readiness == "ready"
+
+
 async def test_a_pass_lapses_with_age_and_a_failure_does_not(yard):
     await yard.start(fleet(5, f"slow-node:node={FIRST}"), pass_lifetime=timedelta(days=2))
     await yard.operator.certify(spec())
     yard.clock.move_date(days=1)
     assert (await yard.node(SECOND)).readiness == "ready"
     yard.clock.move_date(days=1)
-    assert (await yard.until_reason(SECOND, "has expired: it dates from")).readiness == "unknown"
+    lapsed = await yard.until_code(SECOND, "CertificationLapsed")
+    assert (lapsed.readiness, expiries(lapsed)) == ("unknown", ["age"])
     assert (await yard.node(FIRST)).readiness == "not-ready"
 
 
@@ -127,13 +146,14 @@ async def test_a_pass_from_before_a_reboot_in_the_same_run_has_lapsed_already(ya
 
     manager._finish = reboot_and_finish
     assert FIRST in (await yard.operator.certify(spec())).verdict.passed
-    assert "has expired: it rebooted" in (await yard.node(FIRST)).reason
+    node = await yard.node(FIRST)
+    assert (node.readiness, expiries(node)) == ("unknown", ["reboot"])
 
 
 async def test_a_latched_fault_stands_while_the_agent_is_away_and_over_a_restart(yard):
     await yard.start(fleet(2))
     xid = await yard.simulation.plant(f"xid:node={FIRST},xid=79")
-    await yard.until_reason(FIRST, "Xid79")
+    await yard.until_code(FIRST, "ProbeFault")
     await yard.simulation.stop_agent(FIRST)
     away = await yard.until(FIRST, lambda detail: not detail.node.connected)
     assert (away.node.readiness, away.node.findings[0].code) == ("not-ready", "Xid79")
@@ -147,6 +167,6 @@ async def test_a_latched_fault_stands_while_the_agent_is_away_and_over_a_restart
     yard.simulation.start_agent(FIRST)
     await yard.simulation.repair(xid)
     await yard.simulation.reboot(FIRST)
-    await yard.until_reason(FIRST, "not certified yet")
+    await yard.until_code(FIRST, "NotCertified")
     await yard.simulation.stop_agent(FIRST)
-    assert (await yard.until_reason(FIRST, "not connected")).readiness == "unknown"
+    assert (await yard.until_code(FIRST, "AgentDisconnected")).readiness == "unknown"

@@ -4,7 +4,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from seatrial_aggregator.history.entries import HistoryEntry, Setting, Speeds
-from seatrial_aggregator.history.node_detail import account_of
+from seatrial_aggregator.history.node_detail import detail_of
 from seatrial_aggregator.history.trend import find_decline
 from seatrial_aggregator.model.listings import NodeSummary
 
@@ -72,7 +72,7 @@ def entry(day, kind, status=None, **fields):
 
 
 def flags(entries):
-    return {flag.kind: flag.message for flag in account_of(NODE, entries, NOW).flags}
+    return {flag.kind: flag.message for flag in detail_of(NODE, entries, NOW).flags}
 
 
 def test_only_like_figures_are_compared():

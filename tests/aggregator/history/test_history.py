@@ -11,7 +11,7 @@ import pytest
 from seatrial_aggregator.fleet.stored_state import METRICS_CACHE
 from seatrial_aggregator.history.retention import Retention
 from seatrial_aggregator.history.text import detail_lines
-from seatrial_aggregator.metrics.results import Follower
+from seatrial_aggregator.metrics.results import ReadingsFollower
 from tests.aggregator.fleet.support import names
 from tests.support.cluster import wait_for
 from tests.support.command import seatrial
@@ -50,7 +50,7 @@ async def test_a_slowly_failing_node_is_flagged_and_its_partners_are_not(yard):
 async def test_findings_come_and_go_once_however_often_things_restart(yard):
     await yard.start(fleet(2))
     xid = await yard.simulation.plant(f"xid:node={FIRST},xid=79")
-    await yard.until_reason(FIRST, "Xid79")
+    await yard.until_code(FIRST, "ProbeFault")
     await yard.serve()
     await yard.operator.wait_for(yard.nodes)
     await yard.simulation.repair(xid)
@@ -86,7 +86,7 @@ async def test_pruning_spares_evidence_and_leaves_verdicts_history_and_readings(
     async def readings():
         history = yard.history
         manager = history._manager
-        follower = Follower(
+        follower = ReadingsFollower(
             history._fleet, history._journal, manager.summaries(), is_kept=manager.knows
         )
         following = asyncio.create_task(follower.follow())

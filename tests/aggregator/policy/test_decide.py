@@ -85,7 +85,11 @@ def test_a_cordoned_node_is_tested_and_one_outside_the_target_is_not():
 
 
 def test_a_busy_faulty_or_unsettled_node_waits():
-    nodes = [node("a", obstacle="it is busy"), node("b", sound=False), node("c", idle_since=NOW)]
+    nodes = [
+        node("a", obstacle="it is busy"),
+        node("b", probes_pass=False),
+        node("c", idle_since=NOW),
+    ]
     assert waiting(nodes + healthy(3)) == {
         "a": "new: it is busy",
         "b": "new: its probes must pass first",
@@ -138,14 +142,16 @@ def test_a_retest_repeats_the_failed_check_on_its_own_terms_and_then_the_policys
     failed = resolve(CertificationSpec.model_validate(hard), CATALOG)
     usual = policy(spec=spec("compute/gemm", "compute/memory-bandwidth"))
     again = specs.retest([RetestConditions.of(one) for one in failed], usual, "gpu")
-    sent = CertificationSpec.model_validate(specs.aimed(again, ["n"], cost=4))
+    sent = CertificationSpec.model_validate(specs.for_nodes(again, ["n"], cost=4))
     assert resolve(sent, CATALOG) == [*failed, usual.usual.categories[1]]
 
 
 def test_a_retest_carries_nothing_that_takes_a_users_rights():
     rights = {"image": "mine", "securityContext": {"privileged": True}, "saturateUplinks": True}
     [failed] = resolve(CertificationSpec.model_validate(spec(maxBytes="1G", **rights)), CATALOG)
-    sent = specs.aimed(specs.retest([RetestConditions.of(failed)], policy(), "gpu"), ["n"], cost=4)
+    sent = specs.for_nodes(
+        specs.retest([RetestConditions.of(failed)], policy(), "gpu"), ["n"], cost=4
+    )
     assert sent["categories"][0]["options"].keys() == {"maxBytes", "testScale", "thresholds"}
 
 
@@ -270,10 +276,10 @@ def test_the_policy_in_the_docs_is_valid_and_a_suite_can_be_named():
     [launch] = decide(by_suite, [node("n")], (), NOW).launches
     sent = CertificationSpec.model_validate(launch.spec)
     assert tuple(resolve(sent, CATALOG)) == by_suite.usual.categories
-    terms = list(map(RetestConditions.of, by_suite.usual.categories))
-    again = specs.retest(terms[:1], by_suite, "gpu", ("nvlink", "multi-node-nvlink"))
-    assert list(map(RetestConditions.of, again.categories)) == terms
-    assert len(specs.retest(terms[:1], by_suite, "gpu").categories) == len(terms) - 4
+    conditions = list(map(RetestConditions.of, by_suite.usual.categories))
+    again = specs.retest(conditions[:1], by_suite, "gpu", ("nvlink", "multi-node-nvlink"))
+    assert list(map(RetestConditions.of, again.categories)) == conditions
+    assert len(specs.retest(conditions[:1], by_suite, "gpu").categories) == len(conditions) - 4
 
 
 def test_a_cpu_agent_is_not_due_for_ever_for_a_suites_gpu_tests():

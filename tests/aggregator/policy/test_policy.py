@@ -18,6 +18,10 @@ def categories(report):
     return [f"{one['domain']}/{one['variant']}" for one in report["categories"]]
 
 
+def failures(node):
+    return [one.category for one in node.certifications if one.status == "failed"]
+
+
 async def gauges(metrics):
     async with aiohttp.request("GET", f"http://{metrics}/metrics") as page:
         lines = (await page.text()).splitlines()
@@ -40,7 +44,7 @@ async def test_new_and_rebooted_nodes_are_certified_and_a_busy_one_when_it_falls
     await yard.until_ready(FIRST)
 
     await yard.simulation.reboot(SECOND)
-    await yard.until_reason(SECOND, "passed policy-rebooted-")
+    await yard.until_result(SECOND, "passed", trigger="rebooted")
     assert [run.split("-")[1] for run in await yard.runs()] == ["new", "new", "rebooted"]
 
 
@@ -49,10 +53,10 @@ async def test_a_repaired_node_is_retested_in_what_it_failed(yard):
     await yard.start(fleet(5))
     slow = await yard.simulation.plant(f"slow-gpu:node={FIRST}")
     await yard.operator.certify(spec(ALL_REDUCE, GEMM))
-    assert f"failed {GEMM}" in (await yard.node(FIRST)).reason
+    assert failures(await yard.node(FIRST)) == [GEMM]
 
     await yard.simulation.reboot(FIRST)
-    await yard.until_reason(FIRST, f"failed {GEMM} in policy-repaired-")
+    assert failures(await yard.until_result(FIRST, "failed", trigger="repaired")) == [GEMM]
     yard.set_policy(certify=["repaired"], backoff={"initial": "1h"})
     await yard.simulation.reboot(FIRST)
     await yard.until_policy(FIRST, "after 1 run that it did not pass")
@@ -70,7 +74,7 @@ async def test_a_retest_is_held_to_the_threshold_that_was_missed_even_after_a_re
     await yard.operator.certify(spec(GEMM, nodes=[FIRST], thresholds=demanding))
     yard.set_policy(spec=spec(GEMM), certify=["failed"])
     await yard.serve()
-    await yard.until_reason(FIRST, f"failed {GEMM} in policy-failed-")
+    assert failures(await yard.until_result(FIRST, "failed", trigger="failed")) == [GEMM]
 
 
 async def test_a_failure_with_fewer_gpus_does_not_narrow_the_retest(yard):
@@ -81,7 +85,7 @@ async def test_a_failure_with_fewer_gpus_does_not_narrow_the_retest(yard):
     await yard.operator.certify(spec(GEMM, gpusPerNode=2))
     await yard.simulation.repair(passing)
     yard.set_policy(spec=spec(GEMM), certify=["failed"])
-    node = await yard.until_reason(FIRST, "policy-failed-")
+    node = await yard.until_result(FIRST, "failed", trigger="failed")
     assert [one.components for one in node.certifications] == [("GPU 7",)]
 
 
@@ -119,7 +123,7 @@ async def test_a_sweep_goes_through_the_fleet_within_the_budget(yard):
     sweep = {"every": "1d", "spec": spec("communication/nccl-alltoall")}
     yard.set_policy(sweep=sweep, budget={"maxNodes": 4})
     for name in yard.nodes:
-        await yard.until_reason(name, "passed policy-sweep-")
+        await yard.until_result(name, "passed", trigger="sweep")
     rounds = yard.simulation.cluster.rounds
     assert max(len(set().union(*one.groups)) for one in rounds) == 4
     assert len(await yard.runs()) == 1 + 3

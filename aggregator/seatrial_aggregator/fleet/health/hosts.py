@@ -64,12 +64,16 @@ def _are_few(some: int, of: int) -> bool:
     return some <= max(1, _FEW * of)
 
 
-def _usual(values: Iterable[T | None]) -> T | None:
-    tally = Counter(value for value in values if value is not None)
+def norm_of(tally: Counter[T]) -> T | None:
+    """What more than half of the nodes have, if there are enough of them to compare."""
     if tally.total() < _FEWEST_NODES:
         return None
     [(value, holders)] = tally.most_common(1)
     return value if holders * 2 > tally.total() else None
+
+
+def _usual(values: Iterable[T | None]) -> T | None:
+    return norm_of(Counter(value for value in values if value is not None))
 
 
 def _memory(hosts: _Hosts, *, is_one_model: bool) -> _Blame:

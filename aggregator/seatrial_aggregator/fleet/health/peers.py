@@ -7,21 +7,17 @@ smaller configuration, and only get a warning.
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
-from typing import TypeVar
 
-from seatrial_aggregator.fleet.health.hosts import compare_hosts, compare_mounts
+from seatrial_aggregator.fleet.health.hosts import compare_hosts, compare_mounts, norm_of
 from seatrial_catalog.results.findings import Finding, Status
 from seatrial_catalog.results.health import FabricPort, Inventory, NodeHealth
 from seatrial_catalog.results.parts import Part
 from seatrial_common.errors import listed
 
-T = TypeVar("T", bound=Hashable)
 Peers = Mapping[str, Inventory]
 Blame = Iterator[tuple[str, Finding]]
 Versioned = tuple[str | None, str | None, str | None]
 """A part's model, its name, and the version that it runs."""
-
-_FEWEST_NODES = 3
 
 
 def compare_with_peers(healths: Mapping[str, NodeHealth]) -> dict[str, list[Finding]]:
@@ -46,13 +42,6 @@ def compare_with_peers(healths: Mapping[str, NodeHealth]) -> dict[str, list[Find
     return dict(findings)
 
 
-def _norm(tally: Counter[T]) -> T | None:
-    if tally.total() < _FEWEST_NODES:
-        return None
-    [(value, holders)] = tally.most_common(1)
-    return value if holders * 2 > tally.total() else None
-
-
 def _shortfall_status(has: float, norm: float, *, holders: int) -> Status:
     chosen = holders > 1 and (has == 0 or norm % has == 0)
     return Status.WARN if chosen else Status.FAIL
@@ -63,7 +52,7 @@ def _gpu_counts(peers: Peers) -> Blame:
     # Nor is a job's share of one.
     counts = {name: len(one.gpus) for name, one in peers.items() if one.gpus and not one.share_of}
     tally = Counter(counts.values())
-    norm = _norm(tally)
+    norm = norm_of(tally)
     for name, count in counts.items():
         if norm and count < norm:
             status = _shortfall_status(count, norm, holders=tally[count])
@@ -78,12 +67,12 @@ def _port_counts(peers: Peers) -> Blame:
     ports = {name: node.ports for name, node in peers.items() if node.ports is not None}
     shapes = {name: _fastest(own) for name, own in ports.items()}
     tally = Counter(shapes.values())
-    count, rate = _norm(tally) or (0, 0.0)
+    count, rate = norm_of(tally) or (0, 0.0)
     holders = Counter(port.name for own in ports.values() for port in own if port.gbps >= rate)
     usual = sorted(port for port, nodes in holders.items() if nodes * 2 > len(ports))
     cards = Counter(port.card for own in ports.values() for port in own if port.gbps >= rate)
     norm = f"{tally[count, rate]} of {len(ports)} similar nodes have {count} at {rate:g} Gb/s"
-    expected = _norm(Counter(node.expected_ports for node in peers.values()))
+    expected = norm_of(Counter(node.expected_ports for node in peers.values()))
     for name, own in ports.items():
         if peers[name].expected_ports not in (None, expected):
             continue  # The operator has said that this one differs.
@@ -145,7 +134,8 @@ def _versions(
             if version:
                 votes[model][name].add(version)
     norms = {
-        model: _norm(Counter(map(frozenset, by_node.values()))) for model, by_node in votes.items()
+        model: norm_of(Counter(map(frozenset, by_node.values())))
+        for model, by_node in votes.items()
     }
     for name, node in peers.items():
         for model, part, version in parts_of(node):

@@ -1,4 +1,4 @@
-"""May a job start on these nodes? Whatever is not known keeps the gate shut."""
+"""May a job start on these nodes? If anything is not known, it may not."""
 
 from collections.abc import Callable, Iterator, Sequence
 from datetime import timedelta
@@ -84,16 +84,19 @@ def _held_back(node: NodeSummary, demands: Demands, in_runs: dict[str, _Why]) ->
 def _in_runs(view: FleetView) -> Iterator[tuple[str, _Why]]:
     """A long run's verdicts take effect only at its end, and must not be passed over until then."""
     for node in (node for node in view.nodes if node.held_by and view.is_published):
-        yield node.name, (GateCode.IN_RUN, f"{node.held_by} has it, and may have ended badly")
+        yield (
+            node.name,
+            (GateCode.IN_RUN, f"it is in the run {node.held_by}, whose result is not known"),
+        )
     failing = GateCode.FAILING_IN_RUN
     for run in view.runs:
         if run.fabric_faults and len(view.nodes) > 1:
-            why = f"{run.name}, which is under way, has found: {listed(run.fabric_faults, most=3)}"
+            why = f"{run.name} is still running, and has found: {listed(run.fabric_faults, most=3)}"
             yield from (
                 (node.name, (failing, why)) for node in view.nodes if node.held_by == run.name
             )
         for name in run.failing_nodes:
-            yield name, (failing, f"it has done badly in {run.name}, which is under way")
+            yield name, (failing, f"it has bad results in {run.name}, which is still running")
 
 
 def _may_cross(

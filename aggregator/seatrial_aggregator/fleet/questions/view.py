@@ -51,7 +51,7 @@ def choose_some(selection: Selection, labels: Mapping[str, Mapping[str, str]]) -
     if chosen := choose(selection, labels):
         return chosen
     if not labels:
-        raise InputError("the aggregator knows no node yet.")
+        raise InputError("no agent has connected to the aggregator yet.")
     wanted = ",".join(f"{key}={value}" for key, value in selection.labels.items())
     raise InputError(
         f"--selector: none of the nodes has {wanted:.300}. `seatrial nodes -o json` shows their "

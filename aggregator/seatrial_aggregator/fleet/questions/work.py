@@ -15,7 +15,7 @@ from seatrial_catalog.results.faults import Symptom
 
 def worklist_of(view: FleetView) -> Worklist:
     chosen = {node.name for node in view.nodes}
-    of_nodes = [fault for node in view.nodes for fault in _as_visits(node.faults or ())]
+    of_nodes = [fault for node in view.nodes for fault in _with_missing_port(node.faults or ())]
     of_fabric = [one for one in view.fabric_faults if not chosen.isdisjoint(one.nodes)]
 
     def items() -> Iterator[WorkItem]:
@@ -30,8 +30,8 @@ def worklist_of(view: FleetView) -> Worklist:
     )
 
 
-def _as_visits(faults: Sequence[OpenNodeFault]) -> Sequence[OpenNodeFault]:
-    """A count of ports that is short for one that went missing is the same visit."""
+def _with_missing_port(faults: Sequence[OpenNodeFault]) -> Sequence[OpenNodeFault]:
+    """Too few ports, because one went missing, is the same repair as that port's."""
     gone = [one for one in faults if one.code == PORT_MISSING and one.rail is not None]
     if gone:
         place = {field: getattr(gone[0], field) for field in PartPlace.model_fields}

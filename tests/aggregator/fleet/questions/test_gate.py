@@ -150,7 +150,7 @@ async def test_a_pass_ages_from_the_end_of_its_own_check(yard):
     # As a probe would that sees a GPU throttle under the burn-in.
     check = {"category": GEMM, "scale": "intra-node"}
     later = CheckResult(**check, status="failed", certification="", at=yard.clock.now())
-    yard.fleet.state.owe_a_pass("gpu-0002", later, RetestConditions(**check))
+    yard.fleet.state.require_pass("gpu-0002", later, RetestConditions(**check))
     await run(yard, "certification report long --wait")
     assert await gate(yard, "--nodes gpu-0002") == (1, {"gpu-0002": "CertificationFailed"})
     await yard.operator.certify(spec())
