@@ -98,19 +98,30 @@ def test_a_quiet_kernel_log_passes_in_each_format(line):
         (b" \n\n", "empty"),
         (bytes(4096), "binary"),
         (bytes(range(256)) * 9, "binary"),
-        (b"dmesg: read kernel buffer failed: Operation not permitted\n", "It is not"),
-        (b"[Fri Jan  2 03:04:05 2026] [error] no such page\n", "It is not"),
         (b"| Diagnostic      | Result |\n", "cut off"),
-        (b"Test timeout in the web suite: Request 7 completed with error\n", "It is not"),
         (b"PK\x03\x04", "zip"),
         (tar({"a": RUN})[:300], "cut off"),
     ],
-    ids=range(10),
+    ids=range(7),
 )
 def test_what_cannot_be_read_is_unknown_with_the_cause(analyzed, content, cause):
     [file] = analyzed(content)
     assert file.status == "unknown"
     assert cause in file.reading.findings[0].message
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "dmesg: read kernel buffer failed: Operation not permitted\n",
+        "[Fri Jan  2 03:04:05 2026] [error] no such page\n",
+        "Test timeout in the web suite: Request 7 completed with error\n",
+    ],
+)
+def test_text_that_only_resembles_a_kind_is_not_recognised(content):
+    file = read(content)
+    assert (file.kind, file.status) == (None, "unknown")
+    assert [finding.code for finding in file.reading.findings] == ["Unrecognised"]
 
 
 def test_a_fault_of_another_kind_in_a_log_is_not_lost():
@@ -154,7 +165,7 @@ def test_a_fault_before_the_damage_still_counts(analyzed):
         ({"EXPANSION_BYTES": 9}, gzip.compress(QUIET.encode() * 99_999), "expands past"),
         ({"EXPANSION_BYTES": 9}, gzip.compress(tar({"a": bytes(10**7)})), "expands past"),
         ({"MAX_LAYERS": 2}, gzip.compress(gzip.compress(gzip.compress(RUN))), "nested"),
-        ({}, gzip.compress(tar({"n" * 2**21: RUN})), "header of absurd size"),
+        ({}, gzip.compress(tar({"n" * 2**21: RUN})), "over 1 MiB"),
     ],
     ids=range(5),
 )

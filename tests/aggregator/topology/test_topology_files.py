@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from seatrial_aggregator.topology import ibnetdiscover, slurm, table
+from seatrial_aggregator.topology import hostlist, ibnetdiscover, slurm, table
 from seatrial_aggregator.topology.files import read_topology
 from seatrial_aggregator.topology.hostlist import expand
 from seatrial_aggregator.topology.labels import ZONE_KEY, Topology
@@ -165,7 +165,6 @@ def test_the_port_list_reads_and_factory_names_give_way_to_guids(read):
         ("node,rack\n", "names no nodes"),
         (TABLE + "n0,b,r2\n", "line 5: n0 is listed twice"),
         (TABLE + "N0,b,r2\n", "line 5: n0 is listed twice"),
-        ("node,rack\n" + "n[1-100000],r\n" * 2000, "line 22: .* limit of 2,000,000"),
         (TABLE + "n3,b\n", "line 5: 2 cells under 3"),
         (TABLE + "$(reboot),a,r0\n", "line 5: .* is not a name"),
         ("SwitchName=a Node=n0\n", "line 1: unknown key 'Node'. Did you mean 'Nodes'"),
@@ -186,6 +185,12 @@ def test_the_port_list_reads_and_factory_names_give_way_to_guids(read):
 def test_a_bad_file_is_refused_with_its_cause(read, text, message):
     with pytest.raises(InputError, match=f"fabric: .*{message}"):
         read(text)
+
+
+def test_a_range_that_is_repeated_past_the_limit_is_refused(read, monkeypatch):
+    monkeypatch.setattr(hostlist, "MAX_MENTIONS", 2000)
+    with pytest.raises(InputError, match=r"line 22: .* limit of 2,000 "):
+        read("node,rack\n" + "n[1-100],r\n" * 2000)
 
 
 LINES = [*TABLE.split("\n"), *TREE.split("\n"), *discovered([("n0 a", "leaf")]).split("\n")]
