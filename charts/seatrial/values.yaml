@@ -77,7 +77,7 @@ aggregator:
     # ReadWriteOnce, or ReadWriteMany on a file system whose locks hold across nodes.
     accessMode: ReadWriteOnce
   # A second pod, which takes over when the first stops or its Lease expires. With ReadWriteOnce
-  # both run on one node, and with ReadWriteMany on two. The standby is not Ready until then.
+  # both run on one node, and with ReadWriteMany on two.
   standby: false
   # Empty: kubernetes.io/os=linux.
   nodeSelector: {}

@@ -205,7 +205,16 @@ def test_a_standby_runs_where_its_volume_can_be_mounted(control_plane, mode, rul
     assert deployment["spec"]["replicas"] == 2
     assert deployment["spec"]["template"]["spec"]["affinity"].keys() == {"nodeAffinity", rule}
     assert objects["PersistentVolumeClaim", AGGREGATOR[1]]["spec"]["accessModes"] == [mode]
-    control_plane.admit(deployment, verb="apply")
+    both = objects["Service", "seatrial-aggregators"]
+    control_plane.admit(deployment, both, verb="apply")
+
+    # The standby is Ready too, so the agents must get both addresses, under a certified name.
+    (aggregator,) = deployment["spec"]["template"]["spec"]["containers"]
+    (agent,) = objects["DaemonSet", "seatrial-agent"]["spec"]["template"]["spec"]["containers"]
+    assert aggregator["readinessProbe"]["httpGet"]["path"] == "/healthz"
+    assert both["spec"]["clusterIP"] == "None"
+    assert "--tls-name=seatrial-aggregators.seatrial.svc" in aggregator["args"]
+    assert "--aggregator=seatrial-aggregators.seatrial.svc:7443" in agent["args"]
 
 
 def refusal(values, namespace="seatrial"):

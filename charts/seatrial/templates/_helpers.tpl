@@ -22,6 +22,11 @@
 {{ if include "seatrial.isFurtherPool" . }}-{{ .Values.pool.name }}{{ end }}
 {{- end }}
 
+{{/* What the agents dial. */}}
+{{- define "seatrial.aggregatorHost" -}}
+{{ .Values.aggregator.standby | ternary "seatrial-aggregators" "seatrial-aggregator" }}.{{ include "seatrial.home" . }}.svc
+{{- end }}
+
 {{/* Takes a component's name. */}}
 {{- define "seatrial.labels" -}}
 app.kubernetes.io/name: seatrial

@@ -64,7 +64,7 @@ spec:
           image: {{ include "seatrial.image" (list . $agent) }}
           args:
             - agent
-            - --aggregator=seatrial-aggregator.{{ include "seatrial.home" . }}.svc:7443
+            - --aggregator={{ include "seatrial.aggregatorHost" . }}:7443
             - --node-name=$(NODE_NAME)
             - --address=$(HOST_IP)
             - --state=/var/lib/seatrial

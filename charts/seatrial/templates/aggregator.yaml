@@ -36,6 +36,23 @@ spec:
   ports:
     - {name: grpc, port: 7443, targetPort: grpc}
     - {name: metrics, port: 9443, targetPort: metrics}
+{{- if $aggregator.standby }}
+---
+# Its name resolves to both pods. Only the one that holds the Lease listens, and an agent tries each
+# address. So the standby can be Ready, which `helm --wait` and every health check expect.
+apiVersion: v1
+kind: Service
+metadata:
+  name: seatrial-aggregators
+  namespace: {{ include "seatrial.namespace" . }}
+  labels: {{- include "seatrial.labels" "aggregator" | nindent 4 }}
+spec:
+  clusterIP: None
+  publishNotReadyAddresses: true
+  selector: {{- include "seatrial.labels" "aggregator" | nindent 4 }}
+  ports:
+    - {name: grpc, port: 7443, targetPort: grpc}
+{{- end }}
 ---
 apiVersion: apps/v1
 kind: Deployment
@@ -104,6 +121,9 @@ spec:
             - --state=/var/lib/seatrial
             - --kubernetes
             - --metrics=0.0.0.0:9443
+            {{- if $aggregator.standby }}
+            - --tls-name={{ include "seatrial.aggregatorHost" . }}
+            {{- end }}
             {{- if include "seatrial.isFurtherPool" . }}
             - --pool-home={{ include "seatrial.poolHome" . }}
             {{- end }}
@@ -147,7 +167,7 @@ spec:
             timeoutSeconds: 10
             failureThreshold: 12
           readinessProbe:
-            httpGet: {path: /readyz, port: metrics}
+            httpGet: {path: {{ $aggregator.standby | ternary "/healthz" "/readyz" }}, port: metrics}
             periodSeconds: 5
             timeoutSeconds: 10
             failureThreshold: 6
