@@ -8,8 +8,8 @@ from types import SimpleNamespace
 
 from seatrial.client import kubernetes
 from seatrial.client.kubernetes import KubeClient
+from seatrial_aggregator.kube.client.lease import Lease
 from seatrial_aggregator.kube.client_requests import ClientRequests
-from seatrial_aggregator.model.listings import CategoryList
 from seatrial_aggregator.model.requests import SignOffRequest
 from seatrial_common.background import running
 from seatrial_common.clock import SYSTEM_CLOCK
@@ -97,18 +97,15 @@ async def test_an_answer_too_large_for_one_config_map_comes_whole(site, api, mon
     async def answer(_):
         return large
 
-    async def is_running(*_, **__):
-        pass
-
-    fleet = SimpleNamespace(clock=SYSTEM_CLOCK)
-    catalog = CategoryList(categories=())
-    scheduler = SimpleNamespace(namespace=elsewhere)
-    requests = ClientRequests(api, fleet, None, None, catalog, scheduler=scheduler)
-    monkeypatch.setattr(requests._answers, "answer", answer)
-    monkeypatch.setattr(kubernetes.published, "require_aggregator", is_running)
+    fleet, answers = SimpleNamespace(clock=SYSTEM_CLOCK), SimpleNamespace(answer=answer)
+    requests = ClientRequests(api, fleet, None, None, answers, namespace=elsewhere)
     monkeypatch.setenv("SEATRIAL_NAMESPACE", elsewhere)
     client = KubeClient(site.plane.kubeconfig, None, None)
-    async with running(requests.requests.follow(), requests.answer_forever()):
+    async with (
+        Lease(api, namespace=elsewhere, holder="test").held(),
+        running(requests.requests.follow(), requests.answer_forever()),
+    ):
         assert await asyncio.to_thread(client.ask, SignOffRequest()) == large
+    site.plane.call("DELETE", "lease", "seatrial-aggregator")
     names = [one["metadata"]["name"] for one in site.plane.get("configmaps")["items"]]
     assert [name for name in names if name.startswith("seatrial-ask")] == []

@@ -9,6 +9,7 @@ from seatrial_simulator.scenario import Scenario, SimilarNodes
 from tests.kubernetes.installed import SimulatedNodes
 from tests.kubernetes.pooled import HALL, NAMESPACES, release, two_pools
 from tests.kubernetes.racks import RUN
+from tests.kubernetes.workloads import workload_run
 from tests.support.cluster import wait_for
 from tests.support.control_plane import NAMESPACE, ControlPlane
 
@@ -70,7 +71,12 @@ def reasons_on(site, node):
 
 def pass_both(site):
     for pool in MEMBERS:
-        assert ask(site, *RUN, "--pool", pool, "--wait")[0] == 0
+        if ask(site, "gate", "--selector", f"{POOL}={pool}")[0]:
+            assert ask(site, *RUN, "--pool", pool, "--wait")[0] == 0
+
+
+def relabel(site, node, hall):
+    site.plane.call("PATCH", "node", node, body={"metadata": {"labels": {HALL: hall}}})
 
 
 @contextmanager
@@ -91,6 +97,8 @@ def test_one_aggregator_takes_each_run_and_the_commands_cover_both_pools(site):
     assert ask(site, *RUN, "--pool", "a", "--name", "by-pool", "--wait")[0] == 0
     code, gate = ask(site, "gate", *ALL)
     assert (code, list(held_back(gate)), gate["totalNodes"]) == (3, MEMBERS["b"], 8)
+    for command in ("gate", "sign-off"):
+        assert ask(site, command, *ALL, "--selector", f"{POOL}=a")[0] == 2
     site.certify("by-target", target={"nodeSelector": {"seatrial.dev/rack": "rack-b"}})
     for name, pool in {"by-pool": "a", "by-target": "b"}.items():
         assert site.verdict(name)["passed"] == MEMBERS[pool]
@@ -120,6 +128,28 @@ def test_one_aggregator_takes_each_run_and_the_commands_cover_both_pools(site):
     assert ask(site, "status", "--since", "1h")[1]["silences"] == []
 
 
+def test_one_pool_asked_alone_passes_no_selector_that_reaches_into_another(site, monkeypatch):
+    pass_both(site)
+    monkeypatch.setitem(site.environment, "SEATRIAL_NAMESPACE", NAMESPACES["b"])
+    selectors = ("kubernetes.io/os=linux", f"kubernetes.io/os=linux,{POOL}=b", f"{HALL}=b")
+    assert [ask(site, "gate", "--selector", one)[0] for one in selectors] == [2, 0, 0]
+
+
+def test_a_node_that_moves_to_a_pool_that_is_down_does_not_stay_ready(site):
+    pass_both(site)
+    wait_for(lambda: "Certified" in reasons_on(site, "gpu-0008"), "the Node's condition")
+    with third_pool(site, {HALL: "c"}):
+        relabel(site, "gpu-0008", "c")
+        try:
+            wait_for(lambda: "ChangedPool" in reasons_on(site, "gpu-0008"), "the Node's condition")
+            labels = site.plane.get("node", "gpu-0008")["metadata"]["labels"]
+            assert labels["seatrial.dev/readiness"] == "unknown"
+            code, gate = ask(site, "gate", *ALL)
+            assert (code, held_back(gate)) == (3, {"gpu-0008": "PoolUnavailable"})
+        finally:
+            relabel(site, "gpu-0008", "b")
+
+
 def test_a_fault_in_the_other_pool_shuts_the_gate_for_a_viewer_too(site):
     plane, simulation = site.plane, site.nodes.simulation
     plane.kubectl("create", "serviceaccount", "onlooker", "-n", NAMESPACE)
@@ -143,6 +173,7 @@ def test_a_target_that_is_not_in_exactly_one_pool_is_refused(site):
         site.await_node("gpu-stray", "reasonCode", "NoPool")
         targets = {
             "both": ({"nodeNames": ["gpu-0001", "gpu-0005"]}, "SeveralPools"),
+            "narrowed": ({"nodeNames": NODES, "nodeSelector": {POOL: "a"}}, "SeveralPools"),
             "stray": ({"nodeSelector": {"seatrial.dev/rack": "rack-a"}}, "NoPool"),
             "nowhere": ({"nodeSelector": {POOL: "z"}}, "NoPool"),
         }
@@ -157,6 +188,18 @@ def test_a_target_that_is_not_in_exactly_one_pool_is_refused(site):
     finally:
         site.plane.remove_nodes("gpu-stray")
     site.await_fleet(lambda nodes: "gpu-stray" not in nodes, "the node to go")
+
+
+def test_no_pool_starts_pods_in_the_privileged_namespace_of_another(site):
+    site.plane.create(workload_run("misplaced", MEMBERS["b"], namespace=NAMESPACE), NAMESPACE)
+
+    def ended():
+        status = site.plane.get("workloadrun", "misplaced", namespace=NAMESPACE).get("status", {})
+        return "completionTime" in status and status
+
+    status = wait_for(ended, "the refusal")
+    assert (status["pool"], reason(status)) == ("b", "ValidationFailed")
+    assert status["progress"].startswith("metadata.namespace")
 
 
 def test_a_node_that_two_pools_select_is_let_go_and_loaded_by_neither(site, sites):

@@ -2,8 +2,12 @@
 
 import base64
 import json
+import os
 import signal
+from datetime import timedelta
 
+from seatrial.client import kube_aggregator
+from seatrial_aggregator.kube import published
 from tests.kubernetes import racks
 from tests.kubernetes.racks import ENDLESS, FIRST_RACK, NODES
 from tests.support.cluster import wait_for
@@ -77,3 +81,45 @@ def test_a_second_aggregator_waits_for_the_lease_and_takes_over_with_the_same_au
     assert "the aggregator is not running" in site.call("nodes").stderr
     info = json.loads(site.call("cluster", "info", "-o", "json").stdout)
     assert (info["gpuNodes"], info["findings"][0]["code"]) == (12, "NoAggregator")
+
+
+def test_what_an_earlier_aggregator_published_is_not_taken_for_the_present(site, monkeypatch):
+    monkeypatch.setattr(published, "_TRIES", 2)
+    plane, gate = site.plane, ("gate", "--selector", "seatrial.dev/rack=rack-1")
+    plane.kubectl("create", "serviceaccount", "reader", "-n", NAMESPACE)
+    role = ("--clusterrole=seatrial-viewer", f"--serviceaccount={NAMESPACE}:reader")
+    plane.kubectl("create", "clusterrolebinding", "reader", *role)
+    viewer = ("--kubeconfig", str(plane.kubeconfig_for("reader")))
+    site.await_reconnected(len(NODES))
+    site.certify("proof", target=FIRST_RACK)
+    assert site.ended("proof")["result"] == "PASSED"
+    wait_for(lambda: site.call(*gate, *viewer).returncode == 0, "the gate to open")
+    site.stop("aggregator")
+
+    # As if a policy refused the aggregator's writes.
+    frozen = {"immutable": True}
+    plane.call("PATCH", "configmap", "seatrial-status-0", namespace=NAMESPACE, body=frozen)
+    try:
+        site.serve()
+        site.await_log("aggregator", "publishing the fleet")
+        assert [site.call(*words, *viewer).returncode for words in (gate, ["status"])] == [2, 2]
+    finally:
+        plane.call("DELETE", "configmap", "seatrial-status-0", namespace=NAMESPACE)
+    wait_for(lambda: site.call(*gate, *viewer).returncode == 0, "the gate to open again")
+    plane.kubectl("delete", "clusterrolebinding", "reader")
+
+
+def test_a_frozen_aggregator_keeps_the_standby_out_and_no_client_waits_for_it(site, monkeypatch):
+    monkeypatch.setattr(kube_aggregator, "FRESH", timedelta(seconds=1))
+    site.stop("aggregator")
+    site.serve(extra=["--leader-lease=10s"])
+    frozen = site.processes["aggregator"]
+    os.kill(frozen.pid, signal.SIGSTOP)
+    try:
+        site.launch("standby", port=0)
+        done = site.call("gate", "--nodes", NODES[0])
+        site.await_log("standby", "another aggregator is using")
+    finally:
+        os.kill(frozen.pid, signal.SIGCONT)
+    assert (done.returncode, "is not running" in done.stderr) == (2, True)
+    assert [site.processes.pop(name).wait(60) for name in ("aggregator", "standby")] == [1, 2]

@@ -29,7 +29,7 @@ def tidy(control_plane):
     control_plane.call("DELETE", "leases")
 
 
-async def test_a_mirror_lists_in_pages_keeps_only_gpu_pods_and_recovers_from_410(
+async def test_an_informer_lists_in_pages_keeps_only_gpu_pods_and_recovers_from_410(
     api, control_plane, monkeypatch
 ):
     monkeypatch.setattr(api_module, "_PAGE", 3)
@@ -95,6 +95,29 @@ async def test_a_lease_passes_on_only_after_its_silent_holder_has_had_time_to_st
         assert time.monotonic() - began >= 1
 
 
+async def test_deleting_the_lease_lets_no_second_holder_in(api, caplog):
+    caplog.set_level("INFO")
+
+    async def take_over():
+        async with Lease(api, namespace="default", holder="second", seconds=6).held():
+            pytest.fail("two aggregators held the Lease")
+
+    async def holder():
+        return (await api.find(path) or {"spec": {}})["spec"].get("holderIdentity")
+
+    path = names.lease("default")
+    async with (
+        Lease(api, namespace="default", holder="first", seconds=12).held(),
+        running(take_over()),
+    ):
+        while "first holds it" not in caplog.text:  # noqa: ASYNC110
+            await asyncio.sleep(0.05)
+        await api.delete(path)
+        while not await holder():  # noqa: ASYNC110
+            await asyncio.sleep(0.1)
+        assert await holder() == "first"
+
+
 async def test_the_watches_of_many_runs_and_a_full_lane_keep_no_other_call_waiting(api):
     await api.create(PODS, gpu_pod("seen", nodeName="away"))
     async with AsyncExitStack() as stack, asyncio.timeout(60):
@@ -106,7 +129,7 @@ async def test_the_watches_of_many_runs_and_a_full_lane_keep_no_other_call_waiti
 
 
 async def test_a_holder_whose_lease_is_taken_stops(api):
-    path = f"{names.leases('default')}/{names.AGGREGATOR}"
+    path = names.lease("default")
 
     async def hold_and_lose():
         async with Lease(api, namespace="default", holder="first", seconds=6).held():

@@ -36,14 +36,14 @@ _TICK_SECONDS = 1
 _PATIENCE_SECONDS = 3600
 """How long results that a quota or a policy refuses wait for someone to make room."""
 _SETTLE_SECONDS = 2
-"""Before a refusal by the pools. Another aggregator's watch may be ahead of this one's."""
+"""The wait before a target is refused, since another aggregator's watch may be ahead of ours."""
 _CLAIM_SECONDS = 5
-"""After this, a pool that has not taken its resource is said to be waited for."""
+"""If its pool has not taken a resource by then, its status becomes WaitingForPool."""
 
 
 @dataclass(frozen=True)
 class _Resource:
-    """One that has not ended."""
+    """A Certification or WorkloadRun that has not ended."""
 
     kind: Kind
     namespace: str
@@ -52,8 +52,8 @@ class _Resource:
     generation: int
     version: str
     created: str
-    marks: Json
-    """The labels and annotations that bear on its run."""
+    metadata: Json
+    """Only the labels and annotations that affect its run."""
     spec: Json
     status: Json
     cancelled: bool
@@ -70,7 +70,7 @@ class _Resource:
 
 
 @dataclass
-class _Trouble:
+class _Retry:
     since: float = field(default_factory=time.monotonic)
     retry_at: float = 0
     back_off: BackOff = field(default_factory=lambda: BackOff(first=1, longest=30, growth=1.25))
@@ -93,7 +93,7 @@ def _unfinished(kind: Kind, home: str, item: Json) -> _Resource | None:
         generation=metadata["generation"],
         version=metadata["resourceVersion"],
         created=metadata["creationTimestamp"],
-        marks={
+        metadata={
             part: {key: value for key, value in metadata.get(part, {}).items() if key == wanted}
             for part, wanted in (("labels", POLICY_LABEL), ("annotations", REMAINING))
         },
@@ -134,7 +134,7 @@ class Controller:
             api, names.resources(kind), partial(_unfinished, kind, namespace), self._note_change
         )
         self._written: dict[str, Json] = {}
-        self._troubles: dict[str, _Trouble] = {}
+        self._retries: dict[str, _Retry] = {}
         self._unclaimed: dict[str, tuple[float, float]] = {}
         """Since when each has had no aggregator, and when to look at it again."""
         self._queued: dict[str, None] = {}
@@ -146,14 +146,14 @@ class Controller:
             self._changed.clear()
             resources = sorted(self.informer.items.values(), key=lambda one: (one.created, one.run))
             self._drop_runs_other_than({resource.run for resource in resources})
-            await self._attend_to_all(resources)
+            await self._reconcile_all(resources)
             with suppress(TimeoutError):
                 await asyncio.wait_for(self._changed.wait(), _TICK_SECONDS)
 
-    async def _attend_to_all(self, resources: list[_Resource]) -> None:
-        """Trying one takes a plan of its run, and a queue may have thousands.
+    async def _reconcile_all(self, resources: list[_Resource]) -> None:
+        """Trying to start a run means planning it, and thousands of resources may be queued.
 
-        So while there is no room, they take turns to see whether their own nodes have come free.
+        So while the queue is full, each pass tries only one of them, in case its nodes are free.
         """
         has_turn, is_full = next(iter(self._queued), None), False
         for resource in resources:
@@ -162,7 +162,7 @@ class Controller:
             if may_wait and is_full and not resource.cancelled:
                 continue
             self._queued.pop(resource.run, None)
-            await self._attend_to(resource)
+            await self._try_to_reconcile(resource)
 
     def _note_change(self, old: _Resource | None, new: _Resource | None) -> None:
         # Our own writes of the status wait for the next tick.
@@ -175,39 +175,39 @@ class Controller:
             if run.submitted.title and is_ours and run.name not in wanted:
                 self._manager.request_cancel(run.name)
         self._written = {run: status for run, status in self._written.items() if run in wanted}
-        self._troubles = {run: trouble for run, trouble in self._troubles.items() if run in wanted}
+        self._retries = {run: retry for run, retry in self._retries.items() if run in wanted}
         self._unclaimed = {run: times for run, times in self._unclaimed.items() if run in wanted}
         self._queued = dict.fromkeys(filter(wanted.__contains__, self._queued))
 
-    async def _attend_to(self, resource: _Resource) -> None:
+    async def _try_to_reconcile(self, resource: _Resource) -> None:
         """Whatever goes wrong with one resource must not stop the others."""
-        if (trouble := self._troubles.get(resource.run)) and trouble.retry_at > time.monotonic():
+        if (retry := self._retries.get(resource.run)) and retry.retry_at > time.monotonic():
             return
         try:
             await self._reconcile(resource)
         except (ApiError, JournalError) as error:
-            await self._put_off(resource, error)
+            await self._retry_later(resource, error)
         except Exception as error:
-            log.exception("%s broke", resource.run)
+            log.exception("%s: internal error", resource.run)
             self._manager.request_cancel(resource.run)
             try:
                 await self._end(resource, results.broken(str(error), datetime.now(UTC)))
             except ApiError as unwritten:
-                await self._put_off(resource, unwritten)
+                await self._retry_later(resource, unwritten)
         else:
-            self._troubles.pop(resource.run, None)
+            self._retries.pop(resource.run, None)
 
-    async def _put_off(self, resource: _Resource, error: ApiError | JournalError) -> None:
-        trouble = self._troubles.setdefault(resource.run, _Trouble())
-        trouble.retry_at = time.monotonic() + trouble.back_off.failed()
-        if not trouble.problem.is_new(error):
+    async def _retry_later(self, resource: _Resource, error: ApiError | JournalError) -> None:
+        retry = self._retries.setdefault(resource.run, _Retry())
+        retry.retry_at = time.monotonic() + retry.back_off.failed()
+        if not retry.problem.is_new(error):
             return
         log.warning("%s: %s", resource.run, error)
         if not (isinstance(error, ApiError) and error.is_transient):
             status = results.delayed(str(error))
             with suppress(ApiError):
                 await self._write(resource, status)
-                await self._tell(resource, "Warning", "Delayed", status["progress"])
+                await self._record_event(resource, "Warning", "Delayed", status["progress"])
 
     async def _reconcile(self, resource: _Resource) -> None:
         if "completionTime" in self._written.get(resource.run, {}):
@@ -229,8 +229,8 @@ class Controller:
         try:
             await self._store(resource, config_maps)
         except ApiError as error:
-            trouble = self._troubles.get(resource.run)
-            if error.is_transient or not trouble or trouble.seconds < _PATIENCE_SECONDS:
+            retry = self._retries.get(resource.run)
+            if error.is_transient or not retry or retry.seconds < _PATIENCE_SECONDS:
                 raise
             status = results.unstored(status, str(error))
         await self._end(resource, status)
@@ -263,7 +263,7 @@ class Controller:
                 return True
             # Routing reads every Node, and thousands of resources may wait for a pool that is down.
             self._unclaimed[resource.run] = since, now + min((now - since) / 4, _CLAIM_SECONDS)
-            await self._leave(resource, route, now - since, was_ours=taker == own)
+            await self._handle_not_ours(resource, route, now - since, was_ours=taker == own)
         except ApiError as error:
             # Another wrote first, and the next pass will see what.
             if error.status not in (HTTPStatus.CONFLICT, HTTPStatus.NOT_FOUND):
@@ -285,7 +285,7 @@ class Controller:
             )
         return scheduler.pools.route(target, scheduler.cluster)
 
-    async def _leave(
+    async def _handle_not_ours(
         self, resource: _Resource, route: Pool | Refusal, seconds: float, *, was_ours: bool
     ) -> None:
         """Any aggregator says why a resource is not running, since its own may be down."""
@@ -308,7 +308,7 @@ class Controller:
 
     async def _start(self, resource: _Resource) -> bool:
         document = {"apiVersion": names.API_VERSION, "kind": self._kind, "spec": resource.spec}
-        document["metadata"] = resource.marks
+        document["metadata"] = resource.metadata
         try:
             wanted = (
                 documents.validate(document, WorkloadRun, source="")
@@ -324,13 +324,13 @@ class Controller:
             )
             if self._manager.jobs and await self._needs_jobs(wanted):
                 await self._manager.jobs.require_rights(origin)
-            can_sway = isinstance(wanted, Certification) and wanted.spec.can_sway_verdicts
+            can_decide = isinstance(wanted, Certification) and wanted.spec.can_decide_verdicts
             submitted = await self._manager.start(
                 wanted,
                 name=resource.run,
                 title=resource.name,
                 origin=origin,
-                is_advisory=can_sway and resource.namespace not in self._trusted,
+                is_advisory=can_decide and resource.namespace not in self._trusted,
             )
         except QueueFullError:
             await self._keep_queued(resource)
@@ -339,7 +339,9 @@ class Controller:
             await self._end(resource, results.refused(str(error), datetime.now(UTC)))
             return False
         log.info("%s is %s %s/%s", resource.run, self._kind, resource.namespace, resource.name)
-        await self._tell(resource, "Normal", "Started", f"Targets: {len(submitted.targets)}")
+        await self._record_event(
+            resource, "Normal", "Started", f"Targets: {len(submitted.targets)}"
+        )
         await self._write_notes(resource, submitted)
         await self._write_platform(resource, submitted)
         return True
@@ -361,7 +363,7 @@ class Controller:
 
     async def _write_notes(self, resource: _Resource, run: Submitted) -> None:
         if notes := notes_on(run.categories):
-            await self._tell(resource, "Warning", "UnusedOptions", " ".join(notes))
+            await self._record_event(resource, "Warning", "UnusedOptions", " ".join(notes))
             # The report has them too.
             with suppress(ApiError):
                 await self._write(resource, results.noted(notes))
@@ -377,7 +379,7 @@ class Controller:
         await self._write(resource, status, as_seen=as_seen)
         outcome = next(one for one in status["conditions"] if one["status"] == "True")
         kind = "Normal" if outcome["type"] == "Succeeded" else "Warning"
-        await self._tell(resource, kind, outcome["reason"], outcome["message"])
+        await self._record_event(resource, kind, outcome["reason"], outcome["message"])
 
     async def _write(self, resource: _Resource, status: Json, *, as_seen: bool = False) -> None:
         status["observedGeneration"] = resource.generation
@@ -398,7 +400,9 @@ class Controller:
         )
         await self._api.call("PATCH", path, {"metadata": metadata, "status": status})
 
-    async def _tell(self, resource: _Resource, kind: str, reason: str, message: str) -> None:
+    async def _record_event(
+        self, resource: _Resource, kind: str, reason: str, message: str
+    ) -> None:
         now = results.timestamp(datetime.now(UTC))
         event = {
             "metadata": {"generateName": f"{resource.name[:200].rstrip('.-')}-"},

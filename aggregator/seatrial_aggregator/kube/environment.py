@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from seatrial_aggregator.fleet.fleet import Fleet
+from seatrial_aggregator.history.answers import Answers
 from seatrial_aggregator.history.recorder import HistoryRecorder
 from seatrial_aggregator.kube.client import names
 from seatrial_aggregator.kube.client.api import Api, ApiError, connect
@@ -24,6 +25,7 @@ from seatrial_aggregator.kube.identity import TokenReviews, current_authority
 from seatrial_aggregator.kube.jobs.launcher import KubernetesJobs
 from seatrial_aggregator.kube.node_status import NodeStatusWriter
 from seatrial_aggregator.kube.policy_runs import ResourceRunner, tidy_forever
+from seatrial_aggregator.kube.publisher import Publisher
 from seatrial_aggregator.model.listings import CategoryList, summarise_suites
 from seatrial_aggregator.runs.manager import Manager
 from seatrial_aggregator.security.certificates import Authority
@@ -45,6 +47,7 @@ class InCluster:
     namespace: str
     scheduler: KubernetesScheduler
     placeholders: Placeholders
+    lease: Lease
     publishes_readiness: bool = False
     trusted: Sequence[str] = ()
     cabling: None = None
@@ -58,7 +61,7 @@ class InCluster:
         return TokenReviews(self.api, namespace=self.namespace)
 
     async def authority(self) -> Authority:
-        return await _insist(lambda: current_authority(self.api, self.namespace))
+        return await _until_it_works(lambda: current_authority(self.api, self.namespace))
 
     def runner(self, manager: Manager) -> ResourceRunner:
         return ResourceRunner(self.api, namespace=self.namespace)
@@ -75,15 +78,19 @@ class InCluster:
         )
         controller, workload_runs = control(trusted=(home, *self.trusted)), control("WorkloadRun")
         catalog = CategoryList.of(manager.catalog.values(), summarise_suites(manager.catalog))
-        clients = ClientRequests(self.api, fleet, manager, history, catalog, scheduler=scheduler)
+        answers = Answers(fleet, manager, history)
+        publisher = Publisher(self.api, fleet, manager, answers, catalog, scheduler, self.lease)
+        clients = ClientRequests(
+            self.api, fleet, manager, history, answers, namespace=self.namespace
+        )
         return [
             controller.informer.follow(),
             controller.reconcile_forever(),
             workload_runs.informer.follow(),
             workload_runs.reconcile_forever(),
             self._release_ended_runs(manager, controller.informer.synced),
-            clients.publish_forever(),
-            *([clients.publish_pools_forever()] if home == self.namespace else []),
+            publisher.publish_fleet_forever(),
+            *([publisher.publish_pools_forever()] if home == self.namespace else []),
             clients.requests.follow(),
             clients.answer_forever(),
             tidy_forever(self.api, manager, namespace=self.namespace),
@@ -118,9 +125,9 @@ async def in_cluster(
         )
     async with (
         connect(credentials) as api,
-        Lease(api, namespace=namespace, holder=pod, seconds=lease_seconds).held(),
+        Lease(api, namespace=namespace, holder=pod, seconds=lease_seconds).held() as lease,
     ):
-        dra = await _insist(lambda: dra_prefix(api))
+        dra = await _until_it_works(lambda: dra_prefix(api))
         placeholders = Placeholders(api, namespace=namespace, image=placeholder_image, dra=dra)
         scheduler = KubernetesScheduler(api, placeholders, namespace=namespace, dra=dra, home=home)
         async with running(
@@ -130,14 +137,14 @@ async def in_cluster(
                 await informer.synced.wait()
             try:
                 yield InCluster(
-                    api, namespace, scheduler, placeholders, publishes_readiness, trusted
+                    api, namespace, scheduler, placeholders, lease, publishes_readiness, trusted
                 )
             finally:
                 await placeholders.close()
 
 
-async def _insist(attempt: Callable[[], Awaitable[T]]) -> T:
-    """Through an outage, or while the permissions that were applied with us take effect."""
+async def _until_it_works(attempt: Callable[[], Awaitable[T]]) -> T:
+    """Retries through an outage, and until permissions that were just applied take effect."""
     back_off, problem = BackOff(first=1, longest=4), LastProblem()
     while True:
         try:

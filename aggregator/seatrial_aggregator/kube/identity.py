@@ -1,4 +1,4 @@
-"""Who is who in a cluster.
+"""How agents and the aggregator authenticate each other in a cluster.
 
 Agents prove which node they are on with a pod-bound ServiceAccount token. The aggregator proves
 itself with a certificate authority, which is in a Secret so that it outlives its volume.

@@ -1,8 +1,8 @@
 """Publishes each node's readiness as a condition and a label of its Node.
 
 Both go in one patch of the Node's status, which cannot change its spec: with that permission
-alone nothing can be cordoned or tainted. What is wanted is compared with what the Node shows, so a
-fleet at rest costs no write, a restart rewrites nothing, and another's edit is put right.
+alone nothing can be cordoned or tainted. The wanted values are compared with the Node's, so an idle
+fleet or a restart causes no write, and an edit by someone else is corrected.
 """
 
 import asyncio
@@ -35,7 +35,7 @@ _GRACE_SECONDS = 60
 _TICK_SECONDS = 0.5
 _WRITES_PER_TICK = 25
 _REVIEW_SECONDS = 30
-"""Health rules may turn on labels, which change without the fleet's revision."""
+"""Health rules may depend on labels, which change without the fleet's revision."""
 _RETRY_SECONDS = 10
 _STRATEGIC = "application/strategic-merge-patch+json"
 
@@ -45,6 +45,9 @@ class Mark(NamedTuple):
     status: str | None = None
     reason: str | None = None
     message: str | None = None
+
+
+_MOVED = Mark("unknown", _STATUS["unknown"], "ChangedPool", "it has moved to another pool")
 
 
 class _Shown(NamedTuple):
@@ -116,6 +119,10 @@ class NodeStatusWriter:
                     self._review_at = min(self._review_at, grace_ends)
                     continue
             wanted[name] = _mark(readiness, device)
+        # The node's new aggregator may be down, or may not publish readiness.
+        for name in self._wanted.keys() - listings.keys():
+            if (shown := self._informer.items.get(name)) and shown.mark.label == "ready":
+                wanted[name] = _MOVED
         # No aggregator watches over these, so none may go on showing as ready.
         for name, pools in self._unassigned().items():
             if (shown := self._informer.items.get(name)) and shown.mark.label:
@@ -129,6 +136,9 @@ class NodeStatusWriter:
     def _note_change(self, old: _Shown | None, new: _Shown | None) -> None:
         if new and not old:
             self._judged_revision = None
+        if new and self._wanted.get(new.node) is _MOVED and new.mark.label != "ready":
+            # From here on, only its new aggregator writes to it.
+            del self._wanted[new.node]
         if new and self._differs(new.node):
             self._due.setdefault(new.node, 0)
 

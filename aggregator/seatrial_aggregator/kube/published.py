@@ -23,7 +23,8 @@ NOT_INSTALLED = "Seatrial is not installed in this cluster. Run: kubectl apply -
 
 _STALE = timedelta(minutes=5)
 """Far longer than a Lease, because this compares two machines' clocks."""
-_TRIES = 5
+_TRIES = 20
+_PAUSE_SECONDS = 0.25
 _MOST_LOOKED_UP = 128
 """For more names than this, one list of all Nodes is quicker than a call for each."""
 _DERIVED_LABELS = (names.POOL_LABEL, PLATFORM_LABEL, *objects.LABELS_FROM_DRA)
@@ -33,6 +34,10 @@ _PLAIN = re.compile(r"[A-Za-z0-9]([-./\w]*[A-Za-z0-9])?", re.ASCII)
 
 class NoAggregatorError(InputError):
     pass
+
+
+def not_running(namespace: str) -> NoAggregatorError:
+    return NoAggregatorError(f"the aggregator is not running. See: kubectl -n {namespace} get pods")
 
 
 def refusal(resource: Json) -> str | None:
@@ -73,16 +78,20 @@ async def report(api: Api, resource: Json) -> str:
         raise InputError(f"the report of {name} cannot be read: {error}") from None
 
 
-async def require_aggregator(api: Api, namespace: str, *, within: timedelta = _STALE) -> None:
-    """What it last published outlives it, and must not be taken for the present."""
-    if not (lease := await api.find(f"{names.leases(namespace)}/{names.AGGREGATOR}")):
+async def require_aggregator(api: Api, namespace: str, *, within: timedelta = _STALE) -> Json:
+    """Returns its Lease. What it last published outlasts it, and must not be taken as current."""
+    if not (lease := await api.find(names.lease(namespace))):
         raise NoAggregatorError(f"no aggregator has run in namespace {namespace}. Is it installed?")
     spec = lease["spec"]
-    renewed = datetime.fromisoformat(spec["renewTime"])
-    if not spec.get("holderIdentity") or datetime.now(UTC) - renewed > within:
+    age = datetime.now(UTC) - datetime.fromisoformat(spec["renewTime"])
+    if not spec.get("holderIdentity") or age > within:
+        raise not_running(namespace)
+    if age < -_STALE:
         raise NoAggregatorError(
-            f"the aggregator is not running. See: kubectl -n {namespace} get pods"
+            f"this machine's clock is {-age.total_seconds():,.0f} s behind the aggregator's, so "
+            "there is no way to tell whether the aggregator is running. Correct the clocks."
         )
+    return lease
 
 
 async def fleet(api: Api, namespace: str) -> PublishedFleet:
@@ -90,8 +99,15 @@ async def fleet(api: Api, namespace: str) -> PublishedFleet:
 
 
 async def document(api: Api, namespace: str, name: str) -> str:
-    await require_aggregator(api, namespace)
-    return await _joined(api, namespace, name)
+    for _ in range(_TRIES):
+        lease = await require_aggregator(api, namespace)
+        if not (why := lease["metadata"].get("annotations", {}).get(names.OUT_OF_DATE)):
+            return await _joined(api, namespace, name)
+        await asyncio.sleep(_PAUSE_SECONDS)
+    raise NoAggregatorError(
+        f"the aggregator's view of the fleet is out of date, because {why}. See: kubectl -n "
+        f"{namespace} logs deployment/{names.AGGREGATOR}"
+    )
 
 
 async def pool_index(api: Api, home: str) -> PoolIndex | None:
@@ -135,7 +151,7 @@ async def _joined(api: Api, namespace: str, name: str) -> str:
                 return chunks.join([first, *filter(None, rest)])
         except chunks.BadChunksError as error:
             problem = str(error)
-        await asyncio.sleep(1)
+        await asyncio.sleep(_PAUSE_SECONDS)
     raise NoAggregatorError(f"the aggregator's view of the fleet cannot be read: {problem}")
 
 

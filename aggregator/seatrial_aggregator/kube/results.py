@@ -82,8 +82,8 @@ def refused(why: str, now: datetime, reason: str = "ValidationFailed") -> Json:
 
 
 def queued(since: datetime) -> Json:
-    """One that has no run yet."""
-    why = "waiting for room among the runs that wait for nodes"
+    """The status of a resource that has no run yet."""
+    why = "queued, because too many other runs are waiting for nodes"
     return {
         "result": Result.RUNNING,
         "conditions": _conditions("InProgress", "Queued", why, since),
@@ -111,7 +111,7 @@ def cancelled_while_queued(now: datetime) -> Json:
 
 
 def broken(why: str, now: datetime) -> Json:
-    message = f"the aggregator could not go on, and its log says more: {why}"
+    message = f"the aggregator could not continue, and its log has the details: {why}"
     return {
         "result": Result.INCOMPLETE,
         "conditions": _conditions("Failed", "InternalError", message, now),
@@ -204,7 +204,7 @@ def _trouble(report: Report) -> tuple[str, str] | None:
 def failed_nodes(suffix: str, failed: Sequence[FailedNode]) -> Json:
     """NVCRE's encoding, with a list that `kubectl get -o yaml` shows beside it."""
     nodes = sorted(failed, key=lambda node: (node.name, node.reason))
-    # Messages give way before any node does. The report has them whole.
+    # Shorten the messages, and never leave out a node. The report has them whole.
     for length in (None, 200, 60, 0):
         entries = [
             {"name": n.name, "reason": n.reason, "message": n.message[:length]} for n in nodes

@@ -186,7 +186,7 @@ class CertificationSpec(Options):
     baseline: Baseline | None = None
 
     @property
-    def can_sway_verdicts(self) -> bool:
+    def can_decide_verdicts(self) -> bool:
         """Whether it sets anything with which its author could fail or pass a node at will."""
         own = self.model_fields_set.union(
             *(one.options.model_fields_set for one in self.categories)

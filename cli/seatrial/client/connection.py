@@ -35,7 +35,7 @@ class Connection:
 
     @property
     def flags(self) -> list[str]:
-        """What a command that is offered to the user needs, in this shell, to reach this place."""
+        """The flags that a suggested command needs, in this shell, to reach the same aggregator."""
         direct = {
             "--aggregator": _unless_set("SEATRIAL_AGGREGATOR", self.aggregator),
             "--ca-file": _unless_set("SEATRIAL_CA_FILE", self.ca_file),
@@ -54,8 +54,8 @@ class Connection:
     def client(self) -> Client:
         if self.aggregator and self.names_a_cluster:
             raise InputError(
-                "--kubeconfig, --context and -n go through Kubernetes, and --aggregator (or "
-                "SEATRIAL_AGGREGATOR) goes around it. Give one or the other."
+                "--kubeconfig, --context and -n connect through Kubernetes, and --aggregator (or "
+                "SEATRIAL_AGGREGATOR) connects directly. Give one or the other."
             )
         if self.aggregator:
             from seatrial.client.direct import DirectClient

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 
 
 class RefusedError(InputError):
-    """The aggregator found fault with what was sent."""
+    """The aggregator refused what was sent as invalid."""
 
 
 class LostContactError(Exception):

@@ -22,10 +22,11 @@ from seatrial_aggregator.kube import published
 from seatrial_aggregator.kube.client import names
 from seatrial_aggregator.kube.client.api import Api, ApiError, Json, connect
 from seatrial_aggregator.kube.client.credentials import load_credentials
+from seatrial_aggregator.model.gate import Gate
 from seatrial_aggregator.model.listings import RunList
 from seatrial_aggregator.model.origin import Kind
 from seatrial_aggregator.model.progress import Progress
-from seatrial_aggregator.model.requests import Request
+from seatrial_aggregator.model.requests import GateRequest, Request
 from seatrial_common.errors import InputError, suggest
 
 if TYPE_CHECKING:
@@ -123,7 +124,13 @@ class KubeClient(Client):
         return self._of_fleet(lambda fleet: fleet.node(name))
 
     def ask(self, request: Request) -> str:
-        return self._of_fleet(lambda fleet: fleet.ask(request))
+        async def ask(api: Api) -> str:
+            answer = await (fleet := await self._fleet(api)).ask(request)
+            if isinstance(request, GateRequest) and isinstance(fleet, KubeAggregator):
+                await fleet.require_covered(request, Gate.model_validate_json(answer))
+            return answer
+
+        return self._run(ask)
 
     def forget(self, node: str) -> None:
         raise InputError(

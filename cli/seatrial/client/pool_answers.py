@@ -6,10 +6,9 @@ from datetime import UTC, datetime
 from typing import TypeVar
 
 from seatrial_aggregator.kube.cluster.pools import Pool
-from seatrial_aggregator.model.gate import Gate, HeldBack
+from seatrial_aggregator.model.gate import Gate, GateCode, HeldBack
 from seatrial_aggregator.model.listings import (
     Changes,
-    FabricFaultSummary,
     FleetStatus,
     NodesByReason,
     NodeSummary,
@@ -21,6 +20,7 @@ from seatrial_aggregator.model.worklist import Worklist, in_walking_order
 from seatrial_aggregator.report.cluster_info import ClusterFinding, ClusterInfo
 from seatrial_catalog.results.findings import Status
 from seatrial_catalog.results.verdict import Result
+from seatrial_common.errors import listed
 
 T = TypeVar("T")
 K = TypeVar("K")
@@ -69,7 +69,7 @@ def status(
         ready=sum(one.ready for one in parts),
         not_ready=sum(one.not_ready for one in parts),
         unknown=sum(one.unknown for one in parts) + len(unseen),
-        required=_distinct(one.required for one in parts),
+        required=_common([one.required for one in parts]),
         open_nodes=tuple(sorted([*unanswered, *open_nodes], key=lambda one: one.readiness)),
         fabric_faults=_all(one.fabric_faults for one in parts),
         node_faults=tuple(sorted(faults, key=lambda one: bool(one.silence))),
@@ -87,30 +87,51 @@ def status(
     )
 
 
-def gate(
-    asked: GateRequest,
-    parts: Sequence[Gate],
-    unseen: Sequence[NodeSummary],
-    crossed: Iterable[FabricFaultSummary],
-) -> Gate:
-    """`crossed` are the faults that only traffic between the pools may meet."""
+def gate(asked: GateRequest, parts: Sequence[Gate], unseen: Sequence[NodeSummary]) -> Gate:
     held_back = _all(one.held_back for one in parts) + tuple(
         HeldBack(name=node.name, is_faulty=False, reason_code=node.reason_code, reason=node.reason)
         for node in unseen
     )
-    faults = {fault.id: fault for fault in (*crossed, *_all(one.fabric_faults for one in parts))}
+    faults = _all(one.fabric_faults for one in parts)
     results = {one.result for one in parts}
-    result = Result.PASSED if results == {Result.PASSED} and not unseen else Result.INCOMPLETE
+    result = Result.PASSED if results == {Result.PASSED} and not held_back else Result.INCOMPLETE
     return Gate(
         result=Result.FAILED if faults or Result.FAILED in results else result,
         at=min((one.at for one in parts), default=datetime.now(UTC)),
         devices=_distinct(one.devices for one in parts),
         total_nodes=sum(one.total_nodes for one in parts) + len(unseen),
-        required=_distinct([*(one.required for one in parts), asked.require]),
+        required=_distinct([_common([one.required for one in parts]), asked.require]),
         max_age_seconds=asked.max_age_seconds,
         held_back=held_back,
-        fabric_faults=tuple(faults.values()),
+        fabric_faults=faults,
         is_from_published_view=any(one.is_from_published_view for one in parts) or None,
+    )
+
+
+def towards_other_pools(part: Gate, pool: FleetStatus, nodes: Sequence[str]) -> Gate:
+    """One pool's gate for these nodes, with what may also lie on their way to another pool.
+
+    No aggregator knows that way, so any faulty uplink or spine of the pool may be on it.
+    """
+    crossed = (
+        fault
+        for fault in pool.fabric_faults
+        if not set(fault.nodes).isdisjoint(nodes)
+        or not (fault.blocks_nodes or fault.kind == "path")
+    )
+    held_back = {node.name: node for node in part.held_back}
+    for run in (run for run in pool.runs if run.fabric_faults):
+        why = f"{run.name}, which is under way, has found: {listed(run.fabric_faults, most=3)}"
+        for name in nodes:
+            held_back.setdefault(
+                name,
+                HeldBack(
+                    name=name, is_faulty=False, reason_code=GateCode.FAILING_IN_RUN, reason=why
+                ),
+            )
+    faults = {fault.id: fault for fault in (*crossed, *part.fabric_faults)}
+    return part.model_copy(
+        update={"held_back": tuple(held_back.values()), "fabric_faults": tuple(faults.values())}
     )
 
 
@@ -184,6 +205,11 @@ def _all(parts: Iterable[Iterable[T]]) -> tuple[T, ...]:
 
 def _distinct(parts: Iterable[Iterable[T]]) -> tuple[T, ...]:
     return tuple(dict.fromkeys(_all(parts)))
+
+
+def _common(required: Sequence[Sequence[str]]) -> tuple[str, ...]:
+    """Pools may require different checks, and a node has not passed those of another pool."""
+    return tuple(name for name in _distinct(required) if all(name in own for own in required))
 
 
 def _grouped(items: Iterable[T], key: Callable[[T], K]) -> list[list[T]]:

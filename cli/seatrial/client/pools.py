@@ -20,7 +20,6 @@ from seatrial_aggregator.model import requests
 from seatrial_aggregator.model.gate import Gate
 from seatrial_aggregator.model.listings import (
     CategoryList,
-    FabricFaultSummary,
     FleetStatus,
     NodeList,
     NodeSummary,
@@ -71,7 +70,7 @@ class AllPools:
         return pool_answers.cluster(info, self._all_unseen(), self._down.values()).json_text()
 
     async def node(self, name: str) -> str:
-        return await self._only(await self._split(requests.Selection(nodes=(name,)))).node(name)
+        return await (await self._only(requests.Selection(nodes=(name,)))).node(name)
 
     async def ask(self, asked: requests.Request) -> str:
         match asked:
@@ -82,7 +81,7 @@ class AllPools:
             case requests.NodesRequest() | requests.WorklistRequest():
                 return await self._list(asked)
             case requests.SignOffRequest():
-                return await self._only(await self._split(asked)).ask(asked)
+                return await (await self._only(asked)).ask(asked)
             case requests.RemainingRequest():
                 return await self._remaining(asked)
             case requests.RemoveSilence():
@@ -109,7 +108,7 @@ class AllPools:
         return sum(await self._where_known(lambda one: one.reset_references(category)))
 
     async def _gate(self, asked: requests.GateRequest) -> Gate:
-        split = await self._split(asked)
+        split = await self._split_for_verdict(asked)
         answers = await self._from_those_up(split.by_pool, self._asking(asked, split))
         parts = {name: Gate.model_validate_json(text) for name, text in answers.items()}
         for name, part in parts.items():
@@ -119,25 +118,20 @@ class AllPools:
                     f"pool {name} answered for {part.total_nodes:,} of the "
                     f"{len(split.by_pool[name]):,} Nodes that match. See: seatrial status"
                 )
-        crossed = await self._faults_near(split, parts) if len(split.by_pool) > 1 else []
-        answered = [part for name, part in parts.items() if name not in self._down]
-        return pool_answers.gate(asked, answered, self._unseen(split), crossed)
-
-    async def _faults_near(self, split: Split, up: Iterable[str]) -> list[FabricFaultSummary]:
-        """A pool judges only the traffic among its own nodes.
-
-        None knows the way to another pool, so a faulty uplink or spine of its own may lie on it.
-        """
-        asked = requests.StatusRequest()
-        answers = await self._from_those_up(up, lambda name: self._each[name].ask(asked))
-        chosen = {node for nodes in split.by_pool.values() for node in nodes}
-        return [
-            fault
-            for answer in answers.values()
-            for fault in FleetStatus.model_validate_json(answer).fabric_faults
-            if not chosen.isdisjoint(fault.nodes)
-            or not (fault.blocks_nodes or fault.kind == "path")
+        statuses = {}
+        if len(split.by_pool) > 1:
+            whole = requests.StatusRequest()
+            statuses = await self._from_those_up(parts, lambda name: self._each[name].ask(whole))
+        answered = [
+            pool_answers.towards_other_pools(
+                part, FleetStatus.model_validate_json(statuses[name]), split.by_pool[name]
+            )
+            if name in statuses
+            else part
+            for name, part in parts.items()
+            if name not in self._down
         ]
+        return pool_answers.gate(asked, answered, self._unseen(split))
 
     async def _list(self, asked: requests.NodesRequest | requests.WorklistRequest) -> str:
         if asked.nodes or asked.labels:
@@ -199,6 +193,10 @@ class AllPools:
             )
         return split
 
+    async def _split_for_verdict(self, wanted: requests.Selection) -> Split:
+        """Every named node goes to its pool, which refuses a selector that leaves one out."""
+        return await self._split(requests.Selection(nodes=wanted.nodes) if wanted.nodes else wanted)
+
     def _asking(self, asked: requests.Request, split: Split) -> Callable[[str], Awaitable[str]]:
         """A pool would refuse the names of another's nodes."""
         is_by_name = isinstance(asked, requests.Selection) and asked.nodes
@@ -206,10 +204,11 @@ class AllPools:
             asked.model_copy(update={"nodes": tuple(split.by_pool[name])}) if is_by_name else asked
         )
 
-    def _only(self, split: Split) -> KubeAggregator:
+    async def _only(self, wanted: requests.Selection) -> KubeAggregator:
+        split = await self._split_for_verdict(wanted)
         _require_assigned(split)
         if len(split.by_pool) > 1:
-            raise InputError(pools.choose_one(split, "This command"))
+            raise InputError(pools.choose_one(split, "This command", is_by_name=bool(wanted.nodes)))
         return self._each[next(iter(split.by_pool))]
 
     async def _from_those_up(

@@ -57,7 +57,8 @@ def aggregator(
     leader_lease: Annotated[
         str,
         typer.Option(
-            metavar="DURATION", help="With --kubernetes: a standby takes over after this silence."
+            metavar="DURATION",
+            help="With --kubernetes: how long a standby waits for a Lease that is not renewed.",
         ),
     ] = "60s",
     slurm: Annotated[
@@ -180,7 +181,7 @@ def aggregator(
         raise InputError("give --kubernetes or --slurm, not both.")
     if drain and not slurm:
         raise InputError("--drain needs --slurm. Seatrial never drains a Kubernetes node.")
-    # In Kubernetes, a slip in a Secret must not take the rest down.
+    # In Kubernetes, a mistake in a Secret must not stop the aggregator.
     if webhooks and not kubernetes:
         SettingsFile(webhooks).read()
     takeover = flags.seconds(leader_lease, flag="--leader-lease", least=5, most_days=1)

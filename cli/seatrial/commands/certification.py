@@ -1,5 +1,6 @@
 """`seatrial certification ...`: start runs and read their reports."""
 
+import json
 import shlex
 from collections.abc import Iterable
 from dataclasses import replace
@@ -220,8 +221,6 @@ def start_run(
     output: ReportFormat,
     command: str = "certification",
 ) -> None:
-    import json
-
     own_namespace = json.loads(document).get("metadata", {}).get("namespace")
     if own_namespace and not connection.aggregator:
         connection = replace(connection, namespace=own_namespace)

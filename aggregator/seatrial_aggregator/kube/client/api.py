@@ -220,7 +220,7 @@ async def retry_transient(attempt: Callable[[], Awaitable[T]], seconds: float = 
 
 
 class _Connector(aiohttp.TCPConnector):
-    """aiohttp forgets a call that was cut short while TLS still waits for the server's goodbye.
+    """aiohttp forgets a call that was cut short while TLS still waits for the server to close.
 
     If the loop ends first, as it does just after the watches, that socket is never closed.
     """

@@ -1,4 +1,4 @@
-"""A local copy of the little that matters about one kind of object."""
+"""A local copy of one kind of object, with only the fields that its user needs."""
 
 import asyncio
 import logging
@@ -49,7 +49,7 @@ class Informer(Generic[T]):
                 back_off.reset()
                 problem.clear()
             except ApiError as error:
-                # An outage leaves our place good, and a server under strain needs no new list.
+                # After an outage the version is still valid, and a new list would add to the load.
                 may_pass = error.is_transient and back_off.failures < _TRIES_FROM_ONE_PLACE
                 if error.status not in _OUTAGES and not may_pass:
                     self._version = None

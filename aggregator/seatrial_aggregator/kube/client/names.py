@@ -18,6 +18,8 @@ POOL_LABEL = "seatrial.dev/pool"
 """On the ConfigMap that declares a pool. Seatrial also shows it on each of the pool's nodes."""
 WAITING_FOR_POOL = "WaitingForPool"
 """The reason of a resource's conditions until its pool's aggregator has taken it."""
+OUT_OF_DATE = "seatrial.dev/out-of-date"
+"""On the Lease, with the reason, while the published ConfigMaps may not show the fleet as it is."""
 CANCEL_ANNOTATION = "seatrial.dev/cancel"
 HOLD_LABEL = "seatrial.dev/hold"
 RUN_LABEL = "seatrial.dev/run"
@@ -50,15 +52,19 @@ def leases(namespace: str) -> str:
     return f"/apis/coordination.k8s.io/v1/namespaces/{namespace}/leases"
 
 
+def lease(namespace: str) -> str:
+    return f"{leases(namespace)}/{AGGREGATOR}"
+
+
 def run_of(item: dict[str, Any], *, home: str) -> str:
     """A resource's run. It has the UID, so that one deleted and applied again is another run.
 
     This name goes wherever a node's results do: the fleet's ConfigMap, Nodes, metrics and events.
-    Their readers may have no rights in the resource's namespace, so outside Seatrial's own it tells
-    nothing. A run that the journal has under its telling name keeps that.
+    Their readers may have no rights in the resource's namespace, so outside Seatrial's own it hides
+    the resource's name. A run that the journal already has under the full name keeps that.
     """
     metadata = item["metadata"]
-    telling = f"{metadata['namespace']}.{metadata['name'][:150]}-{metadata['uid'][:8]}"
-    if metadata["namespace"] == home or item.get("status", {}).get("run") == telling:
-        return telling
+    full_name = f"{metadata['namespace']}.{metadata['name'][:150]}-{metadata['uid'][:8]}"
+    if metadata["namespace"] == home or item.get("status", {}).get("run") == full_name:
+        return full_name
     return f"run-{metadata['uid'][:13]}"

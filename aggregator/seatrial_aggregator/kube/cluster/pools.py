@@ -98,17 +98,20 @@ class Pools:
         """One pool must have every node of the target, or a pass would cover only a part."""
         if not self.declared:
             return self.by_name[DEFAULT]
-        split = self.split(target, nodes)
+        # An aggregator would not know a named node of another pool, even one that is left out.
+        is_by_name = bool(target.node_names)
+        split = self.split(Target(node_names=target.node_names) if is_by_name else target, nodes)
         if split.unassigned:
             reason, message = unassigned_among(split.unassigned)
             return Refusal(reason, f"spec.target: {message}")
         if len(split.by_pool) > 1:
-            return Refusal(Unrouted.SEVERAL_POOLS, f"spec.target: {choose_one(split, 'A run')}")
+            message = choose_one(split, "A run", is_by_name=is_by_name)
+            return Refusal(Unrouted.SEVERAL_POOLS, f"spec.target: {message}")
         # A pool that is named knows its agents' own labels too, and can say why nothing matches.
         name = next(iter(split.by_pool), target.node_selector.get(POOL_LABEL, ""))
+        why = f"no pool is named {name!r:.80}" if name else "it matches no node of any pool"
         return self.by_name.get(name) or Refusal(
-            Unrouted.NO_POOL,
-            f"spec.target matches no node of any pool. The pools are {listed(self.by_name)}.",
+            Unrouted.NO_POOL, f"spec.target: {why}. The pools are {listed(self.by_name)}."
         )
 
     def index(self, nodes: Mapping[str, Listing]) -> "PoolIndex":
@@ -163,7 +166,7 @@ def unassigned_node(name: str, pools: tuple[str, ...], labels: dict[str, str]) -
 
 
 def unassigned_among(unassigned: Mapping[str, tuple[str, ...]]) -> tuple[Unrouted, str]:
-    """Tells of the first node, and of those in the same state."""
+    """Describes the first node, and those that the same pools select."""
     pools = next(iter(unassigned.values()))
     nodes = brief_ranges([name for name, own in unassigned.items() if own == pools], width=60)
     who = f"several pools ({listed(pools)}) select" if pools else "no pool selects"
@@ -173,9 +176,11 @@ def unassigned_among(unassigned: Mapping[str, tuple[str, ...]]) -> tuple[Unroute
     )
 
 
-def choose_one(split: Split, what: str) -> str:
-    shares = listed(f"{pool} ({counted(len(own), 'node')})" for pool, own in split.by_pool.items())
-    return (
-        f"the nodes are in several pools: {shares}. {what} covers one pool. Choose it with the "
-        f"label {POOL_LABEL}, as in: --selector {POOL_LABEL}={next(iter(split.by_pool))}"
+def choose_one(split: Split, what: str, *, is_by_name: bool) -> str:
+    shares = listed(
+        f"{pool} ({brief_ranges(own, width=60) if is_by_name else counted(len(own), 'node')})"
+        for pool, own in split.by_pool.items()
     )
+    example = f"--selector {POOL_LABEL}={next(iter(split.by_pool))}"
+    advice = "Name the nodes of only one." if is_by_name else f"Choose one, as in: {example}"
+    return f"the nodes are in several pools: {shares}. {what} covers one pool. {advice}"

@@ -18,7 +18,7 @@ class Unfit(Enum):
     MPS = auto()
     OTHER_SLICES = auto()
     CORDONED = auto()
-    """Under a scheduler that pays no heed to a toleration."""
+    """Only under a scheduler that ignores tolerations."""
 
 
 @dataclass(frozen=True)

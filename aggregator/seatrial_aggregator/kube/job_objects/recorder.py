@@ -109,7 +109,7 @@ def _ask_for_dumps(pipes: dict[int, Path], since: float) -> dict[int, Any]:
     return dumps
 
 
-def _tell(dumps: dict[int, Any]) -> None:
+def _print_dumps(dumps: dict[int, Any]) -> None:
     """Even none: that is how a pod whose ranks are stuck is told from a log that was lost."""
     packed = base64.b64encode(zlib.compress(json.dumps(dumps, default=str).encode(), 9)).decode()
     if len(packed) < MAX_LINE:
@@ -127,13 +127,13 @@ def main(*arguments: str) -> int:
         time.sleep(_TICK_SECONDS)
     if program.returncode is None:
         pipes = _files(os.environ.get(PIPE_NAME, ""), ".pipe")
-        _tell(_ask_for_dumps(pipes, began))
+        _print_dumps(_ask_for_dumps(pipes, began))
         stay_until = time.monotonic() + _LINGER_SECONDS
         program.send_signal(signals[0])
         if program.wait() and pipes:
             time.sleep(max(stay_until - time.monotonic(), 0))
     elif program.returncode:
-        _tell(_dumps(began))
+        _print_dumps(_dumps(began))
     status = program.wait()
     return status if status >= 0 else 128 - status
 

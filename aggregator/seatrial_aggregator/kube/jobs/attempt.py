@@ -18,7 +18,7 @@ from seatrial_aggregator.kube.job_objects.recorder import MAX_LINE
 from seatrial_aggregator.kube.jobs import failures
 from seatrial_aggregator.kube.jobs.failures import Failure, quoted
 from seatrial_aggregator.kube.jobs.group import Group
-from seatrial_aggregator.kube.jobs.last_words import LastWords, without_dumps
+from seatrial_aggregator.kube.jobs.log_tails import LogTails, without_dumps
 from seatrial_aggregator.kube.jobs.logs import (
     BURST_BYTES,
     BURST_BYTES_PER_PEER,
@@ -40,7 +40,7 @@ Phase = Literal["queued", "starting", "running"]
 
 _TICK_SECONDS = 1
 _BURST_SECONDS = 0.05
-_LAST_WORDS_SECONDS = 30
+_LAST_STATUS_SECONDS = 30
 """After one pod is lost, the longest wait for the others' kubelets to say how theirs ended."""
 _TERMINATION_SECONDS = 120
 _LEAST_START_SECONDS = 600
@@ -59,9 +59,9 @@ class JobAttempt:
         meter: Meter,
         workspace: Workspace,
         logs: PodLogs,
-        last_words: LastWords | None = None,
+        log_tails: LogTails | None = None,
     ) -> None:
-        self.last_words = last_words
+        self.log_tails = log_tails
         self.phase: Phase = "queued"
         self.group, self.waiting = group, waiting
         self.unread: str | None = None
@@ -93,7 +93,7 @@ class JobAttempt:
             if group.lost and (evicted := await self.waiting.eviction()):
                 return evicted
             if group.lost or group.job.failure or group.job.deleted:
-                failure, _ = await asyncio.gather(self._post_mortem(), self._hear_out())
+                failure, _ = await asyncio.gather(self._explain_failure(), self._read_tails())
                 # A Job may succeed with pods left, and they are deleted before it says so.
                 if (job := await self._workspace.look_up(self._launch.name)) and job.succeeded:
                     break
@@ -106,12 +106,12 @@ class JobAttempt:
 
     async def vacated(self) -> None:
         """Once its Job is deleted. A restart must not meet pods that still write a checkpoint."""
-        await self._hear_out()
+        await self._read_tails()
         await self._until(lambda: not self._is_at_work, _TERMINATION_SECONDS)
 
-    async def _hear_out(self) -> None:
-        if self.last_words:
-            await self.last_words.follow()
+    async def _read_tails(self) -> None:
+        if self.log_tails:
+            await self.log_tails.follow()
 
     @property
     def _is_at_work(self) -> bool:
@@ -129,13 +129,13 @@ class JobAttempt:
             self._meter.started(max(pod.started_at or 0 for pod in self._pods))
             peers = self.group.size - 1 if self._job.framework.mpi else 0
             burst = BURST_BYTES + peers * BURST_BYTES_PER_PEER
-            self._cursors = [Cursor(pod.name, burst) for pod in self._speakers()]
+            self._cursors = [Cursor(pod.name, burst) for pod in self._logging_pods()]
 
     def _enter(self, phase: Phase) -> None:
         self.phase, self._troubled_since = phase, None
         self._since = self._due = time.monotonic()
 
-    def _speakers(self) -> list[PodState]:
+    def _logging_pods(self) -> list[PodState]:
         """Trainers log from their first rank or their last, and mpirun from the first pod."""
         pods, nodes = self._pods, self._launch.nodes
         if self._job.framework.mpi:
@@ -146,7 +146,7 @@ class JobAttempt:
 
     async def _overdue(self, timeout: float) -> Failure | None:  # noqa: ASYNC109
         if self.phase != "running":
-            return await self._held_up()
+            return await self._check_not_started()
         if self._job.metrics and time.monotonic() >= self._due:
             # A read may wait for its turn and take a while, and tells nothing of that time.
             asked_at = time.monotonic()
@@ -164,7 +164,7 @@ class JobAttempt:
             return await self._cut_short(Cause.TIMEOUT, why)
         return None
 
-    async def _held_up(self) -> Failure | None:
+    async def _check_not_started(self) -> Failure | None:
         pods, now = self._pods, time.monotonic()
         if hopeless := failures.obstructed(pods, hopeless_only=True):
             return hopeless
@@ -186,9 +186,9 @@ class JobAttempt:
 
     async def _cut_short(self, cause: Cause, why: str) -> Failure:
         pods = self._pods
-        pod = next((one for one in pods if one.name == self._meter.last_speaker), pods[0])
-        if self.last_words:
-            await self.last_words.read_before_stopping()
+        pod = next((one for one in pods if one.name == self._meter.last_logging_pod), pods[0])
+        if self.log_tails:
+            await self.log_tails.read_before_stopping()
         return Failure(cause, Ending.TIMEOUT, why, pod, await self._tail(pod))
 
     async def _flooded(self) -> Failure | None:
@@ -199,11 +199,11 @@ class JobAttempt:
         tail = await self._tail(pod)
         return Failure(Cause.LOG_LIMIT, Ending.SETUP_ERROR, str(self._flood), pod, tail)
 
-    async def _post_mortem(self) -> Failure:
+    async def _explain_failure(self) -> Failure:
         group = self.group
         tails: dict[str, str | None] = {}
         if not group.job.deleted:
-            await self._until(lambda: bool(group.lost), _LAST_WORDS_SECONDS)
+            await self._until(lambda: bool(group.lost), _LAST_STATUS_SECONDS)
         if group.job.deleted or not group.lost:
             why = quoted(group.job.failure or "it was deleted")
             return Failure(Cause.EVICTED, Ending.LOST, f"its Job was ended: {why}")
@@ -214,7 +214,7 @@ class JobAttempt:
         others = [pod for pod in self._pods if pod.index != first.index][:_MOST_SPARE_TAILS]
         spare = await asyncio.gather(*map(self._tail, others))
         spare_tails = {pod.name: tail for pod, tail in zip(others, spare, strict=True)}
-        give_up = time.monotonic() + _LAST_WORDS_SECONDS
+        give_up = time.monotonic() + _LAST_STATUS_SECONDS
         while True:
             group.changed.clear()
             self._advance()
@@ -225,7 +225,9 @@ class JobAttempt:
             if not (self._is_at_work or group.changed.is_set()) or time.monotonic() > give_up:
                 break
             await self._await_change(give_up - time.monotonic())
-        pod = next((p for p in suspects if not failures.is_an_echo(tails[p.name])), suspects[0])
+        pod = next(
+            (p for p in suspects if not failures.is_secondary_error(tails[p.name])), suspects[0]
+        )
         deleted, together = pod.index == first.index and first.deleted, group.has_started
         failure = failures.of_lost_pod(pod, tails[pod.name], deleted=deleted, together=together)
         if held_up and first.crash and failure.cause is not Cause.OOM_KILLED:

@@ -23,7 +23,7 @@ _CANNOT_RUN = ("StartError", "ContainerCannotRun")
 _SETUP_CODES = (78, 126, 127)
 """EX_CONFIG, which start.py gives, and a shell's for a program that it cannot run."""
 _GPU_MEMORY = re.compile(r"CUDA out of memory|torch\.(cuda\.)?OutOfMemoryError")
-_ECHO = re.compile(r"Connection (closed|reset) by (remote )?peer|remote process exited")
+_PEER_GONE = re.compile(r"Connection (closed|reset) by (remote )?peer|remote process exited")
 _CAPABILITY = re.compile("IPC_LOCK|capabilit", re.I)
 _LOCKED_MEMORY = re.compile(
     r"(ibv_(reg|create)_\w+|register memory).{0,200}Cannot allocate memory"
@@ -57,11 +57,11 @@ class Failure:
     by_node: Mapping[str, str] = field(default_factory=dict)
     """The same for nodes that have no pod yet, each with a message of its own."""
     by_queue: bool = False
-    """Its queue stopped it, so only the queue's word can start it again."""
+    """Its queue stopped it, so only the queue can start it again."""
     requeue: bool = False
     """Its queue would have started it again."""
     over_capability: bool = False
-    """It was refused, and the refusal speaks of a capability."""
+    """It was refused, and the refusal mentions a capability."""
 
 
 def quoted(text: object) -> str:
@@ -166,9 +166,9 @@ def suspects(lost: Sequence[PodState]) -> list[PodState]:
     return (killed or disrupted)[:1] or [*lost[:1], *crashed]
 
 
-def is_an_echo(tail: str | None) -> bool:
+def is_secondary_error(tail: str | None) -> bool:
     """Whether the log ends as a bystander's does, when another pod has gone."""
-    return bool(_ECHO.search(tail or ""))
+    return bool(_PEER_GONE.search(tail or ""))
 
 
 def of_lost_pod(pod: PodState, tail: str | None, *, deleted: bool, together: bool) -> Failure:
@@ -179,11 +179,11 @@ def of_lost_pod(pod: PodState, tail: str | None, *, deleted: bool, together: boo
         return Failure(cause, ending, message, pod, tail)
 
     if crash and crash.reason == Cause.OOM_KILLED:
-        message = "the workload was killed for want of memory. Raise resources.limits.memory"
+        message = "the workload ran out of memory and was killed. Raise resources.limits.memory"
         return failure(Cause.OOM_KILLED, Ending.SETUP_ERROR, message)
     if pod.disruption or deleted or not crash:
         why = quoted(pod.disruption or "it was deleted")
-        return failure(Cause.EVICTED, Ending.LOST, f"its pod was taken away: {why}")
+        return failure(Cause.EVICTED, Ending.LOST, f"its pod was evicted or deleted: {why}")
     exited = f"container {crash.container} exited with status {crash.code}"
     if crash.reason in _CANNOT_RUN or crash.code in _SETUP_CODES or pod.started_at is None:
         last_line = (tail or "").rstrip().rpartition("\n")[2]

@@ -57,8 +57,6 @@ _MOST_CANDIDATES = 2000
 """Each is named in every pod's node affinity."""
 _SET_BY_KUBERNETES = "node.kubernetes.io/"
 """Such a taint says that a node is unreachable, or short of memory or disk."""
-
-
 _CALLS_AT_ONCE = 16
 
 
@@ -94,13 +92,13 @@ class KubernetesJobs:
         if self._is_out_of_bounds(origin):
             return
         if not await may_launch_in(self.api, origin.namespace):
-            # The home release has the binding's plain name.
-            pools = self.scheduler.pools
-            own = (one.name for one in pools.declared if one.namespace == self.home != pools.home)
-            raise InputError(how_to_grant(origin.namespace, home=self.home, pool=next(own, None)))
+            raise InputError(self._how_to_grant(origin))
+
+    def workspace(self, run: str, origin: Origin) -> Workspace:
+        return Workspace(self.api, run, origin, how_to_grant=self._how_to_grant(origin))
 
     async def offers_compute_domains(self, origin: Origin) -> bool:
-        workspace = Workspace(self.api, origin.uid, origin, home=self.home)
+        workspace = self.workspace(origin.uid, origin)
         launch = Launch(
             name=workspace.domain,
             namespace=origin.namespace,
@@ -118,7 +116,15 @@ class KubernetesJobs:
         return not self._is_out_of_bounds(origin)
 
     def _is_out_of_bounds(self, origin: Origin) -> bool:
-        return origin.namespace == self.home or origin.namespace.startswith("kube-")
+        """Every pool's namespace admits privileged pods, for its agents."""
+        ours = {self.home, *(pool.namespace for pool in self.scheduler.pools.by_name.values())}
+        return origin.namespace in ours or origin.namespace.startswith("kube-")
+
+    def _how_to_grant(self, origin: Origin) -> str:
+        # The home release has the binding's plain name.
+        pools = self.scheduler.pools
+        own = (one.name for one in pools.declared if one.namespace == self.home != pools.home)
+        return how_to_grant(origin.namespace, home=self.home, pool=next(own, None))
 
     def launcher(self, run: Submitted, announce: Callable[[str], None]) -> "JobLauncher":
         return JobLauncher(self, run, announce)
@@ -134,7 +140,7 @@ class JobLauncher:
     def __init__(self, cluster: KubernetesJobs, run: Submitted, announce: Callable[[str], None]):
         assert run.origin
         self._cluster, self._run, self._origin, self._announce = cluster, run, run.origin, announce
-        self._workspace = Workspace(cluster.api, run.name, run.origin, home=cluster.home)
+        self._workspace = cluster.workspace(run.name, run.origin)
         self._nodes = cluster.nodes()
         self._context = JobContext(self._workspace, cluster.logs, self._nodes, run.deadline)
         self._trials: Sequence[JobTrial] = ()
@@ -184,7 +190,7 @@ class JobLauncher:
         trials = self._trials = [self._trial(order, hostnames) for order in orders]
         progress = self._announce_phases(orders[0].id.round, trials)
         async with running(progress), asyncio.TaskGroup() as group:
-            tasks = list(map(group.create_task, map(self._see_through, orders, trials)))
+            tasks = list(map(group.create_task, map(self._run_trial, orders, trials)))
         await self._tidy(keep=[DOMAIN, *[CLAIM, JOB] * self._keeps])
         return [task.result() for task in tasks]
 
@@ -239,7 +245,9 @@ class JobLauncher:
         unpinned, stem = job.placement == "Unpinned", self._origin.name
         place = self._origin.uid, at.category, at.round, at.index
         name = object_name(stem, secrets.token_hex())
-        candidates = self._like(nodes[0])[: max(_MOST_CANDIDATES, len(nodes))] if unpinned else ()
+        candidates = (
+            self._similar_to(nodes[0])[: max(_MOST_CANDIDATES, len(nodes))] if unpinned else ()
+        )
         claims_domain = order.category.imex == "compute-domain"
         self._has_domain |= claims_domain
         launch = Launch(
@@ -265,14 +273,14 @@ class JobLauncher:
         tells_story = self._run.is_workload_run and order.category.scale is not Scale.DIAGNOSE
         return JobTrial(job, launch, nodes, new_meter, self._context, tells_story=tells_story)
 
-    def _like(self, node: str) -> list[str]:
+    def _similar_to(self, node: str) -> list[str]:
         """The pods ask for one kind of node's devices."""
         agents = self._cluster.fleet.registry.agents
         healths = {name: agents[name].health for name in self._candidates if name in agents}
         kinds = {name: health and health.inventory.hardware for name, health in healths.items()}
         return [name for name, kind in kinds.items() if kind == kinds.get(node)] or [node]
 
-    async def _see_through(self, order: Order, trial: JobTrial) -> Launched:
+    async def _run_trial(self, order: Order, trial: JobTrial) -> Launched:
         job = order.category.job
         assert job
         # In a diagnosis the failure is the evidence, and a restart would hide it.

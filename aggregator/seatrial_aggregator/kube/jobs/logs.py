@@ -42,7 +42,7 @@ class LogLimitError(Exception):
 
 @dataclass
 class Cursor:
-    """How far one pod's log has been read, and how much more it may say."""
+    """How far one pod's log has been read, and how much more it may log."""
 
     pod: str
     burst: int = BURST_BYTES

@@ -44,7 +44,7 @@ class Meter:
         self._candidates = [TrainingLog(profile, is_live=True) for profile in profiles]
         self._tables: dict[str, NcclTestsReader] = {}
         self._clock_ahead = -math.inf
-        self.last_speaker: str | None = None
+        self.last_logging_pod: str | None = None
         asked = [
             m.sample_interval for m in (job.goodput_measurement, job.bandwidth_measurement) if m
         ]
@@ -73,7 +73,7 @@ class Meter:
 
     def feed(self, line: Line) -> None:
         self._set_clock(line.at)
-        self.last_speaker = line.pod
+        self.last_logging_pod = line.pod
         self.feed_table(line)
         # A progress bar redraws itself without ending its line.
         for text in line.text.split("\r") if self._candidates else ():

@@ -1,4 +1,4 @@
-"""Reads the objects in which Kueue, KAI and Volcano keep their word on a namespace's Jobs."""
+"""Reads the objects in which Kueue, KAI and Volcano record the state of a namespace's Jobs."""
 
 import asyncio
 import logging

@@ -1,4 +1,4 @@
-"""The little that matters about a Job and its pods. Pure."""
+"""The fields that Seatrial needs from a Job and its pods. Pure."""
 
 from dataclasses import dataclass
 from datetime import datetime
@@ -47,7 +47,7 @@ class PodState:
     disruption: Remark | None = None
     """Kubernetes ended it: an eviction, a preemption, or the kubelet's refusal."""
     evicted: bool = False
-    """As a drain does it."""
+    """Evicted or deleted, as in a drain."""
     ended: bool = False
     deleted: bool = False
     gone: bool = False

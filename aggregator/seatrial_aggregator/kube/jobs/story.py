@@ -9,7 +9,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from seatrial_aggregator.kube.jobs.failures import Failure
-from seatrial_aggregator.kube.jobs.last_words import PodTail
+from seatrial_aggregator.kube.jobs.log_tails import PodTail
 from seatrial_aggregator.kube.jobs.states import PodState
 from seatrial_aggregator.model.records import OF_THE_WORKLOAD, Cause
 from seatrial_catalog.readers.goodput.lines import ProfileFilter
@@ -36,12 +36,12 @@ _IDLE_SECONDS = {Cause.STALLED: 1, Cause.ERROR: 5, Cause.TIMEOUT: 120}
 """Dumps of a job that was still moving show ranks that are behind by chance. A stall is known to
 be one, while a job that ran out of time may have been saving a checkpoint."""
 _CERTAIN = {Cause.OOM_KILLED: Sign.HOST_OUT_OF_MEMORY, Cause.EVICTED: Sign.PREEMPTED}
-"""Kubernetes knows these, and the logs show only their echoes."""
+"""Kubernetes knows these, and the logs show only their side effects."""
 _LAST_RESORT = {Cause.ERROR: Sign.EXITED, Cause.TIMEOUT: Sign.TIME_LIMIT}
 
 
 @dataclass(frozen=True, slots=True)
-class JobRemains:
+class JobEvidence:
     name: str
     """The Job's, which begins each pod's host name."""
     pods: Sequence[PodState]
@@ -59,34 +59,34 @@ def story_of_success(training: TrainingSummary) -> JobStory | None:
     return story_of(JobFiles(training=[training]))
 
 
-def story_of_failure(failure: Failure, remains: JobRemains) -> JobStory | None:
-    texts = _texts(remains)
+def story_of_failure(failure: Failure, evidence: JobEvidence) -> JobStory | None:
+    texts = _texts(evidence)
     logs = [
-        (pod.name, _read(text, None if remains.is_one_log else pod.node)) for pod, text in texts
+        (pod.name, _read(text, None if evidence.is_one_log else pod.node)) for pod, text in texts
     ]
-    training = [remains.training] if remains.training else list(_training(texts))
+    training = [evidence.training] if evidence.training else list(_training(texts))
     if failure.cause is not Cause.TIMEOUT:
         # A slowdown may use up a job's time, but ends it in no other way.
         training = [one.model_copy(update={"slowdown": None}) for one in training]
-    files = JobFiles([*logs, (None, _placed(remains))], _dumps(failure, remains), (), training)
+    files = JobFiles([*logs, (None, _placed(evidence))], _dumps(failure, evidence), (), training)
     if sign := _CERTAIN.get(failure.cause):
         return story_of(_with_event(files, sign, failure))
     if story := story_of(files):
         return story
     if sign := _LAST_RESORT.get(failure.cause):
         return story_of(_with_event(files, sign, failure))
-    return _of_silent_stall(failure, remains, training)
+    return _of_silent_stall(failure, evidence, training)
 
 
-def _texts(remains: JobRemains) -> list[tuple[PodState, str]]:
+def _texts(evidence: JobEvidence) -> list[tuple[PodState, str]]:
     """With each pod called by its node's name, which is the one that an operator can act on."""
-    nodes = {str(pod.index): pod.node for pod in remains.pods}
-    name = re.escape(remains.name)
+    nodes = {str(pod.index): pod.node for pod in evidence.pods}
+    name = re.escape(evidence.name)
     host = re.compile(rf"\b{name}-(\d+)(?:-[a-z0-9]{{5}}\b|\.{name}(?:\.[\w-]+)*)?")
     return [
         (pod, host.sub(lambda found: nodes.get(found[1]) or found[0], plain(unix_lines(tail.text))))
-        for pod in remains.pods
-        if (tail := remains.tails.get(pod.index))
+        for pod in evidence.pods
+        if (tail := evidence.tails.get(pod.index))
     ]
 
 
@@ -109,26 +109,26 @@ def _training(texts: Sequence[tuple[PodState, str]]) -> Iterator[TrainingSummary
             yield best.summary()
 
 
-def _placed(remains: JobRemains) -> JobLog:
-    log, count = JobLog(), remains.ranks_per_pod or 0
-    for place, pod in enumerate(remains.pods):
+def _placed(evidence: JobEvidence) -> JobLog:
+    log, count = JobLog(), evidence.ranks_per_pod or 0
+    for place, pod in enumerate(evidence.pods):
         if pod.node and pod.address:
             log.placement.add_address(pod.address, pod.node)
         for rank in range(place * count, (place + 1) * count):
             log.placement.add_rank(rank, pod.node)
-    log.placement.add_world(count * len(remains.pods))
+    log.placement.add_world(count * len(evidence.pods))
     return log
 
 
-def _dumps(failure: Failure, remains: JobRemains) -> dict[int, Dump]:
-    """None unless every pod was heard: a rank with no dump is a suspect, and a lost log is not."""
+def _dumps(failure: Failure, evidence: JobEvidence) -> dict[int, Dump]:
+    """Empty unless every log was read. A lost log must not make a rank seem to have no dump."""
     if (least_idle := _IDLE_SECONDS.get(failure.cause)) is None:
         return {}
     dumps = {}
     # The user's program can print anything, in a line that only looks like ours.
     with suppress(ValueError, LookupError, TypeError, AttributeError, RecursionError, zlib.error):
-        for pod in remains.pods:
-            packed = base64.b64decode(remains.tails[pod.index].packed_dumps or "")
+        for pod in evidence.pods:
+            packed = base64.b64decode(evidence.tails[pod.index].packed_dumps or "")
             text = zlib.decompressobj().decompress(packed, _MOST_UNPACKED_BYTES)
             for rank, document in json.loads(text).items():
                 if document["idle_seconds"] < least_idle or not 0 <= int(rank) < MAX_RANKS:
@@ -144,9 +144,9 @@ def _with_event(files: JobFiles, sign: Sign, failure: Failure) -> JobFiles:
 
 
 def _of_silent_stall(
-    failure: Failure, remains: JobRemains, training: Sequence[TrainingSummary]
+    failure: Failure, evidence: JobEvidence, training: Sequence[TrainingSummary]
 ) -> JobStory:
-    hosts = sorted(pod.node for pod in remains.pods if pod.node)
+    hosts = sorted(pod.node for pod in evidence.pods if pod.node)
     found = Blame(StoryCause.HANG, Sign.SILENT)
     return JobStory(
         cause=found.cause,

@@ -21,13 +21,13 @@ from seatrial_aggregator.kube.job_objects.render import render
 from seatrial_aggregator.kube.jobs import failures
 from seatrial_aggregator.kube.jobs.attempt import JobAttempt
 from seatrial_aggregator.kube.jobs.failures import Failure, quoted
-from seatrial_aggregator.kube.jobs.last_words import LastWords
+from seatrial_aggregator.kube.jobs.log_tails import LogTails
 from seatrial_aggregator.kube.jobs.logs import PodLogs
 from seatrial_aggregator.kube.jobs.meter import Meter
 from seatrial_aggregator.kube.jobs.nodes import Nodes
 from seatrial_aggregator.kube.jobs.story import (
     EXPLAINED,
-    JobRemains,
+    JobEvidence,
     story_of_failure,
     story_of_success,
 )
@@ -73,14 +73,14 @@ class JobTrial:
         *,
         tells_story: bool = False,
     ) -> None:
-        """`planned` are the nodes that it is put down to, unless the scheduler picks them all."""
+        """`planned` are the nodes that get its result, unless the scheduler picks them all."""
         self.restarts = self.requeues = 0
         self.has_ended = False
         self._job, self._launch, self._planned = job, launch, tuple(planned)
         self._new_meter, self._meter, self._context = new_meter, new_meter(), context
         self._tells_story = tells_story
         self._attempt: JobAttempt | None = None
-        self._remains: JobRemains | None = None
+        self._evidence: JobEvidence | None = None
         self._has_added_ipc_lock = self._has_dropped_ipc_lock = False
 
     @property
@@ -125,7 +125,7 @@ class JobTrial:
     async def _story(
         self, failure: Failure | None, results: Mapping[str, NodeResult]
     ) -> JobStory | None:
-        if not (self._remains and self._attempt):
+        if not (self._evidence and self._attempt):
             return None
         training = self._meter.summary()
         if not failure:
@@ -140,9 +140,9 @@ class JobTrial:
             self._attempt.group.pods.values(),
             key=lambda pod: (places.get(pod.node or "", 0), pod.index),
         )
-        remains = replace(self._remains, pods=pods, training=training)
+        evidence = replace(self._evidence, pods=pods, training=training)
         # Megabytes of logs would hold up the other trials' clocks.
-        return await asyncio.to_thread(story_of_failure, failure, remains)
+        return await asyncio.to_thread(story_of_failure, failure, evidence)
 
     async def _try(self, seconds: float) -> Failure | None:
         job, workspace, nodes = self._job, self._context.workspace, self._context.nodes
@@ -174,14 +174,14 @@ class JobTrial:
             why = workspace.explain(error) if isinstance(error, ApiError) else str(error)
             why = why.replace(name, "")
             return failures.not_created(quoted(why), why)
-        last_words = None
+        log_tails = None
         if self._tells_story:
             is_torch = bool(job.framework.torch)
-            last_words = LastWords(group, self._context.logs, launch.namespace, has_dumps=is_torch)
+            log_tails = LogTails(group, self._context.logs, launch.namespace, has_dumps=is_torch)
             # The spec can give torchrun another layout.
             is_usual = is_torch and not any(one.name.startswith("PET_N") for one in job.env)
             ranks = ranks_per_pod(job, launch, platform) if is_usual else None
-            self._remains = JobRemains(name, (), last_words.tails, ranks, bool(job.framework.mpi))
+            self._evidence = JobEvidence(name, (), log_tails.tails, ranks, bool(job.framework.mpi))
         self._attempt = JobAttempt(
             job,
             launch,
@@ -190,7 +190,7 @@ class JobTrial:
             meter=self._meter,
             workspace=workspace,
             logs=self._context.logs,
-            last_words=last_words,
+            log_tails=log_tails,
         )
         failure = await self._attempt.run(seconds)
         pod = failure.pod if failure and failure.cause is Cause.EVICTED else None
@@ -235,7 +235,7 @@ class JobTrial:
         return dict.fromkeys(self._nodes, result)
 
     def _of_failure(self, failure: Failure) -> dict[str, NodeResult]:
-        """The node of the pod that tells the story comes first, and alone has the log."""
+        """The node of the pod that explains the failure comes first, and alone has the log."""
         pod, nodes = failure.pod, self._nodes
         pods = self._attempt.group.pods.values() if self._attempt else ()
         clear = {one.node for one in pods if failure.only and one.index not in failure.only}

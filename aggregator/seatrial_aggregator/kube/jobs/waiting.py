@@ -41,7 +41,7 @@ class Waiting:
 
     @property
     def reason(self) -> str | None:
-        """The words of whatever holds it, for people."""
+        """Why it waits, as its queue or the scheduler says it."""
         if self._queue and self._queue.reason:
             return f"{self._queue.holder} says: {quoted(self._queue.reason)}"
         if self._group.job.suspended:

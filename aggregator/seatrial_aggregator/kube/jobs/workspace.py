@@ -32,8 +32,8 @@ _NEEDED = (
 
 
 class Workspace:
-    def __init__(self, api: Api, run: str, origin: Origin, *, home: str) -> None:
-        """`home` is the aggregator's own namespace."""
+    def __init__(self, api: Api, run: str, origin: Origin, *, how_to_grant: str) -> None:
+        """`how_to_grant` is the message for a call that the aggregator has no right to make."""
         self.namespace = origin.namespace
         self.owner = {
             "apiVersion": names.API_VERSION,
@@ -45,7 +45,7 @@ class Workspace:
         self.label = hashlib.sha256(run.encode()).hexdigest()[:20]
         self.domain = object_name(origin.name, origin.uid)
         """The name of its ComputeDomain, if it has one."""
-        self._api, self._home = api, home
+        self._api, self._how_to_grant = api, how_to_grant
         self._creating: set[asyncio.Task[Json]] = set()
         self._selector = f"{names.RUN_LABEL}={self.label}"
         self.groups = Groups(api, self.namespace, self._selector)
@@ -87,14 +87,14 @@ class Workspace:
         return None
 
     async def look_up(self, job: str) -> JobState | None:
-        """By the API's own word. The watch on Jobs may lag behind that on pods."""
+        """Asks the API, since the watch on Jobs may lag behind that on pods."""
         with suppress(ApiError):
             return read_job(await self._api.get(self._job_path(job)))
         return None
 
     def explain(self, error: ApiError) -> str:
         if error.status == HTTPStatus.FORBIDDEN and " cannot " in str(error):
-            return how_to_grant(self.namespace, home=self._home)
+            return self._how_to_grant
         return f"Kubernetes refused it: {error}"
 
     async def _create(self, item: Json) -> Json:

@@ -12,9 +12,9 @@ from hypothesis import strategies as st
 
 from seatrial_aggregator.kube.job_objects import recorder
 from seatrial_aggregator.kube.jobs.failures import Failure
-from seatrial_aggregator.kube.jobs.last_words import PodTail, without_dumps
+from seatrial_aggregator.kube.jobs.log_tails import PodTail, without_dumps
 from seatrial_aggregator.kube.jobs.states import PodState
-from seatrial_aggregator.kube.jobs.story import JobRemains, story_of_failure
+from seatrial_aggregator.kube.jobs.story import JobEvidence, story_of_failure
 from seatrial_aggregator.model.records import Cause
 from seatrial_catalog.protocol.trials import Ending
 from tests.support import logs
@@ -26,7 +26,7 @@ PODS = [PodState(f"run-1-{n}-abcde", "uid", n, f"n{n}", f"192.0.2.{n + 8}") for 
 def story(cause, tails):
     failure = Failure(cause, Ending.FAILED, "it ended", PODS[0])
     heard = {index: PodTail.of(text) for index, text in enumerate(tails) if text is not None}
-    return story_of_failure(failure, JobRemains("run-1", PODS, heard, ranks_per_pod=2))
+    return story_of_failure(failure, JobEvidence("run-1", PODS, heard, ranks_per_pod=2))
 
 
 def dump(begun, finished, *, idle):

@@ -33,7 +33,7 @@ class PodTail:
         return cls(text, packed if marker and end else None)
 
 
-class LastWords:
+class LogTails:
     def __init__(self, group: Group, logs: PodLogs, namespace: str, *, has_dumps: bool) -> None:
         """`has_dumps` says that each pod prints its ranks' dumps when it fails or is stopped."""
         self.tails: dict[int, PodTail] = {}
@@ -77,8 +77,16 @@ class LastWords:
                     self.tails.get(pod.index, PodTail("")), packed_dumps=tail.packed_dumps
                 )
             self.tails[pod.index] = tail
-        has_told = pod.index in self.tails and self.tails[pod.index].packed_dumps is not None
-        if has_told or not self._has_dumps or pod.ended or pod.gone or pod.started_at is None:
+        has_printed_dumps = (
+            pod.index in self.tails and self.tails[pod.index].packed_dumps is not None
+        )
+        if (
+            has_printed_dumps
+            or not self._has_dumps
+            or pod.ended
+            or pod.gone
+            or pod.started_at is None
+        ):
             self._final.add(pod.index)
 
 
