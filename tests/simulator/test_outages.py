@@ -56,6 +56,12 @@ async def test_a_reboot_breaks_off_its_nodes_trials_of_one_round(when, round_):
     assert not compare(cluster, with_verdict(report, undecided=())).exact
 
 
+async def test_a_node_that_is_blamed_before_its_fault_has_appeared_is_a_mistake():
+    report, cluster = await certify(fleet(2, f"slow-node:node={NODE},afterRounds=50"))
+    blamed = FailedNode(name=NODE, reason=next(iter(Reason)), message="")
+    assert compare(cluster, with_verdict(report, failed=(blamed,))).mistakes
+
+
 async def test_an_agent_that_drops_out_costs_its_node_one_round():
     report, cluster = await certify(fleet(6, f"agent-dropout:node={NODE}"))
     broken = [trial for trial in trials(report) if trial.outcome != "completed"]

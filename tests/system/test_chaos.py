@@ -1,6 +1,10 @@
 """One seeded run of each fault that benchmarks/chaos.py repeats."""
 
+import json
 import os
+import subprocess
+import sys
+from pathlib import Path
 
 import pytest
 
@@ -22,6 +26,16 @@ def runs(tmp_path_factory):
 @pytest.mark.parametrize("fault", FAULTS)
 def test_a_run_keeps_its_promises_through(runs, fault):
     assert runs.survive(fault, seed=1).broken == ()
+
+
+def test_a_faulty_fleet_keeps_its_promises_through_two_faults_at_once():
+    need(os.geteuid() == 0, "root, for a disk")
+    faults = ["--fault", "killed-aggregator", "--fault", "partition"]
+    command = [sys.executable, "-m", "benchmarks.chaos", "fleets", "--runs=1", "--jobs=1", *faults]
+    done = subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True, text=True)
+    figures = json.loads(done.stdout)
+    assert (figures["brokenPromises"], figures["disturbed"]) == ({}, 1), done.stderr
+    assert figures["singleRailTrials"]
 
 
 def test_each_broken_promise_is_noticed():

@@ -82,6 +82,14 @@ def left_behind(nodes: Iterable[NodeSummary], workers: Mapping[str, int]) -> Ite
         yield f"the run has ended, and still has trials or workers on {busy}"
 
 
+def unexpected_errors(logs: Mapping[str, str]) -> Iterator[str]:
+    """Any traceback but that of a write to the full disk."""
+    for name, text in logs.items():
+        tracebacks = text.split("Traceback (most recent call last)")[1:]
+        if any("disk is full" not in one and "No space left" not in one for one in tracebacks):
+            yield f"{name} has an unexpected error"
+
+
 def _rounds(report: Report) -> list[list[dict[str, Any]]]:
     return [
         [{key: getattr(trial, key) for key in _MEASURED} for trial in trials]

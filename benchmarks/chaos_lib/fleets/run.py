@@ -71,18 +71,11 @@ def survive(seed: int, strikes: Sequence[str], lease: int, keep: Path | None) ->
             except Exception as error:
                 log.exception("the run broke")
                 outcome.broken.append(f"the run broke: {error!r}")
-        logs = sorted(folder.glob("*.log"))
-        crashed = [path.name for path in logs if _has_crash(path.read_text())]
-        outcome.broken += [f"{name} has an unexpected error" for name in crashed]
+        logs = {path.name: path.read_text() for path in sorted(folder.glob("*.log"))}
+        outcome.broken += promises.unexpected_errors(logs)
         if keep and outcome.broken:
             shutil.copytree(folder, keep / str(seed), dirs_exist_ok=True)
     return outcome
-
-
-def _has_crash(text: str) -> bool:
-    """Any traceback but that of a write to the full disk."""
-    tracebacks = text.split("Traceback (most recent call last)")[1:]
-    return any("disk is full" not in one and "No space left" not in one for one in tracebacks)
 
 
 def _scenario(seed: int, rng: random.Random) -> Scenario:
