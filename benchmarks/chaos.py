@@ -52,6 +52,7 @@ def outcomes(plan: list[tuple[int, str]], folder: Path) -> Iterator[Outcome]:
 def strike_hosts(arguments: argparse.Namespace) -> int:
     if not libfaketime():
         sys.exit("A skewed clock needs libfaketime. Install it.")
+    keep_mounts_private()
     faults = islice(cycle(arguments.fault or EVERY_FAULT), arguments.runs)
     done = []
     with tempfile.TemporaryDirectory(prefix="seatrial-chaos-") as folder:
@@ -109,7 +110,6 @@ def _arguments() -> argparse.Namespace:
 def main() -> int:
     arguments = _arguments()
     ready_to_run()
-    keep_mounts_private()
     return strike_hosts(arguments) if arguments.target == "hosts" else strike_fleets(arguments)
 
 

@@ -4,6 +4,7 @@ import multiprocessing
 import os
 import random
 import signal
+import tempfile
 import threading
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -13,6 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks.chaos_lib.fleets.run import Outcome, survive
+from benchmarks.chaos_lib.machine import keep_mounts_private
 
 LEAST_STRUCK, LEAST_EXACT = 0.8, 0.25
 """Shares of the runs. Below the first, the benchmark missed its runs. Below the second, Seatrial
@@ -29,23 +31,28 @@ def pair_for(seed: int, strikes: Sequence[str]) -> tuple[str, ...]:
 def outcomes(
     seeds: Sequence[int], strikes: Sequence[str], *, jobs: int, lease: int, keep: Path | None
 ) -> Iterator[Outcome]:
-    pool = ProcessPoolExecutor(jobs, multiprocessing.get_context("fork"), initializer=_begin_job)
-    try:
-        runs = [pool.submit(survive, seed, pair_for(seed, strikes), lease, keep) for seed in seeds]
-        yield from (run.result() for run in as_completed(runs))
-    finally:
-        for job in multiprocessing.active_children():
-            job.kill()
-        pool.shutdown(cancel_futures=True)
+    with tempfile.TemporaryDirectory(prefix="seatrial-chaos-") as folder:
+        forks = multiprocessing.get_context("fork")
+        pool = ProcessPoolExecutor(jobs, forks, initializer=_begin_job, initargs=(folder,))
+        try:
+            runs = [pool.submit(survive, one, pair_for(one, strikes), lease, keep) for one in seeds]
+            yield from (run.result() for run in as_completed(runs))
+        finally:
+            for job in multiprocessing.active_children():
+                job.kill()
+            pool.shutdown(cancel_futures=True)
 
 
-def _begin_job() -> None:
+def _begin_job(folder: str) -> None:
     def die_with_the_benchmark() -> None:
         parent = multiprocessing.parent_process()
         assert parent
         parent.join()
         os.kill(os.getpid(), signal.SIGKILL)
 
+    # A job may be killed, so its disks end with it and its files are the benchmark's to remove.
+    keep_mounts_private()
+    tempfile.tempdir = folder
     threading.Thread(target=die_with_the_benchmark, daemon=True).start()
     # A forked aggregator runs the benchmark's main module again, and must find its imports made.
     multiprocessing.set_forkserver_preload(["tests.support.preloaded", __name__])

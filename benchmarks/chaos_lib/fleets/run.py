@@ -57,7 +57,7 @@ def survive(seed: int, strikes: Sequence[str], lease: int, keep: Path | None) ->
     rng = random.Random(f"fleet {seed}")
     cluster = Cluster(_scenario(seed, rng))
     outcome = Outcome(seed, strikes, [fault.text for fault in cluster.faults])
-    with TemporaryDirectory(prefix="seatrial-chaos-") as name:
+    with TemporaryDirectory() as name:
         folder = Path(name)
         logging.basicConfig(
             filename=folder / "agents.log",
