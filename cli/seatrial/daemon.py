@@ -6,11 +6,25 @@ import signal
 import sys
 from collections.abc import Awaitable, Callable
 
+_FEWEST_OBJECTS = 50_000
+_SHARE_OF_HEAP = 1 / 8
+"""What may be garbage before it is looked for."""
+
 
 def collect_garbage_seldom() -> None:
-    """A full collection walks every stream, and by default one round sets off several."""
+    """A round makes a hundred objects for each node, and drops most without any collection.
+
+    Walking them meanwhile is wasted, so the interval grows with the heap, as it does in Go.
+    """
+
+    def set_interval(phase: str, _: object = None) -> None:
+        if phase == "stop":
+            objects = int(sys.getallocatedblocks() * _SHARE_OF_HEAP)
+            gc.set_threshold(max(objects, _FEWEST_OBJECTS), 5, 5)
+
     gc.freeze()
-    gc.set_threshold(50_000, 10, 20)
+    set_interval("stop")
+    gc.callbacks.append(set_interval)
 
 
 def switch_threads_often() -> None:

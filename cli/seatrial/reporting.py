@@ -64,12 +64,13 @@ def wait_and_print(
 
 
 def print_document(document: str, output: ReportFormat, connection: Connection) -> int:
-    """Print a report's JSON in any format, and return its exit status. JSON is left as it is."""
-    import json
+    """Print a report's JSON in any format, and return its exit status. JSON is only indented."""
+    from pydantic_core import from_json, to_json
 
     if output is ReportFormat.JSON:
-        show_json(document)
-        return EXIT_FOR_RESULT[json.loads(document)["result"]]
+        fields = from_json(document)
+        show_json(to_json(fields, indent=2).decode())
+        return EXIT_FOR_RESULT[fields["result"]]
     from seatrial_aggregator.report.digest import read_report
 
     report = read_report(document)

@@ -1,9 +1,9 @@
 """The base of every document that Seatrial stores, sends or prints."""
 
 from dataclasses import dataclass, field
-from typing import ClassVar, TypeVar, cast, dataclass_transform
+from typing import ClassVar, TypeVar, dataclass_transform
 
-from pydantic import BaseModel, ConfigDict, dataclasses, with_config
+from pydantic import BaseModel, ConfigDict, with_config
 from pydantic.alias_generators import to_camel
 
 T = TypeVar("T")
@@ -32,9 +32,11 @@ def compact(part: type[T]) -> type[T]:
 
 @dataclass_transform(frozen_default=True, kw_only_default=True, field_specifiers=(field,))
 def compact_model(part: type[T]) -> type[T]:
-    """Like `compact`, for a part whose many fields are given by name, and checked as they are."""
-    made = dataclasses.dataclass(slots=True, kw_only=True, config=Model.model_config)(part)
-    return cast("type[T]", made)
+    """Like `compact`, for a part with many fields, which are given by name.
+
+    Only the type checker holds it to be frozen, since Python's check would triple its making.
+    """
+    return with_config(Model.model_config)(dataclass(slots=True, kw_only=True)(part))
 
 
 class UserModel(Model):
@@ -51,5 +53,5 @@ class Document(Model):
 
     schema_version: int = 1
 
-    def json_text(self) -> str:
-        return self.model_dump_json(indent=2, exclude_none=True)
+    def json_text(self, *, indent: int | None = 2) -> str:
+        return self.model_dump_json(indent=indent, exclude_none=True)

@@ -1,48 +1,37 @@
-"""One category of a run: who takes part, what to run next, and how it ends. All pure."""
+"""One category of a run: what to run next, and how it ends. All pure."""
 
 from collections import Counter
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 
 from seatrial_aggregator.diagnosis import rules
 from seatrial_aggregator.diagnosis.burn_in.judge import BurnInStrategy
-from seatrial_aggregator.diagnosis.diagnose import DiagnoseStrategy, rail_names
+from seatrial_aggregator.diagnosis.diagnose import DiagnoseStrategy
 from seatrial_aggregator.diagnosis.earlier_runs import held_to_earlier_runs
 from seatrial_aggregator.diagnosis.fixed_scale import FixedScaleStrategy
 from seatrial_aggregator.diagnosis.progress import progress_of
+from seatrial_aggregator.diagnosis.roster import FAILED_PROBES, Roster, faults_in, recipe_for
 from seatrial_aggregator.diagnosis.site import SiteStrategy
 from seatrial_aggregator.diagnosis.storage.strategy import StorageStrategy
 from seatrial_aggregator.diagnosis.strategy import Strategy, sharing
 from seatrial_aggregator.diagnosis.workload_run import WorkloadRunStrategy, with_job_failures
 from seatrial_aggregator.evidence.proof import Proof
 from seatrial_aggregator.evidence.references import References
-from seatrial_aggregator.evidence.storage import why_untestable
-from seatrial_aggregator.model.model_size import why_model_cannot_train
-from seatrial_aggregator.model.nvlink import imex_notes, why_without_imex, without_nvlink_partner
-from seatrial_aggregator.model.planning import Node, Options, Outcome, Trial
+from seatrial_aggregator.evidence.round_cache import RoundCache
+from seatrial_aggregator.model.nvlink import imex_notes
+from seatrial_aggregator.model.planning import Options, Outcome, Trial
 from seatrial_aggregator.model.progress import Progress
-from seatrial_aggregator.model.records import Conclusion, FindingsByNode, Member, Rounds
+from seatrial_aggregator.model.records import Conclusion, Rounds
 from seatrial_aggregator.model.retest_command import Retest
 from seatrial_aggregator.model.state import RunState, join_findings
-from seatrial_catalog.entries.category import Category
-from seatrial_catalog.entries.library import Recipe
 from seatrial_catalog.results.faults import FailedNode, Symptom
 from seatrial_catalog.results.findings import Finding, Status
 from seatrial_catalog.results.parts import Part, PartType
 from seatrial_catalog.results.remedies import Remedy
 from seatrial_catalog.results.verdict import OpenCause, OpenNode, Verdict, merge
 from seatrial_catalog.spec.certification import Scale
-from seatrial_catalog.spec.workloads import Workload
 from seatrial_common.errors import counted
-from seatrial_common.names import natural_key
 
-_NO_GPU = (
-    "its agent found no GPU, and never falls back to the CPU. See `seatrial check` on the node, "
-    "or start the agent with --device cpu."
-)
-_NO_PARTNER = (
-    "it needs a partner of the same hardware and zone, and none that has passed could be "
-    "borrowed. Add a second node to the run, or test it alone with --test-scale intra-node."
-)
 _SHARED_CORES = (
     "CPU agents on one machine share its cores, so their speeds were not compared. To judge "
     "speed, give a threshold."
@@ -56,32 +45,32 @@ _ADVISORY = (
     "node's readiness."
 )
 _MOST_QUOTED = 3
-
-
 _LOSSES_TO_SET_ASIDE = 3
 """A rollout restarts an agent once, and a crash on top of that is bad luck."""
 
 
 class CategoryJudge:
-    def __init__(self, run: RunState) -> None:
+    def __init__(
+        self, run: RunState, roster: Roster | None = None, cache: RoundCache | None = None
+    ) -> None:
+        """`roster` and `cache` save doing the same work again for every round."""
         assert run.admitted
         assert run.current
         self._run, self._state, self._category = run, run.current, run.current.category
         self._admitted, self._members = run.admitted, run.members
+        self._roster = roster or Roster(run)
         self._findings = join_findings([run.admitted.findings, self._state.findings])
-        self._setup_errors = dict(self._state.setup_errors)
-        self._barred = dict.fromkeys(run.submitted.beyond_cap, "beyond maxNodes")
-        self._barred |= run.admitted.excluded
-        self._exempt = self._built_without_it()
-        self._barred |= dict.fromkeys(self._exempt, "it does not apply")
-        self._bar_unfit(run.admitted.findings)
-        self._bar_too_few()
-        self._bar_lone()
+        self._setup_errors = {**self._state.setup_errors, **self._roster.setup_errors}
         self._sidelined, self._causes = dict(self._state.sidelined), dict(self._state.causes)
         self._set_aside_restarting_agents()
-        self._nodes = self._planner_nodes()
+        out = {name: FAILED_PROBES for name, found in self._findings.items() if faults_in(found)}
+        out |= self._sidelined
+        self._nodes = [
+            replace(node, unavailable=out[node.name]) if node.name in out else node
+            for node in self._roster.nodes
+        ]
         self.available = [node.name for node in self._nodes if not node.unavailable]
-        self._references = References(self._category, run.admitted, self._state.rounds)
+        self._references = References(self._category, run.admitted, self._state.rounds, cache)
         self._strategy = self._choose_strategy(sharing(self._category, run.admitted))
 
     def next_round(self) -> list[Trial]:
@@ -98,11 +87,12 @@ class CategoryJudge:
 
     def conclude(self) -> Conclusion:
         conclusion = self._by_trials() if self._category.runs_trials else self._by_probes()
-        targets = set(self._run.all_targets) - self._exempt
+        targets = set(self._run.all_targets) - self._roster.exempt
         trials = self._placed(conclusion.verdict)
-        barred = [OpenNode(name=n, message=why) for n, why in self._barred.items() if n in targets]
+        reasons = self._roster.barred.items()
+        barred = [OpenNode(name=name, message=why) for name, why in reasons if name in targets]
         # A borrowed node answers for a fault that shows while it is here, and for no gap.
-        findings = {n: f if n in targets else _faults(f) for n, f in self._findings.items()}
+        findings = {n: f if n in targets else faults_in(f) for n, f in self._findings.items()}
         if site := self._category.site:
             # Its strategy judges what it said, so that the retest is of this category.
             own = Part(type=PartType.CHECK, value=site.check)
@@ -142,7 +132,7 @@ class CategoryJudge:
                 nodes,
                 rounds,
                 plans={name: plan for name, r in recipes.items() if (plan := r.workload.burn_in)},
-                faulted={name for name, found in self._findings.items() if _faults(found)},
+                faulted={name for name, found in self._findings.items() if faults_in(found)},
                 uplinks=uplinks,
             )
         if category.scale is Scale.DIAGNOSE:
@@ -151,29 +141,11 @@ class CategoryJudge:
         return FixedScaleStrategy(references, nodes, rounds)
 
     def _rails_were_swept(self) -> bool:
-        """Whether earlier categories of the run have loaded each NIC of these nodes on its own."""
-        if self._category.rdma or any(
-            one.conditions.own_limits for one in self._references.retested
-        ):
-            return False  # Only this category's own trials can release what it failed.
-        earlier = (
-            one
-            for one in self._run.categories
-            if one.conclusion and one.category.spans_nodes and not one.category.rdma
-        )
-        records = (record for state in earlier for each in state.rounds for record in each)
-        ran = {
-            (n, r.rail)
-            for r in records
-            if r.rail is not None and r.outcome is not Outcome.NOT_RUN
-            for n in r.nodes
-        }
-        return all(
-            (node.name, rail) in ran
-            for node in self._nodes
-            for rail in node.usable_rails
-            if not node.unavailable
-        )
+        # Only this category's own trials can release what it failed.
+        owes_its_own = any(one.conditions.own_limits for one in self._references.retested)
+        if self._category.rdma or owes_its_own:
+            return False
+        return self._roster.unswept.isdisjoint(self.available)
 
     def _by_trials(self) -> Conclusion:
         references, rounds = self._references, self._state.rounds
@@ -218,78 +190,11 @@ class CategoryJudge:
         notes += (_ADVISORY,) * self._run.submitted.is_advisory
         return notes + (_SHARED_CORES,) * shared + (_NO_RACKS,) * rackless
 
-    def _built_without_it(self) -> set[str]:
-        """By their hardware, since a fault may hide from one node what its peers show."""
-        if not (needs := self._category.needs):
-            return set()
-        members = self._members.values()
-        has_it = {m.inventory.hardware for m in members if needs in m.inventory.features}
-        return {member.name for member in members if member.inventory.hardware not in has_it}
-
-    def _bar_unfit(self, probed: FindingsByNode) -> None:
-        earlier = {
-            node.name: f"it already failed {state.category.name}"
-            for state in self._run.categories
-            for node in (state.conclusion.verdict.failed if state.conclusion else ())
-            # A slow node can still be measured alone, but it would spoil a group.
-            if self._category.spans_nodes or node.symptom is Symptom.FINDING
-        }
-        for name, member in self._members.items():
-            if name in self._exempt:
-                continue
-            if _faults(probed.get(name, ())):
-                self._barred[name] = "it failed its probes"
-            elif name in earlier:
-                self._barred[name] = earlier[name]
-            elif self._category.runs_trials and (why := _cannot_run(self._category, member)):
-                self._barred[name] = self._setup_errors[name] = why
-
-    def _bar_too_few(self) -> None:
-        fit = [member for member in self._members.values() if member.name not in self._barred]
-        alike = Counter(member.kind for member in fit)
-        for member in fit if self._category.job else ():
-            if why := why_model_cannot_train(self._category, member, alike[member.kind]):
-                self._barred[member.name] = self._setup_errors[member.name] = why
-
-    def _bar_lone(self) -> None:
-        if self._category.runs_trials and self._category.spans_nodes:
-            fit = [member for member in self._members.values() if member.name not in self._barred]
-            self._barred |= without_nvlink_partner(self._category, fit)
-            fit = [member for member in fit if member.name not in self._barred]
-            alike = Counter(member.kind for member in fit)
-            self._barred |= {member.name: _NO_PARTNER for member in fit if alike[member.kind] == 1}
-
-    def _planner_nodes(self) -> list[Node]:
-        members = [member for member in self._members.values() if member.name not in self._barred]
-        mixed = len({member.device for member in members}) > 1
-        nodes = []
-        for member in sorted(members, key=lambda member: natural_key(member.name)):
-            inventory = member.inventory
-            ranks = ranks_per_node(self._category, member)
-            uses_all_gpus = member.device == "cpu" or ranks == len(inventory.gpus)
-            # Only an agent can confine a trial to one rail.
-            by_rail = uses_all_gpus and len(inventory.rails) > 1 and not self._category.job
-            nics = rail_names(member) if by_rail else ()
-            nics = inventory.with_rdma_rails().rail_nics if self._category.rdma else nics
-            uses_nvlink = self._category.enable_mnnvl is not False and not self._category.rdma
-            faulted = "it failed its probes" if _faults(self._findings.get(member.name, ())) else ""
-            node = Node(
-                member.name,
-                domains=member.domains,
-                hardware=inventory.hardware,
-                zone=f"{member.zone} {member.device}".strip() if mixed else member.zone,
-                rails=len(nics),
-                nics=nics,
-                mnnvl=(uses_nvlink and inventory.nvlink_domain) or "",
-                borrowed=member.borrowed,
-                unavailable=self._sidelined.get(member.name, faulted),
-            )
-            nodes.append(node)
-        return nodes
-
     def _by_probes(self) -> Conclusion:
         members = [
-            m for m in self._members.values() if m.name not in self._barred and not m.borrowed
+            m
+            for m in self._members.values()
+            if m.name not in self._roster.barred and not m.borrowed
         ]
         nothing = "no probe applies to it, so nothing was measured"
         verdict = Verdict(
@@ -347,29 +252,13 @@ class CategoryJudge:
         return verdict.model_copy(update={"setup_error": error, "untested": untested})
 
 
-def recipe_for(category: Category, member: Member) -> Recipe:
-    recipe = category.recipe(member.device)
-    assert recipe is not None
-    return recipe
-
-
-def ranks_per_node(category: Category, member: Member) -> int:
-    if category.rdma or category.storage or category.site:
-        return 1
-    if member.device != "cpu":
-        return min(len(member.inventory.gpus), category.gpus_per_node or len(member.inventory.gpus))
-    reduces = category.cpu and _is_between_gpus(category.cpu.workload)
-    needs_a_partner = reduces and not category.spans_nodes
-    return max(category.gpus_per_node or 1, 2 if needs_a_partner else 1)
-
-
 def probe_verdict(
     findings: Mapping[str, Iterable[Finding]], *, otherwise_passed: Iterable[str]
 ) -> Verdict:
     """A probe's fault fails its node, and what a probe could not measure keeps it from passing."""
     failed, undecided, passing = [], [], set(otherwise_passed)
     for name, found in findings.items():
-        if faults := _faults(found):
+        if faults := faults_in(found):
             failed.append(
                 FailedNode(
                     name=name,
@@ -383,33 +272,6 @@ def probe_verdict(
         elif name in passing and (gaps := [f for f in found if f.status is Status.UNKNOWN]):
             undecided.append(OpenNode(name=name, message=_quote(gaps)))
     return Verdict(failed=tuple(failed), undecided=tuple(undecided))
-
-
-def _cannot_run(category: Category, member: Member) -> str | None:
-    if not (recipe := category.recipe(member.device)):
-        return f"the category does not run on --device {member.device}."
-    if category.storage:
-        return why_untestable(category, member)
-    ranks = ranks_per_node(category, member)
-    if ranks == 0:
-        return _NO_GPU
-    if ranks < (category.gpus_per_node or 0):
-        return f"gpusPerNode asks for {category.gpus_per_node} GPUs, and such nodes have {ranks}."
-    if ranks == 1 and _is_between_gpus(recipe.workload) and not category.spans_nodes:
-        return "a collective inside one node needs two GPUs."
-    if category.rdma and not member.inventory.fabric_ports:
-        return "it has no RDMA port. For a software device, start its agent with --soft-roce."
-    if recipe.workload.nvlink_pairs and member.device != "cpu" and not member.inventory.has_nvlink:
-        return "NVLink does not join each of its GPUs to every other."
-    return why_without_imex(category, member)
-
-
-def _is_between_gpus(workload: Workload) -> bool:
-    return bool(workload.collective or workload.burn_in or workload.nvlink_pairs)
-
-
-def _faults(findings: Iterable[Finding]) -> list[Finding]:
-    return [finding for finding in findings if finding.status is Status.FAIL]
 
 
 def _quote(findings: list[Finding]) -> str:

@@ -17,7 +17,7 @@ from seatrial_aggregator.diagnosis.planner.ordering import in_rank_order
 from seatrial_aggregator.diagnosis.planner_view import (
     judgement_of,
     outcome_of,
-    result_of,
+    results_of,
     void,
     went_well,
 )
@@ -70,7 +70,7 @@ class DiagnoseStrategy:
 
     @cached_property
     def _results(self) -> list[list[TrialResult]]:
-        return [[result_of(record, self._references) for record in each] for each in self._rounds]
+        return results_of(self._rounds, self._references)
 
     @cached_property
     def _as_measured(self) -> planner.Case:

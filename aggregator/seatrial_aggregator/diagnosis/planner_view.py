@@ -1,5 +1,6 @@
 """A trial's record as the planner is given it, and the planner's opinion as a report gives it."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import lru_cache
 
@@ -20,7 +21,7 @@ from seatrial_aggregator.model.planning import (
     Trial,
     TrialResult,
 )
-from seatrial_aggregator.model.records import Expectation, Judgement, TrialRecord
+from seatrial_aggregator.model.records import Expectation, Judgement, Rounds, TrialRecord
 from seatrial_catalog.entries.category import Category
 from seatrial_catalog.results.faults import Judge
 from seatrial_catalog.spec.workloads import RDMA_LATENCY
@@ -28,6 +29,17 @@ from seatrial_catalog.spec.workloads import RDMA_LATENCY
 
 def outcome_of(record: TrialRecord) -> Outcome:
     return Outcome.FAILED if crashed_too_much(record) else record.outcome
+
+
+def results_of(rounds: Rounds, references: References) -> list[list[TrialResult]]:
+    def final(records: Sequence[TrialRecord]) -> list[TrialResult | None]:
+        return [result_of(r, references) if references.is_final(r) else None for r in records]
+
+    known = references.cache.map(results_of, final, rounds)
+    return [
+        [result or result_of(record, references) for result, record in zip(*both, strict=True)]
+        for both in zip(known, rounds, strict=True)
+    ]
 
 
 def result_of(record: TrialRecord, references: References) -> TrialResult:

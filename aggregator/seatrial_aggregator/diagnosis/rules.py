@@ -20,6 +20,7 @@ from seatrial_catalog.results.parts import NVLINK, PartType
 from seatrial_catalog.results.verdict import OpenCause, OpenNode, Verdict, merge
 
 _PROCESSORS = (PartType.GPU, PartType.CPU)
+_OF_LOAD = (Symptom.SLOW, Symptom.PAUSES)
 
 
 def with_wrong_data(conclusion: Conclusion, rounds: Rounds) -> Conclusion:
@@ -53,31 +54,36 @@ def with_neighbours_required(
     }
     if not doubts:
         return conclusion
-    failed = tuple(node for node in verdict.failed if node.name not in doubts)
-    update = {"verdict": verdict.model_copy(update={"failed": failed}), "failed": True}
-    return _with_doubts(conclusion.model_copy(update=update), doubts, None)
+    return _with_blame_withdrawn(conclusion, doubts, None).model_copy(update={"failed": True})
 
 
 def with_shared_nodes(conclusion: Conclusion, state: CategoryState) -> Conclusion:
-    """Another job's load looks just like a slow node."""
-    verdict = conclusion.verdict
+    """Another job's load looks just like a slow node, or like a slow link between its nodes."""
+    verdict, advice = conclusion.verdict, "Test it with --exclusive."
     doubts = {
-        node.name: f"{node.seen} Another job was using it too. Test it with --exclusive."
+        node.name: f"{node.seen} Another job was using it too. {advice}"
         for node in verdict.failed
-        if node.name in state.shared and node.symptom in (Symptom.SLOW, Symptom.PAUSES)
+        if node.name in state.shared and node.symptom in _OF_LOAD
     }
-    if not doubts:
+    fabric = []
+    for fault in verdict.fabric:
+        trials = [state.rounds[ref.round][ref.trial].nodes for ref in fault.evidence]
+        shared = [nodes for nodes in trials if not state.shared.isdisjoint(nodes)]
+        if fault.symptom in _OF_LOAD and 2 * len(shared) > len(trials):
+            why = f"Its trials were slow while other jobs were using some of their nodes. {advice}"
+            doubts = dict.fromkeys(set(chain(*trials)).intersection(verdict.passed), why) | doubts
+        else:
+            fabric.append(fault)
+    if not doubts and len(fabric) == len(verdict.fabric):
         return conclusion
-    failed = tuple(node for node in verdict.failed if node.name not in doubts)
-    update = {
-        "verdict": verdict.model_copy(update={"failed": failed}),
-        "failed": bool(failed or verdict.fabric),
-    }
-    return _with_doubts(conclusion.model_copy(update=update), doubts, OpenCause.BUSY)
+    verdict = verdict.model_copy(update={"fabric": tuple(fabric)})
+    conclusion = conclusion.model_copy(update={"verdict": verdict})
+    conclusion = _with_blame_withdrawn(conclusion, dict(sorted(doubts.items())), OpenCause.BUSY)
+    return conclusion.model_copy(update={"failed": bool(conclusion.verdict.failed or fabric)})
 
 
 def with_reboots(conclusion: Conclusion, state: CategoryState) -> Conclusion:
-    """Nor is a reboot that nobody explained."""
+    """A reboot under load that nobody explained is never chance, so the node does not pass."""
     rebooted = (name for name, cause in state.causes.items() if cause is OpenCause.REBOOTED)
     doubts = {name: state.sidelined[name] for name in rebooted}
     return _with_doubts(conclusion, doubts, OpenCause.REBOOTED)
@@ -182,6 +188,15 @@ def without_sound_borrowed(
         "certified_groups": tuple(filter(None, groups)),
     }
     return conclusion.model_copy(update={"verdict": verdict.model_copy(update=update)})
+
+
+def _with_blame_withdrawn(
+    conclusion: Conclusion, doubts: Mapping[str, str], cause: OpenCause | None
+) -> Conclusion:
+    verdict = conclusion.verdict
+    failed = tuple(node for node in verdict.failed if node.name not in doubts)
+    verdict = verdict.model_copy(update={"failed": failed})
+    return _with_doubts(conclusion.model_copy(update={"verdict": verdict}), doubts, cause)
 
 
 def _with_doubts(

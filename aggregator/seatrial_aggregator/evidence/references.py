@@ -12,11 +12,12 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import replace
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, partial
 from typing import Any
 
 from seatrial_aggregator.evidence.likeness import is_no_harder, likeness_of, settings_of
 from seatrial_aggregator.evidence.rdma import LatencyLimits
+from seatrial_aggregator.evidence.round_cache import RoundCache
 from seatrial_aggregator.evidence.speed import is_left_to_thresholds
 from seatrial_aggregator.model.conditions import FleetReference, Limit
 from seatrial_aggregator.model.planning import Outcome
@@ -31,19 +32,25 @@ from seatrial_catalog.spec.workloads import BUS_BANDWIDTH
 
 
 class References:
-    def __init__(self, category: Category, admitted: Admitted, rounds: Rounds) -> None:
+    def __init__(
+        self,
+        category: Category,
+        admitted: Admitted,
+        rounds: Rounds,
+        cache: RoundCache | None = None,
+    ) -> None:
+        self.cache = cache or RoundCache()
         self.category, self.members = category, admitted.by_name
         self.suspects = admitted.suspects
         self.retested = [one for one in admitted.open_checks if one.is_retested_by(category)]
-        self._admitted = admitted
-        self._completed = [r for each in rounds for r in each if r.outcome is Outcome.COMPLETED]
+        self._admitted, self._rounds = admitted, rounds
         self._settings = {
             device: settings_of(category, device)
             for device in {member.device for member in admitted.members}
         }
         self._limits = {limit for one in self.retested for limit in one.conditions.own_limits}
+        self._thresholds_decide = is_left_to_thresholds(BUS_BANDWIDTH, category)
         self._held_to: dict[tuple[Likeness, str], Expectation | None] = {}
-        self._controls: dict[str, dict[Likeness, float]] = {}
 
     def like(self, record: TrialRecord, metric: str) -> Likeness:
         return likeness_of(record, metric, self.category, self.members)
@@ -53,6 +60,12 @@ class References:
 
     def is_healthy(self, record: TrialRecord) -> bool:
         return self.suspects.isdisjoint(record.nodes)
+
+    def is_final(self, record: TrialRecord) -> bool:
+        """Whether it is held to the same, whatever later trials show."""
+        if (self._limits and not self.is_healthy(record)) or self.category.rdma:
+            return False
+        return record.rail is None or not self._thresholds_decide
 
     def bound(self, record: TrialRecord, metric: str) -> Expectation | None:
         """The stricter of the floor and of what a suspect in the trial must reach."""
@@ -137,9 +150,13 @@ class References:
 
     def any_rail_speed_will_do(self, record: TrialRecord) -> bool:
         """Where thresholds alone decide, one rail only helps to say why a node misses them."""
-        if record.rail is None or not is_left_to_thresholds(BUS_BANDWIDTH, self.category):
+        if record.rail is None or not self._thresholds_decide:
             return False
         return self._mostly_missing.isdisjoint(record.nodes)
+
+    @cached_property
+    def _completed(self) -> list[TrialRecord]:
+        return [r for each in self._rounds for r in each if r.outcome is Outcome.COMPLETED]
 
     @cached_property
     def _mostly_missing(self) -> set[str]:
@@ -173,7 +190,8 @@ class References:
             return None
         key = like, _ = self.like(record, metric), self.settings(record)
         if key not in self._held_to:
-            control = self._best_controls(metric).get(like, math.inf)
+            bests = self.cache.map(metric, partial(self._best_controls, metric), self._rounds)
+            control = max((best[like] for best in bests if like in best), default=math.inf)
             reachable = [
                 limit.least
                 for limit in self.limits_on(record, self._limits)
@@ -185,14 +203,14 @@ class References:
             self._held_to[key] = expected if least else None
         return self._held_to[key]
 
-    def _best_controls(self, metric: str) -> dict[Likeness, float]:
-        """The most that healthy nodes read in each sort of trial, in one pass over them all."""
-        if metric not in self._controls:
-            best = self._controls[metric] = {}
-            for record in filter(self.is_healthy, self._completed):
+    def _best_controls(self, metric: str, records: Iterable[TrialRecord]) -> dict[Likeness, float]:
+        """The most that healthy nodes read in each sort of trial."""
+        best: dict[Likeness, float] = {}
+        for record in filter(self.is_healthy, records):
+            if record.outcome is Outcome.COMPLETED:
                 like, value = self.like(record, metric), record.reading(metric) or 0
                 best[like] = max(best.get(like, value), value)
-        return self._controls[metric]
+        return best
 
     def _shape(self, record: TrialRecord) -> object:
         return self._hardware(record), len(record.nodes), record.rail is None, record.mnnvl

@@ -129,8 +129,9 @@ def crashed_too_much(record: TrialRecord) -> bool:
 
 def lost_time_unexplained(record: TrialRecord) -> bool:
     """It missed its goodput with no crash and no straggler. Disks or the run's settings may do."""
-    explained = crashed_too_much(record) or stragglers.culprits(record)
-    return record.goodput_met is False and not explained
+    return record.goodput_met is False and not (
+        crashed_too_much(record) or stragglers.culprits(record)
+    )
 
 
 def _own_time(rank: RankTime, steps: int) -> float:

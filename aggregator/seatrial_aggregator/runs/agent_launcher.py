@@ -4,8 +4,8 @@ import asyncio
 import itertools
 import random
 import time
-from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections import defaultdict, deque
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 
 from seatrial_aggregator.agents.activity import ActiveTrial
@@ -41,7 +41,8 @@ class AgentLauncher:
         self._run = run
         self._ports = ports
         self._running: dict[_Group, None] = {}
-        self._all_ended = asyncio.Event()
+        self._unread: deque[_Group] = deque()
+        self._some_ended = asyncio.Event()
         self._with_workers: set[RemoteAgent] = set()
         """Those whose rails' processes may be waiting for another round."""
 
@@ -91,15 +92,16 @@ class AgentLauncher:
             outcome.setup_errors.update(cannot_be_reached(self._fleet, trial.nodes))
         return [outcome, gone]
 
-    async def run_round(self, orders: Sequence[Order]) -> list[Launched]:
-        launched: dict[int, Launched] = {}
+    async def run_round(self, orders: Sequence[Order]) -> AsyncIterator[tuple[Order, Launched]]:
         # It takes a second turn only if there are fewer ports than a node has rails.
-        while left := [order for order in orders if order.id.index not in launched]:
+        while orders:
             began = time.monotonic()
-            groups = self._dispatch(left)
-            await self._await_results()
-            launched |= {index: group.launched(began) for index, group in groups.items()}
-        return [launched[order.id.index] for order in orders]
+            orders = self._dispatch(orders)
+            while self._running or self._unread:
+                await self._await_an_end()
+                while self._unread:
+                    group = self._unread.popleft()
+                    yield group.order, group.launched(began)
 
     async def release_workers(self) -> None:
         """Return once no process is waiting on any rail, or its agent's lease has ended."""
@@ -117,7 +119,8 @@ class AgentLauncher:
 
     async def drain(self) -> None:
         self._cancel()
-        await self._await_results()
+        while self._running:
+            await self._await_an_end()
         await self.release_workers()
 
     async def close(self) -> None:
@@ -129,10 +132,9 @@ class AgentLauncher:
         for group in list(self._running):
             group.cancel()
 
-    async def _await_results(self) -> None:
-        while self._running:
-            self._all_ended.clear()
-            await self._all_ended.wait()
+    async def _await_an_end(self) -> None:
+        await self._some_ended.wait()
+        self._some_ended.clear()
 
     def _ended(self, group: "_Group") -> None:
         # An agent that stopped, or whose lease ended, took its waiting processes with it.
@@ -140,22 +142,23 @@ class AgentLauncher:
             if active_trial.result and active_trial.result.ending is Ending.LOST:
                 self._with_workers.discard(agent)
         del self._running[group]
-        if not self._running:
-            self._all_ended.set()
+        self._unread.append(group)
+        self._some_ended.set()
 
-    def _dispatch(self, orders: Sequence[Order]) -> dict[int, "_Group"]:
-        """One message to each agent. Returns the trials that started, by their index."""
-        agents = self._registry.agents
+    def _dispatch(self, orders: Sequence[Order]) -> list[Order]:
+        """One message to each agent. Returns the orders that found no free port."""
+        agents, round_id = self._registry.agents, to_message(orders[0].round, pb.TrialId)
         wire = _on_the_wire(order.recipe.workload for order in orders)
         messages: dict[str, pb.StartTrials] = defaultdict(pb.StartTrials)
         listening: dict[str, set[int]] = defaultdict(set)
-        sent = []
+        sent, unsent = [], []
         for order in orders:
             nodes = order.trial.nodes
             if not (port := self._free_port(listening[nodes[0]])):
+                unsent.append(order)
                 continue
             assignment = pb.Assignment(
-                id=to_message(order.id, pb.TrialId),
+                id=round_id,
                 workload=wire[id(order.recipe.workload)],
                 timeout=order.recipe.timeout,
                 local_ranks=order.ranks_per_node,
@@ -165,19 +168,19 @@ class AgentLauncher:
                 mnnvl=order.mnnvl,
                 platform_env=order.platform_env,
             )
+            assignment.id.index = order.index
             for place, name in enumerate(nodes):
                 assignment.first_rank = place * order.ranks_per_node
                 messages[name].assignments.append(assignment)
             sent.append(order)
         started = {name: iter(agents[name].start(message)) for name, message in messages.items()}
         self._with_workers.update(agents[name] for name in messages if agents[name].keeps_workers)
-        groups = {}
         for order in sent:
             active_trials = [(agents[name], next(started[name])) for name in order.trial.nodes]
-            group = groups[order.id.index] = _Group(active_trials, self._ended)
+            group = _Group(order, active_trials, self._ended)
             self._running[group] = None
             group.watch()
-        return groups
+        return unsent
 
     def _free_port(self, taken: set[int]) -> int | None:
         """The next that is not among those that a node listens on already, which it joins."""
@@ -191,14 +194,15 @@ class AgentLauncher:
 class _Group:
     """The nodes' parts in one trial. Once one node has given up, the rest would only hang."""
 
-    __slots__ = ("_doomed", "_left", "_on_end", "active_trials")
+    __slots__ = ("_doomed", "_left", "_on_end", "active_trials", "order")
 
     def __init__(
         self,
+        order: Order,
         active_trials: list[tuple[RemoteAgent, ActiveTrial]],
         on_end: Callable[["_Group"], None],
     ) -> None:
-        self.active_trials = active_trials
+        self.order, self.active_trials = order, active_trials
         self._on_end = on_end
         self._left = len(active_trials)
         self._doomed = False

@@ -2,12 +2,13 @@
 
 import asyncio
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
-from functools import partial
 
-from seatrial_aggregator.diagnosis.category import CategoryJudge, ranks_per_node, recipe_for
-from seatrial_aggregator.evidence.readings import Launched, TrialReader
+from seatrial_aggregator.diagnosis.category import CategoryJudge
+from seatrial_aggregator.diagnosis.roster import Roster, recipe_for
+from seatrial_aggregator.evidence.readings import TrialReader
+from seatrial_aggregator.evidence.round_cache import RoundCache
 from seatrial_aggregator.fleet.fleet import Fleet
 from seatrial_aggregator.journal import Journal, JournalError
 from seatrial_aggregator.model import records
@@ -23,7 +24,7 @@ from seatrial_aggregator.runs.run_log import log_step
 from seatrial_aggregator.runs.waiting import await_agents, await_idle, await_partners
 from seatrial_catalog.hardware.platforms.library import Platforms, load_platforms
 from seatrial_catalog.hardware.profiles.library import Profiles
-from seatrial_catalog.protocol.trials import Ending, TrialId
+from seatrial_catalog.protocol.trials import Ending, NodeResult, TrialId
 from seatrial_catalog.results.findings import Status
 from seatrial_catalog.results.verdict import OpenCause
 from seatrial_common.background import ServiceError
@@ -31,6 +32,8 @@ from seatrial_common.clock import Clock
 from seatrial_common.units import format_duration
 
 log = logging.getLogger(__name__)
+
+_UNABLE = (Ending.BUSY, Ending.SETUP_ERROR)
 
 
 @dataclass(frozen=True)
@@ -166,19 +169,20 @@ class Driver:
     async def _run_category(self) -> None:
         assert self.state.current
         reader = TrialReader(self.state.current.category, self.state.members, self._profiles)
+        roster, cache = await asyncio.to_thread(Roster, self.state.latest_part), RoundCache()
         while True:
             await self._note_new_faults()
             await self._note_reboots()
             if shared := await self._fleet.scheduler.shared_nodes() - self.state.current.shared:
                 await self._record(records.NodesShared(nodes=tuple(sorted(shared))))
-            judge = await asyncio.to_thread(CategoryJudge, self.state.latest_part)
+            judge = await asyncio.to_thread(CategoryJudge, self.state.latest_part, roster, cache)
             if not (trials := await asyncio.to_thread(judge.next_round)):
                 break
             progress = await asyncio.to_thread(judge.progress, trials)
             available = judge.available
             del judge  # It holds every trial so far twice more, and the next one starts afresh.
             if await self._prepare(trials, available):
-                await self._run_round(trials, reader, progress)
+                await self._run_round(trials, roster, reader, progress)
         await self._agents.release_workers()
         await self._record(await _concluded(judge, self._fleet.clock))
 
@@ -223,10 +227,10 @@ class Driver:
         unheld = await self._launcher.reserve(available)
         if await self._sideline(records.Sidelined(setup_errors=unheld)):
             return False
-        # A tenant may have got there just before the reservation.
-        if await self._sideline(_busy(self._unavailable(available))):
-            return False
         names = _nodes_of(trials)
+        # A tenant may have got there just before the reservation. Loading workers would disturb it.
+        if await self._sideline(_busy(self._launcher.tenants_on(available))):
+            return False
         if not self.state.current.rounds:
             self.announce(
                 f"{category.name}: {'preparing' if category.job else 'loading the workers'}"
@@ -248,32 +252,31 @@ class Driver:
         return True
 
     async def _run_round(
-        self, trials: list[Trial], reader: TrialReader, progress: Progress
+        self, trials: list[Trial], roster: Roster, reader: TrialReader, progress: Progress
     ) -> None:
         await self._record(records.RoundPlanned(trials=tuple(trials)))
         # From this last look until dispatch nothing else runs, so no tenant's arrival is missed.
         if tenants := self._unavailable(_nodes_of(trials)):
             await self._sideline(_busy(tenants))
             return
-        orders = self._orders(trials)
+        orders = self._orders(trials, roster.ranks)
         self.announce(progress)
-        launched = await self._launcher.run_round(orders)
+        # Each is read as it ends, so that little is left to do once the slowest has.
+        read: dict[int, records.TrialRecord] = {}
+        unable: dict[str, NodeResult] = {}
+        async for order, launched in self._launcher.run_round(orders):
+            read[order.index] = reader.read(order.as_run(launched), order.ranks_per_node, launched)
+            for name, result in launched.results.items():
+                if result.ending in _UNABLE:
+                    unable[name] = result
+        await self._record(records.RoundEnded(records=tuple(read[one.index] for one in orders)))
+        await self._sideline(_sidelining(unable))
 
-        def read() -> records.RoundEnded:
-            pairs = zip(orders, launched, strict=True)
-            return records.RoundEnded(
-                records=tuple(reader.read(o.as_run(one), o.ranks_per_node, one) for o, one in pairs)
-            )
-
-        await self._record(await asyncio.to_thread(read))
-        await self._sideline(_unable(launched))
-
-    def _orders(self, trials: list[Trial]) -> list[Order]:
+    def _orders(self, trials: list[Trial], ranks: Mapping[str, int]) -> list[Order]:
         current, members = self.state.current, self.state.members
         assert current
         category = current.category
-        trial_id = partial(
-            TrialId,
+        round_id = TrialId(
             run=self.state.name,
             category=len(self.state.categories) - 1,
             round=len(current.rounds),
@@ -282,13 +285,14 @@ class Driver:
         )
         return [
             Order(
-                id=trial_id(index=index),
+                round=round_id,
+                index=index,
                 category=category,
                 trial=trial,
                 recipe=(recipe := recipe_for(category, members[trial.nodes[0]])),
                 ranks_per_node=1
                 if trial.rail is not None
-                else min(ranks_per_node(category, members[name]) for name in trial.nodes),
+                else min(map(ranks.__getitem__, trial.nodes)),
                 mnnvl=category.enable_mnnvl if trial.mnnvl is None else trial.mnnvl,
                 platform_env=self._platforms.env(
                     [members[name] for name in trial.nodes], recipe.workload
@@ -330,13 +334,8 @@ def _busy(reasons: dict[str, str]) -> records.Sidelined:
     return records.Sidelined(reasons=reasons, cause=OpenCause.BUSY)
 
 
-def _unable(launched: list[Launched]) -> records.Sidelined:
-    results = [
-        (name, result)
-        for one in launched
-        for name, result in one.results.items()
-        if result.ending is not Ending.COMPLETED
-    ]
+def _sidelining(unable: Mapping[str, NodeResult]) -> records.Sidelined:
+    results = unable.items()
     return records.Sidelined(
         reasons={n: f"busy: {r.message}" for n, r in results if r.ending is Ending.BUSY},
         setup_errors={n: r.message for n, r in results if r.ending is Ending.SETUP_ERROR},

@@ -1,6 +1,6 @@
 """What the driver needs of whatever starts its trials: the agents, or Kubernetes Jobs."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Protocol
 
@@ -17,13 +17,19 @@ from seatrial_catalog.spec.workloads import Workload
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Order:
-    id: TrialId
+    round: TrialId
+    """What the round's trials share."""
+    index: int
     category: Category
     trial: Trial
     recipe: Recipe
     ranks_per_node: int
     mnnvl: bool | None
     platform_env: Mapping[str, str] = field(default_factory=dict)
+
+    @property
+    def id(self) -> TrialId:
+        return self.round.model_copy(update={"index": self.index})
 
     def as_run(self, launched: Launched) -> Trial:
         """The trial on the nodes that it had, which a scheduler may have picked."""
@@ -45,7 +51,8 @@ class Launcher(Protocol):
     ) -> list[Sidelined]:
         """Return once the trials can start, with the nodes on which they cannot."""
 
-    async def run_round(self, orders: Sequence[Order]) -> list[Launched]: ...
+    def run_round(self, orders: Sequence[Order]) -> AsyncIterator[tuple[Order, Launched]]:
+        """Each trial once it has ended, in any order."""
 
     async def drain(self) -> None:
         """Stop what is running, and return once every worker is known to be gone."""

@@ -205,7 +205,7 @@ class Manager:
         if name in self._active:
             driver, _ = self._active[name]
             return await asyncio.to_thread(
-                lambda: build_report(driver.state, ended_at=None).json_text()
+                lambda: build_report(driver.state, ended_at=None).json_text(indent=None)
             )
         report = self._unstored_reports.get(name) or await self._journal.report(name)
         if report is None:
@@ -318,7 +318,9 @@ class Manager:
     async def _finish(self, state: RunState) -> None:
         now = self._fleet.clock.now()
         report = await asyncio.to_thread(build_report, state, ended_at=now)
-        text, summary = await asyncio.to_thread(report.json_text), summarise_run(state, report)
+        # Indents would be half of a large fleet's report, and several copies of it are made.
+        text = await asyncio.to_thread(report.json_text, indent=None)
+        summary = summarise_run(state, report)
         await self._fleet.record(state, now)
         self._summaries[state.name] = summary
         for listener in self.on_end:

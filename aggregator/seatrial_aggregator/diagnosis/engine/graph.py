@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from enum import StrEnum
-from functools import cached_property
+from functools import cache, cached_property
 from itertools import chain
 from typing import NamedTuple
 
@@ -206,25 +206,37 @@ class Graph:
                 yield Exposure(Element(Kind.PATH, (first, second)), When.ALWAYS, together)
 
     def _switches(self) -> Iterator[Exposure]:
-        trials_at: dict[_End, list[Observation]] = defaultdict(list)
-        turns: dict[frozenset[Domain], int] = {}
-        for trial in self.trials:
-            racks = frozenset(map(self.racks.__getitem__, trial.nodes))
-            if (turn := turns.get(racks)) is None:
-                turn = turns[racks] = len(common_domain(racks))
-            for rack in racks:
-                trials_at[rack, turn, trial.rail].append(trial)
+        trials_at = self._trials_by_end()
         tallies = {end: _tally(trials) for end, trials in trials_at.items()}
         odd = self._often_odd(tallies)
         domains = {element.place for element, _ in odd}
         ends: dict[tuple[Element, When], list[list[Observation]]] = defaultdict(list)
+
+        @cache
+        def suspects(domain: Domain, way: _Way) -> list[tuple[Element, When]]:
+            return list(filter(odd.__contains__, self._used_by(domain, way)))
+
         for rack, turn, rail in sorted(trials_at, key=lambda end: end[:2]) if odd else ():
             for domain in filter(domains.__contains__, enclosing(rack)):
-                used = self._used_by(domain, _Way(turn, turn < len(rack), rail))
-                for key in filter(odd.__contains__, used):
+                for key in suspects(domain, _Way(turn, turn < len(rack), rail)):
                     ends[key].append(trials_at[rack, turn, rail])
         for key, trials in ends.items():
             yield Exposure(*key, list(dict.fromkeys(chain(*trials))))
+
+    def _trials_by_end(self) -> dict[_End, list[Observation]]:
+        # By number, since hashing a rack's path for every trial would take most of the time.
+        racks = list(dict.fromkeys(self.racks.values()))
+        numbers = {rack: number for number, rack in enumerate(racks)}
+        number_of = {name: numbers[rack] for name, rack in self.racks.items()}
+        ends: dict[tuple[int, int, int | None], list[Observation]] = defaultdict(list)
+        turns: dict[frozenset[int], int] = {}
+        for trial in self.trials:
+            own = frozenset(map(number_of.__getitem__, trial.nodes))
+            if (turn := turns.get(own)) is None:
+                turn = turns[own] = len(common_domain([racks[number] for number in own]))
+            for number in own:
+                ends[number, turn, trial.rail].append(trial)
+        return {(racks[number], turn, rail): own for (number, turn, rail), own in ends.items()}
 
     def _often_odd(self, tallies: Mapping[_End, Counter[_Sort]]) -> set[tuple[Element, When]]:
         # No switch has a larger share of bad trials than the worst of its ends.

@@ -1,9 +1,10 @@
 """How a part would have to be broken to give its trials, and how likely that makes them."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from math import erf, exp, inf, log, sqrt
+from operator import attrgetter
 from typing import NamedTuple
 
 from seatrial_aggregator.diagnosis.engine.chance import low_beyond
@@ -96,6 +97,19 @@ _Shape = tuple[bool, bool]
 _ON_RAIL, _IN_PAIRS = (False, False), (True, False)
 
 
+class _Sort(NamedTuple):
+    """All that matters of a good trial. A spine's thousands are of only a few sorts."""
+
+    round: int
+    rail: int | None
+    is_group: bool
+    tolerance: float | None
+    noise: float
+
+
+_sort_of = attrgetter(*_Sort._fields)
+
+
 @dataclass(slots=True, eq=False)
 class Hypothesis:
     element: Element
@@ -152,6 +166,7 @@ def hypotheses_about(exposure: Exposure, graph: Graph, *, prior: float = 0) -> I
         element.rail is not None and not on_rail
     )
     habits = _HABITS[element.kind][: 1 if is_vague else None]
+    sorts = Counter(map(_sort_of, clean))
     for symptom in symptoms:
         matches = {trial: _match(element, symptom, trial) + clues.get(trial, 0) for trial in odd}
         matches = {
@@ -160,7 +175,10 @@ def hypotheses_about(exposure: Exposure, graph: Graph, *, prior: float = 0) -> I
             # Among very many trials of a part, a few crash by chance whatever else is wrong.
             if match > -inf and (len(clean) < _MANY_TRIALS or _is_its_own(symptom, trial))
         }
-        shows = Counter(_would_show(exposure, symptom, odd, clean, graph))
+        shows = Counter[float]()
+        chances = _would_show(exposure, symptom, odd, map(_Sort._make, sorts), graph)
+        for chance, count in zip(chances, sorts.values(), strict=True):
+            shows[chance] += count
         if symptom.sign is not Sign.SLOW:
             shows[1] += sum(trial.is_slow for trial in odd)  # However slow, it did complete.
         share = len(matches) / (len(matches) + sum(p * count for p, count in shows.items()))
@@ -232,7 +250,8 @@ def _could_cause(element: Element, trial: Observation) -> bool:
 
 def _once_a_path(odd: Sequence[Observation], clean: Sequence[Observation]) -> list[Observation]:
     """Where a part also runs well, failing again with the same pair may be their path."""
-    ran_well = {(trial.nodes, trial.rail) for trial in clean}
+    ends = {trial.nodes[0] for trial in odd}
+    ran_well = {(trial.nodes, trial.rail) for trial in clean if trial.nodes[0] in ends}
     first = {(trial.nodes, trial.rail): trial for trial in reversed(odd)}
     return [
         trial
@@ -301,10 +320,10 @@ def _would_show(
     exposure: Exposure,
     symptom: _Symptom,
     odd: Sequence[Observation],
-    clean: Sequence[Observation],
+    clean: Iterable[_Sort],
     graph: Graph,
 ) -> Iterator[float]:
-    """For each good trial, the chance that it would have been bad while the fault was active."""
+    """For each sort of good trial, the chance that an active fault would have spoilt it."""
     element = exposure.element
     if symptom.sign is not Sign.SLOW or element.kind is Kind.GPU:
         yield from (1 for _ in clean)
@@ -332,7 +351,7 @@ def _would_show(
             yield 1 if sigmas > 4 else (1 + erf(sigmas / sqrt(2))) / 2
 
 
-def _is_lost_in_noise(on_rail: float, trial: Observation, graph: Graph) -> bool:
+def _is_lost_in_noise(on_rail: float, trial: _Sort, graph: Graph) -> bool:
     """Whether a rail that slow may cost an all-rail trial too little to show."""
     share = (1 - exp(-on_rail)) / graph.most_rails
     return share < low_beyond(trial.noise)

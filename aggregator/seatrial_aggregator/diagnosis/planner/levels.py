@@ -11,6 +11,7 @@ from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import accumulate
 from math import exp, inf, log, log2, sqrt
+from operator import attrgetter
 from statistics import fmean, median
 from typing import NamedTuple
 
@@ -56,7 +57,6 @@ class Medium(NamedTuple):
 
 
 class _Setting(NamedTuple):
-    crossed: int
     pool: tuple[str, str, str] | None
     medium: Medium
 
@@ -88,15 +88,11 @@ class _Level:
 class Levels:
     def __init__(self, nodes: Mapping[str, Node], options: Options, rounds: Rounds) -> None:
         self._nodes, self._options = nodes, options
-        # Many thousands of trials share each way of sitting in the fleet, so it is worked out once.
-        places: dict[tuple[object, ...], int] = {}
-        self._place_of = {
-            name: places.setdefault(
-                (node.domains, node.zone, node.hardware, node.mnnvl), len(places)
-            )
-            for name, node in nodes.items()
-        }
-        self._settings: dict[tuple[bool, tuple[int, ...]], _Setting] = {}
+        # Many thousands of trials share each setting, which is worked out once. Numbers hash fast.
+        self._kind_of = _numbered(nodes, attrgetter("zone", "hardware", "mnnvl"))
+        self._rack_of = _numbered(nodes, attrgetter("domains"))
+        self._settings: dict[tuple[int, ...], _Setting] = {}
+        self._crossings: dict[tuple[int, ...], int] = {}
         self.trials: list[Observation] = []
         self.by_pool: dict[tuple[str, str, str], list[Observation]] = defaultdict(list)
         """By zone, hardware and the NVLink domain that carried them."""
@@ -104,7 +100,7 @@ class Levels:
         for number, results in enumerate(rounds):
             for index, result in enumerate(results):
                 asked, speed = result.trial, result.bus_gbps
-                crossed, pool, medium = self._setting(asked)
+                (pool, medium), crossed = self._setting(asked), self._crossed(asked)
                 trial = Observation(number, index, result, asked.nodes, asked.rail, crossed)
                 self.trials.append(trial)
                 if pool:
@@ -122,18 +118,24 @@ class Levels:
 
     def _setting(self, trial: Trial) -> _Setting:
         may_use_nvlink = trial.rail is None and trial.mnnvl is not False
-        key = may_use_nvlink, tuple(map(self._place_of.__getitem__, trial.nodes))
+        key = may_use_nvlink, *map(self._kind_of.__getitem__, trial.nodes)
         if not (setting := self._settings.get(key)):
             members = [self._nodes[name] for name in trial.nodes]
             kinds = {(node.zone, node.hardware) for node in members}
             nvlinks = {node.mnnvl for node in members}
             nvlink = nvlinks.pop() if may_use_nvlink and len(nvlinks) == 1 else ""
             setting = self._settings[key] = _Setting(
-                levels_crossed({node.domains for node in members}),
                 (*min(kinds), nvlink) if len(kinds) == 1 else None,
                 Medium("+".join(sorted({hardware for _, hardware in kinds})), bool(nvlink)),
             )
         return setting
+
+    def _crossed(self, trial: Trial) -> int:
+        key = (*map(self._rack_of.__getitem__, trial.nodes),)
+        if (crossed := self._crossings.get(key)) is None:
+            racks = {self._nodes[name].domains for name in trial.nodes}
+            crossed = self._crossings[key] = levels_crossed(racks)
+        return crossed
 
     def _judge_all(self, trials: Sequence[Observation]) -> FleetFacts:
         facts, levels = FleetFacts(), list[tuple[Sequence[Observation], _Level]]()
@@ -230,6 +232,11 @@ class Levels:
         )
 
 
+def _numbered(nodes: Mapping[str, Node], key: Callable[[Node], Hashable]) -> dict[str, int]:
+    numbers: dict[Hashable, int] = {}
+    return {name: numbers.setdefault(key(node), len(numbers)) for name, node in nodes.items()}
+
+
 def _apply_thresholds(trial: Observation) -> None:
     if (met := trial.result.thresholds_met) is not None:
         trial.expected, trial.least, trial.judge = None, None, Judge.THRESHOLDS
@@ -305,7 +312,7 @@ def _healthy_level(trials: Sequence[Observation]) -> _Level:
     """The centre and spread of the cluster that holds the best tenth of the trials."""
     values = sorted([log(trial.speed or 0) for trial in trials])
     # Among a handful of nodes, the one best result may be the only healthy one.
-    sources = {one.nodes[0] for one in trials} | {one.nodes[-1] for one in trials}
+    sources = {name for one in trials for name in (one.nodes[0], one.nodes[-1])}
     witnesses = min(len(values), len(sources) * len({one.rail for one in trials}))
     outliers = max(1, witnesses // 10) if witnesses >= _FEWEST_FOR_NOISE else 0
     centre, noise, width = values[-1 - outliers], 0.0, _CLUSTER_WIDTH

@@ -5,7 +5,7 @@ import logging
 import secrets
 import time
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from datetime import UTC, datetime
@@ -183,7 +183,7 @@ class JobLauncher:
         reasons = {name: f"busy: {who}" for name, who in pairs if who}
         return [Sidelined(reasons=reasons, cause=OpenCause.BUSY)]
 
-    async def run_round(self, orders: Sequence[Order]) -> list[Launched]:
+    async def run_round(self, orders: Sequence[Order]) -> AsyncIterator[tuple[Order, Launched]]:
         self._round_is_open = True
         self._used.update(name for order in orders for name in order.trial.nodes)
         hostnames = self._nodes.hostnames()
@@ -192,7 +192,8 @@ class JobLauncher:
         async with running(progress), asyncio.TaskGroup() as group:
             tasks = list(map(group.create_task, map(self._run_trial, orders, trials)))
         await self._tidy(keep=[DOMAIN, *[CLAIM, JOB] * self._keeps])
-        return [task.result() for task in tasks]
+        for order, task in zip(orders, tasks, strict=True):
+            yield order, task.result()
 
     async def drain(self) -> None:
         await self._tidy(keep=[CLAIM] * self._keeps)
