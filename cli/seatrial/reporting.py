@@ -65,12 +65,11 @@ def wait_and_print(
 
 def print_document(document: str, output: ReportFormat, connection: Connection) -> int:
     """Print a report's JSON in any format, and return its exit status. JSON is only indented."""
-    from pydantic_core import from_json, to_json
+    from pydantic_core import from_json
 
     if output is ReportFormat.JSON:
-        fields = from_json(document)
-        show_json(to_json(fields, indent=2).decode())
-        return EXIT_FOR_RESULT[fields["result"]]
+        show_json(indented(document))
+        return EXIT_FOR_RESULT[from_json(document)["result"]]
     from seatrial_aggregator.report.digest import read_report
 
     report = read_report(document)
@@ -79,6 +78,13 @@ def print_document(document: str, output: ReportFormat, connection: Connection) 
         with_connection_flags(report, connection) if output is ReportFormat.TEXT else report, output
     )
     return EXIT_FOR_RESULT[report.result]
+
+
+def indented(document: str) -> str:
+    """The aggregator keeps a report on one line."""
+    from pydantic_core import from_json, to_json
+
+    return to_json(from_json(document), indent=2).decode()
 
 
 def with_connection_flags(report: "Report", connection: Connection) -> "Report":

@@ -116,7 +116,7 @@ def test_nodes_beyond_the_cap_are_listed_as_untested(cluster):
     verdict = json.loads(done.stdout)["verdict"]
     assert (done.returncode, verdict["passed"]) == (3, NODES[:2])
     assert {node["name"]: node["message"] for node in verdict["untested"]} == dict.fromkeys(
-        NODES[2:], "beyond maxNodes"
+        NODES[2:], "it is beyond the limit of maxNodes"
     )
 
 

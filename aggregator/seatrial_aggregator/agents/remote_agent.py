@@ -120,7 +120,7 @@ class RemoteAgent:
             self._end_trial(ended)
         for active_trial in list(self.active_trials.values()):
             if active_trial.trial not in hello.heartbeat.running:
-                self._lose(active_trial, "its agent restarted or redialled")
+                self._lose(active_trial, "its agent restarted or reconnected")
         self._beat(hello.heartbeat)
         self._on_change()
         return self.stream

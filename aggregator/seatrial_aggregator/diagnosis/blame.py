@@ -20,7 +20,7 @@ FORGIVEN = 1
 from the fleet, so on its own it would excuse trouble that every group has."""
 _SPARE_TRIALS = 7
 """One bad trial, the six good ones that clear it in the smallest fleet, and one to spare."""
-_TRIES_WITHOUT_RESULT = 3
+TRIES_WITHOUT_RESULT = 3
 """An agent's restart costs one or two."""
 
 
@@ -77,7 +77,7 @@ class Tally:
 
 
 def is_spent(tally: Tally, repeats: int) -> bool:
-    is_stuck = len(tally.not_run) >= _TRIES_WITHOUT_RESULT
+    is_stuck = len(tally.not_run) >= TRIES_WITHOUT_RESULT
     return is_stuck or len(tally.good) + len(tally.bad) >= repeats + _SPARE_TRIALS
 
 

@@ -176,7 +176,7 @@ class CategoryJudge:
             if times >= _LOSSES_TO_SET_ASIDE and name not in self._sidelined:
                 self._causes[name] = OpenCause.AGENT_LOST
                 self._sidelined[name] = (
-                    f"its agent restarted or went away in {times} rounds, so it was set aside. "
+                    f"its agent restarted or went away in {times} rounds, so it was left out. "
                     "Read that agent's log."
                 )
 
@@ -243,7 +243,7 @@ class CategoryJudge:
             return verdict
         ((cause, count),) = Counter(self._setup_errors.values()).most_common(1)
         untested = tuple(
-            OpenNode(name=node.name, message="not set up to run it")
+            OpenNode(name=node.name, message="it is not set up to run this category")
             if self._setup_errors.get(node.name) == cause
             else node
             for node in verdict.untested

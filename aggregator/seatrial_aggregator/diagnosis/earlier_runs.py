@@ -166,7 +166,7 @@ def _uncovered(category: Category, passed: _Alike, cohorts: Sequence[_Cohort]) -
     levels = (one.then.level for one in cohorts if one.then.judge is Judge.BASELINE)
     held = {(level.of.metric, level.of.hardware) for level in levels}
     return tuple(
-        f"{category.name}: {metric} on {hardware} was not held to the baseline {baseline.name}: "
+        f"{category.name}: {metric} on {hardware} was not compared with baseline {baseline.name}: "
         + (
             "a threshold alone decides it."
             if is_left_to_thresholds(metric, category)

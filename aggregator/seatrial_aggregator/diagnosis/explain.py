@@ -16,15 +16,22 @@ from seatrial_common.errors import listed
 from seatrial_common.units import format_duration, format_number
 
 NOBODY_BLAMED = (
-    "No rank straggled or crashed, so no node is blamed. For stalls, check the fabric and the "
-    "hosts' load; for checkpoint saves, the disks and saveInterval."
+    "No rank was slow or crashed, so no node is blamed. For stalls, check the network and the "
+    "hosts' load. For slow checkpoints, check the disks and saveInterval."
 )
 
+_ENDINGS = {
+    Outcome.FAILED: "failed",
+    Outcome.TIMEOUT: "timed out",
+    Outcome.CORRUPT: "returned wrong data",
+    Outcome.NOT_RUN: "did not run",
+}
+"""What a trial did, if it did not complete."""
 _REFERENCES = {
     Judge.FLOOR: "the floor is",
     Judge.BASELINE: "the baseline is",
     Judge.HISTORY: "earlier passes reached",
-    Judge.FAILED_RUN: "the least that releases it is",
+    Judge.FAILED_RUN: "to pass again it needs",
     Judge.START: "it began at",
     Judge.OWN_GPUS: "its other GPUs reach",
 }
@@ -46,7 +53,7 @@ def missed_thresholds(record: TrialRecord, *, most: int | None = None) -> str:
 
 def why_bad(record: TrialRecord, judgement: Judgement) -> str:
     if record.outcome is not Outcome.COMPLETED:
-        return f"{record.outcome}: {record.message}".rstrip(". ")
+        return f"{_ENDINGS[record.outcome]}: {record.message}".rstrip(". ")
     named = [f"{one.node} {one.message}" for one in culprits(record)]
     reasons = [
         missed_thresholds(record),

@@ -29,7 +29,7 @@ from seatrial_aggregator.diagnosis.explain import (
     symptom_of,
     why_bad,
 )
-from seatrial_aggregator.diagnosis.grouping import NO_PARTNER, Group, form_groups
+from seatrial_aggregator.diagnosis.grouping import NO_PARTNER, Group, certified, form_groups
 from seatrial_aggregator.diagnosis.planner_view import clues_in, outcome_of
 from seatrial_aggregator.evidence.references import References
 from seatrial_aggregator.evidence.speed import (
@@ -222,7 +222,7 @@ class FixedScaleStrategy:
         return any(record.outcome in ran for trials in self._rounds for record in trials)
 
     def _setup_error(self, example: TrialRef) -> Conclusion:
-        why = "the workload ran nowhere, so it is no evidence against this node"
+        why = "the workload did not run on any node, so this node is not blamed"
         targets = [node for node in self._nodes.values() if not node.borrowed]
         verdict = Verdict(
             untested=tuple(OpenNode(name=n.name, message=n.unavailable or why) for n in targets),
@@ -296,11 +296,6 @@ class FixedScaleStrategy:
         return Counter(name for trial in self._trials for name in trial.record.nodes)
 
     def _certified(self, verdict: Verdict) -> tuple[Group, ...]:
-        """Where groups overlap to fill a remainder, a node is listed with the first."""
-        waiting, certified = set(verdict.passed), []
-        for group in self._groups if self._category.spans_nodes else ():
-            passed = self._tallies[group].has_passed(self._category.repeat_count)
-            if passed and (members := tuple(name for name in group if name in waiting)):
-                certified.append(members)
-                waiting.difference_update(members)
-        return tuple(certified)
+        groups = self._groups if self._category.spans_nodes else ()
+        good = (g for g in groups if self._tallies[g].has_passed(self._category.repeat_count))
+        return certified(good, verdict.passed)

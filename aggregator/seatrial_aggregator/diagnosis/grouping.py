@@ -1,7 +1,7 @@
 """Divides nodes into the groups of a fixed scale."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from seatrial_aggregator.model.planning import Node
 from seatrial_catalog.entries.category import Category
@@ -35,3 +35,13 @@ def form_groups(nodes: Sequence[Node], category: Category) -> list[Group]:
         starts = range(0, len(names), size) if size > 1 else ()
         groups += [tuple(names[min(start, len(names) - size) :][:size]) for start in starts]
     return groups
+
+
+def certified(groups: Iterable[Group], passed: Iterable[str]) -> tuple[Group, ...]:
+    """The passed nodes of groups that ran well. Where they overlap, a node is in the first."""
+    waiting, parts = set(passed), []
+    for group in groups:
+        if members := tuple(name for name in group if name in waiting):
+            parts.append(members)
+            waiting.difference_update(members)
+    return tuple(parts)

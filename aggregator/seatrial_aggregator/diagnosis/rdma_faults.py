@@ -43,7 +43,7 @@ def described(
         # Where the host holds every NIC back, one may be as slow as that, and still at fault.
         elif from_gpu < _AS_FAST * from_host:
             gpus.append(Part(type=PartType.GPU, value=str(rail.gpu_index)))
-            sentences.append(f"{rail.nic} runs at {figures}, so the NIC and its cable are sound.")
+            sentences.append(f"{rail.nic} runs at {figures}, so the NIC and its cable are good.")
         else:
             sentences.append(
                 f"{rail.nic} runs at {figures}, which cannot tell it from its PCIe path."

@@ -39,7 +39,7 @@ class Roster:
         self._run, self._category, self._members = run, run.current.category, run.members
         self.exempt = self._built_without_it()
         """The nodes whose hardware lacks what the category tests."""
-        self.barred = dict.fromkeys(run.submitted.beyond_cap, "beyond maxNodes")
+        self.barred = dict.fromkeys(run.submitted.beyond_cap, "it is beyond the limit of maxNodes")
         """Why, for each node that takes no part."""
         self.barred |= run.admitted.excluded
         self.barred |= dict.fromkeys(self.exempt, "it does not apply")

@@ -31,7 +31,7 @@ def with_wrong_data(conclusion: Conclusion, rounds: Rounds) -> Conclusion:
     for record in chain.from_iterable(rounds):
         if record.outcome is Outcome.CORRUPT and blamed.isdisjoint(record.nodes):
             seen_by = record.failure_log if record.corrupt_parts else None
-            why = f"a trial of it gave wrong data ({record.message.rstrip('.')}). Run it again."
+            why = f"one of its trials gave wrong data ({record.message.rstrip('.')}). Run it again."
             doubts |= dict.fromkeys([seen_by.node_name] if seen_by else record.nodes, why)
     doubts |= {node.name: node.message for node in verdict.undecided if node.name in doubts}
     return _with_doubts(conclusion, doubts, OpenCause.WRONG_DATA)

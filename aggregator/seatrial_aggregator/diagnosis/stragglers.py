@@ -29,7 +29,7 @@ def described(conclusion: Conclusion, rounds: Sequence[Sequence[TrialRecord]]) -
     verdict = conclusion.verdict
     failed = tuple(_as_straggler(node, seen.pop(node.name, []), rounds) for node in verdict.failed)
     others = [f"{name} {times[-1].message}" for name, times in seen.items()]
-    note = f"These straggled, and are not failed for it: {listed(others, most=_MOST_NOTED)}."
+    note = f"These kept their group waiting, but did not fail: {listed(others, most=_MOST_NOTED)}."
     update = {"failed": failed, "notes": (*verdict.notes, *[note] * bool(others))}
     return conclusion.model_copy(update={"verdict": verdict.model_copy(update=update)})
 

@@ -11,7 +11,7 @@ from dataclasses import replace
 
 from seatrial_aggregator.diagnosis.explain import why_bad
 from seatrial_aggregator.diagnosis.fixed_scale import FixedScaleStrategy
-from seatrial_aggregator.diagnosis.grouping import Group, form_groups
+from seatrial_aggregator.diagnosis.grouping import Group, certified, form_groups
 from seatrial_aggregator.evidence.references import References
 from seatrial_aggregator.model.planning import Node, Outcome, Trial
 from seatrial_aggregator.model.records import OF_THE_WORKLOAD, Conclusion, Rounds, TrialRecord
@@ -75,7 +75,7 @@ class WorkloadRunStrategy:
             passed=tuple(passed),
             undecided=tuple(undecided),
             untested=tuple(untested),
-            certified_groups=self._certified(passed),
+            certified_groups=certified(self._good if self._size > 1 else (), passed),
             setup_error=None if passed or undecided else self._why_nothing_ran(),
         )
         failures = [ref for ref in self._bad if has_failed(self._record(ref))]
@@ -99,15 +99,6 @@ class WorkloadRunStrategy:
         free = [node for node in nodes if not node.unavailable]
         return [group for group in form_groups(free, self._category) if len(group) >= self._size]
 
-    def _certified(self, passed: set[str]) -> tuple[Group, ...]:
-        """Where groups overlap, a node is listed with the first."""
-        waiting, certified = set(passed), []
-        for group in self._good if self._size > 1 else ():
-            if members := tuple(name for name in group if name in waiting):
-                certified.append(members)
-                waiting.difference_update(members)
-        return tuple(certified)
-
     def _record(self, ref: TrialRef) -> TrialRecord:
         return self._rounds[ref.round][ref.trial]
 
@@ -117,7 +108,7 @@ class WorkloadRunStrategy:
             return OpenNode(name=name, message=record.message)
         why = why_bad(record, self.judgements[ref.round][ref.trial])
         advice = "run it again with --test-scale diagnose" if self._size > 1 else "certify the node"
-        message = f"its job was bad ({why}). If the program is sound, {advice}."
+        message = f"its job did not pass ({why}). If the program itself is correct, {advice}."
         return OpenNode(name=name, message=message)
 
     def _why_nothing_ran(self) -> str | None:

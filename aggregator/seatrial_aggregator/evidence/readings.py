@@ -264,7 +264,7 @@ def _measure_group(
 ) -> TrialRecord:
     """Training and Jobs have one figure for the whole group, which any of its nodes may bring."""
     if workload.training and not all(result.goodput for result in results):
-        return _no_evidence(record, "a node gave no account of its training")
+        return _no_evidence(record, "a node did not report its training results")
     values: dict[str, float] = {}
     swept = [result for result in results if result.timings]
     timings = (mean_timings(swept) if swept else None) or ()

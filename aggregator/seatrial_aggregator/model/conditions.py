@@ -69,7 +69,7 @@ _PHRASES = {
     Gap.MISSED_THRESHOLD: "still misses the threshold that it failed",
     Gap.BELOW_EXPECTED: "is still slower than expected",
     Gap.NO_HEALTHY_PEER: "had no healthy node to be compared with",
-    Gap.OTHER_THRESHOLDS: "was not held to the required thresholds",
+    Gap.OTHER_THRESHOLDS: "was not tested against the required thresholds",
 }
 
 

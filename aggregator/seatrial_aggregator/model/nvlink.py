@@ -57,7 +57,7 @@ def why_without_imex(category: Category, member: Member) -> str | None:
         )
     if category.imex == "none" and category.enable_mnnvl:
         return (
-            f"multi-node NVLink needs IMEX, and none is at hand. {_REMEDY}. To test the NICs "
+            f"multi-node NVLink needs IMEX, which is not running. {_REMEDY}. To test the NICs "
             "alone, set enableMNNVL: false."
         )
     return None

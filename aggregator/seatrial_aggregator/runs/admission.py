@@ -146,7 +146,7 @@ def _too_few_gpus(run: Submitted, member: Member, most: Counter[str]) -> tuple[F
     found = len(gpus := member.inventory.gpus)
     if member.inventory.share_of:
         return ()
-    # With none, the probes have said why. If no like node has enough, the mistake is the spec's.
+    # With none, the probes have said why. If no similar node has enough, the mistake is the spec's.
     if member.device == "cpu" or not (0 < found < wanted <= most[gpus[0].product]):
         return ()
     message = f"{found} GPUs, and gpusPerNode asks for {wanted}."

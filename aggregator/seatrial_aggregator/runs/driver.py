@@ -128,7 +128,7 @@ class Driver:
         if not work.cancelled():
             if error := work.exception():
                 log.error("%s broke", submitted.name, exc_info=error)
-                return f"the aggregator could not go on: {error}"
+                return f"the aggregator could not continue: {error}"
             return None
         if self._cancelled.is_set():
             return "the run was cancelled"
@@ -144,7 +144,7 @@ class Driver:
             await self._granted.wait()
         if self.state.admitted:
             self.announce("resuming")
-            # Until an agent returns or its lease lapses, it may be running the interrupted round.
+            # Until an agent returns or its lease expires, it may be running the interrupted round.
             await self._fleet.registry.await_return(self.state.members)
         else:
             self.announce("probing the nodes")

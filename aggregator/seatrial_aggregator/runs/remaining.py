@@ -6,7 +6,6 @@ from seatrial_aggregator.fleet.fleet import Fleet
 from seatrial_aggregator.fleet.requirement import missing_pass, passes_by_category
 from seatrial_aggregator.model.required_checks import RequiredCheck
 from seatrial_catalog.entries.category import Category
-from seatrial_catalog.spec.certification import Scale
 from seatrial_common.errors import InputError
 
 _NOTE = (
@@ -37,11 +36,7 @@ def still_needed(
         raise InputError(
             "--remaining: a pass does not record which baseline it met. Leave out one or the other."
         )
-    # A diagnosis does not stand in for a scale that was asked for.
-    checks = [
-        one if one.scale is Scale.DIAGNOSE else one.model_copy(update={"is_at_one_scale": True})
-        for one in RequiredCheck.all_of(categories)
-    ]
+    checks = RequiredCheck.all_of(categories)
     agents = fleet.registry.agents
     needed: list[list[str]] = [[] for _ in checks]
     known = fleet.features()

@@ -85,7 +85,7 @@ async def await_partners(run: Submitted, fleet: Fleet, announce: Callable[[str],
         partners = _proven_partners(run.targets[0], fleet)
         if not partners or any(peer.name in partners for peer in await idle_peers(run, fleet)):
             return
-        announce("waiting for a node that has passed to fall idle")
+        announce("waiting for a node that has passed to become idle")
         await fleet.clock.sleep(_PARTNER_POLL_SECONDS)
 
 

@@ -23,7 +23,7 @@ from seatrial.output import (
     show,
     tell,
 )
-from seatrial.reporting import print_report
+from seatrial.reporting import indented, print_report
 from seatrial.service_log import LogFormat, start_logging
 from seatrial.slurm.hooks import HookCommand
 from seatrial_common.errors import InputError, counted
@@ -183,7 +183,7 @@ def _report_path(given: Path | None, allocation: "Allocation") -> Path:
 def _save(document: str, path: Path) -> None:
     """If the disk is full, the verdict is still printed."""
     try:
-        path.write_text(document, encoding="utf-8")
+        path.write_text(indented(document), encoding="utf-8")
     except OSError as error:
         tell(f"error: cannot save the report as {path}: {error.strerror}.")
     else:

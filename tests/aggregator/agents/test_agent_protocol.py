@@ -177,7 +177,9 @@ async def test_a_workload_whose_ranks_cannot_start_anywhere_is_one_setup_error(s
     unfit = {"ending": "setup-error", "message": "the driver is too old."}
     verdict = (await stage.report(*(puppet.always(unfit) for puppet in puppets)))["verdict"]
     assert verdict["setupError"].endswith("cannot start on 4 nodes: the driver is too old.")
-    assert [node["message"] for node in verdict["untested"]] == ["not set up to run it"] * 4
+    assert [node["message"] for node in verdict["untested"]] == [
+        "it is not set up to run this category"
+    ] * 4
 
 
 async def test_intra_rack_says_so_when_it_knows_no_racks(stage):

@@ -86,7 +86,7 @@ def test_a_threshold_that_is_to_decide_alone_does_and_the_report_says_so():
 def test_other_hardware_sets_no_expectation_and_the_report_says_so():
     report = run(SLOWER, options=held_to(edited(run(), ("dgx-h100-ib", "dgx-b200-ib"))))
     assert report.result == "PASSED"
-    assert any("was not held to the baseline" in note for note in report.verdict.notes)
+    assert any("was not compared with baseline" in note for note in report.verdict.notes)
 
 
 def test_trials_that_failed_or_had_a_failed_node_do_not_set_it():

@@ -261,7 +261,7 @@ class BurnInStrategy:
         return UnloadedUplinks(cause="saturate-uplinks", domains=spared)
 
     def _setup_error(self, targets: Sequence[str], example: JudgedTrial) -> Conclusion:
-        why = "the workload ran nowhere, so it is no evidence against this node"
+        why = "the workload did not run on any node, so this node is not blamed"
         verdict = Verdict(
             untested=tuple(
                 OpenNode(name=name, message=self._nodes[name].unavailable or why)

@@ -71,7 +71,7 @@ def fabric_faults(finding: Finding, inference: Inference) -> Iterator[FabricFaul
             yield fault(kind="spine", domains=domain, seen=seen, remedy=Remedy.CHECK_SPINE)
         case Kind.PATH:
             ends = tuple(name for name in graph.nodes if name in domain)
-            seen = f"{tally} that held both {what}, and each ran well with other nodes."
+            seen = f"{tally} with both nodes {what}, and each ran well with other nodes."
             yield fault(kind="path", nodes=ends, seen=seen, remedy=Remedy.CHECK_ROUTE)
         case Kind.BOUNDARY:
             sides = sides_of(inference)
@@ -124,7 +124,7 @@ def symptom(bad: Sequence[Observation]) -> str:
     if slow.expected is None:
         missed = next(one for one in bad if one.judge is slow.judge)
         return f"{speed} and {missed.result.shortfall}"
-    judge = "least to release it" if slow.judge is Judge.FAILED_RUN else slow.judge
+    judge = "needs at least" if slow.judge is Judge.FAILED_RUN else slow.judge
     return f"{speed} ({judge} {_figure(slow.expected)})"
 
 
@@ -147,7 +147,7 @@ def _against_node(finding: Finding, graph: Graph) -> str:
     what = f"{symptom(bad)} in {len(bad)} of {_comparable(finding, bad)} trials"
     if finding.hypothesis.when is When.IN_GROUPS:
         size = min(len(trial.nodes) for trial in bad)
-        return f"Runs well in small trials, but groups of {size} or more that held it {what}."
+        return f"Runs well in small trials, but groups of {size} or more that include it {what}."
     company = " with healthy partners" if len(bad[0].nodes) > 1 else ""
     if finding.is_located and finding.element.kind is not Kind.HOST:
         return f"{_part_name(finding, graph)} {what}{company}."

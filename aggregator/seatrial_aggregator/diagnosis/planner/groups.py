@@ -59,7 +59,8 @@ class GroupSearches:
         if len(sizes) >= _WIDESPREAD and 2 * largest_good <= min(sizes):
             self._searches.clear()
         self.doubts = {
-            name: f"A group of {one.size} that held it {symptom([one.failure])}; cause not found."
+            name: f"It was in a group of {one.size} that {symptom([one.failure])}, and the "
+            "cause was not found."
             for one in self._searches
             for name in one.suspects
         }

@@ -66,7 +66,7 @@ class Pool:
         self.voids = self._latest_voids(self.voids)
         self.present = [name for name in self.nodes if name not in self.absent]
         for trial in self.large:
-            trial.may_need_its_size = trial.bad and not self._has_lapsed(trial)
+            trial.may_need_its_size = trial.bad and not self._ran_well_since(trial)
 
     def ordered(self, names: Iterable[str]) -> tuple[str, ...]:
         return tuple(sorted(names, key=self.rank.__getitem__))
@@ -108,7 +108,7 @@ class Pool:
         is_placed = len(met[True]) == 1 and (met[False] - met[True]).total() > 1
         return next(iter(met[True])) if is_placed else ()
 
-    def _has_lapsed(self, failure: Observation) -> bool:
+    def _ran_well_since(self, failure: Observation) -> bool:
         """Whether its nodes have also run well together, in a trial that would have shown it."""
         present = set(failure.nodes) - self.absent.keys()
         return not present or any(

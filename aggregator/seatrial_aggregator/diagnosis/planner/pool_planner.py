@@ -187,7 +187,7 @@ class PoolPlanner:
         why |= self._unproven | self._groups.doubts
         why |= dict.fromkeys(
             self._islands.unplaced,
-            "Trials fail between parts of the fleet, and its side is not known.",
+            "Trials fail between parts of the fleet, and it is not known which part it is in.",
         )
         causes: dict[str, OpenCause] = dict.fromkeys(standing.wrong_data, OpenCause.WRONG_DATA)
         for name, trials in pool.small_of.items() if pool.facts.is_noisy else ():
@@ -207,12 +207,12 @@ class PoolPlanner:
             is_suspect = name in self.standing.held and any(trial.bad for trial in trials)
             return "" if is_suspect and is_set_up else pool.absent[name]
         if not is_set_up:
-            return "The workload ran nowhere; see the set-up error."
+            return "The workload did not run on any node. See the set-up error."
         if pool.small_of[name] or any(trial.bad for trial in trials):
             return ""
         if len(pool.present) < pool.unit:
-            return "No other node of its hardware and zone could partner it. Add one that passed."
-        return "None of its trials gave a result that says anything about it."
+            return "No other node of its hardware and zone could run with it. Add one that passed."
+        return "None of its trials gave a usable result."
 
     def _failure(self, name: str) -> FailedNode:
         failure = faults.failed_node(name, self.standing.failed[name], self.pool.graph)
@@ -262,7 +262,7 @@ class PoolPlanner:
         ]
         repeats = Counter(trial.nodes for trial in left if trial.is_group and trial.is_slow)
         if low := [listed(group, most=3) for group, count in repeats.items() if count > 1]:
-            yield f"These groups kept reading below their peers, cause unknown: {'; '.join(low)}."
+            yield f"These groups were often slower than others, cause unknown: {'; '.join(low)}."
         if once := [trial for trial in left if not trial.is_group]:
             trials = listed("+".join(trial.nodes) for trial in once)
-            yield f"One bad trial blames nobody. These {faults.symptom(once)} once: {trials}."
+            yield f"These trials {faults.symptom(once)} only once, so no node is blamed: {trials}."

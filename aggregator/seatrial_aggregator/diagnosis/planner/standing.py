@@ -206,8 +206,8 @@ class Standing:
         if element.node:
             return (
                 f"{len(bad)} of its {len(self.graph.trials_of[element.node])} trials "
-                f"{symptom(bad)}, too few beside healthy partners to blame it. Read their logs, "
-                "and run it again."
+                f"{symptom(bad)}. That is too few with healthy partners to blame it. Read their "
+                "logs, and run it again."
             )
         if element.kind in (Kind.PATH, Kind.BOUNDARY):
             return f"{len(bad)} trials with certain other nodes {symptom(bad)}. Run it again."

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from itertools import groupby
 from statistics import median
 
-from seatrial_aggregator.diagnosis.blame import JudgedTrial, Tally, weigh
+from seatrial_aggregator.diagnosis.blame import TRIES_WITHOUT_RESULT, JudgedTrial, Tally, weigh
 from seatrial_aggregator.evidence.references import References
 from seatrial_aggregator.evidence.speed import has_threshold, healthy_rate, is_left_to_thresholds
 from seatrial_aggregator.evidence.storage import breakdowns
@@ -28,7 +28,6 @@ _PLANNED_LOAD, _MOST_LOAD = 0.5, 0.75
 round may have slowed each other. The gap keeps noise from voiding a round that was well planned."""
 _SPARE_TRIALS = 12
 """Those of a fixed scale, and as many again for the ones that turn out to be no evidence."""
-_TRIES_WITHOUT_RESULT = 3
 _ROUNDS_WITHOUT_CONTROL = 3
 """Of retests in a row. If nobody does well in so many, the storage itself is in trouble."""
 _SYSTEM_DISK = "system disk"
@@ -60,7 +59,7 @@ class NodeTrials:
         )
 
     def is_settled(self, repeats: int) -> bool:
-        is_stuck = len(self.not_run) >= _TRIES_WITHOUT_RESULT
+        is_stuck = len(self.not_run) >= TRIES_WITHOUT_RESULT
         is_spent = is_stuck or self.tries >= repeats + _SPARE_TRIALS
         return is_spent or bool(self.blamed) or self.has_passed(repeats)
 
@@ -93,7 +92,7 @@ class AloneTrials:
         self._peers = self._levels([alone[ref] for ref in fair], of_peers=True)
         self.nodes = {name: NodeTrials({one: Tally() for one in folders}) for name in names}
         for name, why in unlike.items():
-            self.nodes[name].not_run = [why] * _TRIES_WITHOUT_RESULT
+            self.nodes[name].not_run = [why] * TRIES_WITHOUT_RESULT
         self._rounds: list[_Round] = []
         for _, refs in groupby(alone, key=lambda ref: ref.round):
             this = _Round()
@@ -133,7 +132,7 @@ class AloneTrials:
         fit = [
             name
             for name in available
-            if (own := self.nodes[name]).tries and len(own.not_run) < _TRIES_WITHOUT_RESULT
+            if (own := self.nodes[name]).tries and len(own.not_run) < TRIES_WITHOUT_RESULT
             if all(own.tallies[one].good and not own.tallies[one].is_blamed for one in folders)
             and folders.isdisjoint(own.last_bad_in)
         ]

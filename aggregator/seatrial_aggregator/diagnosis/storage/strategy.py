@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
-from seatrial_aggregator.diagnosis.blame import FORGIVEN, JudgedTrial, Tally
+from seatrial_aggregator.diagnosis.blame import FORGIVEN, TRIES_WITHOUT_RESULT, JudgedTrial, Tally
 from seatrial_aggregator.diagnosis.explain import shortfall_of, why_bad
 from seatrial_aggregator.diagnosis.storage.alone import AloneTrials
 from seatrial_aggregator.evidence.references import References
@@ -23,7 +23,6 @@ from seatrial_catalog.results.remedies import Remedy
 from seatrial_catalog.results.verdict import OpenCause, OpenNode, Verdict, merge
 from seatrial_catalog.spec.storage import FOLDER, TOGETHER, split_metric
 
-_TRIES_WITHOUT_RESULT = 3
 _NOBODY_BLAMED = "No node is blamed. Check the storage that they share, and its other users."
 _NEVER_TOGETHER = "Its speed while many nodes write at once was not measured: that takes two nodes."
 
@@ -91,7 +90,7 @@ class _Pool:
 
     def next_round(self) -> list[Trial]:
         tally = self._tally
-        is_spent = len(tally.bad) > FORGIVEN or len(tally.not_run) >= _TRIES_WITHOUT_RESULT
+        is_spent = len(tally.bad) > FORGIVEN or len(tally.not_run) >= TRIES_WITHOUT_RESULT
         is_settled = not self._group or is_spent or tally.has_passed(self._repeats)
         together = [] if is_settled else [Trial(self._group)]
         if self._is_down or (together and not (self._has_run_together or self._alone.judgements)):
