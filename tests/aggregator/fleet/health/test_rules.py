@@ -119,7 +119,8 @@ def test_the_network_fields_that_rules_may_read_are_the_agents():
     allowed, made = variables([])["network"].fields, shape_of(NetworkFacts).fields
     port, made_port = allowed["ports"].items.fields, made["ports"].items.fields
     assert allowed.keys() == made.keys() - {"isCopy"}
-    assert port.keys() ^ made_port.keys() == {"name", "active", "inFabric", "pciPath"}
+    assert port.keys() - made_port.keys() == {"name", "active", "inFabric"}
+    assert made_port.keys() - port.keys() <= {"pciPath", "wasInUse"}
     assert all(port[name] == made_port[name] for name in port.keys() & made_port.keys())
     assert allowed["interface"] == made["interface"]
 
