@@ -11,6 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
+from seatrial_common.disk_reserve import DiskReserve
 from seatrial_common.errors import InputError
 
 _MIGRATIONS = (
@@ -49,6 +50,8 @@ DELETE FROM history WHERE id IN (
 )
 """
 
+_NO_ROOM = (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR_WRITE, sqlite3.SQLITE_IOERR_SHMSIZE)
+
 T = TypeVar("T")
 
 
@@ -75,18 +78,29 @@ class Journal:
             self.epoch = self._open()
         except (sqlite3.Error, JournalError) as error:
             self._db.close()
+            if getattr(error, "sqlite_errorcode", None) == sqlite3.SQLITE_FULL:
+                raise InputError(f"{self.path}: its disk is full. Free some space.") from None
             raise InputError(f"{self.path}: {error}. It was left as it is. {_WAY_OUT}") from None
         self._thread = ThreadPoolExecutor(1, "journal")
+        self._reserve = DiskReserve(state)
+        self._reserve.take()
 
     def close(self) -> None:
         self._thread.shutdown()
         self._db.close()
+        self._reserve.release()
+
+    async def require_room(self) -> None:
+        """No work begins unless there is room to store how it ended."""
+        if not await self._transact(self._reserve.take):
+            raise JournalError(f"cannot use {self.path}: its disk is full")
 
     async def begin_run(self, run: str, step: str) -> None:
         def write() -> None:
             self._db.execute("INSERT INTO runs (name) VALUES (?)", (run,))
             self._db.execute("INSERT INTO steps (run, step) VALUES (?, ?)", (run, step))
 
+        await self.require_room()
         await self._transact(write)
 
     async def append(self, run: str, step: str) -> None:
@@ -250,6 +264,8 @@ class Journal:
                 with self._db:
                     return work()
             except sqlite3.Error as error:
+                if getattr(error, "sqlite_errorcode", None) in _NO_ROOM and self._reserve.release():
+                    return commit()
                 raise JournalError(f"cannot use {self.path}: {error}") from error
 
         # Shielded, so that a step which a cancelled run has already taken is still written.

@@ -51,6 +51,8 @@ class RunDependencies:
 class Driver:
     def __init__(self, state: RunState, dependencies: RunDependencies) -> None:
         self.state = state
+        self.stored_state = state
+        """As far as the journal has it. Clients see this one, as a restart cannot take it back."""
         self.progress: Progress | None = None
         self.progressed = asyncio.Event()
         self._fleet = dependencies.fleet
@@ -254,6 +256,7 @@ class Driver:
     async def _run_round(
         self, trials: list[Trial], roster: Roster, reader: TrialReader, progress: Progress
     ) -> None:
+        await self._journal.require_room()
         await self._record(records.RoundPlanned(trials=tuple(trials)))
         # From this last look until dispatch nothing else runs, so no tenant's arrival is missed.
         if tenants := self._unavailable(_nodes_of(trials)):
@@ -312,6 +315,8 @@ class Driver:
         except JournalError:
             self._journal_has_a_gap = True
             raise
+        if not self._journal_has_a_gap:
+            self.stored_state = self.state
 
     async def _record_or_carry_on(self, step: records.Step) -> None:
         """A full disk must not keep a run from stopping its workers and saying what it found."""

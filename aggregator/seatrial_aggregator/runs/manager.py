@@ -205,7 +205,7 @@ class Manager:
         if name in self._active:
             driver, _ = self._active[name]
             return await asyncio.to_thread(
-                lambda: build_report(driver.state, ended_at=None).json_text(indent=None)
+                lambda: build_report(driver.stored_state, ended_at=None).json_text(indent=None)
             )
         report = self._unstored_reports.get(name) or await self._journal.report(name)
         if report is None:

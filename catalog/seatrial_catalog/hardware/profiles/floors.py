@@ -10,6 +10,7 @@ docs/reference/hardware.md lists the runs.
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Literal
 
 from seatrial_catalog.hardware.profiles.links import Links
@@ -137,6 +138,7 @@ class _Limit:
     """Ends the sentence "... of the 400 GB/s that"."""
 
 
+@lru_cache(maxsize=1024)
 def derived_floor(links: Links, shape: TrialShape) -> Floor | None:
     if shape.ranks < 2 or shape.size_bytes < _least_bytes(shape.ranks_per_node):
         return None
