@@ -4,25 +4,33 @@ Run it once for each release that changes what is stored. Never rewrite an earli
 """
 
 import asyncio
+import json
 import shutil
+import socket
 import sys
-from contextlib import AsyncExitStack
+from collections.abc import Iterator
+from contextlib import AsyncExitStack, contextmanager
 from importlib.metadata import version
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from seatrial_agent.events.settings import EventSettings
 from seatrial_agent.probes.monitor import Monitor
 from seatrial_agent.probes.settings import ProbeSettings
 from seatrial_agent.session.connection import ConnectionConfig
+from seatrial_aggregator.model.requests import AddSilence, StartMaintenance
 from seatrial_aggregator.service import Settings, serving
 from seatrial_common.endpoint import Endpoint
+from seatrial_proto.v1.control_pb2 import AskRequest
+from seatrial_proto.v1.control_pb2_grpc import ControlServiceStub
 from seatrial_simulator.cluster import Cluster
 from seatrial_simulator.operator import Operator, operating
 from seatrial_simulator.scenario import Scenario
 from seatrial_simulator.simulation import simulating
 
 RELEASES = Path(__file__).parent.parent / "tests" / "upgrades" / "state"
-WITH_AN_XID = "gpu-0003"
+WITH_AN_XID, IN_MAINTENANCE = "gpu-0003", "gpu-0008"
+RECEIVER = "tickets"
 _FAULTS = (f"xid:node={WITH_AN_XID}", "slow-nic:node=gpu-0006,nic=2")
 
 
@@ -50,6 +58,28 @@ async def _interrupt_a_run(operator: Operator) -> asyncio.Task[object]:
     return waiting
 
 
+async def _give_notices(dial: ConnectionConfig) -> None:
+    notice = {"reason": "A part is on order.", "author": "operations", "seconds": 300 * 86400}
+    async with dial.open_channel() as channel:
+        for request in (
+            StartMaintenance(nodes=(IN_MAINTENANCE,), **notice),
+            AddSilence(nodes=(WITH_AN_XID,), code="Xid48", **notice),
+        ):
+            await ControlServiceStub(channel).Ask(AskRequest(json=request.as_json()))
+
+
+@contextmanager
+def _receiver_that_is_down() -> Iterator[Path]:
+    """Its webhook settings. Every event stays in the queue."""
+    with socket.socket() as closed, TemporaryDirectory() as folder:
+        closed.bind(("127.0.0.1", 0))
+        url, path = f"http://127.0.0.1:{closed.getsockname()[1]}", Path(folder, "webhooks.yaml")
+        path.write_text(
+            json.dumps({"receivers": [{"name": RECEIVER, "url": url, "format": "slack"}]})
+        )
+        yield path
+
+
 async def write(folder: Path) -> None:
     scenario = Scenario.of(8, *_FAULTS, nodes_per_rack=4, trial_duration=0.3)
     (folder / "reports").mkdir(parents=True)
@@ -57,8 +87,14 @@ async def write(folder: Path) -> None:
     def events(node: str) -> EventSettings:
         return EventSettings(state_dir=folder / "agents" / node, simulated=True)
 
-    settings = Settings(listen=Endpoint("127.0.0.1", 0), state=folder / "aggregator", hold_share=1)
     async with AsyncExitStack() as aggregator:
+        settings = Settings(
+            listen=(anywhere := Endpoint("127.0.0.1", 0)),
+            metrics=anywhere,
+            state=folder / "aggregator",
+            hold_share=1,
+            webhooks=aggregator.enter_context(_receiver_that_is_down()),
+        )
         dial = ConnectionConfig(await aggregator.enter_async_context(serving(settings)))
         async with (
             simulating(scenario, lambda _: dial, events=events) as nodes,
@@ -68,6 +104,7 @@ async def write(folder: Path) -> None:
             for name, spec in _RUNS.items():
                 report = await operator.certify(spec, name=name)
                 (folder / "reports" / f"{name}.json").write_text(report.json_text())
+            await _give_notices(dial)
             (await _interrupt_a_run(operator)).cancel()
             # Before its agents, which would otherwise be recorded as lost.
             await aggregator.aclose()

@@ -1,16 +1,14 @@
 """The aggregator's state in SQLite: the steps and reports of runs, the nodes and their histories.
 
-It stores JSON and knows nothing of what is in it. One thread does all the work, in the order that
-it was asked for, so a slow disk never stalls the event loop.
+It stores JSON and knows nothing of what is in it.
 """
 
-import asyncio
 import sqlite3
-from collections.abc import Callable, Collection, Iterable, Mapping
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
+from seatrial_common.database import DatabaseThread
 from seatrial_common.disk_reserve import DiskReserve
 from seatrial_common.errors import InputError
 
@@ -50,10 +48,6 @@ DELETE FROM history WHERE id IN (
 )
 """
 
-_NO_ROOM = (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR_WRITE, sqlite3.SQLITE_IOERR_SHMSIZE)
-
-T = TypeVar("T")
-
 
 class JournalError(Exception):
     pass
@@ -81,18 +75,19 @@ class Journal:
             if getattr(error, "sqlite_errorcode", None) == sqlite3.SQLITE_FULL:
                 raise InputError(f"{self.path}: its disk is full. Free some space.") from None
             raise InputError(f"{self.path}: {error}. It was left as it is. {_WAY_OUT}") from None
-        self._thread = ThreadPoolExecutor(1, "journal")
         self._reserve = DiskReserve(state)
         self._reserve.take()
+        self._thread = DatabaseThread(
+            self._db, self.path, JournalError, make_room=self._reserve.release
+        )
 
     def close(self) -> None:
-        self._thread.shutdown()
-        self._db.close()
+        self._thread.close()
         self._reserve.release()
 
     async def require_room(self) -> None:
         """No work begins unless there is room to store how it ended."""
-        if not await self._transact(self._reserve.take):
+        if not await self._thread.transact(self._reserve.take):
             raise JournalError(f"cannot use {self.path}: its disk is full")
 
     async def begin_run(self, run: str, step: str) -> None:
@@ -101,7 +96,7 @@ class Journal:
             self._db.execute("INSERT INTO steps (run, step) VALUES (?, ?)", (run, step))
 
         await self.require_room()
-        await self._transact(write)
+        await self._thread.transact(write)
 
     async def append(self, run: str, step: str) -> None:
         await self._execute("INSERT INTO steps (run, step) VALUES (?, ?)", run, step)
@@ -128,7 +123,7 @@ class Journal:
 
     async def save_nodes(self, records: Mapping[str, str]) -> None:
         statement = "INSERT OR REPLACE INTO nodes VALUES (?, ?)"
-        await self._transact(lambda: self._db.executemany(statement, records.items()))
+        await self._thread.transact(lambda: self._db.executemany(statement, records.items()))
 
     async def results(self) -> tuple[dict[str, str], str | None]:
         """The fleet's state: each node's, and what they share. None until it is first saved."""
@@ -147,7 +142,7 @@ class Journal:
             if shared is not None:
                 self._db.execute("INSERT OR REPLACE INTO fleet VALUES (1, ?)", (shared,))
 
-        await self._transact(write)
+        await self._thread.transact(write)
 
     async def delete_node(self, name: str) -> None:
         def delete() -> None:
@@ -156,7 +151,7 @@ class Journal:
             self._db.execute("DELETE FROM history WHERE node = ?", (name,))
             self._db.execute("DELETE FROM attempts WHERE node = ?", (name,))
 
-        await self._transact(delete)
+        await self._thread.transact(delete)
 
     async def first_step(self, run: str) -> str:
         query = "SELECT step FROM steps WHERE run = ? ORDER BY id LIMIT 1"
@@ -170,7 +165,7 @@ class Journal:
             if remember:
                 self._db.execute("INSERT OR IGNORE INTO pruned_runs VALUES (?)", (run,))
 
-        await self._transact(delete)
+        await self._thread.transact(delete)
 
     async def pruned_runs(self) -> set[str]:
         return {name for (name,) in await self._execute("SELECT name FROM pruned_runs")}
@@ -178,7 +173,7 @@ class Journal:
     async def forget_pruned(self, runs: Iterable[str]) -> None:
         rows = [(name,) for name in runs]
         statement = "DELETE FROM pruned_runs WHERE name = ?"
-        await self._transact(lambda: self._db.executemany(statement, rows))
+        await self._thread.transact(lambda: self._db.executemany(statement, rows))
 
     async def runs_not_in_history(self) -> list[str]:
         query = """SELECT name FROM runs WHERE summary IS NOT NULL
@@ -197,7 +192,7 @@ class Journal:
             self._db.executemany("INSERT INTO history VALUES (NULL, ?, ?, ?, ?)", rows)
             self._db.executemany(_TRIM_HISTORY, {(row.node, row.kind, most) for row in rows})
 
-        await self._transact(write)
+        await self._thread.transact(write)
 
     async def history(self, node: str, *, since: float) -> list[str]:
         query = "SELECT entry FROM history WHERE node = ? AND at >= ? ORDER BY at, id"
@@ -214,7 +209,7 @@ class Journal:
     ) -> dict[str, list[str]]:
         """By node, its entries from exactly these moments."""
         query = "SELECT entry FROM history WHERE node = ? AND shelf = ? AND at = ? ORDER BY id"
-        return await self._transact(
+        return await self._thread.transact(
             lambda: {
                 node: [row[0] for at in own for row in self._db.execute(query, (node, kind, at))]
                 for node, own in moments.items()
@@ -236,7 +231,7 @@ class Journal:
                 if record:
                     self._db.execute("INSERT INTO attempts VALUES (?, ?)", (node, record))
 
-        await self._transact(write)
+        await self._thread.transact(write)
 
     def _open(self) -> int:
         (found,) = self._db.execute("PRAGMA user_version").fetchone()
@@ -256,20 +251,7 @@ class Journal:
             return int(self._db.execute("SELECT value FROM epoch").fetchone()[0])
 
     async def _execute(self, statement: str, *values: str | float) -> list[Any]:
-        return await self._transact(lambda: self._db.execute(statement, values).fetchall())
-
-    async def _transact(self, work: Callable[[], T]) -> T:
-        def commit() -> T:
-            try:
-                with self._db:
-                    return work()
-            except sqlite3.Error as error:
-                if getattr(error, "sqlite_errorcode", None) in _NO_ROOM and self._reserve.release():
-                    return commit()
-                raise JournalError(f"cannot use {self.path}: {error}") from error
-
-        # Shielded, so that a step which a cancelled run has already taken is still written.
-        return await asyncio.shield(asyncio.wrap_future(self._thread.submit(commit)))
+        return await self._thread.transact(lambda: self._db.execute(statement, values).fetchall())
 
 
 _WAY_OUT = "Restore it or run the release that wrote it, or move it away to start afresh."

@@ -9,18 +9,21 @@ from datetime import timedelta
 import pytest
 
 from seatrial_agent.probes.memory import MemoryFile
-from seatrial_aggregator.fleet.stored_state import METRICS_CACHE
+from seatrial_aggregator.fleet.stored_state import METRICS_CACHE, open_state
 from seatrial_aggregator.journal import FORMAT, Journal
 from seatrial_aggregator.model.state import replay
 from seatrial_aggregator.report.build import build_report
+from seatrial_aggregator.webhooks.events import WebhookEvent
+from seatrial_aggregator.webhooks.outbox import Outbox
 from tests.aggregator.fleet.support import Yard
 from tests.aggregator.report.test_golden import assert_keeps
 from tests.support.cluster import Services
 from tests.support.command import seatrial
 from tests.support.simulated import fleet
-from tools.state_fixture import RELEASES, WITH_AN_XID
+from tools.state_fixture import IN_MAINTENANCE, RECEIVER, RELEASES, WITH_AN_XID
 
 EVERY_RELEASE = sorted(RELEASES.iterdir())
+SINCE_0_2_0 = EVERY_RELEASE[1:]
 FOR_EVER = "3650d"
 
 
@@ -85,6 +88,21 @@ def test_its_saved_reports_and_its_agents_state_are_read(release, tmp_path):
     assert ("Xid48", "open") in {(event["code"], event["state"]) for event in events}
     boot = json.loads((agent / "probes.json").read_text())["bootId"]
     assert MemoryFile(agent, boot).memory.kernel.records
+
+
+@pytest.mark.parametrize("release", SINCE_0_2_0, ids=lambda path: path.name)
+async def test_its_notices_and_its_queued_webhooks_are_kept(release, tmp_path):
+    state = copied(release, tmp_path) / "aggregator"
+    with closing(Journal(state)) as journal:
+        notices = (await open_state(journal, pass_lifetime=timedelta(days=30))).notices
+    assert [window.nodes for window in notices.maintenance] == [(IN_MAINTENANCE,)]
+    assert [(one.nodes, one.code) for one in notices.silences] == [((WITH_AN_XID,), "Xid48")]
+    with closing(Outbox(state)) as outbox:
+        assert (await outbox.backlogs())[RECEIVER].events >= len(saved_reports(tmp_path))
+    with closing(sqlite3.connect(state / "webhooks.sqlite3")) as database:
+        queued = [event for (event,) in database.execute("SELECT event FROM queue")]
+    types = {WebhookEvent.model_validate_json(event).type for event in queued}
+    assert types >= {"fault.opened", "run.ended"}
 
 
 @pytest.mark.parametrize("kept", ["runs", "cache"])
