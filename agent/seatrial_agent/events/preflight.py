@@ -32,7 +32,8 @@ async def report_preflight(connector: Connector, mapper: Mapper, health: NodeHea
     # A pass is sent only once, so that the pod does not wait for retries.
     if not refusals:
         try:
-            return await asyncio.wait_for(connector.send(events), _PASS_SECONDS)
+            async with asyncio.timeout(_PASS_SECONDS):
+                return await connector.send(events)
         except TimeoutError:
             raise DeliveryError("its connector did not answer.") from None
     for pause in _PAUSES_SECONDS:

@@ -218,7 +218,7 @@ class Monitor:
     async def _sweep(self) -> NodeHealth:
         readers, in_trial, kept = self._readers, self._in_trial(), self._kept_gpus()
         read_at, broken = self._clock.monotonic(), list[Finding]()
-        (gpu, sign), network, host = await asyncio.gather(
+        (gpu, sign, sign_at), network, host = await asyncio.gather(
             self._read_gpus(broken),
             self._timed("network", readers.network.read if readers.network else None, broken),
             self._timed("host", readers.host.read if readers.host else None, broken),
@@ -236,7 +236,7 @@ class Monitor:
             self._runs["kernel-log"] = ProbeRun(self._log_readable, time.monotonic() - began)
         self._host = host or self._host
         self._notice_stale_library(gpu)
-        self._resets.note(sign, self._latch.cursor, self._clock.monotonic())
+        self._resets.note(sign, self._latch.cursor, sign_at)
         before = self._gpu.gpus if self._gpu else ()
         self._paused = self._pause.decide(sign, gpu, self._clock.monotonic())
         if self._paused:
@@ -290,13 +290,15 @@ class Monitor:
 
     async def _read_gpus(
         self, broken: list[Finding]
-    ) -> tuple[GpuFacts | None, MaintenanceSign | None]:
+    ) -> tuple[GpuFacts | None, MaintenanceSign | None, float]:
+        """With any sign of a reset or an upgrade, and when that was last looked for."""
         reader, signs = self._readers.gpu, self._readers.maintenance
         sign = await signs.read(again=False) if signs else None
         if reader is None or not self._pause.allows_reading(sign, self._clock.monotonic()):
-            return None, sign
+            return None, sign, self._clock.monotonic()
         facts = await self._timed("gpu", reader.read, broken)
-        return facts, sign or (await signs.read(again=True) if signs else None)
+        sign = sign or (await signs.read(again=True) if signs else None)
+        return facts, sign, self._clock.monotonic()
 
     def _notice_resets(self, before: Sequence[GpuReading], after: Sequence[GpuReading]) -> None:
         self._latch.await_good_reading(self._resets.finished(before, after))

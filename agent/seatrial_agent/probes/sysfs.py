@@ -87,7 +87,9 @@ class OffLoop(Generic[T]):
         result.set_running_or_notify_cancel()
         threading.Thread(target=_settle, args=(result, read), daemon=True).start()
         try:
-            return await asyncio.wait_for(asyncio.wrap_future(result), seconds)
+            # Python 3.11's wait_for would swallow a cancellation that comes as the read ends.
+            async with asyncio.timeout(seconds):
+                return await asyncio.wrap_future(result)
         except TimeoutError:
             self._abandoned = result
             raise

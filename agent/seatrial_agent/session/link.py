@@ -81,7 +81,8 @@ class Link:
         if outbox := self._outbox:
             outbox.put_nowait(None)
             with suppress(TimeoutError):
-                await asyncio.wait_for(outbox.join(), _HANG_UP_TIMEOUT)
+                async with asyncio.timeout(_HANG_UP_TIMEOUT):
+                    await outbox.join()
 
     async def _run_stream(self) -> None:
         hello = await self._hello()

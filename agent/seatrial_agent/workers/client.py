@@ -123,7 +123,8 @@ class ForkClient:
                     raise SetupError(f"its agent cannot start a worker: {error}.") from None
                 server.order(load=module, device=device)
                 try:
-                    answer = await asyncio.wait_for(server.event(), _LOAD_TIMEOUT)
+                    async with asyncio.timeout(_LOAD_TIMEOUT):
+                        answer = await server.event()
                 except (ServerGoneError, TimeoutError):
                     await self.close()
                     continue

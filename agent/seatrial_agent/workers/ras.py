@@ -34,8 +34,9 @@ async def _status(port: int) -> str:
     with closing(writer):
         for command in (b"set format json\n", b"timeout 5\n"):
             writer.write(command)
-            if await asyncio.wait_for(reader.readline(), _GREETING_SECONDS) != b"OK\n":
-                return ""
+            async with asyncio.timeout(_GREETING_SECONDS):
+                if await reader.readline() != b"OK\n":
+                    return ""
         writer.write(b"verbose status\n")
         answer = bytearray()
         async with asyncio.timeout(_ANSWER_SECONDS):

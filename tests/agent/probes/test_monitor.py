@@ -288,6 +288,19 @@ async def test_a_read_that_blocks_is_given_up_and_not_started_again():
     assert started == [True]
 
 
+async def test_a_cancel_that_comes_as_a_read_ends_is_not_lost():
+    release, before = threading.Event(), set(threading.enumerate())
+    task = asyncio.create_task(OffLoop().run(release.wait))
+    await asyncio.sleep(0)
+    release.set()
+    for thread in set(threading.enumerate()) - before:
+        thread.join()
+    await asyncio.sleep(0)
+    task.cancel()
+    await asyncio.wait([task])
+    assert task.cancelled()
+
+
 @pytest.mark.parametrize(
     ("setting", "advice"),
     [

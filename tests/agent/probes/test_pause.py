@@ -4,11 +4,16 @@ from dataclasses import replace
 
 import pytest
 
-from seatrial_agent.probes.gpu.maintenance import LONGEST_PAUSE_SECONDS, HostMaintenance
+from seatrial_agent.probes.gpu.maintenance import (
+    LONGEST_PAUSE_SECONDS,
+    HostMaintenance,
+    MaintenanceSign,
+)
 from seatrial_agent.probes.gpu.resets import ResetWatch
 from seatrial_agent.probes.hardware import real_readers
 from seatrial_agent.probes.monitor import Monitor
 from seatrial_agent.probes.settings import ProbeSettings
+from seatrial_catalog.readers.gpu.facts import GpuReading
 from seatrial_catalog.results.events import Check
 from tests.support.clock import ControlledClock
 from tests.support.nvml import LOST
@@ -180,6 +185,16 @@ async def test_an_xid_that_comes_during_the_reset_is_not_released_by_it(host):
     await host.concerns()
     host.finish()
     assert await host.concerns() == {f"fail Xid119 {gpu_address(3)}"}
+
+
+def test_a_slow_sweep_does_not_end_a_reset_that_began_after_its_reading():
+    watch, gpus = ResetWatch(), [GpuReading(index=0, pci_address=gpu_address(0))]
+    resetting = MaintenanceSign("a GPU is being reset", resets=())
+    for sign, read_at in ((resetting, 11), (resetting, 13), (None, 10)):
+        watch.note(sign, 7, read_at)
+    assert watch.finished(gpus, gpus) == {}
+    watch.note(None, 7, 14)
+    assert watch.finished(gpus, gpus) == {gpu_address(0): 7}
 
 
 async def test_a_reset_between_two_sweeps_is_seen(host, monkeypatch):

@@ -23,8 +23,13 @@ class ResetWatch:
     def __init__(self) -> None:
         self._attempts: list[_Attempt] = []
         self._is_running = False
+        self._noted_at = 0.0
 
     def note(self, sign: MaintenanceSign | None, cursor: int, now: float) -> None:
+        """`now` is when the sign was read. A slow sweep may bring one that is out of date."""
+        if now < self._noted_at:
+            return
+        self._noted_at = now
         gpus = sign.resets if sign else None
         if gpus is not None and self._is_running and self._attempts[-1].gpus == gpus:
             self._attempts[-1].seen_at = now
