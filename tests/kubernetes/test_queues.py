@@ -12,11 +12,9 @@ import pytest
 
 from seatrial_aggregator.fleet.scheduler import Maintenance
 from seatrial_aggregator.kube.client.names import RUN_LABEL
-from seatrial_simulator.scenario import Scenario, SimilarNodes
-from tests.kubernetes.installed import ALL_REDUCE, SimulatedNodes, gpu_pod
-from tests.kubernetes.workloads import IMAGE, IMAGES, Launching, shell, workload_run
+from tests.kubernetes.installed import ALL_REDUCE, gpu_pod
+from tests.kubernetes.workloads import IMAGE, launching, shell, workload_run
 from tests.support.cluster import wait_for
-from tests.support.kubelet import Kubelet
 from tests.support.third_party import KAI, KUEUE, stand_in_crds
 
 NODES = [f"gpu-{number:04}" for number in range(1, 5)]
@@ -30,22 +28,8 @@ NEMOTRON = {"domain": "training", "variant": "nemotron5-8b", "options": {"image"
 
 @pytest.fixture(scope="module")
 def site(control_plane, tmp_path_factory):
-    control_plane.add_nodes(*NODES)
-    scenario = Scenario.of([SimilarNodes(count=len(NODES), unlabelled=1)], trial_duration=0.05)
-    try:
-        with (
-            stand_in_crds(control_plane),
-            Kubelet(control_plane, tmp_path_factory.mktemp("kubelet"), NODES, IMAGES),
-            Launching(control_plane, tmp_path_factory.mktemp("site")) as site,
-        ):
-            site.serve()
-            with SimulatedNodes(scenario, {node: site.dial(node) for node in NODES}.get):
-                site.await_connected(*NODES)
-                yield site
-    finally:
-        for kind in ("workloadruns", "certifications"):
-            control_plane.call("DELETE", kind)
-        control_plane.remove_nodes(*NODES)
+    with stand_in_crds(control_plane), launching(control_plane, tmp_path_factory, NODES) as site:
+        yield site
 
 
 @contextmanager

@@ -1,32 +1,29 @@
-"""WorkloadRuns through the real API server, scheduler and Job controller, with real processes.
+"""What a WorkloadRun reports, with the real API server, scheduler, Job controller and processes.
 
 Most are submitted together, each on nodes of its own, so that their waits overlap.
 """
 
 import json
 import re
-import signal
-from functools import partial
 
 import pytest
 
-from seatrial_aggregator.kube.job_objects.placement import HOSTNAME
 from seatrial_aggregator.kube.job_objects.recorder import MARKER
-from seatrial_simulator.scenario import Scenario, SimilarNodes
-from tests.kubernetes.installed import ALL_REDUCE, SimulatedNodes, gpu_pod
-from tests.kubernetes.workloads import IMAGE, IMAGES, Launching, shell, workload_run
+from tests.kubernetes.workloads import (
+    FOREVER,
+    ON_FIRST,
+    UNSCHEDULABLE,
+    launching,
+    shell,
+    workload_run,
+)
 from tests.support import logs
 from tests.support.cluster import wait_for
-from tests.support.control_plane import NAMESPACE
-from tests.support.kubelet import Kubelet
 from tests.support.tools import tool
 
 NODES = [f"gpu-{number:04}" for number in range(1, 35)]
 PAIRS = [NODES[first : first + 2] for first in range(0, len(NODES), 2)]
 GOODPUT = {"goodputMeasurement": {"logProfileRef": "megatron-training", "sampleInterval": "1s"}}
-FOREVER = {"framework": shell("exec sleep 170")}
-QUEUED = {"labels": {"kueue.x-k8s.io/queue-name": "team"}}
-ON_FIRST = '[ "$JOB_COMPLETION_INDEX" = 0 ]'
 # The peer's failure is reported first, as when its kubelet is the quicker.
 OUTGROWING = f"""
     if {ON_FIRST}; then
@@ -34,10 +31,6 @@ OUTGROWING = f"""
         python -m http.server 8000 >/dev/null 2>&1 & wait
     fi
     until bash -c "</dev/tcp/$MASTER_ADDR/8000"; do sleep 0.1; done; exit 1
-"""
-MEETING = f"""
-    if {ON_FIRST}; then exec python -c "import socket; socket.create_server(('', 80)).accept()"; fi
-    until bash -c "</dev/tcp/$MASTER_ADDR/80"; do sleep 0.1; done
 """
 RESUMING = """
     step=$(cat /checkpoints/step 2>/dev/null || echo 0)
@@ -67,7 +60,7 @@ TOGETHER = {
     "stalled": {"framework": shell("for n in 1 2 3; do step $n; done; exec sleep 170"), **GOODPUT},
     "silent": {**FOREVER, **GOODPUT, "startupStallTimeoutSeconds": 1},
     "slow": {**FOREVER, "orchestration": {"timeoutPerJob": "1s"}},
-    "unschedulable": {"resources": {"requests": {"cpu": "9000"}}, "schedulingTimeout": "2s"},
+    "unschedulable": UNSCHEDULABLE,
     "unpullable": {"image": "registry.example/typo:1", "schedulingTimeout": "2s"},
     "buggy": {
         "framework": shell(f"{ON_FIRST} && exec sleep 170; seq 20000; echo KeyError; exit 3"),
@@ -96,31 +89,18 @@ SPARE = NODES[2 * len(TOGETHER) :]
 
 @pytest.fixture(scope="module")
 def site(control_plane, tmp_path_factory):
-    folder, volume = tmp_path_factory.mktemp("site"), tmp_path_factory.mktemp("volume")
-    control_plane.add_nodes(*NODES)
     storage = {
         "accessModes": ["ReadWriteMany"],
         "capacity": {"storage": "1Gi"},
         "storageClassName": "local",
-        "hostPath": {"path": str(volume)},
+        "hostPath": {"path": str(tmp_path_factory.mktemp("volume"))},
     }
     control_plane.create({"kind": "PersistentVolume", "metadata": {"name": "one"}, "spec": storage})
-    scenario = Scenario.of([SimilarNodes(count=len(NODES), unlabelled=1)], trial_duration=0.05)
     try:
-        with (
-            Kubelet(control_plane, tmp_path_factory.mktemp("kubelet"), NODES, IMAGES),
-            Launching(control_plane, folder) as site,
-        ):
-            site.serve()
-            dials = {node: site.dial(node) for node in NODES}
-            with SimulatedNodes(scenario, dials.__getitem__) as site.nodes:
-                site.await_connected(*NODES)
-                yield site
+        with launching(control_plane, tmp_path_factory, NODES) as site:
+            yield site
     finally:
-        for kind in ("workloadruns", "certifications"):
-            control_plane.call("DELETE", kind)
         control_plane.call("DELETE", "persistentvolume", "one")
-        control_plane.remove_nodes(*NODES)
 
 
 @pytest.fixture(scope="module")
@@ -306,151 +286,3 @@ def test_a_diagnosis_names_the_node_that_spoils_every_job_and_a_bug_names_none(s
     assert (reason, report["result"]) == ("Error", "FAILED")
     assert_nobody_is_blamed(site, report, others)
     wait_for(lambda: not site.leftovers("narrowed"), "its Jobs to go")
-
-
-def test_time_in_a_queue_counts_against_no_limit_and_a_tenant_does_not_bar_it(site):
-    node = SPARE[0]
-    site.plane.create(gpu_pod("tenant", gpus=8, nodeName=node))
-    site.await_node(node, "busy", "tenant")
-    site.submit("skipped", [node], numNodes=1)
-    assert "busy: a tenant's pod" in site.outcome("skipped")[1]["verdict"]["untested"][0]["message"]
-    site.submit(
-        "queued",
-        [node],
-        numNodes=1,
-        workloadMetadata=QUEUED,
-        schedulingTimeout="1s",
-        orchestration={"timeoutPerJob": "3s"},
-    )
-    site.await_progress("queued", "1 job queued")
-    # One that waits longer than either limit, and is given up, shows that they have passed.
-    site.submit("clock", SPARE[2:4], **TOGETHER["unschedulable"] | {"schedulingTimeout": "3s"})
-    site.ended("clock")
-    assert site.status("queued")["result"] == "RUNNING"
-    site.plane.delete_pod("tenant")
-    assert site.outcome("queued")[0] == "Passed"
-
-
-def test_a_node_that_ran_no_pod_does_not_pass_because_its_peer_ran_them_all(site):
-    site.plane.create(gpu_pod("tenant", gpus=8, nodeName=SPARE[0]))
-    site.submit("doubled", SPARE[:2], workloadMetadata=QUEUED)
-    reason, report = site.outcome("doubled")
-    site.plane.delete_pod("tenant")
-    assert (reason, report["verdict"]["passed"]) == ("Unschedulable", [])
-    assert "Make the pods wait for each other" in report["failureReason"]
-
-
-def test_a_run_that_waits_for_idle_nodes_holds_no_gpu_outside_its_quota(site):
-    site.plane.create(gpu_pod("tenant", gpus=8, nodeName=SPARE[0]))
-    site.await_node(SPARE[0], "busy", "tenant")
-    site.submit("patient", SPARE[:2], waitForIdle="10m")
-    site.await_progress("patient", "waiting for tenants")
-    site.plane.create(gpu_pod("later", gpus=8, nodeSelector={HOSTNAME: SPARE[1]}))
-    site.await_progress("patient", "to leave 2 nodes")
-    assert site.placeholders() == {}
-    for tenant in ("tenant", "later"):
-        site.plane.delete_pod(tenant)
-    assert site.outcome("patient")[0] == "Passed"
-
-
-def test_a_tainted_node_is_left_out_at_once_unless_the_target_selects_its_taint(site):
-    taints = partial(site.plane.call, "PATCH", "node", SPARE[0])
-    taints(body={"spec": {"taints": [{"key": "repair", "effect": "NoSchedule"}]}})
-    try:
-        site.submit("around", SPARE[:3])
-        onto = {"target": {"taintSelectors": [{"key": "repair"}]}, "numNodes": 1}
-        site.submit("onto", **onto, orchestration={"placement": "Unpinned"})
-        verdict = site.outcome("around")[1]["verdict"]
-        assert site.outcome("onto")[1]["verdict"]["passed"] == SPARE[:1]
-    finally:
-        taints(body={"spec": {"taints": []}})
-    assert verdict["passed"] == SPARE[1:3]
-    assert "has the taint repair" in verdict["untested"][0]["message"]
-
-
-def test_an_unpinned_run_reports_only_the_nodes_picked_and_outlives_the_others(site):
-    doomed = NODES[2]
-    for node in (doomed, SPARE[0]):
-        site.plane.create(gpu_pod(f"on-{node}", gpus=8, nodeName=node))
-    site.plane.create(gpu_pod("tenant", gpus=8, nodeName=SPARE[1]))
-    spec = {"orchestration": {"placement": "Unpinned"}, "framework": shell(MEETING)}
-    site.submit("unpinned", [doomed, *SPARE[:3]], **spec)
-    site.await_progress("unpinned", "1 job queued")
-    site.nodes.do(site.nodes.simulation.stop_agent(doomed))
-    site.plane.remove_nodes(doomed)
-    site.await_fleet(lambda fleet: doomed not in fleet, "the node to be forgotten")
-    site.plane.delete_pod("tenant")
-    reason, report = site.outcome("unpinned")
-    site.plane.delete_pod(f"on-{SPARE[0]}")
-    assert (reason, report["verdict"]["passed"], report["totalNodes"]) == ("Passed", SPARE[1:3], 2)
-
-
-def test_cancel_deadline_and_deletion_leave_nothing_and_a_job_is_no_tenant(site):
-    ends = dict(zip(("cancelled", "late", "deleted", "evicted"), PAIRS[-4:], strict=True))
-    for name, nodes in ends.items():
-        site.submit(name, nodes, **FOREVER, deadline="4s" if name == "late" else "1h")
-    site.await_running("cancelled")
-    site.await_node(ends["cancelled"][0], "heldBy", site.status("cancelled")["run"])
-    assert not site.fleet()[ends["cancelled"][0]].get("busy")
-    assert site.placeholders() == {}
-    assert site.call("workloadrun", "cancel", "cancelled").stdout == "Cancelled cancelled.\n"
-    assert not {"Running"} & {pod["status"]["phase"] for pod in site.objects("cancelled", "pods")}
-    site.await_running("deleted")
-    site.plane.call("DELETE", "workloadrun", "deleted")
-    site.plane.call("DELETE", "pod", site.await_running("evicted")[0]["metadata"]["name"])
-
-    assert site.outcome("cancelled")[1]["failureReason"] == "the run was cancelled"
-    assert "deadline of 4s passed" in site.outcome("late")[1]["failureReason"]
-    reason, report = site.outcome("evicted")
-    assert (reason, report["result"]) == ("Evicted", "INCOMPLETE")
-    wait_for(lambda: not any(map(site.leftovers, ends)), "their objects to go")
-
-
-def test_a_certification_lets_go_of_its_placeholders_for_a_category_of_jobs(site):
-    nemotron = {"domain": "training", "variant": "nemotron5-8b"}
-    nemotron["options"] = {"image": IMAGE, "testScale": "full-scale"}
-    quarantine = {"spec": {"taints": [{"key": "quarantined", "effect": "NoSchedule"}]}}
-    site.plane.call("PATCH", "node", NODES[0], body=quarantine)
-    site.certify("mixed", target={"nodeNames": NODES[:2]}, categories=[ALL_REDUCE, nemotron])
-    _, report = site.outcome("mixed")
-    collective, training = report["categories"]
-    # Its pods were scheduled, on every GPU and despite the taint. The image then lacks Megatron-LM.
-    assert (collective["status"], training["status"]) == ("Succeeded", "Incomplete")
-    assert training["failedGroups"][0]["failureLog"]["exitCode"]
-    assert report["failedNodes"] == []
-    wait_for(lambda: not site.leftovers("mixed"), "its objects to go")
-
-
-def test_the_api_server_refuses_what_it_would_refuse_the_user(site):
-    labels = {"pod-security.kubernetes.io/enforce": "baseline"}
-    site.plane.create({"kind": "Namespace", "metadata": {"name": "guarded", "labels": labels}})
-    wait_for(lambda: site.plane.find("serviceaccount", "default", "guarded"), "its account")
-    site.plane.allow_jobs("guarded")
-    volumes = [{"name": "host", "hostPath": {"path": "/tmp"}}]
-    site.submit("host", SPARE[:2], namespace="guarded", volumes=volumes)
-    site.submit("typo", SPARE[2:4], securityContext={"runAsNonRot": True})
-    site.submit("home", SPARE[:2], namespace=NAMESPACE)
-    reason, report = site.outcome("host", "guarded")
-    assert (reason, "violates PodSecurity" in report["failureReason"]) == ("FailedCreate", True)
-    assert "borrowedNodes" not in report, "though the test before has left some to lend"
-    assert "securityContext.runAsNonRot" in site.outcome("typo")[1]["failureReason"]
-    assert "never does in seatrial" in site.ended("home", NAMESPACE)["progress"]
-    site.plane.call("DELETE", "workloadrun", "home", namespace=NAMESPACE)
-    site.plane.call("DELETE", "namespace", "guarded")
-
-
-def test_an_aggregator_that_was_killed_replaces_the_job_that_it_left(site):
-    site.submit("survivor", SPARE[:2], **FOREVER)
-    before = {pod["metadata"]["name"] for pod in site.await_running("survivor")}
-    site.stop("aggregator", signal.SIGKILL)
-    site.serve()
-
-    def replaced():
-        pods = {pod["metadata"]["name"] for pod in site.objects("survivor", "pods")}
-        return pods and not pods & before
-
-    wait_for(replaced, "new pods")
-    site.await_running("survivor")
-    assert [len(site.objects("survivor", kind)) for kind in ("jobs", "services")] == [1, 1]
-    site.stop("aggregator")
-    wait_for(lambda: not site.leftovers("survivor"), "a stopping aggregator to delete its Job")

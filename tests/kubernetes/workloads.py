@@ -1,12 +1,15 @@
 """WorkloadRuns for the tests, on a cluster whose kubelet stand-in runs their pods."""
 
 import json
+from contextlib import contextmanager
 from pathlib import Path
 
 from seatrial.client.kubernetes import KubeClient
 from seatrial_aggregator.kube.client.names import API_VERSION, RUN_LABEL
-from tests.kubernetes.installed import Installed
+from seatrial_simulator.scenario import Scenario, SimilarNodes
+from tests.kubernetes.installed import Installed, SimulatedNodes
 from tests.support.cluster import wait_for
+from tests.support.kubelet import Kubelet
 
 IMAGE = "registry.example/train:1"
 IMAGES = {IMAGE: Path(__file__).with_name("image")}
@@ -18,6 +21,11 @@ _KINDS = ("jobs", "pods", "services", "configmaps", "secrets", "persistentvolume
 
 def shell(script):
     return {"exec": {"command": ["sh", "-c", f"{STEP}\n{script}".replace("$", "$$")]}}
+
+
+ON_FIRST = '[ "$JOB_COMPLETION_INDEX" = 0 ]'
+FOREVER = {"framework": shell("exec sleep 170")}
+UNSCHEDULABLE = {"resources": {"requests": {"cpu": "9000"}}, "schedulingTimeout": "2s"}
 
 
 def workload_run(name, nodes=(), *, namespace="default", **spec):
@@ -69,3 +77,24 @@ class Launching(Installed):
 
     def fleet(self):
         return {node["name"]: node for node in json.loads(self.client.nodes())["nodes"]}
+
+
+@contextmanager
+def launching(plane, tmp_path_factory, nodes):
+    """The aggregator, with these Nodes, their simulated agents and stand-in kubelets."""
+    plane.add_nodes(*nodes)
+    scenario = Scenario.of([SimilarNodes(count=len(nodes), unlabelled=1)], trial_duration=0.05)
+    try:
+        with (
+            Kubelet(plane, tmp_path_factory.mktemp("kubelet"), nodes, IMAGES),
+            Launching(plane, tmp_path_factory.mktemp("site")) as site,
+        ):
+            site.serve()
+            dials = {node: site.dial(node) for node in nodes}
+            with SimulatedNodes(scenario, dials.__getitem__) as site.nodes:
+                site.await_connected(*nodes)
+                yield site
+    finally:
+        for kind in ("workloadruns", "certifications"):
+            plane.call("DELETE", kind)
+        plane.remove_nodes(*nodes)

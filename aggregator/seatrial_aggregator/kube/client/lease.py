@@ -110,7 +110,7 @@ class Lease:
             # Always six digits, which isoformat() does not promise and the API insists on.
             "renewTime": f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%S.%fZ}",
         }
-        metadata = lease["metadata"] if lease else {"name": names.AGGREGATOR}
+        metadata: Json = lease["metadata"] if lease else {"name": names.AGGREGATOR}
         notes = metadata.get("annotations", {}) | {names.OUT_OF_DATE: self._out_of_date}
         annotations = {key: text for key, text in notes.items() if text is not None}
         body = {"metadata": metadata | {"annotations": annotations}, "spec": spec}
