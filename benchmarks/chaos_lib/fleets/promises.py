@@ -5,6 +5,7 @@ from typing import Any
 
 from seatrial_aggregator.model.listings import NodeSummary
 from seatrial_aggregator.model.report import Report
+from seatrial_catalog.results.faults import FabricFault
 from seatrial_catalog.results.verdict import Result, Verdict
 from seatrial_simulator.cluster import Cluster
 from seatrial_simulator.comparison import wrongly_blamed
@@ -17,9 +18,8 @@ def wrong_verdict(cluster: Cluster, report: Report) -> Iterator[str]:
     """A node that is left undecided or untested is not wrong."""
     verdict = report.verdict
     uplinks = [fault for fault in cluster.faults if fault.kind in UPLINKS]
-    # An unlocated fault blames no part, and is true if the fabric has any fault.
-    located = tuple(one for one in verdict.fabric if not (uplinks and one.kind == "unlocated"))
-    yield from wrongly_blamed(cluster, verdict.model_copy(update={"fabric": located}))
+    rest = tuple(one for one in verdict.fabric if not any(_is_partly(one, up) for up in uplinks))
+    yield from wrongly_blamed(cluster, verdict.model_copy(update={"fabric": rest}))
     approved = set(verdict.passed).union(*verdict.certified_groups)
     for fault in cluster.faults:
         if fault.node in approved or (fault in uplinks and _passes(verdict, fault, cluster)):
@@ -36,6 +36,12 @@ def wrong_verdict(cluster: Cluster, report: Report) -> Iterator[str]:
     }
     if unmeasured := approved - measured:
         yield f"nodes passed with no measurement: {sorted(unmeasured)}"
+
+
+def _is_partly(reported: FabricFault, uplink: PlantedFault) -> bool:
+    """Inexact, but true: it names no part, or one rail of an uplink that is bad on every rail."""
+    is_there = (reported.kind, reported.domains) == ("uplink", (uplink.domain,))
+    return reported.kind == "unlocated" or (is_there and uplink.rail is None)
 
 
 def _passes(verdict: Verdict, uplink: PlantedFault, cluster: Cluster) -> bool:
