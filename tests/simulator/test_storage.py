@@ -1,14 +1,16 @@
 """storage/throughput on a simulated fleet, from the plan to the verdict and the retest."""
 
+import itertools
 import math
 
 import pytest
 
 from seatrial_catalog.protocol.trials import Reading
+from seatrial_catalog.protocol.wrong_data import WrongData
 from seatrial_catalog.results.faults import Symptom
 from seatrial_catalog.results.part_findings import PartFindings
 from seatrial_catalog.results.verdict import OpenCause
-from seatrial_catalog.spec.storage import FOLDER, ON_SYSTEM_DISK, Medium
+from seatrial_catalog.spec.storage import FOLDER, ON_SYSTEM_DISK, STORAGE_ERROR, Medium
 from seatrial_common.errors import InputError
 from seatrial_simulator import storage
 from seatrial_simulator.cluster import Cluster
@@ -101,6 +103,23 @@ async def test_a_lone_node_does_not_pass_a_threshold_that_was_never_applied():
             fleet(1), STORAGE, thresholds=thresholds | {unapplied: "value > 1"}
         )
         assert (report.result, report.verdict.passed) == ("INCOMPLETE", ())
+
+
+async def test_one_wrong_read_is_not_forgiven(monkeypatch):
+    whole, reads = storage.Storage.result, itertools.count()
+
+    def wrong_once(self, node, noisy):
+        result = whole(self, node, noisy)
+        if node.site.name != NODE or next(reads) != 1:
+            return result
+        clue = PartFindings.of(FOLDER, "scratch").fail(STORAGE_ERROR, "It gave back other data.")
+        wrong = WrongData("Storage scratch", "a file")
+        return result.model_copy(update={"clues": (clue,), "wrong_data": (wrong,)})
+
+    monkeypatch.setattr(storage.Storage, "result", wrong_once)
+    report, _ = await certify(fleet(4), STORAGE, thresholds=SHARED)
+    assert [(n.name, n.cause) for n in report.verdict.undecided] == [(NODE, OpenCause.WRONG_DATA)]
+    assert len(report.verdict.passed) == 3
 
 
 @pytest.mark.parametrize("value", [None, math.nan, 0.0])

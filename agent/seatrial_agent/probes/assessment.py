@@ -170,6 +170,7 @@ class Assessor:
             share_of = None
         return Inventory(
             hardware=hardware,
+            device=self._settings.device,
             profile=expected.name,
             gpus=tuple(gpus),
             share_of=share_of,

@@ -43,7 +43,7 @@ def results_of(rounds: Rounds, references: References) -> list[list[TrialResult]
 
 
 def result_of(record: TrialRecord, references: References) -> TrialResult:
-    if record.lost:
+    if record.lost and record.outcome is Outcome.NOT_RUN:
         # The run sets aside an agent that keeps going away. Its partners only need another trial.
         return TrialResult(Trial(()), Outcome.NOT_RUN)
     if record.reading(RDMA_LATENCY):

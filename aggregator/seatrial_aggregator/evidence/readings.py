@@ -41,13 +41,13 @@ from seatrial_catalog.spec.workloads import (
 )
 
 # The first that any node reports is the trial's. When a node is lost, busy or wrongly set up, its
-# partners crash or hang because of that, so their errors are no evidence.
+# partners crash or hang because of that, so their errors are no evidence. Wrong data always is.
 _OUTCOMES = {
+    Ending.CORRUPT: Outcome.CORRUPT,
     Ending.SETUP_ERROR: Outcome.NOT_RUN,
     Ending.BUSY: Outcome.NOT_RUN,
     Ending.LOST: Outcome.NOT_RUN,
     Ending.INCONCLUSIVE: Outcome.NOT_RUN,
-    Ending.CORRUPT: Outcome.CORRUPT,
     Ending.FAILED: Outcome.FAILED,
     Ending.TIMEOUT: Outcome.TIMEOUT,
     Ending.CANCELLED: Outcome.NOT_RUN,

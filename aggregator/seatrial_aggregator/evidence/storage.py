@@ -123,6 +123,7 @@ def _broken(record: TrialRecord, broken: Sequence[tuple[str, Finding]]) -> Trial
     message = f"{name}: {clue.message}"
     message += f" Storage also failed on {counted(others, 'other node')}." if others else ""
     outcome = Outcome.TIMEOUT if clue.code == STORAGE_HUNG else Outcome.FAILED
+    outcome = Outcome.CORRUPT if record.wrong_data else outcome
     return replace(record, outcome=outcome, message=message)
 
 

@@ -86,3 +86,10 @@ def test_the_node_that_died_speaks_for_the_trial_and_not_its_bystander():
     bystander = node(Ending.FAILED, message="CPU 0: Connection closed by peer [192.0.2.2]:4031")
     record = read(bystander, node(Ending.FAILED, message="a rank was ended by signal 9"))
     assert record.message.startswith("b: ")
+
+
+@pytest.mark.parametrize(
+    "other", [Ending.LOST, Ending.BUSY, Ending.INCONCLUSIVE, Ending.SETUP_ERROR]
+)
+def test_no_trouble_of_a_partner_hides_wrong_data(other):
+    assert read(node(other), node(Ending.CORRUPT)).outcome is Outcome.CORRUPT
