@@ -89,6 +89,8 @@ _LIGHT = 1 / 8
 """Of a link's greatest load."""
 _FEWEST_ON_A_LINKS_RAIL = 4
 """It takes a rail's own trials to tell its uplink from the rest of the domain's."""
+_PAIRS_BEYOND_PATHS = 6
+"""So many different pairs that are bad across one link are not each a bad path."""
 
 _Load = tuple[int, int | None]
 """A round and a rail, whose trials share a link."""
@@ -155,7 +157,9 @@ def hypotheses_about(exposure: Exposure, graph: Graph, *, prior: float = 0) -> I
     # A low trial is good, and yet no alibi for a rail.
     clean = [t for t in trials if t.good and not (t.sign and (is_link or element.rail is not None))]
     if len(odd) > 1 and any(trial.rail == odd[0].rail for trial in clean):
-        odd = odd if element.kind is Kind.PATH else _once_a_path(odd, clean)
+        # A link that lacks capacity also runs well, and a small rack's pairs must meet again.
+        is_shown = is_link and len({t.nodes for t in odd if t.bad}) >= _PAIRS_BEYOND_PATHS
+        odd = odd if is_shown or element.kind is Kind.PATH else _once_a_path(odd, clean)
     prior += _prior(element, when, graph)
     as_second = max(_SECOND_PART - prior, 0) if element.kind in (Kind.NIC, Kind.GPU) else 0
     prior += _SYMPTOM

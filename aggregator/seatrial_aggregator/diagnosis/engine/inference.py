@@ -89,8 +89,8 @@ class Inference:
         for one in chosen:
             if one.element.node and not (one.is_sure or one.is_located or one.is_stuck):
                 search.remove(one.hypothesis)
-        self.findings = _without_paths_of_flaky_nodes(
-            [one for one in chosen if one.element in search.chosen]
+        self.findings = _without_parts_of_blamed_wholes(
+            _without_paths_of_flaky_nodes([one for one in chosen if one.element in search.chosen])
         )
         """The faults that the trials call for."""
         self.explained = search.explained
@@ -192,6 +192,35 @@ def _without_paths_of_flaky_nodes(findings: Sequence[Finding]) -> list[Finding]:
         for one in findings
         if one.element.kind is not Kind.PATH or flaky.isdisjoint(one.element.place)
     ]
+
+
+def _without_parts_of_blamed_wholes(findings: Sequence[Finding]) -> list[Finding]:
+    """A host or a link that is slow on all rails is slower in some trials than in others.
+
+    A link loses more under more load, and a host loses more where its trial also meets another
+    fault. Neither is evidence against one of its rails.
+    """
+    sure = [one for one in findings if one.is_sure]
+    wholes = {
+        one.element
+        for one in sure
+        if one.is_located and one.hypothesis.when is When.ALWAYS and one.element.rail is None
+    }
+
+    def is_redundant(finding: Finding) -> bool:
+        kind, place, rail = finding.element
+        if rail is None or not all(trial.is_slow for trial in finding.evidence):
+            return False
+        # Dropping it must not clear a node that could be the cause.
+        suspects = [finding.element.node, *(one.element.node for one in finding.rivals)]
+        if any(name and Element(Kind.HOST, (name,)) not in wholes for name in suspects):
+            return False
+        if kind is not Kind.NIC:
+            return Element(kind, place) in wholes
+        others = (one for one in sure if one.element.node != finding.element.node)
+        return {trial for one in others for trial in one.hypothesis.fits} >= {*finding.evidence}
+
+    return [one for one in findings if not is_redundant(one)]
 
 
 def _beyond_chance(search: Search) -> set[Observation]:
