@@ -1,8 +1,6 @@
 """What srun starts on each node for `seatrial slurm certify`. Users do not run it."""
 
 import os
-from pathlib import Path
-from tempfile import TemporaryDirectory
 
 import typer
 
@@ -14,6 +12,7 @@ from seatrial.output import BAD_INPUT
 from seatrial.service_log import LogFormat, give_up, start_logging
 from seatrial.slurm.task import end_of_input, read_access
 from seatrial_common.errors import InputError
+from seatrial_common.private_folder import private_folder
 
 
 @with_options(probes=ProbeOptions)
@@ -31,11 +30,11 @@ def agent(
                 "rest would go untested. Ask Slurm for them with --gpus-per-node."
             )
         access, node = read_access(), os.environ["SLURMD_NODENAME"]
-        with TemporaryDirectory(prefix="seatrial-") as state:
+        with private_folder() as state:
             run_agent(
                 node=node,
-                state=Path(state),
-                connection=access.connection(node, Path(state)),
+                state=state,
+                connection=access.connection(node, state),
                 probes=probes.settings(visible_gpus=visible, in_job=True),
                 address=None if probes.interface else access.address_for_peers(node),
                 storage=storage or (),

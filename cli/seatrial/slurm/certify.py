@@ -7,7 +7,6 @@ from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
 from contextlib import asynccontextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 from seatrial.slurm.agent_steps import AgentStep
 from seatrial.slurm.task import JobAccess
@@ -24,6 +23,7 @@ from seatrial_common.background import running
 from seatrial_common.clock import SYSTEM_CLOCK
 from seatrial_common.endpoint import Endpoint
 from seatrial_common.errors import counted
+from seatrial_common.private_folder import private_folder
 
 _STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
 
@@ -46,8 +46,7 @@ class JobCertification:
         job = self.allocation.as_job(self.agent_flags)
         scheduler = JobScheduler(job, self.allocation.gpus, await read_nodes())
         cabling = self.cabling or parse_topology(await run("scontrol", "show", "topology"))
-        with TemporaryDirectory(prefix="seatrial-") as folder:
-            state = Path(folder)
+        with private_folder() as state:
             settings = Settings(
                 listen=Endpoint("0.0.0.0", 0),
                 state=state,

@@ -116,6 +116,11 @@ def test_the_agents_end_even_if_the_command_is_killed_and_its_job_goes_on(slurm)
         wait_for(
             lambda: {one.info["name"] for one in left_behind(slurm)} == names, "the agents to end"
         )
+        find, hosts = ("find", "/run/tmp", "-name", "token*"), ("head", *slurm.hosts)
+        wait_for(
+            lambda: not any(slurm.run(*find, on=host, check=False).stdout for host in hosts),
+            "the private folders to go",
+        )
         next(one for one in left_behind(slurm) if one.info["name"] == "sleep").kill()
 
 
