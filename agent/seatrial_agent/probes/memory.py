@@ -109,6 +109,8 @@ class Lasting(_Mutable):
     """The mount points of those that nobody named, and that broke."""
     failed_checks: list[str] = []
     """The site checks that failed, and have not passed since."""
+    failed_dimms: list[str] = []
+    """Those with an uncorrected error. A reboot resets their counters, and repairs nothing."""
 
 
 class Memory(_Mutable):
@@ -165,7 +167,14 @@ class Memory(_Mutable):
 
     def for_next_boot(self, boot_id: str) -> "Memory":
         ports = max(list(self.ports), self.earlier_ports, key=len)
-        return Memory(boot_id=boot_id, earlier_ports=ports, lasting=self.lasting)
+        # No probe can tell whether the DIMM was replaced, so only an operator releases these.
+        records = [
+            one.model_copy(update={"sequence": -1})
+            for one in self.kernel.records
+            if one.condition.partition(" ")[0] == "MemoryUncorrected"
+        ]
+        kernel = KernelMemory(records=records)
+        return Memory(boot_id=boot_id, earlier_ports=ports, lasting=self.lasting, kernel=kernel)
 
 
 class MemoryFile:

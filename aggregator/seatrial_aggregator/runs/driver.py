@@ -65,7 +65,7 @@ class Driver:
         self._jobs: JobsLauncher | None = None
         if dependencies.jobs and run.origin:
             self._jobs = dependencies.jobs.launcher(run, self.announce)
-        self._cancelled = asyncio.Event()
+        self._cancelled, self._why_cancelled = asyncio.Event(), ""
         self._journal_has_a_gap = False
         # Where the scheduler picks the nodes, it also keeps runs apart.
         held = () if run.is_unpinned else {*run.targets, *state.members}
@@ -79,7 +79,8 @@ class Driver:
             raise ServiceError("this run starts Jobs, which needs --kubernetes")
         return self._jobs
 
-    def cancel(self) -> None:
+    def cancel(self, why: str | None = None) -> None:
+        self._why_cancelled = self._why_cancelled or why or "the run was cancelled"
         self._cancelled.set()
 
     async def run(self) -> None:
@@ -133,7 +134,7 @@ class Driver:
                 return f"the aggregator could not continue: {error}"
             return None
         if self._cancelled.is_set():
-            return "the run was cancelled"
+            return self._why_cancelled
         limit = format_duration((submitted.deadline - submitted.at).total_seconds())
         waiting = "" if self._granted.is_set() else " while other runs held its nodes"
         if queued := self._jobs and self._jobs.why_queued:

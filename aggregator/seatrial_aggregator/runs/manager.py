@@ -163,9 +163,9 @@ class Manager:
         await asyncio.wait([self._active[name][1]])
         return True
 
-    def request_cancel(self, name: str) -> None:
+    def request_cancel(self, name: str, why: str | None = None) -> None:
         if name in self._active:
-            self._active[name][0].cancel()
+            self._active[name][0].cancel(why)
 
     def is_queue_full(self) -> bool:
         # By name, since a run that is ending has its summary while it is still listed as running.

@@ -13,7 +13,7 @@ from seatrial.slurm.task import JobAccess
 from seatrial_aggregator.model.progress import Progress
 from seatrial_aggregator.security.certificates import certificate_path
 from seatrial_aggregator.service import Aggregator, Settings, started
-from seatrial_aggregator.slurm.allocation import Allocation, InJob, JobScheduler
+from seatrial_aggregator.slurm.allocation import Allocation, InJob, JobScheduler, has_timed_out
 from seatrial_aggregator.slurm.commands import parse_topology, run
 from seatrial_aggregator.slurm.nodes import read_nodes
 from seatrial_aggregator.topology.cabling import Cabling
@@ -66,10 +66,14 @@ class JobCertification:
         self.on_progress(Progress(doing=f"starting the agents on {nodes}"))
         name = (await manager.start(self.certification)).name
         if stop.is_set():
-            manager.request_cancel(name)
+            manager.request_cancel(name, await self._why_stopped())
         async for progress in manager.watch(name):
             self.on_progress(progress)
         return await manager.report(name)
+
+    async def _why_stopped(self) -> str | None:
+        is_late = await has_timed_out(self.allocation.id)
+        return "the Slurm job reached its time limit" if is_late else None
 
     @asynccontextmanager
     async def _agents(
@@ -84,8 +88,9 @@ class JobCertification:
 
         async def stop_on_signal() -> None:
             await stop.wait()
+            why = await self._why_stopped()
             for state in aggregator.manager.running():
-                aggregator.manager.request_cancel(state.name)
+                aggregator.manager.request_cancel(state.name, why)
             await stop_steps()
 
         access = JobAccess(

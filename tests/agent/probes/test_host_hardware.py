@@ -154,6 +154,16 @@ async def test_an_uncorrected_error_fails_its_dimm_until_the_node_is_cleared(tre
     assert concerns(await monitor().sweep()) == {"fail HostMemoryUncorrected A1"}
 
 
+async def test_a_reboot_does_not_repair_a_dimm(tree, monitor, tmp_path):
+    controller = add_memory(tree, **{"ue_count": 1, "rank1/dimm_ue_count": 1})
+    await monitor().sweep()
+    write(controller, {"ue_count": 0, "rank1/dimm_ue_count": 0})
+    state = tmp_path / "probes.json"
+    state.write_text(state.read_text().replace('"boot_id":"', '"boot_id":"earlier'))
+    assert concerns(await monitor().sweep()) == {"fail HostMemoryUncorrected A1"}
+    assert concerns(await monitor().clear()) == set()
+
+
 async def test_corrected_errors_warn_only_when_they_come_fast(tree, monitor):
     controller = add_memory(tree, **{"ce_count": 500, "rank2/dimm_ce_count": 500})
     assert concerns(await monitor().sweep()) == set()

@@ -48,6 +48,16 @@ async def test_faults_outlive_a_restart_and_the_log_that_held_them_but_not_a_reb
     assert concerns(await log_only(node, boot="second").sweep()) == set()
 
 
+async def test_an_uncorrected_memory_error_outlives_a_reboot_until_it_is_cleared(node):
+    node.log("EDAC MC2: 1 UE memory read error on CPU_SrcID#1_MC#0_Chan#1_DIMM#0")
+    failed = concerns(await log_only(node).sweep())
+    assert [one.split()[:2] for one in failed] == [["fail", "MemoryUncorrected"]]
+    node.kmsg.write_text("")
+    assert concerns(await log_only(node, boot="second").sweep()) == failed
+    assert concerns(await log_only(node, boot="second").clear()) == set()
+    assert concerns(await log_only(node, boot="third").sweep()) == set()
+
+
 async def test_a_new_boot_is_read_from_its_start(node):
     node.log(xid(13, 3))
     await log_only(node).sweep()

@@ -171,4 +171,5 @@ def test_the_time_limit_is_not_taken_for_a_cancel(slurm):
     slurm.run("scontrol", "update", f"jobid={job}", "endtime=now+2")
     assert await_end(slurm, job) == "TIMEOUT"
     assert saved_report(slurm, job)["result"] == "INCOMPLETE"
+    assert "cancelled" not in json.dumps(saved_report(slurm, job))
     assert "--time" in output_of(slurm, job)

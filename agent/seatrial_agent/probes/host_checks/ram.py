@@ -13,6 +13,7 @@ from seatrial_catalog.results.part_findings import NODE, PartFindings
 from seatrial_common.errors import counted
 
 _TOTAL = re.compile(rb"MemTotal:\s+(\d{1,15}) kB")
+_UNCORRECTED = "HostMemoryUncorrected"
 _CORRECTED_IN_AN_HOUR = 100
 _CORRECTED_SINCE_BOOT = 10_000
 """A healthy DIMM has a few. One reading cannot tell how fast they come."""
@@ -32,6 +33,7 @@ class RamProbe:
     async def sweep(self, context: SweepContext) -> HostResult:
         ram = await self._thread.run(self._read)
         findings = [one for part in ram.errors for one in _judge(part, context)]
+        findings += _from_earlier_boots(findings, context.memory.lasting.failed_dimms)
         if ram.errors and not findings:
             findings.append(NODE.ok("HostMemoryHealthy", "The host's memory shows no fault."))
         with_errors = [one for one in ram.errors if one.corrected or one.uncorrected]
@@ -80,13 +82,22 @@ def _read_errors(controller: Path, slots: list[Path]) -> Iterator[MemoryErrors]:
     yield MemoryErrors(controller.name, max(corrected, 0), max(uncorrected, 0))
 
 
+def _from_earlier_boots(findings: list[Finding], failed_dimms: list[str]) -> list[Finding]:
+    """Also adds this boot's to `failed_dimms`."""
+    now = [one.entity.value for one in findings if one.entity and one.code == _UNCORRECTED]
+    failed_dimms += [name for name in now if name not in failed_dimms]
+    message = "It had an uncorrected error before the last reboot. Replace it, then clear the node."
+    earlier = (name for name in failed_dimms if name not in now)
+    return [PartFindings.of("DIMM", name).fail(_UNCORRECTED, message) for name in earlier]
+
+
 def _judge(part: MemoryErrors, context: SweepContext) -> Iterator[Finding]:
     about, host = PartFindings.of("DIMM", part.name), context.memory.host
     if part.uncorrected:
         host.uncorrected[part.name] = part.uncorrected
     if part.uncorrected > host.released.get(part.name, 0):
         errors = counted(part.uncorrected, "uncorrected error")
-        yield about.fail("HostMemoryUncorrected", f"It had {errors} in this boot. Replace it.")
+        yield about.fail(_UNCORRECTED, f"It had {errors} in this boot. Replace it.")
     counts = {"corrected": part.corrected}
     risen = context.memory.counters.observe(f"DIMM {part.name}", counts, context.now)
     if (lately := risen.get("corrected", 0)) >= _CORRECTED_IN_AN_HOUR:
