@@ -208,7 +208,7 @@ class Graph:
     def _switches(self) -> Iterator[Exposure]:
         trials_at = self._trials_by_end()
         tallies = {end: _tally(trials) for end, trials in trials_at.items()}
-        odd = self._often_odd(tallies)
+        odd = self._often_odd(tallies) | set(self._odd_under_load(trials_at, tallies))
         domains = {element.place for element, _ in odd}
         ends: dict[tuple[Element, When], list[list[Observation]]] = defaultdict(list)
 
@@ -252,6 +252,21 @@ class Graph:
             for key in self._used_by(domain, way):
                 totals[key].update(tally)
         return {key for key, tally in totals.items() if _odd_in_a_common_sort(tally) > 1}
+
+    def _odd_under_load(
+        self,
+        trials_at: Mapping[_End, Sequence[Observation]],
+        tallies: Mapping[_End, Counter[_Sort]],
+    ) -> Iterator[tuple[Element, When]]:
+        """Uplinks whose busiest round went badly. Good trials under less load do not clear one."""
+        for (rack, turn, rail), tally in tallies.items():
+            if turn == len(rack) or sum(n for (*_, is_odd), n in tally.items() if is_odd) < 2:
+                continue
+            trials = trials_at[rack, turn, rail]
+            ((busiest, load),) = Counter(trial.round for trial in trials).most_common(1)
+            bad = sum(trial.bad for trial in trials if trial.round == busiest)
+            if bad > 1 and 2 * bad > load and rack in self._with_uplinks:
+                yield from ((Element(Kind.UPLINK, rack, one), When.ALWAYS) for one in (None, rail))
 
     def _used_by(self, domain: Domain, way: _Way) -> Iterator[tuple[Element, When]]:
         every_rail = range(self.most_rails if self.most_rails > 1 else 0)

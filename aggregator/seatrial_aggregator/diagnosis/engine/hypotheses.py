@@ -89,8 +89,9 @@ _LIGHT = 1 / 8
 """Of a link's greatest load."""
 _FEWEST_ON_A_LINKS_RAIL = 4
 """It takes a rail's own trials to tell its uplink from the rest of the domain's."""
-_PAIRS_BEYOND_PATHS = 6
-"""So many different pairs that are bad across one link are not each a bad path."""
+_PAIRS_BEYOND_PATHS = {Kind.UPLINK: 4, Kind.SPINE: 6}
+"""So many different pairs that are bad across one link are not each a bad path. A spine needs
+more, or a pair that another fault slows would let it count repeats that a bad uplink may not."""
 
 _Load = tuple[int, int | None]
 """A round and a rail, whose trials share a link."""
@@ -158,7 +159,8 @@ def hypotheses_about(exposure: Exposure, graph: Graph, *, prior: float = 0) -> I
     clean = [t for t in trials if t.good and not (t.sign and (is_link or element.rail is not None))]
     if len(odd) > 1 and any(trial.rail == odd[0].rail for trial in clean):
         # A link that lacks capacity also runs well, and a small rack's pairs must meet again.
-        is_shown = is_link and len({t.nodes for t in odd if t.bad}) >= _PAIRS_BEYOND_PATHS
+        bad_pairs = {trial.nodes for trial in odd if trial.bad}
+        is_shown = len(bad_pairs) >= _PAIRS_BEYOND_PATHS.get(element.kind, inf)
         odd = odd if is_shown or element.kind is Kind.PATH else _once_a_path(odd, clean)
     prior += _prior(element, when, graph)
     as_second = max(_SECOND_PART - prior, 0) if element.kind in (Kind.NIC, Kind.GPU) else 0

@@ -132,6 +132,10 @@ class Inference:
         # That every other rail ran well is not enough, and one bad trial of one NIC may be chance.
         wanted = 2 if kind is Kind.NIC else 1
         is_shown = rail is None or sum(one.rail == rail for one in evidence) >= wanted
+        if kind is Kind.LEAF:
+            # Nodes with other faults may each have a bad NIC on this rail too.
+            faulty = {element.node for element in self._search.chosen}
+            is_shown = is_shown and any(faulty.isdisjoint(one.nodes) for one in evidence)
         return Finding(
             fault,
             evidence,

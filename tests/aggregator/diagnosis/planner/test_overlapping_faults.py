@@ -66,3 +66,67 @@ def test_a_slow_node_that_is_slower_across_a_slow_uplink_is_no_third_fault():
     verdict = Case(nodes, Options(parallel_rails=True), rounds).conclude()
     assert [(node.name, node.components) for node in verdict.failed] == [("n0", ())]
     assert [(fault.kind, fault.rail) for fault in verdict.fabric] == [("uplink", None)]
+
+
+def on_every_rail(*rounds):
+    """Each round is pairs of node numbers, such as `0-1 2-3`."""
+    for pairs in rounds:
+        names = [tuple(f"n{number}" for number in pair.split("-")) for pair in pairs.split()]
+        yield [Trial(pair, rail) for pair in names for rail in range(RAILS)]
+
+
+def test_two_nodes_with_other_bad_nics_do_not_prove_their_leaf_bad():
+    slow = {("n0", 2), ("n0", 3), ("n2", 2), ("n2", 5)}
+    nodes = fleet(4, 4, 4, rails=RAILS)
+
+    def on_trial(trial):
+        is_inside = {*trial.nodes} <= {"n0", "n1", "n2", "n3"}
+        return 0.5 if is_inside and any((name, trial.rail) in slow for name in trial.nodes) else 1
+
+    cluster = with_bad_uplink(nodes, lambda _: 0.5, on_trial)
+    rounds = on_every_rail(
+        "0-4 1-8 2-5 3-9 6-10 7-11",
+        "0-1 2-3 4-5 6-7 8-9 10-11",
+        "0-10 1-6 2-11 3-7 4-8 5-9",
+        "0-3 1-2 4-6 5-7 8-10 9-11",
+    )
+    verdict = Case(nodes, Options(parallel_rails=True), list(map(cluster, rounds))).conclude()
+    assert "rail" not in [fault.kind for fault in verdict.fabric]
+    assert not {"n0", "n2"} & {*verdict.passed}
+
+
+def test_a_thin_uplink_whose_pairs_repeat_is_not_taken_for_the_spine():
+    speeds = {
+        "0-5 1-11 2-8 3-7 4-10 6-9": [24, 24, 24, 24, 47, 12],
+        "1-3 0-2 5-6 4-7 8-10": [47, 47, 24, 47, 47],
+        "0-5 1-8 4-10": [24, 24, 47],
+        "9-10 4-5 3-11": [24, 47, 47],
+        "8-9 4-6": [24, 24],
+        "9-11 5-6": [24, 24],
+    }
+    rng, rounds = Random(0), []
+    for trials, on_rail_6 in zip(on_every_rail(*speeds), speeds.values(), strict=True):
+        given = dict(zip(trials[6::RAILS], on_rail_6, strict=True))
+        usual = {trial: 24 if "n6" in trial.nodes else 47 for trial in trials}
+        noisy = {trial: speed * rng.gauss(1, 0.015) for trial, speed in (usual | given).items()}
+        rounds.append(each(noisy.get)(trials))
+    verdict = Case(fleet(4, 4, 4, rails=RAILS), Options(parallel_rails=True), rounds).conclude()
+    assert "spine" not in [fault.kind for fault in verdict.fabric]
+    assert verdict.fabric
+
+
+def test_light_loads_do_not_shift_a_thin_uplinks_bad_trials_to_its_nodes():
+    """Only n0 is left in its rack after the sweeps, as when the other agents are lost."""
+    nodes = fleet(4, 4, 4, rails=RAILS)
+    cluster = with_bad_uplink(
+        nodes, lambda flows: min(1, 2 / flows), lambda t: 0.5 if "n2" in t.nodes else 1
+    )
+    loaded = [
+        Trial((f"n{inside}", f"n{4 + (2 * inside + rail) % 8}"), rail)
+        for rail in range(RAILS)
+        for inside in range(4)
+    ]
+    lone = (f"0-{4 + number % 8}" for number in range(16))
+    rounds = [loaded, *on_every_rail("0-1 2-3 4-5 6-7 8-9 10-11", *lone)]
+    verdict = Case(nodes, Options(parallel_rails=True), list(map(cluster, rounds))).conclude()
+    assert {node.name for node in verdict.failed} <= {"n2"}
