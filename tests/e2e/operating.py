@@ -38,9 +38,12 @@ class Operator:
         """kubectl, in Seatrial's own namespace."""
         return self.cluster.kubectl("-n", self.cluster.namespace, *arguments).stdout
 
-    def json_log(self):
-        lines = self.at_home("logs", "deployment/seatrial-aggregator").splitlines()
-        return list(map(json.loads, lines))
+    def json_log(self, pod):
+        return list(map(json.loads, self.at_home("logs", pod).splitlines()))
+
+    def leader(self):
+        lease = self.cluster.get("lease", "seatrial-aggregator", namespace=self.cluster.namespace)
+        return lease["spec"]["holderIdentity"]
 
     def nodes(self):
         listed = self.seatrial("nodes", "-o", "json").stdout or '{"nodes": []}'

@@ -1,4 +1,4 @@
-"""The chart's whole life, in a namespace other than the usual one."""
+"""The chart's whole life, in an unusual namespace. The upgrade adds a standby."""
 
 import pytest
 
@@ -12,6 +12,8 @@ from tools.chart import CHART
 
 HOME = "gpu-health"
 VALUES = {"image": {"registry": REGISTRY}, "agent": {"device": "cpu"}}
+WITH_STANDBY = {"standby": True, "resources": {"requests": {"cpu": "100m"}}}
+"""Both pods share a node with an agent, and that node may have only two cores."""
 
 
 @pytest.fixture
@@ -29,7 +31,8 @@ def release(cluster, operator):
 
 def test_install_upgrade_and_uninstall_leave_only_what_the_manual_names(cluster, operator, release):
     cluster.add_volume("helm")
-    before = cluster.everything()
+    # In a new cluster, a kubelet may not have created its Lease yet.
+    before = cluster.everything() | {("Lease", name) for name in NAMES}
     files_before = {name: node.files() for name, node in cluster.nodes.items()}
 
     release("install", "seatrial", CHART, "--create-namespace", values=VALUES)
@@ -38,12 +41,22 @@ def test_install_upgrade_and_uninstall_leave_only_what_the_manual_names(cluster,
 
     operator.certify("through-an-upgrade")
     operator.await_round("through-an-upgrade")
-    release("upgrade", "seatrial", CHART, values=VALUES | {"logFormat": "json"})
+    upgraded = VALUES | {"logFormat": "json", "aggregator": WITH_STANDBY}
+    release("upgrade", "seatrial", CHART, "--wait", "--timeout=140s", values=upgraded)
     assert outcome(operator.report("through-an-upgrade", "Succeeded")) == {"passed": NAMES}
     operator.await_rollout("cpu")
     assert first_pods.isdisjoint(pod["metadata"]["uid"] for pod in operator.pods_of("agent"))
-    connected = (one for one in operator.json_log() if one.get("event") == "agent_connected")
+    leader = operator.leader()
+    connected = (one for one in operator.json_log(leader) if one.get("event") == "agent_connected")
     assert {entry["node"] for entry in connected} == set(NAMES)
+
+    (standby,) = {pod["metadata"]["name"] for pod in operator.pods_of("aggregator")} - {leader}
+    operator.certify("through-a-takeover")
+    operator.await_round("through-a-takeover")
+    operator.at_home("delete", "pod", leader)
+    assert outcome(operator.report("through-a-takeover", "Succeeded")) == {"passed": NAMES}
+    assert operator.leader() == standby
+    cluster.kubectl("delete", "certification", "through-a-takeover", "--cascade=foreground")
 
     release("uninstall", "seatrial")
     wait_for(lambda: not cluster.get("pods", namespace=HOME)["items"], "the pods to end")
