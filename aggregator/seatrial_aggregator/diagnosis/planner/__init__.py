@@ -25,7 +25,7 @@ from math import ceil
 from seatrial_aggregator.diagnosis.engine.observations import Observation
 from seatrial_aggregator.diagnosis.planner.levels import Levels
 from seatrial_aggregator.diagnosis.planner.merge import merge
-from seatrial_aggregator.diagnosis.planner.pool import census, pools
+from seatrial_aggregator.diagnosis.planner.pool import census, pools, rounds_per_repeat
 from seatrial_aggregator.diagnosis.planner.pool_planner import PoolPlanner
 from seatrial_aggregator.model.planning import Node, Options, Rounds, Trial
 from seatrial_catalog.results.verdict import Verdict
@@ -34,8 +34,6 @@ __all__ = ["Case", "plan"]
 
 _MOST_ROUNDS = 70
 """Several times the longest search, which is for a bad pair among 1,024 nodes."""
-_ROUNDS_PER_REPEAT = 6
-"""The sweeps, the all-rail pairs and the closing trial."""
 
 
 class Case:
@@ -51,7 +49,8 @@ class Case:
         planners, most = list(self._planners()), self._options.max_concurrent
         waves = ceil(self._size / most) if most else 1
         trials: list[Trial] = []
-        if self._rounds < (_MOST_ROUNDS + _ROUNDS_PER_REPEAT * self._options.repeat_count) * waves:
+        repeats = rounds_per_repeat(self._everyone.values()) * self._options.repeat_count
+        if self._rounds < (_MOST_ROUNDS + repeats) * waves:
             for over_nvlink in (True, False):
                 due = (each for each in planners if bool(each.pool.nvlink) is over_nvlink)
                 trials = trials or list(chain.from_iterable(each.next_trials() for each in due))

@@ -18,6 +18,15 @@ _MOST_VOID_ROUNDS_UNVOUCHED = 5
 """Where its partners gave nothing either, and may have been the cause."""
 
 
+def rounds_per_repeat(nodes: Iterable[Node]) -> int:
+    """The most that one repeat costs a healthy fleet.
+
+    It is a sweep of each tier and of the racks, all-rail pairs, another round for an odd node out,
+    and the closing trial. A fleet with one tier may sweep it twice.
+    """
+    return max([2, *(len(node.domains) for node in nodes)]) + 4
+
+
 class Pool:
     def __init__(
         self,

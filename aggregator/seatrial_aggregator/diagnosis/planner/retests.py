@@ -2,9 +2,11 @@
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from functools import cached_property
 from itertools import cycle, islice
 
 from seatrial_aggregator.diagnosis.planner.pairing import Pairing
+from seatrial_aggregator.diagnosis.planner.pool import rounds_per_repeat
 from seatrial_aggregator.diagnosis.planner.round_builder import RoundBuilder
 
 _MOST_ROUNDS = 24
@@ -47,7 +49,13 @@ class Retests:
         most = _MOST_ROUNDS_FOR_WRONG_DATA if name in self._standing.wrong_data else _MOST_ROUNDS
         scan = 0 if self._pool.is_parallel else len(self._graph.rails_of(name))
         rounds = len(self._pool.history[name])
-        return rounds < most or self._pool.rounds_of(name) < most + scan + self.extra_rounds
+        return rounds < most or self._pool.rounds_of(name) < most + scan + self._routine_rounds
+
+    @cached_property
+    def _routine_rounds(self) -> int:
+        """Those that repeats cost every node, which must not use up its retests."""
+        further = self._pool.options.repeat_count - 1
+        return 2 + further * rounds_per_repeat(self._pool.nodes.values())
 
     def next_of(self, name: str, rails: Sequence[int]) -> list[int]:
         """The least tried, or all of them where they can run at once."""

@@ -9,6 +9,7 @@ from seatrial_aggregator.diagnosis.planner import Case
 from seatrial_aggregator.model.planning import (
     Clue,
     ClueSource,
+    Node,
     Options,
     Outcome,
     Trial,
@@ -261,3 +262,12 @@ def test_clues_choose_between_the_ends_of_a_bad_trial_and_alone_blame_nobody(sou
     [planner] = Case(nodes, Options(parallel_rails=True), [[good, bad]])._planners()
     assert planner.standing.doubts[0].element.node == "n1"
     assert not planner.standing.failed
+
+
+@pytest.mark.parametrize(("size", "levels", "repeats"), [(3, 0, 30), (8, 2, 15), (9, 3, 9)])
+def test_many_repeats_do_not_use_up_a_healthy_nodes_trials(size, levels, repeats):
+    places = (tuple(f"d{n >> shift}" for shift in range(levels, 0, -1)) for n in range(size))
+    nodes = [Node(f"n{number}", place, rails=2) for number, place in enumerate(places)]
+    cluster = each(lambda trial: 100 if trial.rail is None else 50)
+    run = diagnose(nodes, cluster, parallel_rails=True, repeat_count=repeats)
+    assert len(run.verdict.passed) == size
