@@ -41,7 +41,8 @@ async def await_delivery(operator: Operator, failed: Collection[str]) -> None:
         return has_verdict and all(event.delivered or event.state == "held" for event in events)
 
     try:
-        await asyncio.wait_for(operator.wait_for(failed, is_done), _DELIVERY_SECONDS)
+        async with asyncio.timeout(_DELIVERY_SECONDS):
+            await operator.wait_for(failed, is_done)
     except TimeoutError:
         raise InputError(
             "--publish-simulated: the connector refused the events. It takes them only for its "

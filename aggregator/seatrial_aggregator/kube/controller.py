@@ -148,7 +148,8 @@ class Controller:
             self._drop_runs_other_than({resource.run for resource in resources})
             await self._reconcile_all(resources)
             with suppress(TimeoutError):
-                await asyncio.wait_for(self._changed.wait(), _TICK_SECONDS)
+                async with asyncio.timeout(_TICK_SECONDS):
+                    await self._changed.wait()
 
     async def _reconcile_all(self, resources: list[_Resource]) -> None:
         """Trying to start a run means planning it, and thousands of resources may be queued.

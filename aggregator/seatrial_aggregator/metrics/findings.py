@@ -27,7 +27,8 @@ class JudgedReports:
         if not self._judging or self._judging.done():
             self._judging = asyncio.create_task(self._judge())
         with suppress(TimeoutError):
-            await asyncio.wait_for(asyncio.shield(self._judging), _WAIT_SECONDS)
+            async with asyncio.timeout(_WAIT_SECONDS):
+                await asyncio.shield(self._judging)
         current = {}
         for name, report in self._current_reports().items():
             if report is self._reports.get(name):

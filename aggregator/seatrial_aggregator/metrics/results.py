@@ -86,7 +86,8 @@ class ReadingsFollower:
     async def results(self) -> Results:
         """A short wait saves a gap in every series after a restart or a run."""
         with suppress(TimeoutError):
-            await asyncio.wait_for(self._caught_up.wait(), _WAIT_SECONDS)
+            async with asyncio.timeout(_WAIT_SECONDS):
+                await self._caught_up.wait()
         return self._results
 
     async def follow(self) -> None:

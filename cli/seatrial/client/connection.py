@@ -22,11 +22,17 @@ class Connection:
     token_file: options.TokenFile = None
     insecure: options.Insecure = False
     kubeconfig: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Without --aggregator. Default: as kubectl.")
+        Path | None,
+        typer.Option(
+            metavar="FILE", help="The kubeconfig to use without --aggregator. Default: kubectl's."
+        ),
     ] = None
-    context: Annotated[str | None, typer.Option(metavar="NAME", help="In the kubeconfig.")] = None
+    context: Annotated[
+        str | None, typer.Option(metavar="NAME", help="The context in the kubeconfig.")
+    ] = None
     namespace: Annotated[
-        str | None, typer.Option("--namespace", "-n", metavar="NAME", help="Of the Certifications.")
+        str | None,
+        typer.Option("--namespace", "-n", metavar="NAME", help="The namespace of the runs."),
     ] = None
 
     @property

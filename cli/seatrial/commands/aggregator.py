@@ -23,24 +23,30 @@ if TYPE_CHECKING:
     from seatrial_aggregator.environment import Environment
     from seatrial_aggregator.topology.labels import Topology
 
-State = Annotated[Path, typer.Option(metavar="DIR", help="The aggregator's journal and keys.")]
+State = Annotated[Path, typer.Option(metavar="DIR", help="The folder for its journal and keys.")]
 
 
 def aggregator(
-    listen: Annotated[str, typer.Option(metavar="HOST:PORT", help="For agents and clients.")],
+    listen: Annotated[
+        str, typer.Option(metavar="HOST:PORT", help="The address for agents and clients.")
+    ],
     state: State,
     insecure: Annotated[
-        bool, typer.Option("--insecure", help="No TLS and no tokens, even off loopback.")
+        bool, typer.Option("--insecure", help="Use no TLS or tokens, even off loopback.")
     ] = False,
-    tls: Annotated[bool, typer.Option("--tls", help="TLS and tokens, even on loopback.")] = False,
+    tls: Annotated[
+        bool, typer.Option("--tls", help="Use TLS and tokens, even on loopback.")
+    ] = False,
     tls_name: Annotated[
         list[str] | None,
         typer.Option(metavar="NAME", help="Another name that clients dial. Repeatable."),
     ] = None,
     tls_cert: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Your own certificate.")
+        Path | None, typer.Option(metavar="FILE", help="Your own TLS certificate.")
     ] = None,
-    tls_key: Annotated[Path | None, typer.Option(metavar="FILE", help="Its key.")] = None,
+    tls_key: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="The key of that certificate.")
+    ] = None,
     kubernetes: Annotated[
         bool,
         typer.Option(
@@ -83,12 +89,15 @@ def aggregator(
     ] = None,
     lease: Annotated[
         str,
-        typer.Option(metavar="DURATION", help="How long a cut-off agent keeps its trial going."),
+        typer.Option(
+            metavar="DURATION", help="How long a disconnected agent keeps running its trial."
+        ),
     ] = "30s",
     hold_above: Annotated[
         str,
         typer.Option(
-            metavar="PERCENT", help="The most of the fleet that one cause may quarantine at once."
+            metavar="PERCENT",
+            help="The largest share of the fleet that one cause may quarantine at once.",
         ),
     ] = "20%",
     rendezvous_ports: Annotated[
@@ -100,17 +109,21 @@ def aggregator(
     policy: Annotated[
         Path | None,
         typer.Option(
-            metavar="FILE", help="Certify nodes automatically, as this says. It is re-read."
+            metavar="FILE", help="Certify nodes automatically, by this file. Edits need no restart."
         ),
     ] = None,
     webhooks: Annotated[
         Path | None,
         typer.Option(
-            metavar="FILE", help="Post faults and finished runs to its receivers. It is re-read."
+            metavar="FILE",
+            help="Post faults and runs to these receivers. Edits need no restart.",
         ),
     ] = None,
     publish_readiness: Annotated[
-        bool, typer.Option("--publish-readiness", help="As a condition and a label of each Node.")
+        bool,
+        typer.Option(
+            "--publish-readiness", help="Publish readiness as a condition and a label of each Node."
+        ),
     ] = False,
     trusted_namespace: Annotated[
         list[str] | None,
@@ -136,14 +149,14 @@ def aggregator(
     max_history: Annotated[
         int,
         typer.Option(
-            metavar="N", min=1, max=2000, help="Verdicts kept of a node, and as many other entries."
+            metavar="N", min=1, max=2000, help="How many verdicts, and other entries, a node keeps."
         ),
     ] = 200,
     keep_runs: Annotated[
         str, typer.Option(metavar="DURATION", help="How long a finished run is kept.")
     ] = "90d",
     max_runs: Annotated[
-        int, typer.Option(metavar="N", min=1, max=100_000, help="Finished runs that are kept.")
+        int, typer.Option(metavar="N", min=1, max=100_000, help="How many finished runs are kept.")
     ] = 2000,
     verbose: Annotated[bool, typer.Option("--verbose", help="Log every round and agent.")] = False,
     log_format: LogFormatOption = LogFormat.TEXT,

@@ -57,7 +57,10 @@ def run(
     pool: Annotated[
         str | None, typer.Option(metavar="NAME", help="Test only nodes of this Kubernetes pool.")
     ] = None,
-    max_nodes: Annotated[int | None, typer.Option(metavar="N", help="Test no more nodes.")] = None,
+    max_nodes: Annotated[
+        int | None,
+        typer.Option(metavar="N", help="The most nodes to load, including borrowed ones."),
+    ] = None,
     wait_for_idle: run_options.WaitForIdle = None,
     remaining: Annotated[
         bool, typer.Option("--remaining", help="Run on each node only what it still needs.")

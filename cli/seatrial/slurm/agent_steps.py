@@ -92,7 +92,8 @@ class AgentStep:
         # Told to terminate, srun kills its tasks.
         for send_signal in (srun.terminate, srun.kill):
             with suppress(TimeoutError):
-                await asyncio.wait_for(srun.wait(), _STOP_SECONDS)
+                async with asyncio.timeout(_STOP_SECONDS):
+                    await srun.wait()
             with suppress(ProcessLookupError):
                 send_signal()
         await srun.wait()

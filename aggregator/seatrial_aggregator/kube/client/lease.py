@@ -57,7 +57,8 @@ class Lease:
         finally:
             # So that the next aggregator need not wait it out.
             with suppress(ApiError, TimeoutError):
-                await asyncio.wait_for(self._give_up(), 5)
+                async with asyncio.timeout(5):
+                    await self._give_up()
 
     async def _renew(self) -> None:
         problem = None

@@ -193,7 +193,8 @@ class Placeholders:
     async def close(self) -> None:
         """Whatever there is no time for, the next aggregator finds."""
         with suppress(ApiError, TimeoutError):
-            await asyncio.wait_for(self._delete_leaving(), _SHUTDOWN_SECONDS)
+            async with asyncio.timeout(_SHUTDOWN_SECONDS):
+                await self._delete_leaving()
 
     def _release(self, label: str) -> None:
         if hold := self._holds.pop(label, None):
@@ -264,7 +265,8 @@ class Placeholders:
             if (left := max(began, self._last_bound) + _PATIENCE_SECONDS - time.monotonic()) <= 0:
                 return
             with suppress(TimeoutError):
-                await asyncio.wait_for(settled.wait(), left)
+                async with asyncio.timeout(left):
+                    await settled.wait()
 
     async def _create(self, path: str, body: Json, metadata: Json) -> None:
         body["metadata"] |= metadata

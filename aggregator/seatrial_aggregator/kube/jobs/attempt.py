@@ -245,7 +245,8 @@ class JobAttempt:
 
     async def _await_change(self, seconds: float) -> None:
         with suppress(TimeoutError):
-            await asyncio.wait_for(self.group.changed.wait(), seconds)
+            async with asyncio.timeout(seconds):
+                await self.group.changed.wait()
         await asyncio.sleep(_BURST_SECONDS)
 
     async def _tail(self, pod: PodState) -> str | None:

@@ -220,10 +220,14 @@ class JobLogReader:
             self._read_launcher(line, host)
 
     def _host_on(self, line: str) -> str | None:
-        if (prefix := _PREFIX.match(line)) and may_be_a_host(prefix[1]):
-            # torch's mark starts the program's line, so only a launcher puts a word before it.
-            if _RANK.match(line, prefix.end()) or self._is_a_hosts_prefix(prefix[1]):
-                return prefix[1]
+        prefix = _PREFIX.match(line)
+        # torch's mark starts the program's line, so only a launcher puts a word before it.
+        if (
+            prefix
+            and may_be_a_host(prefix[1])
+            and (_RANK.match(line, prefix.end()) or self._is_a_hosts_prefix(prefix[1]))
+        ):
+            return prefix[1]
         return _text(_HOST.search(line))
 
     def _is_a_hosts_prefix(self, word: str) -> bool:
