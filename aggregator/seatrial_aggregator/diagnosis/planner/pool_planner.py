@@ -56,6 +56,8 @@ class PoolPlanner:
         if not builder.trials:
             self._settle()
         if not builder.trials:
+            Surveys(self._retests).load_uplinks_again()
+        if not builder.trials:
             for group in self._closing.wanted:
                 builder.add(group)
             if builder.trials:
