@@ -6,6 +6,7 @@ from random import Random
 import pytest
 
 from seatrial_aggregator.evidence.latency import MOST_GAIN, gain_of_sweep
+from seatrial_aggregator.report.text.headline import can_train
 from seatrial_catalog.protocol.trials import Ending, NodeResult, SizeTiming
 from seatrial_catalog.spec.collectives import Collective
 from tests.support.played import GPUS, members, play
@@ -111,16 +112,29 @@ def test_alltoall_runs_in_smaller_groups_unless_it_is_told(options, is_whole):
     assert (len(closing(report).nodes) > 64) is is_whole
 
 
+def as_one_run(*runs):
+    first, states = runs[0], [run.state for run in runs]
+    asked = tuple(one for state in states for one in state.submitted.categories)
+    joined = replace(
+        first.state,
+        submitted=first.state.submitted.model_copy(update={"categories": asked}),
+        categories=tuple(one for state in states for one in state.categories),
+    )
+    return replace(first, state=joined).report()
+
+
 def test_alltoalls_smaller_groups_do_not_split_what_all_reduce_certifies():
     nodes = members(80, per_rack=16)
     ring, spread = (
         play(nodes, of=[f"communication/nccl-{name}"]) for name in ("all-reduce", "alltoall")
     )
-    asked = (*ring.state.submitted.categories, *spread.state.submitted.categories)
-    both = replace(
-        ring.state,
-        submitted=ring.state.submitted.model_copy(update={"categories": asked}),
-        categories=(*ring.state.categories, *spread.state.categories),
-    )
     assert len(spread.report().verdict.certified_groups) == 2
-    assert list(map(len, replace(ring, state=both).report().verdict.certified_groups)) == [80]
+    assert list(map(len, as_one_run(ring, spread).verdict.certified_groups)) == [80]
+
+
+def test_the_headline_names_the_category_that_did_split_the_groups():
+    nodes = members(130, per_rack=16)
+    asked = {"all-reduce": {}, "alltoall": {}, "all-gather": {"nodesPerJob": 70}}
+    runs = (play(nodes, of=[f"communication/nccl-{name}"], **own) for name, own in asked.items())
+    headline = can_train(as_one_run(*runs))
+    assert [name for name in asked if name in headline] == ["all-gather"]

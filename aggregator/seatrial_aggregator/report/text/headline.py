@@ -9,7 +9,7 @@ from seatrial_aggregator.model.report import Report
 from seatrial_aggregator.model.report_parts import ReportedFault
 from seatrial_aggregator.report.faults import PARTS_IN_A_TITLE
 from seatrial_aggregator.topology.hostlist import brief_ranges
-from seatrial_catalog.results.verdict import Result
+from seatrial_catalog.results.verdict import Result, Verdict
 from seatrial_catalog.spec.certification import Scale
 from seatrial_common.errors import counted
 from seatrial_common.units import format_number
@@ -133,7 +133,8 @@ def _why_split(report: Report) -> str | None:
     each = {
         one.name: max(map(len, one.verdict.certified_groups))
         for one in report.categories
-        if one.verdict.certified_groups
+        # One that only runs small groups has no say. The run's groups then span its own.
+        if one.verdict.certified_groups and _holds_every_group(one.verdict, report.verdict)
     }
     if not largest or len(each) < 2 or max(each.values()) <= largest + _lost_later(report):
         return None
@@ -142,6 +143,11 @@ def _why_split(report: Report) -> str | None:
         f"Nodes count as a group only if they ran together in every category. The largest group "
         f"in {name} had {counted(each[name], 'node')}."
     )
+
+
+def _holds_every_group(own: Verdict, whole: Verdict) -> bool:
+    group_of = {name: place for place, group in enumerate(own.certified_groups) for name in group}
+    return all(len(set(map(group_of.get, group)) - {None}) < 2 for group in whole.certified_groups)
 
 
 def _lost_later(report: Report) -> int:
