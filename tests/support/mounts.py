@@ -61,9 +61,9 @@ class Host:
             process.communicate()
 
     def _start(self, *command):
-        tether = ("setpriv", "--pdeathsig", "KILL")
+        dies_with_us = ("setpriv", "--pdeathsig", "KILL")
         process = subprocess.Popen(
-            [*tether, *command], stdin=subprocess.PIPE, stdout=subprocess.PIPE
+            [*dies_with_us, *command], stdin=subprocess.PIPE, stdout=subprocess.PIPE
         )
         self._processes.append(process)
         assert process.stdout.readline(), f"{command[0]} failed"

@@ -141,7 +141,7 @@ def test_no_worker_outlives_its_agent(pair, how):
 def test_workers_die_with_their_lease_when_the_aggregator_is_gone(pair):
     ranks = pair.begin("orphaned")
     pair.stop("aggregator", signal.SIGKILL)
-    wait_for(lambda: gone(ranks), "the lease to lapse", seconds=10)
+    wait_for(lambda: gone(ranks), "the lease to expire", seconds=10)
     pair.serve()
     assert pair.await_ranks()
     pair.run("certification", "cancel", "orphaned")

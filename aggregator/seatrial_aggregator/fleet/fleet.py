@@ -315,8 +315,8 @@ class Fleet:
             return
         self._observed[name] = new
         self.registry.unsaved.add(name)
-        if lapse := news.lapse:
-            self.state.note_change(name, lapse)
+        if expiry := news.expiry:
+            self.state.note_change(name, expiry)
         for listener in self.on_news:
             listener(name, news)
 

@@ -4,7 +4,7 @@ import re
 from datetime import datetime
 from typing import NamedTuple
 
-from seatrial_aggregator.model.fingerprint import Fingerprint, Lapse
+from seatrial_aggregator.model.fingerprint import Expiry, Fingerprint
 from seatrial_catalog.results.findings import Finding, Status
 from seatrial_catalog.results.health import Feature, NodeHealth
 from seatrial_catalog.results.parts import Part
@@ -35,19 +35,21 @@ class Observation(Model):
 
 
 class News(NamedTuple):
-    changes: tuple[Lapse, ...] = ()
+    changes: tuple[Expiry, ...] = ()
     raised: tuple[Finding, ...] = ()
     gone: tuple[Finding, ...] = ()
 
     @property
-    def lapse(self) -> Lapse | None:
+    def expiry(self) -> Expiry | None:
         """Why the node's passes no longer count, if they do not.
 
         An agent releases an Xid when it sees nvidia-smi reset the GPU. It cannot see whether that
         worked, so the node must pass again.
         """
         xids = (one for one in self.gone if one.status is Status.FAIL and _XID.match(one.code))
-        resets = (Lapse(cause="gpu", message=f"it had {one.label} afterwards") for one in xids)
+        resets = (
+            Expiry(cause="gpu", message=f"it had {one.label} after it passed") for one in xids
+        )
         return next(iter(self.changes), None) or next(resets, None)
 
 

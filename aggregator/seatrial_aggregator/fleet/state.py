@@ -17,7 +17,7 @@ from seatrial_aggregator.model import check_results
 from seatrial_aggregator.model.check_results import PASS_LIFETIME, PROBES, CheckResult
 from seatrial_aggregator.model.conditions import FleetReference, OpenCheck, RetestConditions
 from seatrial_aggregator.model.fabric_faults import OpenFabricFault
-from seatrial_aggregator.model.fingerprint import Lapse
+from seatrial_aggregator.model.fingerprint import Expiry
 from seatrial_aggregator.model.notices import MaintenanceWindow, Silence
 from seatrial_aggregator.model.state import RunState
 from seatrial_catalog.spec.baseline import Level
@@ -107,7 +107,7 @@ class FleetState:
         self,
         run: RunState,
         outcomes: Sequence[CategoryOutcome],
-        changes: Mapping[str, Lapse | None],
+        changes: Mapping[str, Expiry | None],
     ) -> None:
         """`changes` has each node that is still known, with how it has changed since it ran."""
         for outcome in outcomes:
@@ -153,7 +153,7 @@ class FleetState:
             self._expire_behind(fault)
         self._share(fabric_faults=(*faults, *new.values())[-MOST_FABRIC_FAULTS:])
 
-    def note_change(self, name: str, change: Lapse) -> None:
+    def note_change(self, name: str, change: Expiry) -> None:
         self._set(name, check_results.after_change(self.results_of(name), change))
 
     def expire_passes(self, now: datetime) -> None:
@@ -315,7 +315,7 @@ class FleetState:
     def _expire_behind(self, fault: OpenFabricFault) -> None:
         for name in fault.site.nodes if fault.blocked else ():
             held = self.results_of(name)
-            self._set(name, check_results.after_change(held, fault.lapse, only_across_nodes=True))
+            self._set(name, check_results.after_change(held, fault.expiry, only_across_nodes=True))
 
     def _record_references(self, measured: Iterable[FleetReference]) -> None:
         """A slower pass seldom replaces one, so a fleet cannot slide down by small steps."""

@@ -119,7 +119,7 @@ def _upgraded(
                 conditions[old.check] = earlier.joined(new.conditions)
         results.append(old.model_copy(update=update))
     if behind:
-        results = list(after_change(results, behind.lapse, only_across_nodes=True))
+        results = list(after_change(results, behind.expiry, only_across_nodes=True))
     return NodeResults(results=tuple(results), conditions=tuple(conditions.values()))
 
 

@@ -6,7 +6,7 @@ from datetime import datetime, timedelta
 from typing import Literal
 
 from seatrial_aggregator.model.conditions import Check, Gap, SharedLoad
-from seatrial_aggregator.model.fingerprint import Lapse
+from seatrial_aggregator.model.fingerprint import Expiry
 from seatrial_aggregator.model.part_places import PartPlace
 from seatrial_catalog.results.faults import Reason, Shortfall, Symptom
 from seatrial_catalog.results.parts import Part
@@ -45,7 +45,7 @@ class CheckResult(Model):
     """Of the findings that failed it."""
     retest: str | None = None
     """The command whose pass releases a failure or a doubt."""
-    lapsed: Lapse | None = None
+    lapsed: Expiry | None = None
     """Why a pass has expired."""
     proves: Literal["network", "load"] | None = None
     """What a pass measured: a collective across nodes, or else at least the node under load."""
@@ -86,7 +86,7 @@ def updated(held: Iterable[CheckResult], new: CheckResult) -> tuple[CheckResult,
 
 
 def after_change(
-    held: Iterable[CheckResult], change: Lapse, *, only_across_nodes: bool = False
+    held: Iterable[CheckResult], change: Expiry, *, only_across_nodes: bool = False
 ) -> tuple[CheckResult, ...]:
     """For good: a driver that is rolled back does not bring the pass back."""
     return tuple(
@@ -108,8 +108,10 @@ def aged(
         too_old = now - one.at >= lifetime
         if not _stands_but_for_age(one) or too_old == bool(one.lapsed):
             return one
-        lapse = Lapse(cause="age", message=f"it dates from {one.at:%Y-%m-%d}") if too_old else None
-        return one.model_copy(update={"lapsed": lapse})
+        expiry = (
+            Expiry(cause="age", message=f"it dates from {one.at:%Y-%m-%d}") if too_old else None
+        )
+        return one.model_copy(update={"lapsed": expiry})
 
     return tuple(map(judged, held))
 

@@ -5,7 +5,7 @@ import json
 from datetime import datetime
 
 from seatrial_aggregator.model.conditions import RetestConditions
-from seatrial_aggregator.model.fingerprint import Lapse
+from seatrial_aggregator.model.fingerprint import Expiry
 from seatrial_catalog.results.faults import IN_A_DOMAIN, FabricFault, Groups
 from seatrial_common.model import Model
 
@@ -51,9 +51,9 @@ class OpenFabricFault(Model):
         return (*self.site.nodes, *self.others) if is_leaf else ()
 
     @property
-    def lapse(self) -> Lapse:
+    def expiry(self) -> Expiry:
         """For the passes of the nodes that it blocks, which say nothing of the repaired fabric."""
-        return Lapse(cause="fabric", message=f"it ran behind a fault: {self.fault.title}")
+        return Expiry(cause="fabric", message=f"it ran behind a fault: {self.fault.title}")
 
     def seen_again(self, new: "OpenFabricFault") -> "OpenFabricFault":
         """It keeps its name and its retest, and gains the nodes and checks that now show it."""

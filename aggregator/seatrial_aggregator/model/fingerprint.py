@@ -10,7 +10,7 @@ from seatrial_common.model import Model
 _MOST_PARTS = 128
 
 
-class Lapse(Model):
+class Expiry(Model):
     """Why a pass no longer counts."""
 
     cause: Literal["age", "reboot", "gpu", "driver", "firmware", "fabric"]
@@ -52,22 +52,22 @@ class Fingerprint(Model):
             is_cpu=self.is_cpu if new.is_cpu is None else new.is_cpu,
         )
 
-    def changes_to(self, new: "Fingerprint") -> Iterator[Lapse]:
+    def changes_to(self, new: "Fingerprint") -> Iterator[Expiry]:
         """The most telling first: new hardware usually comes with a reboot."""
         if {self.is_cpu, new.is_cpu} == {True, False}:
-            yield Lapse(cause="gpu", message="its agent changed between CPUs and GPUs")
+            yield Expiry(cause="gpu", message="its agent changed between CPUs and GPUs")
         if _differ(self.gpus, new.gpus):
-            yield Lapse(cause="gpu", message="its GPUs changed")
+            yield Expiry(cause="gpu", message="its GPUs changed")
         if _differ(self.driver, new.driver):
             message = f"its driver changed from {self.driver} to {new.driver}"
-            yield Lapse(cause="driver", message=message)
+            yield Expiry(cause="driver", message=message)
         for part, version in new.firmware.items():
             if _differ(old := self.firmware.get(part), version):
                 message = f"the firmware of {part} changed from {old} to {version}"
-                yield Lapse(cause="firmware", message=message)
+                yield Expiry(cause="firmware", message=message)
                 break
         if _differ(self.boot_id, new.boot_id):
-            yield Lapse(cause="reboot", message="it rebooted")
+            yield Expiry(cause="reboot", message="it rebooted")
 
 
 def _differ(old: str | None, new: str | None) -> bool:

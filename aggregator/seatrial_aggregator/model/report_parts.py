@@ -130,7 +130,7 @@ class RailRow(Model):
 
 
 class BurnInRound(Model):
-    """A speed is absent where no stint completed. A node's is that of its slowest GPU."""
+    """A speed is absent where no interval completed. A node's is that of its slowest GPU."""
 
     nodes: int
     groups: int

@@ -6,7 +6,7 @@ import pytest
 from seatrial_aggregator.fleet.observations import Observation, observe
 from seatrial_aggregator.model import check_results
 from seatrial_aggregator.model.check_results import CheckResult
-from seatrial_aggregator.model.fingerprint import Lapse
+from seatrial_aggregator.model.fingerprint import Expiry
 from seatrial_catalog.results.health import FabricPort, Gpu, Inventory, NodeHealth
 from seatrial_common.endpoint import Endpoint
 from tests.aggregator.fleet.support import names
@@ -84,7 +84,7 @@ def test_a_longer_lifetime_brings_back_only_a_pass_that_was_merely_old():
     [old] = check_results.aged([standing("passed")], later, day)
     assert old.lapsed.cause == "age"
     assert check_results.aged([old], later, 3 * day) == (standing("passed"),)
-    rebooted = check_results.after_change([old], Lapse(cause="reboot", message=""))
+    rebooted = check_results.after_change([old], Expiry(cause="reboot", message=""))
     assert check_results.aged(rebooted, later, 3 * day)[0].lapsed.cause == "reboot"
 
 

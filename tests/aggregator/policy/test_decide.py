@@ -10,7 +10,7 @@ from seatrial_aggregator.fleet.observations import Observation
 from seatrial_aggregator.fleet.scheduler import Listing
 from seatrial_aggregator.model.check_results import CheckResult
 from seatrial_aggregator.model.conditions import RetestConditions
-from seatrial_aggregator.model.fingerprint import Lapse
+from seatrial_aggregator.model.fingerprint import Expiry
 from seatrial_aggregator.policy import specs
 from seatrial_aggregator.policy.decide import decide
 from seatrial_aggregator.policy.needs import Attempt, Candidate
@@ -31,8 +31,8 @@ def policy(**fields):
     return read_policy(json.dumps({"schemaVersion": 1, **fields}), CATALOG, source="policy.yaml")
 
 
-def verdict(status, *, ago=HOUR, lapse=None, category=ALL_REDUCE, scale="diagnose"):
-    lapsed = lapse and Lapse(cause=lapse, message="")
+def verdict(status, *, ago=HOUR, expiry=None, category=ALL_REDUCE, scale="diagnose"):
+    lapsed = expiry and Expiry(cause=expiry, message="")
     where = {"category": category, "scale": scale, "certification": "c"}
     return CheckResult(status=status, at=NOW - ago, lapsed=lapsed, **where)
 
@@ -63,9 +63,9 @@ def waiting(nodes, running=(), **fields):
     [
         ("new", node("n")),
         ("new", node("n", verdict("passed", category="compute/gemm", scale="intra-node"))),
-        ("rebooted", node("n", verdict("passed", lapse="reboot"))),
-        ("changed", node("n", verdict("passed", lapse="driver"))),
-        ("expired", node("n", verdict("passed", lapse="age"))),
+        ("rebooted", node("n", verdict("passed", expiry="reboot"))),
+        ("changed", node("n", verdict("passed", expiry="driver"))),
+        ("expired", node("n", verdict("passed", expiry="age"))),
         ("failed", node("n", verdict("failed"))),
         ("failed", node("n", verdict("undecided"))),
         ("repaired", node("n", verdict("failed"), worked_on=HOUR / 2)),
@@ -112,7 +112,7 @@ def test_suspects_are_not_each_others_reference_while_a_healthy_peer_exists():
 
 
 def test_a_retest_waits_for_lapsed_peers_to_earn_their_pass_again():
-    lapsed = [node(f"p{n}", verdict("passed", lapse="reboot")) for n in range(3)]
+    lapsed = [node(f"p{n}", verdict("passed", expiry="reboot")) for n in range(3)]
     suspect = node("s", verdict("failed"), worked_on=HOUR / 2)
     assert started([suspect, *lapsed]) == [("rebooted", "p0", "p1", "p2")]
 
