@@ -210,6 +210,9 @@ class Agent:
         await self._executor.close()
 
     async def _release_workers(self, order: pb.ReleaseWorkers) -> None:
+        if order.request:
+            # The answer means that no worker is left, and a cancelled trial may still be stopping.
+            await self._slots.wait_until_empty()
         await self._executor.release_workers()
         if order.request:
             answer = pb.WorkersReleased(request=order.request)

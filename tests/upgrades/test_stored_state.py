@@ -43,7 +43,8 @@ def contents(folder):
 @pytest.fixture(scope="module", params=EVERY_RELEASE, ids=lambda path: path.name)
 def upgraded(request, tmp_path_factory):
     with Services(copied(request.param, tmp_path_factory.mktemp("state"))) as services:
-        services.start_aggregator("--keep-history", FOR_EVER, "--keep-runs", FOR_EVER)
+        kept = "--keep-history", FOR_EVER, "--keep-runs", FOR_EVER
+        services.start_aggregator("--lease", "2s", *kept)
         yield services
 
 

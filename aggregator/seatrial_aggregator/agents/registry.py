@@ -42,6 +42,7 @@ class Registry:
         """What a fleet of this size adds to any wait for an agent after a restart."""
         grace = max(lease + 1, _LONGEST_REDIAL) + self.seconds_to_let_in
         self._settled_at = self._clock.monotonic() + grace
+        self._earlier_leases_end = self._clock.monotonic() + lease + 1
         self.agents = {about.node: self._remote(about, self._settled_at) for about in known}
         self.last_joined_at = -inf
         """When a node that it had never heard of last connected."""
@@ -98,6 +99,11 @@ class Registry:
             while (left := self._expected_until(name) - self._clock.monotonic()) > 0:
                 self._arrival.clear()
                 await self._clock.wait(self._arrival, left)
+
+    @property
+    def seconds_of_earlier_leases(self) -> float:
+        """How much longer a worker from before the aggregator started may live."""
+        return max(self._earlier_leases_end - self._clock.monotonic(), 0)
 
     def _expected_until(self, name: str) -> float:
         if not (agent := self.agents.get(name)):

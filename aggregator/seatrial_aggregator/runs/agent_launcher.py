@@ -105,17 +105,17 @@ class AgentLauncher:
 
     async def release_workers(self) -> None:
         """Return once no process is waiting on any rail, or its agent's lease has ended."""
-
-        async def release(agent: RemoteAgent) -> None:
-            # Twice, as in `prepare`.
-            for _ in range(2):
-                await self._registry.await_return([agent.name])
-                with suppress(AgentGoneError):
-                    await agent.release_workers()
-                    return
-
-        await asyncio.gather(*map(release, self._with_workers))
+        await asyncio.gather(*map(self._release, self._with_workers))
         self._with_workers.clear()
+
+    async def stop_earlier_workers(self, names: Iterable[str]) -> None:
+        """Those of a round that a restart interrupted. Return once they are gone."""
+        if not (left := self._registry.seconds_of_earlier_leases):
+            return
+        agents = filter(None, map(self._registry.agents.get, names))
+        with suppress(TimeoutError):
+            async with asyncio.timeout(left):
+                await asyncio.gather(*map(self._release, agents))
 
     async def drain(self) -> None:
         self._cancel()
@@ -127,6 +127,14 @@ class AgentLauncher:
         self._cancel()
         for agent in self._with_workers:
             agent.dismiss_workers()
+
+    async def _release(self, agent: RemoteAgent) -> None:
+        # Twice, as in `prepare`.
+        for _ in range(2):
+            await self._registry.await_return([agent.name])
+            with suppress(AgentGoneError):
+                await agent.release_workers()
+                return
 
     def _cancel(self) -> None:
         for group in list(self._running):

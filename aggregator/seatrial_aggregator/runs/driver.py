@@ -67,6 +67,9 @@ class Driver:
             self._jobs = dependencies.jobs.launcher(run, self.announce)
         self._cancelled, self._why_cancelled = asyncio.Event(), ""
         self._journal_has_a_gap = False
+        is_on_agents = state.current and not state.current.category.job
+        self._interrupted = tuple(state.members) if is_on_agents else ()
+        """The nodes that may still have workers from before a restart."""
         # Where the scheduler picks the nodes, it also keeps runs apart.
         held = () if run.is_unpinned else {*run.targets, *state.members}
         self._granted = self._fleet.reservations.request(state.name, held)
@@ -95,6 +98,7 @@ class Driver:
                 await self._record_or_carry_on(records.Stopped(why=why))
                 self.announce(f"stopping: {why}")
                 await self._agents.drain()
+                await self._agents.stop_earlier_workers(self._interrupted)
                 if self._jobs and any(one.category.job for one in self.state.categories):
                     await self._jobs.drain()
                 if self.state.current:
@@ -263,7 +267,7 @@ class Driver:
         if tenants := self._unavailable(_nodes_of(trials)):
             await self._sideline(_busy(tenants))
             return
-        orders = self._orders(trials, roster.ranks)
+        orders, self._interrupted = self._orders(trials, roster.ranks), ()
         self.announce(progress)
         # Each is read as it ends, so that little is left to do once the slowest has.
         read: dict[int, records.TrialRecord] = {}

@@ -10,6 +10,8 @@ import grpc
 import pytest
 
 from seatrial_proto.v1 import agent_pb2 as pb
+from seatrial_proto.v1.control_pb2 import CancelCertificationRequest
+from seatrial_proto.v1.control_pb2_grpc import ControlServiceStub
 from tests.aggregator.puppets import Puppet, completed, staged
 from tests.support.clock import ControlledClock
 
@@ -231,11 +233,29 @@ async def test_a_run_that_lost_a_step_to_a_full_disk_is_reported_after_a_restart
         await before.start()
         await before.report(*(puppet.always(completed()) for puppet in puppets))
     free_disk(tmp_path)
-    async with staged(tmp_path) as after:
+    async with staged(tmp_path, lease_seconds=1) as after:
         after.run = before.run
         report = await after.report()
     assert report["result"] == "INCOMPLETE"
     assert "disk is full" in report["failureReason"]
+
+
+async def test_a_run_that_ends_just_after_a_restart_waits_for_its_earlier_workers(tmp_path):
+    async with staged(tmp_path) as before:
+        puppets = await before.agents("n0", "n1")
+        await before.start()
+        await assignments(puppets)
+    async with staged(tmp_path) as after:
+        after.run, control = before.run, ControlServiceStub(after.channel)
+        cancelling = asyncio.ensure_future(
+            control.CancelCertification(CancelCertificationRequest(name=after.run))
+        )
+        for puppet in await after.agents("n0", "n1"):
+            request = (await puppet.until("release_workers")).request
+            assert not cancelling.done()
+            await puppet.send(workers_released={"request": request})
+        assert (await cancelling).was_running
+        assert (await after.report())["result"] == "INCOMPLETE"
 
 
 async def test_a_node_with_fewer_gpus_than_its_like_and_than_are_asked_for_fails(stage):
