@@ -25,6 +25,8 @@ from seatrial_proto.v1 import agent_pb2 as pb
 _PREPARE_TIMEOUT = 300
 _LAST_WORDS_SECONDS = 0.5
 """After one node gives up, the time that the others get to report errors of their own."""
+_READ_AT_ONCE = 200
+"""Trials. The event loop then gets a turn, so that heartbeats and scrapes do not wait."""
 _TIME_DIGITS = 4
 """Of a second. Further ones would only lengthen the journal."""
 
@@ -98,8 +100,8 @@ class AgentLauncher:
             began = time.monotonic()
             orders = self._dispatch(orders)
             while self._running or self._unread:
-                await self._await_an_end()
-                while self._unread:
+                await (asyncio.sleep(0) if self._unread else self._await_an_end())
+                for _ in range(min(len(self._unread), _READ_AT_ONCE)):
                     group = self._unread.popleft()
                     yield group.order, group.launched(began)
 

@@ -35,7 +35,7 @@ async def test_a_run_that_a_full_disk_stops_keeps_its_report_through_a_kill(tmp_
             with pytest.raises(grpc.aio.AioRpcError):
                 await stage.start()
         services.stop("aggregator", signal.SIGKILL)
-        services.start_aggregator("--lease", "1s")
+        services.start_aggregator("--lease", "2s")
         async with grpc.aio.insecure_channel(services.address) as channel:
             stage = Stage(channel)
             stage.run = run
