@@ -10,11 +10,11 @@ from contextlib import suppress
 from tests.docs.in_process import exit_status
 from tests.docs.pages import PAGES, commands_in
 from tests.support.cluster import wait_for
-from tests.support.control_plane import free_ports
+from tests.support.ports import free_port
 
 
 def test_it_goes_as_the_page_says(tmp_path, capsys):
-    [port] = free_ports(1)
+    port = free_port()
     blocks = PAGES["install"].section("On one machine").blocks("sh")
     start, look, certify, ask_too_much, stop = (b.replace("7443", str(port)) for b in blocks)
     path = os.pathsep.join([sysconfig.get_path("scripts"), os.environ["PATH"]])

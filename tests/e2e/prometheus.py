@@ -8,7 +8,8 @@ from urllib.request import ProxyHandler, build_opener
 
 import yaml
 
-from tests.support.control_plane import LOOPBACK, free_ports
+from tests.support.control_plane import LOOPBACK
+from tests.support.ports import free_port
 from tests.support.tools import tool
 
 
@@ -26,7 +27,7 @@ def scraping(pods, folder):
     ]
     job = {"job_name": "seatrial", "scrape_interval": "2s", "static_configs": targets}
     (folder / "prometheus.yaml").write_text(yaml.safe_dump({"scrape_configs": [job]}))
-    address = f"{LOOPBACK}:{free_ports(1)[0]}"
+    address = f"{LOOPBACK}:{free_port()}"
 
     def query(expression, label):
         url = f"http://{address}/api/v1/query?{urlencode({'query': expression})}"

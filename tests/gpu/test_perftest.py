@@ -3,7 +3,6 @@
 import asyncio
 import os
 import shutil
-import socket
 
 import pytest
 
@@ -14,6 +13,7 @@ from seatrial_agent.workers.job import RankJob
 from seatrial_catalog.protocol.trials import Assignment, Ending, Rendezvous, TrialId
 from seatrial_catalog.spec.workloads import Workload
 from tests.agent.workloads.perftest_pair import run_together
+from tests.support.ports import free_port
 
 pytestmark = [
     pytest.mark.gpu,
@@ -36,8 +36,7 @@ def inventory():
 def measure(inventory, program, **test):
     """The client's figures."""
     rail = next(number for number, nic in enumerate(inventory.rail_nics) if nic)
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        place = Rendezvous(address="127.0.0.1", port=free.getsockname()[1])
+    place = Rendezvous(address="127.0.0.1", port=free_port())
     jobs = []
     for rank in range(2):
         assignment = Assignment(

@@ -23,7 +23,8 @@ from seatrial_common.endpoint import Endpoint
 from seatrial_simulator.simulation import simulating
 from tests.support.clock import FAST, ControlledClock
 from tests.support.cluster import Services, wait_for
-from tests.support.control_plane import LOOPBACK, free_ports
+from tests.support.control_plane import LOOPBACK
+from tests.support.ports import free_port
 
 ALL_REDUCE = {"domain": "communication", "variant": "nccl-all-reduce"}
 HOLD = "seatrial.dev/hold"
@@ -36,7 +37,7 @@ class Installed(Services):
         super().__init__(folder)
         self.plane = plane
         self.ca_file = folder / "ca.crt"
-        self._port = free_ports(1)[0]
+        self._port = free_port()
         self.endpoint = Endpoint(LOOPBACK, self._port)
         self.environment["KUBECONFIG"] = str(plane.kubeconfig)
 

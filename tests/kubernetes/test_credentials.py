@@ -10,7 +10,8 @@ import yaml
 from seatrial.client.kubernetes import KubeClient
 from seatrial_aggregator.kube.client.credentials import load_credentials
 from seatrial_common.errors import InputError
-from tests.support.control_plane import LOOPBACK, free_ports
+from tests.support.control_plane import LOOPBACK
+from tests.support.ports import free_port
 
 
 @pytest.fixture
@@ -74,7 +75,7 @@ def test_a_stale_token_is_said_to_be_one(kubeconfig):
 
 
 def test_no_proxy_is_honoured(kubeconfig, monkeypatch):
-    monkeypatch.setenv("https_proxy", f"http://{LOOPBACK}:{free_ports(1)[0]}")
+    monkeypatch.setenv("https_proxy", f"http://{LOOPBACK}:{free_port()}")
     monkeypatch.setenv("no_proxy", "127.0.0.0/8")
     assert can_list(kubeconfig())
     monkeypatch.setenv("no_proxy", "elsewhere.example")

@@ -239,7 +239,8 @@ def test_the_writes_for_a_flapping_port_are_coalesced(site):
     site.await_marks(NODES[-1], "not-ready", "False", "ProbeFault")
     writes, seconds = site.writes() - before, time.monotonic() - began
     assert 1 <= writes["nodes/status"] <= 1 + 2 * seconds
-    assert writes["configmaps/"] <= 1 + seconds
+    # Once a second, the status and the fleet are each written to a ConfigMap of their own.
+    assert writes["configmaps/"] <= 2 * (1 + seconds)
 
 
 @pytest.fixture

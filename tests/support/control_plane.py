@@ -8,10 +8,9 @@ Setting up and polling call the API directly, since starting kubectl costs far m
 import json
 import re
 import secrets
-import socket
 import ssl
 import subprocess
-from contextlib import ExitStack, closing, suppress
+from contextlib import closing, suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from http import HTTPStatus
@@ -26,6 +25,7 @@ from cryptography.hazmat.primitives.asymmetric import ec
 
 from tests.support.cluster import wait_for
 from tests.support.needs import ROOT
+from tests.support.ports import free_ports
 from tests.support.tools import tool
 
 MANIFESTS = ROOT / "manifests"
@@ -52,12 +52,6 @@ _RUNTIME_CLASS = {
     "metadata": {"name": "nvidia"},
     "handler": "nvidia",
 }
-
-
-def free_ports(count):
-    with ExitStack() as stack:
-        listeners = [stack.enter_context(socket.create_server((LOOPBACK, 0))) for _ in range(count)]
-        return [listener.getsockname()[1] for listener in listeners]
 
 
 @dataclass(frozen=True)

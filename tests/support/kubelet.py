@@ -27,7 +27,8 @@ from seatrial_aggregator.kube.client.informer import Informer
 from seatrial_common.background import running
 from seatrial_common.monitoring import close_listener
 from tests.support import sandbox
-from tests.support.control_plane import LOOPBACK, NAMESPACE, free_ports
+from tests.support.control_plane import LOOPBACK, NAMESPACE
+from tests.support.ports import free_port
 
 _TICK = 0.05
 
@@ -239,7 +240,7 @@ class Kubelet:
 
     def __enter__(self):
         self.network = sandbox.Network()
-        (self.port,) = free_ports(1)
+        self.port = free_port()
         status = {
             "addresses": [{"type": "InternalIP", "address": LOOPBACK}],
             "daemonEndpoints": {"kubeletEndpoint": {"Port": self.port}},

@@ -1,7 +1,6 @@
 """Site checks through real agents and a real aggregator, added as docs/extend.md says."""
 
 import json
-import socket
 import urllib.request
 
 import pytest
@@ -10,6 +9,7 @@ import yaml
 from tests.agent.workloads.certifying import certify
 from tests.docs.pages import PAGES
 from tests.support.cluster import Services, start_cpu_agents, wait_for
+from tests.support.ports import free_port
 from tests.support.site_checks import install
 
 NODES = ["n0", "n1", "n2"]
@@ -58,8 +58,7 @@ def running(tmp_path_factory):
     (catalog / "suites").mkdir()
     suite = {"schemaVersion": 1, "name": "ours", "categories": [{"category": "site/ours"}]}
     (catalog / "suites/ours.yaml").write_text(json.dumps(suite))
-    with socket.create_server(("127.0.0.1", 0)) as spare:
-        metrics = f"127.0.0.1:{spare.getsockname()[1]}"
+    metrics = f"127.0.0.1:{free_port()}"
     with Services(folder) as services:
         site = Site(folder, services)
         site.metrics = lambda: urllib.request.urlopen(f"http://{metrics}/metrics").read().decode()

@@ -1,7 +1,6 @@
 """Runs a workload's ranks as an agent does: forked from a real fork server."""
 
 import asyncio
-import socket
 from unittest.mock import Mock
 
 from seatrial_agent.deadline import TrialDeadline
@@ -14,6 +13,7 @@ from seatrial_catalog.protocol.trials import Assignment, Ending, Rendezvous, Tri
 from seatrial_catalog.results.health import Gpu
 from seatrial_catalog.spec.workloads import Workload
 from tests.support.needs import ROOT
+from tests.support.ports import free_port
 from tests.support.sysfs import gpu_address
 
 GPUS = tuple(
@@ -23,15 +23,13 @@ GPUS = tuple(
 
 
 def job(ranks=1, *, timeout=120, env=None, program=None, **workload):
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
     assignment = Assignment(
         id=TrialId(),
         workload=Workload.model_validate(workload),
         timeout=timeout,
         local_ranks=ranks,
         world_size=ranks,
-        rendezvous=Rendezvous(address="127.0.0.1", port=port),
+        rendezvous=Rendezvous(address="127.0.0.1", port=free_port()),
     )
     return RankJob(
         assignment=assignment,

@@ -196,12 +196,15 @@ def test_a_gpu_pass_that_hangs_is_no_evidence(with_cuda, monkeypatch):
     ],
     ids=["retries", "nothing arrived", "no neighbour"],
 )
-def test_a_dead_rail_among_sound_ones_is_named_by_both_ends_at_once(pair, answer, fabric):
+def test_a_dead_rail_among_sound_ones_is_named_by_both_ends_at_once(
+    pair, monkeypatch, answer, fabric
+):
     pair.server.when("mlx5_1", answer)
-    pair.client.when("mlx5_1", WAITS)
-    began = time.monotonic()
+    pair.client.when("mlx5_1", "for _ in $(seq 300); do sleep 0.1; done; touch waited")
+    # So that only its partner's word can stop the client early.
+    monkeypatch.setattr(perftest, "_START_SECONDS", 3600)
     results = pair.run(rail=None, fabric=fabric)
-    assert time.monotonic() - began < 10
+    assert not (pair.client.folder / "waited").exists()
     assert endings(results) == [Ending.FAILED] * 2
     assert [[part for _, part in clues(result)] for result in results] == [["mlx5_1/1"]] * 2
     assert all(map(first_hand_clue, results))

@@ -20,7 +20,8 @@ from seatrial_proto.v1.control_pb2_grpc import ControlServiceStub
 from seatrial_simulator.operator import Operator
 from seatrial_simulator.simulation import simulating
 from tests.support.clock import FAST, ControlledClock
-from tests.support.control_plane import LOOPBACK, free_ports
+from tests.support.control_plane import LOOPBACK
+from tests.support.ports import free_port
 
 
 def names(*numbers):
@@ -31,7 +32,7 @@ class Yard(AsyncExitStack):
     def __init__(self, folder):
         super().__init__()
         self.state, self.policy_file = folder / "state", folder / "policy.yaml"
-        self.dial = ConnectionConfig(Endpoint(LOOPBACK, free_ports(1)[0]))
+        self.dial = ConnectionConfig(Endpoint(LOOPBACK, free_port()))
         self.clock = ControlledClock(speed=FAST)
         self.client = DirectClient(self.dial)
         self._stop = self._serving = None

@@ -10,7 +10,8 @@ from seatrial_aggregator.model.fingerprint import Expiry
 from seatrial_catalog.results.health import FabricPort, Gpu, Inventory, NodeHealth
 from seatrial_common.endpoint import Endpoint
 from tests.aggregator.fleet.support import names
-from tests.support.control_plane import LOOPBACK, free_ports
+from tests.support.control_plane import LOOPBACK
+from tests.support.ports import free_port
 from tests.support.simulated import fleet, spec
 
 NOW = datetime(2030, 1, 1, tzinfo=UTC)
@@ -158,7 +159,7 @@ async def test_a_latched_fault_stands_while_the_agent_is_away_and_over_a_restart
     away = await yard.until(FIRST, lambda detail: not detail.node.connected)
     assert (away.node.readiness, away.node.findings[0].code) == ("not-ready", "Xid79")
 
-    metrics = Endpoint(LOOPBACK, free_ports(1)[0])
+    metrics = Endpoint(LOOPBACK, free_port())
     await yard.serve(metrics=metrics)
     assert (await yard.node(FIRST)).readiness == "not-ready"
     async with aiohttp.request("GET", f"http://{metrics}/metrics") as page:

@@ -7,7 +7,8 @@ from seatrial_aggregator.policy.runner import DirectRunner, RunnerError
 from seatrial_common.endpoint import Endpoint
 from seatrial_common.errors import InputError
 from tests.aggregator.fleet.support import names
-from tests.support.control_plane import LOOPBACK, free_ports
+from tests.support.control_plane import LOOPBACK
+from tests.support.ports import free_port
 from tests.support.simulated import ALL_REDUCE, fleet, loaded, spec
 
 FIRST, SECOND = names(1, 2)
@@ -134,7 +135,7 @@ async def test_a_bad_file_is_refused_at_the_start_and_later_stops_the_policy(yar
     with pytest.raises(InputError, match="Did you mean 'paused'"):
         await yard.serve()
     yard.set_policy(paused=True)
-    await yard.start(fleet(2), metrics=(metrics := Endpoint(LOOPBACK, free_ports(1)[0])))
+    await yard.start(fleet(2), metrics=(metrics := Endpoint(LOOPBACK, free_port())))
     yard.set_policy(pause=True)
     await yard.until_policy(FIRST, f"stopped: {yard.policy_file}: pause: unknown field")
     assert await yard.runs() == []
@@ -152,7 +153,7 @@ async def test_a_run_that_is_refused_does_not_block_the_nodes_behind_it(yard, mo
 
     monkeypatch.setattr(DirectRunner, "start", start)
     yard.set_policy(paused=True)
-    await yard.start(fleet(8), metrics=(metrics := Endpoint(LOOPBACK, free_ports(1)[0])))
+    await yard.start(fleet(8), metrics=(metrics := Endpoint(LOOPBACK, free_port())))
     yard.set_policy(budget={"maxNodes": 4})
     await yard.until_ready(*yard.nodes[4:])
     await yard.until_policy(FIRST, "new: its run could not be started: a webhook denied it")

@@ -21,7 +21,7 @@ from seatrial_common.background import running
 from seatrial_common.errors import InputError
 from tests.aggregator.webhooks.support import KEY, Listener, until
 from tests.support.clock import ControlledClock
-from tests.support.control_plane import free_ports
+from tests.support.ports import free_port
 
 NOW = datetime.now(UTC)
 
@@ -145,7 +145,7 @@ async def test_tls_is_checked_and_no_failure_logs_the_url(outbox, tmp_path, capl
     await queue(outbox, [1])
     caplog.set_level("DEBUG")
     with Listener(tls) as listener:
-        closed = listener.url.replace(listener.origin, f"https://127.0.0.1:{free_ports(1)[0]}")
+        closed = listener.url.replace(listener.origin, f"https://127.0.0.1:{free_port()}")
         for settings, why in [({}, "certificate"), ({"url": closed}, "refused")]:
             async with sending(outbox, listener.settings(**settings)) as sender:
                 assert why in await until(lambda: sender.problem.text)
