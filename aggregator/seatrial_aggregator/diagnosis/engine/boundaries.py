@@ -25,8 +25,8 @@ class Pieces:
         self._graph = graph
         # A few trials on single rails may all cross the boundary, and be each other's only peers.
         are_swept = 2 * sum(trial.rail is not None for trial in graph.trials) > len(graph.trials)
-        good = (t.nodes for t in graph.trials if t.good and (are_swept or t.rail is None))
-        self.members = sorted(_connected(graph.nodes, good), key=len, reverse=True)
+        good = [t for t in graph.trials if t.good and (are_swept or t.rail is None)]
+        self.members = sorted(_connected(graph.nodes, _links(good)), key=len, reverse=True)
         self.of = {name: piece for piece, names in enumerate(self.members) for name in names}
         self.failures = self.failures_in(graph.odd)
         self.sides: list[int] = []
@@ -74,6 +74,15 @@ class Pieces:
         follows_racks = sum(map(len, racks)) == len(set().union(*racks))
         sizes = [len(side) for side in (racks if follows_racks else sides)]
         return lgamma(sum(sizes) + 1) - sum(lgamma(size + 1) for size in sizes)
+
+
+def _links(good: Sequence[Observation]) -> list[Sequence[str]]:
+    """Two slow nodes look well together where oversubscription would have slowed them as much."""
+    links: list[Sequence[str]] = [trial.nodes for trial in good if not trial.is_capped]
+    if len(links) < len(good):
+        proven = set[str]().union(*links)
+        links += [t.nodes for t in good if t.is_capped and not proven.isdisjoint(t.nodes)]
+    return links
 
 
 def _connected(names: Iterable[str], links: Iterable[Sequence[str]]) -> list[list[str]]:

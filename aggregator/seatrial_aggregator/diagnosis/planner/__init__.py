@@ -8,10 +8,10 @@ The planner is a pure function of the nodes and the results so far. Each call re
    multi-node NVLink domain is a pool too, and comes first; its nodes then run with MNNVL off.
 3. **Infer.** The `engine` says which parts are at fault and which are in doubt, and `standing`
    what that means for each node.
-4. **Schedule** (`round_builder`). `sweeps` load every tier and every NIC, and `coverage` fills the
-   gaps that they leave. `follow_ups` and `surveys` then spend trials on what is in doubt. Two
-   faults need a search of their own before the engine has anything to weigh: unlabelled `islands`,
-   and what fails only in large `groups`.
+4. **Schedule** (`round_builder`). `sweeps` load every tier and every NIC, and `coverage` and
+   `uplink_loads` fill the gaps that they leave. `follow_ups` and `surveys` spend trials on what is
+   in doubt. Two faults need a search of their own before the engine has anything to weigh:
+   unlabelled `islands`, and what fails only in large `groups`.
 5. **Close** (`closing`). When nothing is in doubt, the nodes that nothing speaks against run as
    one group, split only where a fault divides them. Once that runs well, the verdict stands.
 

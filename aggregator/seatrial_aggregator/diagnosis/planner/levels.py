@@ -9,6 +9,7 @@ from bisect import bisect_left, bisect_right
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from itertools import accumulate
 from math import exp, inf, log, log2, sqrt
 from operator import attrgetter
@@ -17,7 +18,7 @@ from typing import NamedTuple
 
 from seatrial_aggregator.diagnosis.engine.chance import low_beyond
 from seatrial_aggregator.diagnosis.engine.observations import Observation, Sign
-from seatrial_aggregator.diagnosis.planner.oversubscription import LoadedTier
+from seatrial_aggregator.diagnosis.planner.oversubscription import LoadedTier, Traffic
 from seatrial_aggregator.model.planning import Node, Options, Outcome, Rounds, Trial
 from seatrial_aggregator.topology.domains import levels_crossed
 from seatrial_catalog.results.faults import Judge
@@ -38,6 +39,8 @@ _CLUSTER_WIDTH = 0.15
 """Wide enough for noise, and too narrow to take in a fault."""
 _DISTANCE_COST = 0.16
 """How much slower than near trials all the far ones may be in a fabric with no bottleneck."""
+_SLOW_SHARE = 0.05
+"""Of a tier's trials. Fewer slow ones are the usual few faulty nodes, and loads are not counted."""
 _APART_SIGMAS = 3.5
 """The two halves of one bell curve are 2.7 apart."""
 _UPPER_SHARE = 0.35
@@ -67,7 +70,7 @@ class FleetFacts:
 
     noise: float = 0
     tiers: list[LoadedTier] = field(default_factory=list)
-    """Those that were slow everywhere under load."""
+    """Those that were slow wherever they were loaded in full."""
 
     @property
     def is_noisy(self) -> bool:
@@ -155,7 +158,9 @@ class Levels:
                 lowest = min((level for _, level in small), key=lambda level: level.centre)
                 large = [trial for same in by_size[1:] for trial in same]
                 levels += small + _group_levels(large, lowest, self._options)
-        caps = {trial: cap for tier in facts.tiers for trial, cap in tier.caps.items()}
+        caps: dict[Observation, float] = {}
+        for tier in facts.tiers:
+            caps |= {trial: max(cap, caps.get(trial, 0)) for trial, cap in tier.caps.items()}
         for cohort, level in levels:
             known = level if level.noise else replace(level, noise=facts.noise)
             for trial in cohort:
@@ -177,21 +182,28 @@ class Levels:
         levels: list[tuple[Sequence[Observation], _Level]] = []
         for cohort, own in cohorts:
             is_near_best = own.centre > best.centre - _DISTANCE_COST
-            levels.append(
-                (cohort, own if is_near_best and len(cohort) >= _FEWEST_FOR_NOISE else best)
-            )
-            if cohort[0].crossed and (tier := self._loaded_tier(cohort, best)):
+            level = own if is_near_best and len(cohort) >= _FEWEST_FOR_NOISE else best
+            levels.append((cohort, level))
+            if cohort[0].crossed and (tier := self._loaded_tier(cohort, small, level)):
                 facts.tiers.append(tier)
         noise = sum(len(cohort) * level.noise for cohort, level in levels) / len(small)
         facts.noise = max(facts.noise, noise)
         return [(cohort, replace(level, noise=noise)) for cohort, level in levels]
 
-    def _loaded_tier(self, cohort: Sequence[Observation], near: _Level) -> LoadedTier | None:
-        if median(trial.speed or 0 for trial in cohort) > exp(near.centre - _DISTANCE_COST):
+    def _loaded_tier(
+        self, cohort: Sequence[Observation], small: Sequence[Observation], near: _Level
+    ) -> LoadedTier | None:
+        slow = near.centre - _LEAST_LOSS
+        limit = exp(slow)
+        if sum((one.speed or 0) < limit for one in cohort) < _SLOW_SHARE * len(cohort):
             return None
-        tier = LoadedTier(cohort, self.trials, self._nodes, near=near.centre)
-        is_slow = tier.loaded and _healthy_level(tier.loaded).centre < near.centre - _DISTANCE_COST
+        tier = LoadedTier(cohort[0].crossed, small, self._traffic, near=near.centre)
+        is_slow = tier.loaded and _healthy_level(tier.loaded).centre < slow
         return tier if is_slow else None
+
+    @cached_property
+    def _traffic(self) -> Traffic:
+        return Traffic(self.trials, self._nodes)
 
     def _judge(self, trial: Observation, level: _Level, cap: float, *, is_noisy: bool) -> None:
         """`cap` is the loss that an oversubscribed tier gives it by design."""

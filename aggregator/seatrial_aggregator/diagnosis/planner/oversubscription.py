@@ -1,9 +1,11 @@
 """Tells a tier that was built with less capacity from one that is broken.
 
-Both are slow everywhere under load. Only the first carries a lone flow at full speed.
+Both are slow under load. Only the first carries a lone flow at full speed, and has no uplink that
+carries more than the others. Loads differ from rack to rack and from round to round, so each flow
+is read against its *overload*: the flows on its fullest uplink, divided by what that can carry.
 """
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 from math import exp, log
@@ -17,7 +19,9 @@ from seatrial_catalog.results.verdict import Oversubscription
 _LIGHT_SHARE = 1 / 8
 """Of a domain's nodes. No fabric is oversubscribed by more than 8:1."""
 _FULL = 0.75
-"""Of the usual load. Flows that had more room may be faster, whatever the design."""
+"""Of the usual overload. Flows that had more room may be faster, whatever the design."""
+_LEAST_OVERLOAD = 1.05
+"""Less would slow no flow by enough to make it bad."""
 _FEWEST_LOADED = 4
 """Fewer slow flows are likelier one node's doing than a whole tier's."""
 _MOST_LIGHT_LOSS = 0.25
@@ -25,6 +29,9 @@ _MOST_LIGHT_LOSS = 0.25
 _BEST_OF, _AS_FAST = 6, 0.9
 """Of three domains with one faulty, a third of the flows avoid it. Those within a tenth of the best
 sixth are taken as sound."""
+_SHOWS_CAPACITY = 10
+"""An uplink can carry its load at the speed of one flow in this many. Others may be held up
+elsewhere, and a single fast one may have had an uneven share."""
 _CONTROLS = 2
 """One slow one may be chance."""
 
@@ -34,48 +41,109 @@ def light_load(nodes: int) -> float:
     return max(1, _LIGHT_SHARE * nodes)
 
 
-class LoadedTier:
-    def __init__(
-        self,
-        crossing: Sequence[Observation],
-        everything: Iterable[Observation],
-        nodes: Mapping[str, Node],
-        *,
-        near: float,
-    ) -> None:
-        """`crossing` are the small trials across it. `near` is the level inside a rack."""
-        self.level, self.by_rail = crossing[0].crossed, crossing[0].rail is not None
-        self._near = near
-        sizes = Counter(domain for node in nodes.values() for domain in enclosing(node.domains))
-        routes = {
+class Traffic:
+    """Which uplinks each trial crossed, and how many flows each of them had then."""
+
+    def __init__(self, trials: Iterable[Observation], nodes: Mapping[str, Node]) -> None:
+        self._nodes = nodes
+        self.sizes = Counter(one for node in nodes.values() for one in enclosing(node.domains))
+        self.routes = {
             trial: uplinks_between(nodes[name].domains for name in trial.nodes)
-            for trial in everything
+            for trial in trials
             if trial.crossed and trial.speed
         }
-        self._ways = {trial: _outermost(routes[trial]) for trial in crossing}
+        self._flows = Counter(
+            (trial.round, trial.rail, up) for trial, route in self.routes.items() for up in route
+        )
+
+    def loads(self, trial: Observation) -> dict[Domain, int]:
+        return {
+            uplink: sum(self._flows[trial.round, rail, uplink] for rail in {trial.rail, None})
+            for uplink in self.routes[trial]
+        }
+
+    def is_light(self, trial: Observation) -> bool:
+        return all(load <= light_load(self.sizes[up]) for up, load in self.loads(trial).items())
+
+    def has_lone_node(self, trial: Observation) -> bool:
+        return any(self.sizes[self._nodes[name].domains] == 1 for name in trial.nodes)
+
+    def capacities(self, trials: Iterable[Observation], speed: float) -> dict[Domain, float]:
+        """The least that each uplink was built to carry, in flows of that speed.
+
+        Uplinks are built all alike, or in proportion to their domains. Either way, one can carry
+        what a smaller domain's did, and its share of what a larger domain's did.
+        """
+        speeds: dict[tuple[int, int, int, int], list[float]] = defaultdict(list)
+        for trial in trials:
+            for up, load in self.loads(trial).items():
+                speeds[len(up), self.sizes[up], load, trial.round].append(trial.speed or 0)
+        carried: dict[int, dict[int, float]] = defaultdict(dict)
+        for (depth, size, load, _), each in speeds.items():
+            flows = load * min(_best_of(each, _SHOWS_CAPACITY) / speed, 1)
+            carried[depth][size] = max(carried[depth].get(size, 0), flows)
+        return {
+            up: max(flows * min(1, size / other) for other, flows in carried[len(up)].items())
+            for up, size in self.sizes.items()
+            if len(up) in carried
+        }
+
+
+class LoadedTier:
+    def __init__(
+        self, level: int, small: Sequence[Observation], traffic: Traffic, *, near: float
+    ) -> None:
+        """`small` are similar trials at any distance. `near` is their level with no overload."""
+        self.level, self.by_rail, self._near = level, small[0].rail is not None, near
+        crossing = [trial for trial in small if trial.crossed == level]
+        self._ways = {trial: _outermost(traffic.routes[trial]) for trial in crossing}
         """The uplinks of this tier that each trial crosses."""
-        flows = Counter((t.round, t.rail, up) for t, route in routes.items() for up in route)
-        self._shared: list[Observation] = []
-        self.light: list[Observation] = []
-        self._rack_loads: dict[Observation, int] = {}
-        for trial in crossing:
-            loads = {
-                uplink: sum(flows[trial.round, rail, uplink] for rail in {trial.rail, None})
-                for uplink in routes[trial]
+        self.light = list(filter(traffic.is_light, crossing))
+        shared = [trial for trial in crossing if not traffic.is_light(trial)]
+        farther = [trial for trial in small if trial.crossed > level]
+        top = min(len(uplink) for way in self._ways.values() for uplink in way)
+        capacities = traffic.capacities([one for one in small if one.crossed], exp(near))
+        overloads = {
+            trial: {
+                up: n / capacities[up] for up, n in traffic.loads(trial).items() if len(up) >= top
             }
-            is_light = all(load <= light_load(sizes[up]) for up, load in loads.items())
-            if min(sizes[nodes[name].domains] for name in trial.nodes) == 1 and not is_light:
-                continue  # A lone node's own fault would look just like it.
-            (self.light if is_light else self._shared).append(trial)
-            self._rack_loads[trial] = max(loads.get(nodes[name].domains, 1) for name in trial.nodes)
-        self._usual = median([self._rack_loads[trial] for trial in self._shared] or [0])
-        full = [one for one in self._shared if self._rack_loads[one] >= _FULL * self._usual]
+            for trial in shared + farther
+        }
+        self._overloads = {
+            trial: max(each.values(), default=0) for trial, each in overloads.items()
+        }
+        self._capped = shared + [one for one in farther if self._overloads[one] >= _LEAST_OVERLOAD]
+
+        # A lone node's own fault would look just like an overload.
+        telling = [trial for trial in shared if not traffic.has_lone_node(trial)]
+        over = list(filter(self._is_slow_by_load, telling))
+        least = _FULL * median([self._overloads[trial] for trial in over] or [0])
+        full = [trial for trial in over if self._overloads[trial] >= least]
         self.loaded = full if len(full) >= _FEWEST_LOADED else []
+
+        # Only a flow across an uplink that was full can show that load was the cause.
+        saturated = {
+            uplink
+            for trial in self.loaded
+            for uplink, overload in overloads[trial].items()
+            if overload >= _AS_FAST * self._overloads[trial]
+        }
+        self._controls = [one for one in self.light if traffic.routes[one] & saturated]
+        self._eased = [
+            one
+            for one in telling
+            if self._overloads[one] < least and traffic.routes[one] & saturated
+        ]
+
+    def _is_slow_by_load(self, trial: Observation) -> bool:
+        """Whether it met an overload, and was no slower than that explains."""
+        overload = self._overloads[trial]
+        return overload >= _LEAST_OVERLOAD and overload / exp(self._loss([trial])) >= _AS_FAST
 
     @property
     def wants_controls(self) -> bool:
         """Until it has had them, it has the benefit of the doubt, and no node passes."""
-        has_too_few = len({one.nodes for one in self.light}) < _CONTROLS
+        has_too_few = len({one.nodes for one in self._controls}) < _CONTROLS
         return not self._recovers and (has_too_few or any(map(self.is_new_way, self.loaded)))
 
     def is_new_way(self, trial: Observation) -> bool:
@@ -85,7 +153,7 @@ class LoadedTier:
 
     @cached_property
     def _in_every_control(self) -> set[Domain]:
-        return set.intersection(*[set(self._ways[one]) for one in self.light] or [set()])
+        return set.intersection(*[set(self._ways[one]) for one in self._controls] or [set()])
 
     @property
     def is_by_design(self) -> bool:
@@ -101,15 +169,14 @@ class LoadedTier:
         """The loss that the design gives each loaded trial. A fuller rack's share is smaller."""
         if not self.is_by_design:
             return {}
-        loss, loads = self._loss(self._sound), self._rack_loads
+        loss, loads = self._loss(self._sound), self._overloads
         usual = median(loads[one] for one in self._sound)
-        return {one: loss + max(0, log(loads[one] / usual)) for one in self._shared}
+        return {one: loss + max(0, log(loads[one] / usual)) for one in self._capped}
 
     @cached_property
     def _sound(self) -> list[Observation]:
         """The loaded flows that show the design. Most may cross a part that is faulty besides."""
-        speeds = sorted(trial.speed or 0 for trial in self.loaded)
-        best = speeds[-1 - len(speeds) // _BEST_OF]
+        best = _best_of([trial.speed or 0 for trial in self.loaded], _BEST_OF)
         return [trial for trial in self.loaded if (trial.speed or 0) >= _AS_FAST * best]
 
     @cached_property
@@ -123,14 +190,13 @@ class LoadedTier:
 
     @cached_property
     def _recovers(self) -> bool:
-        light = [one for one in self.light if self._ways[one] not in self._fast_ways]
+        light = [one for one in self._controls if self._ways[one] not in self._fast_ways]
         # The slow ones may have met a faulty uplink, and then a way that avoids it tells.
         if self._mostly_fast(light, fewest=_CONTROLS):
             return True
-        eased = (one for one in self._shared if self._rack_loads[one] < _FULL * self._usual)
         fast = sum(map(self._is_fast, light))
         # Flows that had only some more room count where they were fast, and never against.
-        also = sum(map(self._is_fast, eased))
+        also = sum(map(self._is_fast, self._eased))
         return fast + also > 0 and 4 * fast + also >= len(light)
 
     def _mostly_fast(self, flows: Iterable[Observation], *, fewest: int) -> set[frozenset[Domain]]:
@@ -147,3 +213,7 @@ class LoadedTier:
 def _outermost(route: set[Domain]) -> frozenset[Domain]:
     depth = min(map(len, route))
     return frozenset(uplink for uplink in route if len(uplink) == depth)
+
+
+def _best_of(speeds: Sequence[float], one_in: int) -> float:
+    return sorted(speeds)[-1 - len(speeds) // one_in]

@@ -65,6 +65,7 @@ class Pool:
         by_rail = all(self.graph.rails_of(name) for name in self.nodes)
         self.is_parallel = options.parallel_rails and by_rail and not options.max_concurrent
         """Whether a node runs all its rails at once. With few trials a round, that takes longer."""
+        self.sweeps_by_rail = self.is_parallel and not options.rails_were_swept
         self.absent = {
             name: node.unavailable for name, node in self.nodes.items() if node.unavailable
         }

@@ -19,6 +19,7 @@ from seatrial_aggregator.diagnosis.planner.round_builder import RoundBuilder
 from seatrial_aggregator.diagnosis.planner.standing import Standing
 from seatrial_aggregator.diagnosis.planner.surveys import Surveys
 from seatrial_aggregator.diagnosis.planner.sweeps import Sweeps
+from seatrial_aggregator.diagnosis.planner.uplink_loads import UplinkLoads
 from seatrial_aggregator.model.planning import Trial
 from seatrial_aggregator.topology.domains import common_domain
 from seatrial_catalog.results.faults import FabricFault, FailedNode, Judge
@@ -35,7 +36,7 @@ class PoolPlanner:
         """`barred` nodes did not pass over NVLink, and so join no closing group."""
         self.pool, self.standing = pool, Standing(pool, is_planned=is_planned)
         self._barred, self._is_planned = barred, is_planned
-        self._sweeps = Sweeps(self.standing)
+        self._sweeps, self._uplinks = Sweeps(self.standing), UplinkLoads(self.standing)
         self._builder = RoundBuilder(self.standing)
         self._retests = Retests(self._builder)
         self._coverage, self._follow_ups = Coverage(self._retests), FollowUps(self._retests)
@@ -45,18 +46,20 @@ class PoolPlanner:
         if all(pool.nodes[name].borrowed for name in pool.present):
             return []
         if self._runs_nowhere:
-            if sweeps.done < (3 if sweeps.by_rail or len(pool.nodes) <= _SMALL_POOL else 2):
+            if sweeps.done < (
+                3 if self.pool.sweeps_by_rail or len(pool.nodes) <= _SMALL_POOL else 2
+            ):
                 sweeps.add_next(builder)
             return builder.trials
         if sweeps.are_due:
-            if not sweeps.by_rail:
+            if not self.pool.sweeps_by_rail:
                 self._coverage.after_voids()
             sweeps.add_next(builder)
             self._retests.finish()
         if not builder.trials:
             self._settle()
         if not builder.trials:
-            Surveys(self._retests).load_uplinks_again()
+            self._uplinks.add_trials(builder)
         if not builder.trials:
             for group in self._closing.wanted:
                 builder.add(group)
@@ -76,7 +79,7 @@ class PoolPlanner:
         surveys.send_lone_flows()
         follow_ups.settle_doubts()
         follow_ups.compare_failed()
-        self._coverage.prove_the_rest(every_rail=sweeps.by_rail)
+        self._coverage.prove_the_rest(every_rail=self.pool.sweeps_by_rail)
         sweeps.add_laggards(builder)
         surveys.weigh_scatter()
         follow_ups.after_a_failed_group()
@@ -126,7 +129,7 @@ class PoolPlanner:
             fabric=() if setup_error else tuple(self._fabric()),
             setup_error=setup_error,
             notes=() if setup_error else tuple(self._notes()),
-            unloaded_uplinks=self._sweeps.unloaded_uplinks() if closing_trial else None,
+            unloaded_uplinks=self._uplinks.spared() if closing_trial else None,
             oversubscribed=tuple(filter(None, (tier.measured for tier in pool.facts.tiers))),
             noise=round(pool.facts.noise, 3) if pool.facts.is_noisy else None,
         )
@@ -146,7 +149,7 @@ class PoolPlanner:
     @cached_property
     def _unproven(self) -> dict[str, str]:
         """Why, for each node that lacks a good trial which it needs."""
-        unproven, every_rail = {}, self._sweeps.by_rail
+        unproven, every_rail = {}, self.pool.sweeps_by_rail
         for name in self.pool.nodes:
             if rails := self._coverage.unproven_rails(name, every_rail=every_rail):
                 nics = listed(map(self.pool.nodes[name].nic, rails))
@@ -179,6 +182,7 @@ class PoolPlanner:
         """Later reasons are the more telling, and replace earlier ones."""
         pool, standing, why = self.pool, self.standing, dict[str, str]()
         if self._is_planned:
+            why |= self._uplinks.doubts()
             for group in self._closing.wanted:
                 why |= dict.fromkeys(group, "The run ended before its closing trial.")
             for group in self._closing.never_ran:

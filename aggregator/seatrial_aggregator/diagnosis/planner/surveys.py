@@ -9,15 +9,12 @@ from seatrial_aggregator.diagnosis.engine.inference import LOCATE, PURSUE, Findi
 from seatrial_aggregator.diagnosis.planner.ordering import shuffled
 from seatrial_aggregator.diagnosis.planner.pairing import Pairing, by
 from seatrial_aggregator.diagnosis.planner.retests import MOST_BAD_ROUNDS, Retests
-from seatrial_aggregator.model.planning import Outcome
-from seatrial_aggregator.topology.domains import Domain, common_domain, enclosing
+from seatrial_aggregator.topology.domains import common_domain
 
 _MOST_SWEEPS_FOR_SCATTER = 8
 """Enough to tell 8% of bad routes from 4% among 64 nodes."""
 _MOST_RERUNS = 6
 """Of pairs that were slow across racks. If routes are at fault, most of them are slow again."""
-_FULL_LOAD = 0.7
-"""Of a domain's nodes. Under less, an uplink with half of its capacity may still run well."""
 _MOST_LONE_ROUNDS = 4
 """A block of four racks has two lone flows a round, and a spine is named for a handful."""
 
@@ -97,47 +94,6 @@ class Surveys:
                 rails = pool.common_rails(group) if pool.is_parallel else [None]
                 self._builder.add_lone_flow(group, rails)
 
-    def load_uplinks_again(self) -> None:
-        """A thin uplink shows only under load, and trials that were lost or broke gave none."""
-        pool, standing = self._pool, self._standing
-        options = pool.options
-        is_limited = options.max_concurrent or options.spares(()) or options.shared_domains
-        if is_limited or pool.nvlink or pool.unit != 2 or standing.cells:
-            return
-        trusted = (name for name in standing.trusted if name not in standing.bad_leaves)
-        usable, peaks = list(filter(self._retests.is_allowed, trusted)), self._peak_loads()
-        by_rail = pool.is_parallel and not options.rails_were_swept
-        for rail in range(self._graph.most_rails) if by_rail else [None]:
-            able = {name for name in usable if self._has_rail(name, rail)}
-            for domain in sorted(self._graph.domains - {self._graph.top}):
-                inside = [name for name in self._graph.members[domain] if name in able]
-                most = min(len(inside), len(able) - len(inside))
-                # A sweep leaves one node out where their number is odd.
-                if max(peaks[domain, rail], peaks[domain, None]) < min(_FULL_LOAD * most, most - 1):
-                    for group in self._leaving(domain, self._builder.free(inside, rail), rail):
-                        self._builder.add(group, rail)
-
-    def _has_rail(self, name: str, rail: int | None) -> bool:
-        return rail is None or rail in self._graph.rails_of(name)
-
-    def _peak_loads(self) -> Counter[tuple[Domain, int | None]]:
-        """By uplink and rail, the most trials that crossed it in one round and were measured."""
-        racks = self._graph.racks
-        ends = Counter(
-            (racks[name], trial.crossed, trial.rail, trial.round)
-            for trial in self._graph.trials
-            if trial.crossed and not trial.is_group and trial.result.outcome is Outcome.COMPLETED
-            for name in trial.nodes
-        )
-        loads = Counter[tuple[Domain, int | None, int]]()
-        for (rack, crossed, rail, number), count in ends.items():
-            for domain in enclosing(rack)[:crossed]:
-                loads[domain, rail, number] += count
-        peaks = Counter[tuple[Domain, int | None]]()
-        for (domain, rail, _), load in loads.items():
-            peaks[domain, rail] = max(peaks[domain, rail], load)
-        return peaks
-
     def weigh_scatter(self) -> None:
         """More sweeps, while bad trials may or may not be more common than chance allows."""
         if PURSUE < self._standing.scatter_odds < LOCATE:
@@ -211,7 +167,7 @@ class Surveys:
         """Partners from as many other domains as there are, the nearest first."""
         pool, standing, members = self._pool, self._standing, set(self._graph.members[domain])
         others = (n for n in standing.trusted if n not in members and n not in standing.bad_leaves)
-        others = (name for name in others if self._has_rail(name, rail))
+        others = (n for n in others if rail is None or rail in self._graph.rails_of(n))
         outside = shuffled(self._builder.free(others, rail), (domain, self._retests.turn))
         around = {label for name in inside[:1] for label in standing.cells.get(name, ())} - {domain}
         outside.sort(

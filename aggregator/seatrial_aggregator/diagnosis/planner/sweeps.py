@@ -5,17 +5,14 @@ rack itself. Pairs on all rails follow, since rails alone leave out NVLink and w
 share. With one trial a node, the sweeps are of such pairs, and rack-sized groups follow.
 """
 
-from collections import Counter
 from collections.abc import Iterable, Sequence
 from functools import cached_property
 
 from seatrial_aggregator.diagnosis.engine.graph import Kind
 from seatrial_aggregator.diagnosis.planner.ordering import even_parts
 from seatrial_aggregator.diagnosis.planner.pairing import Pairing, by
-from seatrial_aggregator.diagnosis.planner.round_builder import LIGHT_LOAD, RoundBuilder
+from seatrial_aggregator.diagnosis.planner.round_builder import RoundBuilder
 from seatrial_aggregator.diagnosis.planner.standing import Standing
-from seatrial_aggregator.topology.domains import uplinks_between
-from seatrial_catalog.results.verdict import UnloadedUplinks
 
 _NEAR = -1
 """In place of a tier's depth: inside the racks."""
@@ -36,7 +33,7 @@ _FEWEST_PEER_GROUPS = 3
 class Sweeps:
     def __init__(self, standing: Standing) -> None:
         self._standing, self._pool, self._graph = standing, standing.pool, standing.graph
-        self.by_rail = self._pool.is_parallel and not self._pool.options.rails_were_swept
+        self._by_rail = self._pool.sweeps_by_rail
         self._turn = max(
             (own[-1].round + 1 for own in self._pool.history.values() if own), default=0
         )
@@ -51,7 +48,7 @@ class Sweeps:
     def _plan(self) -> list[int]:
         """Without labels there is one tier all the same, which names only hint at."""
         tiers = self._tiers or [len(self._graph.top)]
-        if self.by_rail:
+        if self._by_rail:
             # With one tier, a third sweep has nothing to confirm unless something was bad.
             is_short = len(tiers) + 1 < _RAIL_SWEEPS and any(one.bad for one in self._graph.odd)
             plan = [*tiers, _NEAR, *tiers * is_short]
@@ -60,7 +57,7 @@ class Sweeps:
         else:
             plan = [_NEAR, *tiers[::-1]]
         # In a tiny pool the only healthy pair may be the last one left to try.
-        is_tiny = len(self._pool.nodes) == _TINY_POOL and not self.by_rail
+        is_tiny = len(self._pool.nodes) == _TINY_POOL and not self._by_rail
         return plan * self._pool.options.repeat_count + [_NEAR] * is_tiny
 
     @cached_property
@@ -68,9 +65,9 @@ class Sweeps:
         """How many sweeps each node that is still of interest has had."""
         pool, counts = self._pool, dict[str, float]()
         for name in pool.present:
-            if not self.by_rail and name not in self._standing.failed:
+            if not self._by_rail and name not in self._standing.failed:
                 counts[name] = len(pool.small_of[name])
-            elif self.by_rail and name not in self._standing.failed:
+            elif self._by_rail and name not in self._standing.failed:
                 on_rails = sum(trial.rail is not None for trial in pool.small_of[name])
                 counts[name] = on_rails / len(self._graph.rails_of(name))
         return counts
@@ -92,7 +89,7 @@ class Sweeps:
         depth = self._plan[self.done % len(self._plan)]
         if depth == _NEAR:
             self.add_controls(builder)
-        if not self.by_rail:
+        if not self._by_rail:
             self._sweep_nodes(builder, depth)
             return
         # A bad leaf is swept too, since its trials in the rack tell it from the switches above.
@@ -105,7 +102,7 @@ class Sweeps:
         """Those that sat out a sweep of nodes. A NIC that did has had enough trials without it."""
         wanted = len(self._plan)
         behind = builder.free(n for n, count in self._counts.items() if count < wanted)
-        for name in () if self.by_rail else behind:
+        for name in () if self._by_rail else behind:
             builder.add_with_partners([name], far=self._plan[-1] != _NEAR)
 
     def add_controls(self, builder: RoundBuilder) -> None:
@@ -130,34 +127,6 @@ class Sweeps:
         for group in self._due_peer_groups(builder.spare()):
             builder.add(group)
 
-    def unloaded_uplinks(self) -> UnloadedUplinks | None:
-        """The uplinks that a limit on the run kept from carrying half of their domain at once."""
-        pool, options, members = self._pool, self._pool.options, self._graph.members
-        if pool.nvlink or not (
-            options.spares(()) or options.shared_domains or options.max_concurrent
-        ):
-            return None
-        loads = Counter(
-            (domain, trial.round, trial.rail)
-            for trial in self._graph.trials
-            if trial.crossed
-            for domain in uplinks_between(pool.places(trial.nodes))
-        )
-        peak = {key[0]: load for key, load in reversed(loads.most_common())}
-        light = []
-        for domain in sorted(filter(None, members)):
-            # With fewer nodes outside than in, no run of these nodes could load it more.
-            inside = len(members[domain])
-            most = min(inside, len(pool.nodes) - inside) / (pool.unit - 1 or 1)
-            if 2 * peak.get(domain, 0) < most + bool(most):
-                light.append(domain)
-        is_unlabelled = members.keys() == {()} and len(pool.nodes) > 2 * LIGHT_LOAD
-        if not options.saturate_uplinks and (light or is_unlabelled):
-            return UnloadedUplinks(cause="saturate-uplinks", domains=tuple(light))
-        if options.shared_domains and (light or is_unlabelled):
-            return UnloadedUplinks(cause="tenants", domains=tuple(light))
-        return UnloadedUplinks(cause="max-concurrent", domains=tuple(light)) if light else None
-
     def _rails_to_sweep(self, name: str) -> Sequence[int]:
         """After two sweeps, a node with several bad NICs may look like one that comes and goes."""
         findings = self._standing.failed.get(name, ())
@@ -167,7 +136,7 @@ class Sweeps:
 
     def _due_peer_groups(self, spare: Sequence[str]) -> list[Sequence[str]]:
         pool = self._pool
-        if self.by_rail:
+        if self._by_rail:
             return []
         fresh = {n for n in pool.present if not any(one.is_group for one in pool.history[n])}
         names = (n for n in spare if n in fresh and n not in self._standing.bad_leaves)
@@ -245,7 +214,7 @@ class Sweeps:
         A faulty node fails that just as well, and is then a round nearer to being told from a NIC.
         """
         pool, standing = self._pool, self._standing
-        if self.by_rail or self.done != 1 or len(pool.present) <= _TINY_POOL:
+        if self._by_rail or self.done != 1 or len(pool.present) <= _TINY_POOL:
             return set()
         links = (f for f in standing.fabric if f.element.kind in (Kind.UPLINK, Kind.SPINE))
         suspects = {name for name in pool.present if pool.small_of[name]} - standing.proven
