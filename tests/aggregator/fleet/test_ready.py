@@ -5,6 +5,10 @@ import asyncio
 import pytest
 
 from seatrial_aggregator.model.conditions import Gap
+from seatrial_aggregator.model.required_checks import RequiredCheck
+from seatrial_catalog.entries.library import load_entries
+from seatrial_catalog.entries.resolve import resolve
+from seatrial_catalog.spec.certification import CertificationSpec, Scale
 from seatrial_simulator.scenario import Scenario, SimilarNodes
 from tests.aggregator.fleet.steps import GEMM, NODE, QUICK, at_least, having, plant, repair
 from tests.aggregator.fleet.support import names
@@ -60,6 +64,24 @@ async def test_every_required_check_must_pass_as_hard_as_its_suite_runs_it(yard)
     assert needs == (GEMM, "communication/nccl-loopback-nvswitch")
     await yard.operator.certify(spec(*needs))
     assert await having(yard, "ready") == yard.nodes
+
+
+@pytest.mark.parametrize(
+    ("suite", "passed_at", "missing"),
+    [
+        (["diagnose"], "intra-rack", []),
+        (["diagnose"], "intra-node", ["diagnose"]),
+        (["intra-rack"], "intra-rack", []),
+        (["intra-rack"], "full-scale", ["intra-rack"]),
+        (["diagnose", "full-scale"], "full-scale", ["diagnose"]),
+    ],
+)
+def test_a_pass_at_another_scale_counts_only_where_none_was_chosen(suite, passed_at, missing):
+    [category] = spec()["categories"]
+    categories = [category | {"options": {"testScale": scale}} for scale in suite]
+    wanted = CertificationSpec.model_validate({"categories": categories})
+    checks = RequiredCheck.all_of(resolve(wanted, load_entries()))
+    assert [one.scale for one in checks if not one.is_run_at(Scale(passed_at))] == missing
 
 
 @pytest.mark.parametrize("fault", ["blocked-fabric", f"crashing-node:node={NODE}"])
