@@ -263,11 +263,12 @@ class Driver:
     ) -> None:
         await self._journal.require_room()
         await self._record(records.RoundPlanned(trials=tuple(trials)))
+        orders = await asyncio.to_thread(self._orders, trials, roster.ranks)
         # From this last look until dispatch nothing else runs, so no tenant's arrival is missed.
         if tenants := self._unavailable(_nodes_of(trials)):
             await self._sideline(_busy(tenants))
             return
-        orders, self._interrupted = self._orders(trials, roster.ranks), ()
+        self._interrupted = ()
         self.announce(progress)
         # Each is read as it ends, so that little is left to do once the slowest has.
         read: dict[int, records.TrialRecord] = {}
