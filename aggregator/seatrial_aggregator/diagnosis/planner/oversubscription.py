@@ -122,11 +122,16 @@ class LoadedTier:
         self.loaded = full if len(full) >= _FEWEST_LOADED else []
 
         # Only a flow across an uplink that was full can show that load was the cause.
-        saturated = {
+        fullest = [
+            {up for up, each in overloads[one].items() if each >= _AS_FAST * self._overloads[one]}
+            for one in self.loaded
+        ]
+        self.saturated = saturated = set[Domain]().union(*fullest)
+        self._alone = {
             uplink
-            for trial in self.loaded
-            for uplink, overload in overloads[trial].items()
-            if overload >= _AS_FAST * self._overloads[trial]
+            for uplink in set.intersection(*fullest or [set()])
+            if capacities[uplink]
+            < _FULL * max(flows for up, flows in capacities.items() if len(up) == len(uplink))
         }
         self._controls = [one for one in self.light if traffic.routes[one] & saturated]
         self._eased = [
@@ -162,7 +167,16 @@ class LoadedTier:
     @property
     def measured(self) -> Oversubscription | None:
         ratio = round(exp(self._loss(self._sound)), 2)
-        return Oversubscription(level=self.level, ratio=ratio) if self._recovers else None
+        is_shown = self._recovers and not self._alone
+        return Oversubscription(level=self.level, ratio=ratio) if is_shown else None
+
+    @property
+    def in_doubt(self) -> set[Domain]:
+        """The only uplink that was full, if larger domains' carried more and were never full.
+
+        It is either thin, or built in proportion to its domain. Nothing measured tells which.
+        """
+        return self._alone if self._recovers else set()
 
     @property
     def caps(self) -> dict[Observation, float]:
@@ -208,6 +222,12 @@ class LoadedTier:
 
     def _loss(self, trials: Iterable[Observation]) -> float:
         return self._near - log(median(trial.speed or 0 for trial in trials))
+
+
+def uplinks_in_doubt(tiers: Sequence[LoadedTier]) -> list[Domain]:
+    """Traffic across another tier may have filled others like them, and so shown the design."""
+    shown = {len(uplink) for tier in tiers if tier.measured for uplink in tier.saturated}
+    return sorted(uplink for tier in tiers for uplink in tier.in_doubt if len(uplink) not in shown)
 
 
 def _outermost(route: set[Domain]) -> frozenset[Domain]:

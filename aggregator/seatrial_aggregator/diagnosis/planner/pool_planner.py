@@ -13,6 +13,7 @@ from seatrial_aggregator.diagnosis.planner.coverage import Coverage
 from seatrial_aggregator.diagnosis.planner.follow_ups import FollowUps
 from seatrial_aggregator.diagnosis.planner.groups import GroupSearches
 from seatrial_aggregator.diagnosis.planner.islands import IslandSearch
+from seatrial_aggregator.diagnosis.planner.oversubscription import uplinks_in_doubt
 from seatrial_aggregator.diagnosis.planner.pool import Pool
 from seatrial_aggregator.diagnosis.planner.retests import Retests
 from seatrial_aggregator.diagnosis.planner.round_builder import RoundBuilder
@@ -190,6 +191,12 @@ class PoolPlanner:
         if any(tier.wants_controls for tier in pool.facts.tiers):
             unknown = "Traffic between racks was slow under load, and was not tried without it."
             why |= dict.fromkeys(pool.nodes, unknown)
+        for uplink in uplinks_in_doubt(pool.facts.tiers):
+            why |= dict.fromkeys(
+                pool.graph.members.get(uplink, ()),
+                f"The uplink of {uplink[-1]} was slow under load, and no other was loaded enough "
+                "to show whether that is by design. Run again with more nodes at once.",
+            )
         why |= self._unproven | self._groups.doubts
         why |= dict.fromkeys(
             self._islands.unplaced,

@@ -126,3 +126,13 @@ def test_two_slow_nodes_that_meet_across_an_oversubscribed_tier_are_no_island(sl
     nodes = fleet(*sizes)
     run = diagnose(nodes, with_uplinks(nodes, two_to_one(sizes, alike=False), slow_nodes=slow))
     assert (run.failed.keys(), run.fabric) == (slow, [])
+
+
+@pytest.mark.parametrize("busy", [True, False], ids=["busy nodes", "few at once"])
+def test_a_small_racks_slow_uplink_is_in_doubt_if_no_larger_one_can_be_filled(busy):
+    nodes = fleet(8, 16, 16, 16)
+    if busy:
+        nodes[8::2] = [replace(node, unavailable="It has a tenant.") for node in nodes[8::2]]
+    run = diagnose(nodes, with_uplinks(nodes, {"rack-0": 4}), max_concurrent=0 if busy else 8)
+    assert run.named("undecided") == {f"n{index}" for index in range(8)}
+    assert (run.failed, run.fabric, run.verdict.oversubscribed) == ({}, [], ())
