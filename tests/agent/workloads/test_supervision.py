@@ -109,7 +109,9 @@ async def test_a_rank_that_is_stopped_in_mid_collective_is_named_and_its_partner
     assert [(s.node, s.part, s.rank, s.sign) for s in hang.suspects] == [
         ("b", "CPU 0", 2, "silent")
     ]
-    assert (hang.phase, hang.waits_in) == (Phase.RUNNING, "gloo:all_reduce")
+    assert hang.phase is Phase.RUNNING
+    # It is stopped at any point of the sweep, whose ranks also meet at barriers.
+    assert hang.waits_in in ("gloo:all_reduce", "gloo:barrier")
     assert Ending.TIMEOUT in {one.ending for one in results.values()}
     assert not any(one.is_running() for one in ranks)
 
