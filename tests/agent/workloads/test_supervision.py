@@ -11,7 +11,7 @@ import pytest
 
 from seatrial_agent.deadline import TrialDeadline
 from seatrial_agent.workers import executor as executors
-from seatrial_agent.workers.ras import HOST, ask_ras, unused_port
+from seatrial_agent.workers.ras import HOST, ask_ras
 from seatrial_aggregator.evidence.hangs import hang_in
 from seatrial_catalog.protocol.hangs import Phase, Stall, StalledRank
 from seatrial_catalog.protocol.paths import PathFault
@@ -19,6 +19,7 @@ from seatrial_catalog.protocol.trials import Assignment, Ending, NodeResult, Ren
 from seatrial_catalog.readers.nccl_ras import RasStatus, read_ras
 from seatrial_catalog.results.health import FabricPort, Gpu, Inventory, Rail
 from seatrial_catalog.spec.workloads import CollectiveSweep, Workload
+from tests.support.ports import free_port
 
 PATIENCE = 100
 CPU = Inventory(hardware="cpu")
@@ -86,7 +87,7 @@ async def run(executor, order, inventory=CPU, on_running=lambda: None):
 
 
 async def test_a_rank_that_is_stopped_in_mid_collective_is_named_and_its_partners_are_not(start):
-    workload, port = sweep(iterations=10_000, cycles=100, stall_timeout=4), unused_port()
+    workload, port = sweep(iterations=10_000, cycles=100, stall_timeout=4), free_port()
     nodes = await asyncio.gather(start(workload), start(workload))
     running = asyncio.Event()
     trials = asyncio.gather(

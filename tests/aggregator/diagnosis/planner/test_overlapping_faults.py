@@ -6,7 +6,7 @@ from random import Random
 import pytest
 
 from seatrial_aggregator.diagnosis.planner import Case
-from seatrial_aggregator.model.planning import Options, Outcome, Trial
+from seatrial_aggregator.model.planning import Options, Outcome, Trial, TrialResult
 from tests.aggregator.diagnosis.planner.driving import diagnose, each, fleet
 
 RAILS = 8
@@ -130,3 +130,24 @@ def test_light_loads_do_not_shift_a_thin_uplinks_bad_trials_to_its_nodes():
     rounds = [loaded, *on_every_rail("0-1 2-3 4-5 6-7 8-9 10-11", *lone)]
     verdict = Case(nodes, Options(parallel_rails=True), list(map(cluster, rounds))).conclude()
     assert {node.name for node in verdict.failed} <= {"n2"}
+
+
+@pytest.mark.parametrize("parallel", [True, False], ids=["on rails", "on whole nodes"])
+@pytest.mark.parametrize("thin", [True, False], ids=["thin", "healthy"])
+def test_an_uplink_whose_sweep_lost_half_of_its_trials_is_loaded_again(parallel, thin):
+    nodes = fleet(8, 8, 8, rails=RAILS)
+    whole = with_bad_uplink(nodes, lambda flows: min(1, 4 / flows) if thin else 1, lambda _: 1)
+    spoilt = []
+
+    def cluster(trials):
+        behind = {f"n{number}" for number in range(4)}
+        leaves = any(len({int(name[1:]) // 8 for name in t.nodes}) > 1 for t in trials)
+        if spoilt or not leaves:
+            return whole(trials)
+        spoilt.extend(trial for trial in trials if behind.intersection(trial.nodes))
+        ran = iter(whole([trial for trial in trials if trial not in spoilt]))
+        return [TrialResult(t, Outcome.NOT_RUN) if t in spoilt else next(ran) for t in trials]
+
+    verdict = diagnose(nodes, cluster, parallel_rails=parallel).verdict
+    named = [(fault.kind, fault.domains) for fault in verdict.fabric]
+    assert (named, verdict.failed) == ([("uplink", ("rack-0",))] * thin, ())
