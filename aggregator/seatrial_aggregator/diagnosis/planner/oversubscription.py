@@ -99,7 +99,8 @@ class LoadedTier:
         self._ways = {trial: _outermost(traffic.routes[trial]) for trial in crossing}
         """The uplinks of this tier that each trial crosses."""
         self.light = list(filter(traffic.is_light, crossing))
-        shared = [trial for trial in crossing if not traffic.is_light(trial)]
+        light = set(self.light)
+        shared = [trial for trial in crossing if trial not in light]
         farther = [trial for trial in small if trial.crossed > level]
         top = min(len(uplink) for way in self._ways.values() for uplink in way)
         capacities = traffic.capacities([one for one in small if one.crossed], exp(near))
