@@ -36,6 +36,8 @@ _ROUNDS = 2
 """Another job's traffic can slow a whole switch for one."""
 _ROUNDS_IN_VAIN = 6
 """Twice what blames a node that has partners to change."""
+_WIDE = (Kind.DOMAIN, Kind.LEAF, Kind.SPINE)
+"""Whatever slows a trial through a node or an uplink below one of these, it could slow too."""
 _LEARNING_PASSES = 2
 """The first search explains too much in a noisy fleet, and the second corrects that."""
 
@@ -61,6 +63,11 @@ class Finding:
     @property
     def element(self) -> Element:
         return self.hypothesis.element
+
+    @property
+    def candidates(self) -> list[Element]:
+        """Its own part first, then its rivals'."""
+        return [self.element, *(rival.element for rival in self.rivals)]
 
     @property
     def is_blamed(self) -> bool:
@@ -122,7 +129,8 @@ class Inference:
 
     def _finding(self, fault: Hypothesis, contest: Contest) -> Finding:
         evidence, name = self._search.needing(fault), fault.element.node
-        rivals = list(contest.rivals) if contest.lead < LOCATE else []
+        close = contest.rivals if contest.lead < LOCATE else self._one_trial_behind(fault, contest)
+        rivals = list(close)
         odds, is_stuck = contest.against_chance, False
         if name and (whole := self._node_contests[name]).lead < BLAME:
             rivals += [rival for rival in whole.rivals if rival not in rivals]
@@ -142,9 +150,25 @@ class Inference:
             contest.against_chance,
             rivals,
             is_sure=odds >= BLAME and self.is_repeated(fault, evidence),
-            is_located=is_shown and (not contest.rivals or contest.lead >= LOCATE),
+            is_located=is_shown and not close,
             is_stuck=is_stuck and bool(rivals),
         )
+
+    def _one_trial_behind(self, fault: Hypothesis, contest: Contest) -> Sequence[Hypothesis]:
+        """Narrower faults that would do as well, if just one of its trials was bad by chance.
+
+        A wide fault gains by taking in a chance failure beside a narrow one, and would hide it.
+        """
+        kind, name = fault.element.kind, fault.element.node
+        explanations: list[Sequence[Hypothesis]] = []
+        if kind in _WIDE:
+            explanations = [[one] for one in self._search.near_misses(fault)]
+        elif kind is Kind.HOST and not fault.is_steady:
+            own = [one for one in contest.rivals if one.is_steady and one.element.node == name]
+            explanations = [own] if own else []
+        lead_over = partial(self._search.lead_without_best_trial, fault)
+        closest = min(explanations, key=lead_over, default=())
+        return closest if closest and lead_over(closest) < LOCATE else ()
 
     def lacking_alibis(self, path: Element) -> list[str]:
         """The ends of a path that may as well be faulty now and then themselves."""
@@ -216,7 +240,7 @@ def _without_parts_of_blamed_wholes(findings: Sequence[Finding]) -> list[Finding
         if rail is None or not all(trial.is_slow for trial in finding.evidence):
             return False
         # Dropping it must not clear a node that could be the cause.
-        suspects = [finding.element.node, *(one.element.node for one in finding.rivals)]
+        suspects = [one.node for one in finding.candidates]
         if any(name and Element(Kind.HOST, (name,)) not in wholes for name in suspects):
             return False
         if kind is not Kind.NIC:

@@ -98,6 +98,28 @@ class Search:
             self._add(fault)
         return Contest(worth, worth - their_worth, rivals)
 
+    def near_misses(self, fault: Hypothesis) -> list[Hypothesis]:
+        """The other parts that could account for all its trials, or for all but one."""
+        needed = self.needing(fault)
+        shared = Counter(one for trial in needed for one in self._could_explain[trial])
+        return [
+            other
+            for other, count in shared.items()
+            if count >= len(needed) - 1 and other.element not in self.chosen
+        ]
+
+    def lead_without_best_trial(self, fault: Hypothesis, rivals: Sequence[Hypothesis]) -> float:
+        """Its lead over those rivals together, less what its most telling trial gives it."""
+        lead = self.remove(fault)
+        for rival in rivals:
+            lead -= self.gain(rival)
+            self._add(rival)
+        lead -= max(fit - self._best[trial] for trial, fit in fault.fits.items())
+        for rival in rivals:
+            self.remove(rival)
+        self._add(fault)
+        return lead
+
     def remove(self, fault: Hypothesis) -> float:
         """Returns what it was worth."""
         del self.chosen[fault.element]

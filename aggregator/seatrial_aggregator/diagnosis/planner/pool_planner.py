@@ -256,8 +256,7 @@ class PoolPlanner:
     def _either(self, finding: Finding) -> FabricFault:
         """There is a fault, and the trials cannot say in which of these parts."""
         pool, bad = self.pool, finding.evidence
-        elements = (finding.element, *(rival.element for rival in finding.rivals))
-        names = listed(faults.title(one, pool.graph) for one in elements)
+        names = listed(faults.title(one, pool.graph) for one in finding.candidates)
         domain = common_domain(pool.places(self.standing.nodes_in(finding.element)))
         seen = f"{len(bad)} trials {faults.symptom(bad)}. They cannot tell these apart: {names}."
         return faults.unlocated(bad, domain, seen, Remedy.CHECK_RACK_SWITCHES)

@@ -28,7 +28,7 @@ class Retests:
         self.turn = self._graph.trials[-1].round if self._graph.trials else 0
         self.extra_rounds = 2 * self._pool.options.repeat_count
         stuck = (doubt for doubt in self._standing.doubts if doubt.is_stuck)
-        self._stuck = {e.node for d in stuck for e in (d.element, *(r.element for r in d.rivals))}
+        self._stuck = {part.node for doubt in stuck for part in doubt.candidates}
         self._lonely: list[tuple[str, Sequence[int | None]]] = []
         """The nodes that found no trusted partner, with the rails that they were to run."""
 

@@ -139,9 +139,18 @@ class Standing:
             (doubts if one.odds > PURSUE or self._may_come_and_go(one) else watched).append(one)
         if self.scatter_odds > 0:
             doubts = [one for one in doubts if one.element.kind is not Kind.PATH]
+        doubts = [one for one in doubts if not self._is_one_bad_trial(one)]
         return sorted(
             doubts, key=lambda one: (one.element.kind not in _SWITCHES, -one.odds)
         ), watched
+
+    def _is_one_bad_trial(self, finding: Finding) -> bool:
+        """One casts no doubt on a switch, and nor do others that a known fault accounts for."""
+        if finding.is_sure or finding.element.kind not in _SWITCHES:
+            return False
+        return (
+            len((finding.hypothesis.fits.keys() - self.accounted_for).union(finding.evidence)) < 2
+        )
 
     def _may_come_and_go(self, finding: Finding) -> bool:
         """With one trial a round, a node has had few, and even one bad one is a large share."""

@@ -9,8 +9,10 @@ from seatrial_aggregator.diagnosis.engine.inference import LOCATE, PURSUE, Findi
 from seatrial_aggregator.diagnosis.planner.ordering import shuffled
 from seatrial_aggregator.diagnosis.planner.pairing import Pairing, by
 from seatrial_aggregator.diagnosis.planner.retests import MOST_BAD_ROUNDS, Retests
-from seatrial_aggregator.topology.domains import common_domain
+from seatrial_aggregator.topology.domains import Domain, common_domain
 
+_IN_A_DOMAIN = (Kind.LEAF, Kind.DOMAIN)
+_BETWEEN_DOMAINS = (Kind.UPLINK, Kind.SPINE, Kind.BOUNDARY)
 _MOST_SWEEPS_FOR_SCATTER = 8
 """Enough to tell 8% of bad routes from 4% among 64 nodes."""
 _MOST_RERUNS = 6
@@ -27,50 +29,20 @@ class Surveys:
 
     def survey(self, doubt: Finding) -> None:
         """Sweep the domain of a leaf, an uplink or a spine: inside it, or across the part."""
-        pool, standing = self._pool, self._standing
-        kind, domain, _ = doubt.element
-        rivals = [rival.element for rival in doubt.rivals]
-        names = [name for name in self._graph.members[domain] if name not in standing.failed]
-        scan = (
-            0 if pool.is_parallel or kind in (Kind.UPLINK, Kind.SPINE) else self._graph.most_rails
-        )
-        bad_rounds = len({trial.round for trial in doubt.hypothesis.fits})
-        is_spent = (
-            bad_rounds >= MOST_BAD_ROUNDS + scan + self._retests.extra_rounds
-            and not pool.options.max_concurrent
-        )
-        if is_spent or not (names := list(filter(self._retests.is_allowed, names))):
+        standing, (kind, domain, _) = self._standing, doubt.element
+        names = list(filter(self._retests.is_allowed, self._not_failed(domain)))
+        if not names or self._is_spent(doubt):
             return
-        is_inside = kind in (Kind.LEAF, Kind.DOMAIN)
+        if self._retests.turn % 2 == 0 and self._survey_beside(doubt):
+            return
         proven = [name for name in names if name in standing.proven]
-        if not is_inside and 2 * len(proven) > len(names):
+        if kind not in _IN_A_DOMAIN and 2 * len(proven) > len(names):
             names = proven  # The rest have troubles of their own, which this would hide.
-        if any(one.kind not in (Kind.UPLINK, Kind.SPINE, Kind.BOUNDARY) for one in rivals):
-            near = Counter(t.round for n in names for t in pool.small_of[n] if not t.crossed)
-            # A rival inside the rack takes trials of both sorts to rule out.
-            is_inside = not near[self._retests.turn] or (
-                is_inside and any(o.rail is not None for o in (doubt.element, *rivals))
-            )
-        if is_inside:
-            wider = [one.place for one in rivals if one.kind in (Kind.LEAF, Kind.DOMAIN)]
-            around = self._graph.members[common_domain([domain, *wider])]
-            self._survey_inside(doubt, [n for n in around if n not in standing.failed])
-            return
-        # A spine that is as likely as its domain's uplink differs only in what stays inside.
-        is_spine = kind is Kind.SPINE or any(
-            o.kind is Kind.SPINE and o.place == domain for o in rivals
-        )
-        light = {trial for tier in pool.facts.tiers for trial in tier.light}
-        if 2 * len(light.intersection(doubt.hypothesis.fits)) > len(doubt.hypothesis.fits):
-            names = self._one_a_rack(names)  # The load of an oversubscribed tier would hide it.
-        for rail in self._rails_to_survey(doubt):
-            free = self._builder.free(names, rail)
-            if is_spine:
-                groups = Pairing(pool, self._retests.turn, rail).across(free, len(domain))
-            else:
-                groups = self._leaving(domain, free, rail)
-            for group in groups:
-                self._builder.add(group, rail)
+        if self._is_inside_next(doubt, names):
+            wider = [one.place for one in doubt.candidates if one.kind in _IN_A_DOMAIN]
+            self._survey_inside(doubt, self._not_failed(common_domain([domain, *wider])))
+        else:
+            self._survey_across(doubt, names)
 
     def send_lone_flows(self) -> None:
         """Across an oversubscribed tier, after a trial that had it to itself was slow."""
@@ -135,17 +107,67 @@ class Surveys:
 
     def _rails_to_survey(self, doubt: Finding) -> Sequence[int | None]:
         on_rails = any(trial.rail is not None for trial in doubt.hypothesis.fits)
-        has_rail_rival = any(rival.element.rail is not None for rival in doubt.rivals)
-        if self._pool.is_parallel and (
-            on_rails or has_rail_rival or doubt.element.rail is not None
-        ):
+        names_a_rail = any(one.rail is not None for one in doubt.candidates)
+        if self._pool.is_parallel and (on_rails or names_a_rail):
             return range(self._graph.most_rails)
         return [doubt.element.rail]
 
+    def _not_failed(self, domain: Domain) -> list[str]:
+        return [name for name in self._graph.members[domain] if name not in self._standing.failed]
+
+    def _is_spent(self, doubt: Finding) -> bool:
+        is_scanned = doubt.element.kind in _IN_A_DOMAIN and not self._pool.is_parallel
+        most = MOST_BAD_ROUNDS + self._graph.most_rails * is_scanned + self._retests.extra_rounds
+        bad_rounds = {trial.round for trial in doubt.hypothesis.fits}
+        return len(bad_rounds) >= most and not self._pool.options.max_concurrent
+
+    def _is_inside_next(self, doubt: Finding, names: Sequence[str]) -> bool:
+        """A rival in the domain takes trials of both sorts to rule out, so they take turns."""
+        pool, is_inside = self._pool, doubt.element.kind in _IN_A_DOMAIN
+        # With room for only one trial inside, that trial cannot tell a switch from its nodes.
+        is_small = is_inside and len(names) < 2 * pool.unit
+        if not is_small:
+            if all(one.element.kind in _BETWEEN_DOMAINS for one in doubt.rivals):
+                return is_inside
+            if is_inside and any(one.rail is not None for one in doubt.candidates):
+                return True
+        latest = (t for name in names for t in pool.small_of[name] if t.round == self._retests.turn)
+        return all(trial.crossed for trial in latest)
+
+    def _survey_across(self, doubt: Finding, names: Sequence[str]) -> None:
+        pool, domain = self._pool, doubt.element.place
+        light = {trial for tier in pool.facts.tiers for trial in tier.light}
+        if 2 * len(light.intersection(doubt.hypothesis.fits)) > len(doubt.hypothesis.fits):
+            names = self._one_a_rack(names)  # The load of an oversubscribed tier would hide it.
+        # A spine that is as likely as its domain's uplink differs only in what stays inside.
+        if any(one.kind is Kind.SPINE and one.place == domain for one in doubt.candidates):
+            self._cross_spine(doubt, domain, names)
+            return
+        for rail in self._rails_to_survey(doubt):
+            for group in self._leaving(domain, self._builder.free(names, rail), rail):
+                self._builder.add(group, rail)
+
+    def _survey_beside(self, doubt: Finding) -> bool:
+        """A spine differs from a part below it in the flows that avoid that part, if any can."""
+        if not (spines := [one.place for one in doubt.candidates if one.kind is Kind.SPINE]):
+            return False
+        spine = min(spines, key=len)
+        parts = (one for one in doubt.candidates if one.place != spine)
+        if not (below := {name for part in parts for name in self._standing.nodes_in(part)}):
+            return False
+        planned = len(self._builder.trials)
+        self._cross_spine(doubt, spine, [n for n in self._not_failed(spine) if n not in below])
+        return len(self._builder.trials) > planned
+
+    def _cross_spine(self, doubt: Finding, spine: Domain, names: Sequence[str]) -> None:
+        for rail in self._rails_to_survey(doubt):
+            pairing = Pairing(self._pool, self._retests.turn, rail)
+            for group in pairing.across(self._builder.free(names, rail), len(spine)):
+                self._builder.add(group, rail)
+
     def _survey_inside(self, doubt: Finding, names: Sequence[str]) -> None:
         pool, builder = self._pool, self._builder
-        elements = (doubt.element, *(rival.element for rival in doubt.rivals))
-        suspects = [one.rail for one in elements if one.rail is not None]
+        suspects = [one.rail for one in doubt.candidates if one.rail is not None]
         if pool.is_parallel or not suspects:
             for rail in self._rails_to_survey(doubt):
                 self._retests.add_among(names, rail)
@@ -162,7 +184,7 @@ class Surveys:
             self._retests.add(name, self._rails_to_survey(doubt))
 
     def _leaving(
-        self, domain: tuple[str, ...], inside: Sequence[str], rail: int | None
+        self, domain: Domain, inside: Sequence[str], rail: int | None
     ) -> Iterator[list[str]]:
         """Partners from as many other domains as there are, the nearest first."""
         pool, standing, members = self._pool, self._standing, set(self._graph.members[domain])
