@@ -94,52 +94,68 @@ class LoadedTier:
         self, level: int, small: Sequence[Observation], traffic: Traffic, *, near: float
     ) -> None:
         """`small` are similar trials at any distance. `near` is their level with no overload."""
-        self.level, self.by_rail, self._near = level, small[0].rail is not None, near
+        self.level, self.by_rail = level, small[0].rail is not None
+        self._traffic, self._near = traffic, near
         crossing = [trial for trial in small if trial.crossed == level]
         self._ways = {trial: _outermost(traffic.routes[trial]) for trial in crossing}
         """The uplinks of this tier that each trial crosses."""
+        self._top = min(len(uplink) for way in self._ways.values() for uplink in way)
+        self._capacities = traffic.capacities([one for one in small if one.crossed], exp(near))
+
         self.light = list(filter(traffic.is_light, crossing))
         light = set(self.light)
         shared = [trial for trial in crossing if trial not in light]
         farther = [trial for trial in small if trial.crossed > level]
-        top = min(len(uplink) for way in self._ways.values() for uplink in way)
-        capacities = traffic.capacities([one for one in small if one.crossed], exp(near))
-        overloads = {
-            trial: {
-                up: n / capacities[up] for up, n in traffic.loads(trial).items() if len(up) >= top
-            }
+        self._overloads = {
+            trial: max(self._overload_by_uplink(trial).values(), default=0)
             for trial in shared + farther
         }
-        self._overloads = {
-            trial: max(each.values(), default=0) for trial, each in overloads.items()
-        }
         self._capped = shared + [one for one in farther if self._overloads[one] >= _LEAST_OVERLOAD]
-
         # A lone node's own fault would look just like an overload.
-        telling = [trial for trial in shared if not traffic.has_lone_node(trial)]
-        over = list(filter(self._is_slow_by_load, telling))
-        least = _FULL * median([self._overloads[trial] for trial in over] or [0])
-        full = [trial for trial in over if self._overloads[trial] >= least]
-        self.loaded = full if len(full) >= _FEWEST_LOADED else []
+        self._telling = [trial for trial in shared if not traffic.has_lone_node(trial)]
 
-        # Only a flow across an uplink that was full can show that load was the cause.
-        fullest = [
-            {up for up, each in overloads[one].items() if each >= _AS_FAST * self._overloads[one]}
-            for one in self.loaded
-        ]
-        self.saturated = saturated = set[Domain]().union(*fullest)
-        self._alone = {
+    @cached_property
+    def loaded(self) -> list[Observation]:
+        """The flows that were slowed by a full load, if there are enough to speak for the tier."""
+        full = (trial for trial in self._telling if self._overloads[trial] >= self._full_load)
+        slowed = list(filter(self._is_slow_by_load, full))
+        return slowed if len(slowed) >= _FEWEST_LOADED else []
+
+    @cached_property
+    def saturated(self) -> set[Domain]:
+        return set[Domain]().union(*map(self._fullest, self.loaded))
+
+    @cached_property
+    def _full_load(self) -> float:
+        slowed = filter(self._is_slow_by_load, self._telling)
+        return _FULL * median([self._overloads[trial] for trial in slowed] or [0])
+
+    @cached_property
+    def _alone(self) -> set[Domain]:
+        """Those that were fullest for every loaded flow, and carried less than others."""
+        capacities = self._capacities
+        return {
             uplink
-            for uplink in set.intersection(*fullest or [set()])
+            for uplink in set.intersection(*[*map(self._fullest, self.loaded)] or [set()])
             if capacities[uplink]
             < _FULL * max(flows for up, flows in capacities.items() if len(up) == len(uplink))
         }
-        self._controls = [one for one in self.light if traffic.routes[one] & saturated]
-        self._eased = [
-            one
-            for one in telling
-            if self._overloads[one] < least and traffic.routes[one] & saturated
-        ]
+
+    @cached_property
+    def _controls(self) -> list[Observation]:
+        return self._across_saturated(self.light)
+
+    def _across_saturated(self, flows: Iterable[Observation]) -> list[Observation]:
+        """Only a flow across an uplink that was full can show that load was the cause."""
+        return [one for one in flows if self._traffic.routes[one] & self.saturated]
+
+    def _overload_by_uplink(self, trial: Observation) -> dict[Domain, float]:
+        loads = self._traffic.loads(trial).items()
+        return {up: flows / self._capacities[up] for up, flows in loads if len(up) >= self._top}
+
+    def _fullest(self, trial: Observation) -> set[Domain]:
+        least = _AS_FAST * self._overloads[trial]
+        return {up for up, each in self._overload_by_uplink(trial).items() if each >= least}
 
     def _is_slow_by_load(self, trial: Observation) -> bool:
         """Whether it met an overload, and was no slower than that explains."""
@@ -211,7 +227,8 @@ class LoadedTier:
             return True
         fast = sum(map(self._is_fast, light))
         # Flows that had only some more room count where they were fast, and never against.
-        also = sum(map(self._is_fast, self._eased))
+        eased = (one for one in self._telling if self._overloads[one] < self._full_load)
+        also = sum(map(self._is_fast, self._across_saturated(eased)))
         return fast + also > 0 and 4 * fast + also >= len(light)
 
     def _mostly_fast(self, flows: Iterable[Observation], *, fewest: int) -> set[frozenset[Domain]]:
