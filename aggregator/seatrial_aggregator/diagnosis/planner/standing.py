@@ -21,6 +21,8 @@ _LARGEST_RETESTED_GROUP = 32
 """Where a larger one fails now and then, too many of its nodes could be the cause to try each."""
 _TRIALS_AFTER_A_DIP, _WORTH_A_ROUND = 5, -3.5
 """A lone dip is followed up where it is rare enough not to cost every healthy run a round."""
+_ROUNDS_TO_CLEAR = 2
+"""With good trials through a switch. The first may have been planned for another purpose."""
 _SWITCHES = {Kind.LEAF, Kind.DOMAIN, Kind.UPLINK, Kind.SPINE}
 """Doubts about these go first, since their trials need many nodes."""
 
@@ -139,18 +141,26 @@ class Standing:
             (doubts if one.odds > PURSUE or self._may_come_and_go(one) else watched).append(one)
         if self.scatter_odds > 0:
             doubts = [one for one in doubts if one.element.kind is not Kind.PATH]
-        doubts = [one for one in doubts if not self._is_one_bad_trial(one)]
+        doubts = [one for one in doubts if not self._was_chance(one)]
         return sorted(
             doubts, key=lambda one: (one.element.kind not in _SWITCHES, -one.odds)
         ), watched
 
-    def _is_one_bad_trial(self, finding: Finding) -> bool:
-        """One casts no doubt on a switch, and nor do others that a known fault accounts for."""
+    def lone_bad_trial(self, finding: Finding) -> Observation | None:
+        """The one trial that speaks against a switch, if known faults account for its others."""
         if finding.is_sure or finding.element.kind not in _SWITCHES:
+            return None
+        against = (finding.hypothesis.fits.keys() - self.accounted_for).union(finding.evidence)
+        return against.pop() if len(against) == 1 else None
+
+    def _was_chance(self, finding: Finding) -> bool:
+        """Without the faulty nodes, the load that slowed a switch's trial may never come again."""
+        if not (bad := self.lone_bad_trial(finding)):
             return False
-        return (
-            len((finding.hypothesis.fits.keys() - self.accounted_for).union(finding.evidence)) < 2
-        )
+        since = {
+            one.round for one in finding.hypothesis.trials if one.good and one.round > bad.round
+        }
+        return len(since) >= _ROUNDS_TO_CLEAR
 
     def _may_come_and_go(self, finding: Finding) -> bool:
         """With one trial a round, a node has had few, and even one bad one is a large share."""

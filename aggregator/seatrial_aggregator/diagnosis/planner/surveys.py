@@ -29,10 +29,18 @@ class Surveys:
 
     def survey(self, doubt: Finding) -> None:
         """Sweep the domain of a leaf, an uplink or a spine: inside it, or across the part."""
-        standing, (kind, domain, _) = self._standing, doubt.element
-        names = list(filter(self._retests.is_allowed, self._not_failed(domain)))
-        if not names or self._is_spent(doubt):
+        planned, lone = len(self._builder.trials), self._standing.lone_bad_trial(doubt)
+        names = list(filter(self._retests.is_allowed, self._not_failed(doubt.element.place)))
+        if names and not self._is_spent(doubt):
+            self._sweep(doubt, names)
+        # Two racks that are each in doubt have no trusted partner for one another.
+        if not lone or lone.is_group or len(self._builder.trials) > planned:
             return
+        if all(map(self._retests.is_allowed, lone.nodes)):
+            self._builder.add(lone.nodes, lone.rail)
+
+    def _sweep(self, doubt: Finding, names: Sequence[str]) -> None:
+        standing, (kind, domain, _) = self._standing, doubt.element
         if self._retests.turn % 2 == 0 and self._survey_beside(doubt):
             return
         proven = [name for name in names if name in standing.proven]
@@ -40,7 +48,7 @@ class Surveys:
             names = proven  # The rest have troubles of their own, which this would hide.
         if self._is_inside_next(doubt, names):
             wider = [one.place for one in doubt.candidates if one.kind in _IN_A_DOMAIN]
-            self._survey_inside(doubt, self._not_failed(common_domain([domain, *wider])))
+            self._survey_inside(doubt, common_domain([domain, *wider]))
         else:
             self._survey_across(doubt, names)
 
@@ -58,9 +66,10 @@ class Surveys:
             return
         rounds = {tier.level: len({one.round for one in tier.light}) for tier in pool.facts.tiers}
         if rounds[level := min(rounds, key=rounds.__getitem__)] < _MOST_LONE_ROUNDS:
-            names = self._one_a_rack(
-                self._builder.free(self._standing.proven - self._standing.failed.keys())
-            )
+            sound = self._standing.proven - self._standing.failed.keys()
+            if not pool.is_parallel:
+                sound -= self._standing.bad_leaves.keys()
+            names = self._one_a_rack(self._builder.free(filter(self._retests.is_allowed, sound)))
             depth = max(map(len, pool.places(pool.nodes))) - level
             for group in Pairing(pool, self._retests.turn).across(names, depth):
                 rails = pool.common_rails(group) if pool.is_parallel else [None]
@@ -115,6 +124,9 @@ class Surveys:
     def _not_failed(self, domain: Domain) -> list[str]:
         return [name for name in self._graph.members[domain] if name not in self._standing.failed]
 
+    def _working_on(self, domain: Domain, rail: int | None) -> list[str]:
+        return [n for n in self._graph.members[domain] if rail in self._standing.working_rails(n)]
+
     def _is_spent(self, doubt: Finding) -> bool:
         is_scanned = doubt.element.kind in _IN_A_DOMAIN and not self._pool.is_parallel
         most = MOST_BAD_ROUNDS + self._graph.most_rails * is_scanned + self._retests.extra_rounds
@@ -165,12 +177,14 @@ class Surveys:
             for group in pairing.across(self._builder.free(names, rail), len(spine)):
                 self._builder.add(group, rail)
 
-    def _survey_inside(self, doubt: Finding, names: Sequence[str]) -> None:
-        pool, builder = self._pool, self._builder
+    def _survey_inside(self, doubt: Finding, domain: Domain) -> None:
+        pool, builder, names = self._pool, self._builder, self._not_failed(domain)
         suspects = [one.rail for one in doubt.candidates if one.rail is not None]
         if pool.is_parallel or not suspects:
             for rail in self._rails_to_survey(doubt):
-                self._retests.add_among(names, rail)
+                # A node with a bad NIC on another rail may be its neighbour's only partner.
+                is_short = len(names) < pool.unit and rail is not None
+                self._retests.add_among(self._working_on(domain, rail) if is_short else names, rail)
         else:
             # One rail a pair: first the one that has been bad, then the least tried.
             bad = [trial.rail for trial in doubt.hypothesis.fits if trial.rail in suspects][:1]

@@ -9,8 +9,10 @@ from collections.abc import Iterable, Sequence
 from functools import cached_property
 
 from seatrial_aggregator.diagnosis.engine.graph import Kind
+from seatrial_aggregator.diagnosis.engine.observations import Observation
 from seatrial_aggregator.diagnosis.planner.ordering import even_parts
 from seatrial_aggregator.diagnosis.planner.pairing import Pairing, by
+from seatrial_aggregator.diagnosis.planner.retests import MOST_BAD_ROUNDS
 from seatrial_aggregator.diagnosis.planner.round_builder import RoundBuilder
 from seatrial_aggregator.diagnosis.planner.standing import Standing
 
@@ -110,7 +112,7 @@ class Sweeps:
         pool = self._pool
         for tier in (one for one in pool.facts.tiers if one.wants_controls):
             tried = {name for trial in tier.light for name in trial.nodes}
-            good = (one for one in reversed(tier.loaded) if one.good)
+            good = (one for one in reversed(tier.loaded) if one.good and self._may_run_again(one))
             for trial in sorted(
                 good, key=lambda one: (not tier.is_new_way(one), not tried.isdisjoint(one.nodes))
             ):
@@ -126,6 +128,11 @@ class Sweeps:
         """Similar groups side by side show a loss too small to see in one large group."""
         for group in self._due_peer_groups(builder.spare()):
             builder.add(group)
+
+    def _may_run_again(self, flow: Observation) -> bool:
+        """A small fleet may have only one such flow, where controls must be of several."""
+        own = self._pool.history.get(flow.nodes[0], ())
+        return len({one.round for one in own if one.nodes == flow.nodes}) < MOST_BAD_ROUNDS
 
     def _rails_to_sweep(self, name: str) -> Sequence[int]:
         """After two sweeps, a node with several bad NICs may look like one that comes and goes."""

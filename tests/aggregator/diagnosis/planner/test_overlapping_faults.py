@@ -1,6 +1,7 @@
-"""A bad uplink and a bad node behind it, in a fleet so small that the same pairs meet again."""
+"""A bad switch and a bad node beside it, in a fleet so small that the same pairs meet again."""
 
 from collections import Counter
+from dataclasses import replace
 from random import Random
 
 import pytest
@@ -151,3 +152,58 @@ def test_an_uplink_whose_sweep_lost_half_of_its_trials_is_loaded_again(parallel,
     verdict = diagnose(nodes, cluster, parallel_rails=parallel).verdict
     named = [(fault.kind, fault.domains) for fault in verdict.fabric]
     assert (named, verdict.failed) == ([("uplink", ("rack-0",))] * thin, ())
+
+
+def with_shares(share_of):
+    """`share_of` gives a share of full speed, or an outcome, from a trial's nodes and one rail."""
+
+    def answer(trial):
+        rails = range(4) if trial.rail is None else [trial.rail]
+        shares = [share_of(set(trial.nodes), rail) for rail in rails]
+        return Outcome.FAILED if Outcome.FAILED in shares else 50 * len(rails) * min(shares)
+
+    return each(answer)
+
+
+def test_a_spine_is_tried_again_when_a_crashing_node_leaves_it_one_slow_trial():
+    nodes = fleet(2, 2, 2, 1)
+    nodes = [replace(n, domains=(f"block-{i // 4}", *n.domains)) for i, n in enumerate(nodes)]
+
+    def share_of(members, _):
+        if "n0" in members:
+            return Outcome.FAILED
+        return 0.5 if members & {"n1"} and members & {"n2", "n3"} else 1
+
+    run = diagnose(nodes, with_shares(share_of))
+    assert (run.failed, run.fabric) == ({"n0": ()}, [("spine", ("block-0",))])
+
+
+def test_a_node_with_a_bad_nic_helps_to_tell_its_neighbours_leaf_from_the_uplink():
+    def share_of(members, rail):
+        if rail == 3 and members & {"n0", "n1"}:
+            return 0.3
+        return 0.7 if rail == 0 and "n0" in members else 1
+
+    run = diagnose(fleet(2, 2, 4, rails=4), with_shares(share_of), parallel_rails=True)
+    assert (run.failed, run.fabric) == ({"n0": ("rail-0",)}, [("rail", ("rack-0",))])
+    assert not run.verdict.undecided
+
+
+def slow_node_and_nic(members, rail):
+    return 0.5 if "n0" in members else 0.7 if "n1" in members and rail == 3 else 1
+
+
+def dead_leaf_and_slow_rack(members, rail):
+    if rail == 1 and members & {"n2", "n3", "n4"}:
+        return Outcome.FAILED
+    return 0.3 if members & {"n5", "n6"} else 1
+
+
+@pytest.mark.parametrize(
+    ("racks", "share_of", "healthy"),
+    [((2, 2), slow_node_and_nic, {"n2", "n3"}), ((2, 3, 2), dead_leaf_and_slow_rack, {"n0", "n1"})],
+)
+def test_a_lone_flow_that_settles_nothing_is_not_sent_for_ever(racks, share_of, healthy):
+    run = diagnose(fleet(*racks, rails=4), with_shares(share_of))
+    assert len(run.rounds) < 30
+    assert healthy.issubset(run.verdict.passed)
