@@ -65,7 +65,8 @@ def test_a_paused_rank_costs_the_goodput_that_it_should_and_is_named(scene):
     for trial, truth in zip(training.trials_of(report, host), truths, strict=True):
         assert trial["goodput"]["ratio"] == pytest.approx(truth.ratio, abs=0.03)
         assert trial["goodput"]["steadyRatio"] == pytest.approx(truth.steady_ratio, abs=0.03)
-        assert [one["node"] for one in trial["stragglers"]] == [host.name]
+        # A stall of the machine makes another rank late too. Only the verdict must not blame it.
+        assert host.name in [one["node"] for one in trial["stragglers"]]
     [failed] = report["verdict"]["failed"]
     assert (failed["name"], failed["components"]) == (host.name, ["CPU 0"])
     assert len(report["verdict"]["passed"]) == len(training.GROUP) - 1

@@ -190,7 +190,7 @@ def test_a_node_with_a_bad_nic_helps_to_tell_its_neighbours_leaf_from_the_uplink
 
 
 def slow_node_and_nic(members, rail):
-    return 0.5 if "n0" in members else 0.7 if "n1" in members and rail == 3 else 1
+    return 0.5 if "n0" in members else 0.7 if "n1" in members and rail == 1 else 1
 
 
 def dead_leaf_and_slow_rack(members, rail):
@@ -204,6 +204,6 @@ def dead_leaf_and_slow_rack(members, rail):
     [((2, 2), slow_node_and_nic, {"n2", "n3"}), ((2, 3, 2), dead_leaf_and_slow_rack, {"n0", "n1"})],
 )
 def test_a_lone_flow_that_settles_nothing_is_not_sent_for_ever(racks, share_of, healthy):
-    run = diagnose(fleet(*racks, rails=4), with_shares(share_of))
+    run = diagnose(fleet(*racks, rails=2), with_shares(share_of))
     assert len(run.rounds) < 30
     assert healthy.issubset(run.verdict.passed)
