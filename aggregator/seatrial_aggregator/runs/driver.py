@@ -70,6 +70,7 @@ class Driver:
         is_on_agents = state.current and not state.current.category.job
         self._interrupted = tuple(state.members) if is_on_agents else ()
         """The nodes that may still have workers from before a restart."""
+        self._was_resumed = bool(is_on_agents)
         # Where the scheduler picks the nodes, it also keeps runs apart.
         held = () if run.is_unpinned else {*run.targets, *state.members}
         self._granted = self._fleet.reservations.request(state.name, held)
@@ -99,6 +100,7 @@ class Driver:
                 self.announce(f"stopping: {why}")
                 await self._agents.drain()
                 await self._agents.stop_earlier_workers(self._interrupted)
+                await self._await_displaced_workers()
                 if self._jobs and any(one.category.job for one in self.state.categories):
                     await self._jobs.drain()
                 if self.state.current:
@@ -191,6 +193,7 @@ class Driver:
             if await self._prepare(trials, available):
                 await self._run_round(trials, roster, reader, progress)
         await self._agents.release_workers()
+        await self._await_displaced_workers()
         await self._record(await _concluded(judge, self._fleet.clock))
 
     async def _note_new_faults(self) -> None:
@@ -213,17 +216,25 @@ class Driver:
         """Only of nodes that this category has loaded. An idle one's reboot ends its pass."""
         assert self.state.current
         state, rebooted = self.state.current, {}
-        for name, member in self.state.members.items():
-            before = member.inventory.boot_id
-            now = self._fleet.observed(name).fingerprint.boot_id
+        for name in filter(self._has_another_boot, self.state.members):
             # Maintenance that the run made way for explains a reboot.
-            is_known = state.causes.get(name) in (OpenCause.REBOOTED, OpenCause.BUSY)
-            if before and now and before != now and not is_known:
+            if state.causes.get(name) not in (OpenCause.REBOOTED, OpenCause.BUSY):
                 rebooted[name] = "it rebooted during the run. Read its kernel log from before."
         if rebooted:
             loaded = {name for each in state.rounds for record in each for name in record.nodes}
             rebooted = {name: why for name, why in rebooted.items() if name in loaded}
         await self._sideline(records.Sidelined(reasons=rebooted, cause=OpenCause.REBOOTED))
+
+    def _has_another_boot(self, name: str) -> bool:
+        before = self.state.members[name].inventory.boot_id
+        now = self._fleet.observed(name).fingerprint.boot_id
+        return bool(before and now and before != now)
+
+    async def _await_displaced_workers(self) -> None:
+        """Another machine may have taken a node's name at a restart, and cannot speak for it."""
+        left = self._fleet.registry.seconds_of_earlier_leases
+        if left and self._was_resumed and any(map(self._has_another_boot, self.state.members)):
+            await self._fleet.clock.sleep(left)
 
     async def _prepare(self, trials: list[Trial], available: list[str]) -> bool:
         """Whether every node is ready. If not, the round is planned again without the others."""

@@ -12,7 +12,7 @@ import pytest
 from seatrial_proto.v1 import agent_pb2 as pb
 from seatrial_proto.v1.control_pb2 import CancelCertificationRequest
 from seatrial_proto.v1.control_pb2_grpc import ControlServiceStub
-from tests.aggregator.puppets import Puppet, completed, staged
+from tests.aggregator.puppets import HEALTH, Puppet, completed, health_message, staged
 from tests.support.clock import ControlledClock
 
 
@@ -256,6 +256,30 @@ async def test_a_run_that_ends_just_after_a_restart_waits_for_its_earlier_worker
             await puppet.send(workers_released={"request": request})
         assert (await cancelling).was_running
         assert (await after.report())["result"] == "INCOMPLETE"
+
+
+def booted(boot_id):
+    health = json.loads(HEALTH)
+    return json.dumps(health | {"inventory": health["inventory"] | {"bootId": boot_id}})
+
+
+async def test_a_run_outlasts_the_lease_of_a_machine_that_lost_its_name_at_a_restart(tmp_path):
+    clock, lease = ControlledClock(), 3600
+    async with staged(tmp_path, lease_seconds=lease) as before:
+        puppets = await before.agents("n0", "n1")
+        puppets[1].health = booted("first")
+        await before.start()
+        await assignments(puppets)
+    async with staged(tmp_path, clock=clock, lease_seconds=lease) as after:
+        after.run, puppets = before.run, await after.agents("n0", "n1")
+        await puppets[1].send(health=health_message(booted("second"), request=0))
+        ending = asyncio.ensure_future(after.report(*(one.always(completed()) for one in puppets)))
+        await asyncio.wait([ending], timeout=1)
+        assert not ending.done()
+        while not ending.done():
+            clock.advance(lease)
+            await asyncio.wait([ending], timeout=0.1)
+        assert (await ending)["verdict"]["failed"] == []
 
 
 async def test_a_node_with_fewer_gpus_than_its_like_and_than_are_asked_for_fails(stage):
