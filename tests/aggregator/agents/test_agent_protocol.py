@@ -9,10 +9,11 @@ from contextlib import closing
 import grpc
 import pytest
 
+from seatrial_catalog.protocol.wire import health_message
 from seatrial_proto.v1 import agent_pb2 as pb
 from seatrial_proto.v1.control_pb2 import CancelCertificationRequest
 from seatrial_proto.v1.control_pb2_grpc import ControlServiceStub
-from tests.aggregator.puppets import HEALTH, Puppet, completed, health_message, staged
+from tests.aggregator.puppets import HEALTH, Puppet, completed, staged
 from tests.support.clock import ControlledClock
 
 

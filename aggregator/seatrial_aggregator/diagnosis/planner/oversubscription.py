@@ -123,7 +123,7 @@ class LoadedTier:
 
     @cached_property
     def saturated(self) -> set[Domain]:
-        return set[Domain]().union(*map(self._fullest, self.loaded))
+        return set[Domain]().union(*self._fullest)
 
     @cached_property
     def _full_load(self) -> float:
@@ -136,7 +136,7 @@ class LoadedTier:
         capacities = self._capacities
         return {
             uplink
-            for uplink in set.intersection(*[*map(self._fullest, self.loaded)] or [set()])
+            for uplink in set.intersection(*self._fullest or [set()])
             if capacities[uplink]
             < _FULL * max(flows for up, flows in capacities.items() if len(up) == len(uplink))
         }
@@ -153,9 +153,14 @@ class LoadedTier:
         loads = self._traffic.loads(trial).items()
         return {up: flows / self._capacities[up] for up, flows in loads if len(up) >= self._top}
 
-    def _fullest(self, trial: Observation) -> set[Domain]:
-        least = _AS_FAST * self._overloads[trial]
-        return {up for up, each in self._overload_by_uplink(trial).items() if each >= least}
+    @cached_property
+    def _fullest(self) -> list[set[Domain]]:
+        """For each loaded flow, the uplinks that held it back."""
+        return [
+            {up for up, each in self._overload_by_uplink(trial).items() if each >= least}
+            for trial in self.loaded
+            for least in [_AS_FAST * self._overloads[trial]]
+        ]
 
     def _is_slow_by_load(self, trial: Observation) -> bool:
         """Whether it met an overload, and was no slower than that explains."""
